@@ -1,0 +1,163 @@
+"""What lets one formula, and one check, serve NumPy arrays and tensors alike."""
+
+from __future__ import annotations
+
+import math
+from reprlib import repr as brief
+from types import SimpleNamespace
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.compiler import is_compiling
+
+# An ndarray or a tensor. A union would make the type checker reject every shared formula.
+Array = Any
+
+_NAMES = "bool uint8 uint16 uint32 uint64 int8 int16 int32 int64 float16 float32 float64"
+TORCH_DTYPES: dict[np.dtype, torch.dtype] = {
+    np.dtype(name): getattr(torch, name) for name in _NAMES.split()
+}
+NUMPY_DTYPES = {dtype: twin for twin, dtype in TORCH_DTYPES.items()}
+NUMPY_DTYPES[torch.bfloat16] = np.dtype("float32")
+FLOAT32, FLOAT64, INT64, UINT64 = map(np.dtype, ("float32", "float64", "int64", "uint64"))
+
+
+def as_array(value: Any) -> np.ndarray:
+    """Numbers as an array, which may share memory with ``value``."""
+    if isinstance(value, Tensor):
+        value = (value.float() if value.dtype is torch.bfloat16 else value).numpy(force=True)
+    try:
+        array = np.asarray(value)
+    except ValueError:
+        raise ValueError(f"Expected numbers in rows of one length, got {brief(value)}.") from None
+    if array.dtype.kind not in "biuf":
+        raise TypeError(f"Expected real numbers of at most 64 bits, got {brief(value)}.")
+    return array
+
+
+def as_tensor(value: Any) -> Tensor:
+    """Numbers as a tensor of their own dtype, which may share memory with ``value``."""
+    if isinstance(value, Tensor):
+        return value
+    array = as_array(value)
+    if not (array.flags.writeable and array.flags.c_contiguous and array.dtype.isnative):
+        array = array.astype(array.dtype.newbyteorder("="), order="C")
+    return torch.from_numpy(array)
+
+
+def as_numbers(value: Any) -> Array:
+    """A tensor stays on its device; anything else becomes an array."""
+    return value if isinstance(value, Tensor) else as_array(value)
+
+
+def library(x: Array) -> Any:
+    return torch if isinstance(x, Tensor) else np
+
+
+def cast(x: Array, dtype: np.dtype) -> Array:
+    return x.to(TORCH_DTYPES[dtype]) if isinstance(x, Tensor) else x.astype(dtype, copy=False)
+
+
+def is_float(x: Array) -> bool:
+    return x.is_floating_point() if isinstance(x, Tensor) else x.dtype.kind == "f"
+
+
+def is_readable(x: Array) -> bool:
+    """Whether Python can look at the values without waiting for a device or breaking a trace."""
+    return not isinstance(x, Tensor) or (x.is_cpu and not is_compiling())
+
+
+def require(ok: Array, values: Array, expected: str) -> None:
+    """Raise on the first value that is not ``ok``; on a device or in a trace, assert there."""
+    if isinstance(ok, Tensor):
+        if not is_readable(ok):
+            torch._assert_async(ok.all(), f"Expected {expected}.")
+            return
+        ok = ok.numpy()
+    if np.count_nonzero(ok) != ok.size:
+        index = tuple(map(int, np.unravel_index(np.argmin(ok), ok.shape)))
+        where = f" at index {list(index)}" if index else ""
+        raise ValueError(f"Expected {expected}, got {brief(values[index].tolist())}{where}.")
+
+
+def leading_axes(shape: tuple[int, ...], expected: tuple[int, ...]) -> tuple[int, ...]:
+    """The batch axes in front of an ``expected`` shape."""
+    if shape == expected:
+        return ()
+    extra = len(shape) - len(expected)
+    shape = tuple(shape)
+    if extra < 0 or shape[extra:] != expected:
+        raise ValueError(
+            f"Expected the shape {tuple(expected)}, after any batch axes, got {shape}."
+        )
+    return shape[:extra]
+
+
+def check_shape(shape: tuple[int, ...], expected: tuple[int, ...]) -> None:
+    if shape != expected:
+        raise ValueError(f"Expected the shape {tuple(expected)}, got {tuple(shape)}.")
+
+
+def limits(dtype: np.dtype) -> tuple[Any, Any]:
+    """The smallest and the largest value of a dtype."""
+    if dtype.kind == "f":
+        return -math.inf, math.inf
+    return (0, 1) if dtype.kind == "b" else (np.iinfo(dtype).min, np.iinfo(dtype).max)
+
+
+def convert(values: np.ndarray, dtype: np.dtype) -> np.ndarray:
+    """Change dtype. Floats may round; overflow and lost fractions are errors."""
+    if values.dtype == dtype:
+        return values
+    if dtype.kind == "f":
+        with np.errstate(over="ignore"):
+            result = values.astype(dtype)
+        require(np.isfinite(result) | ~np.isfinite(values), values, f"numbers that fit {dtype}")
+        return result
+    if values.dtype.kind != "b":
+        low, high = limits(dtype)
+        wide = values.astype(FLOAT64) if values.dtype.kind == "f" else values
+        fits = (wide >= low) & (wide < high + 1) & (np.round(wide) == wide)
+        require(fits, values, f"whole numbers that fit {dtype}")
+    return values.astype(dtype)
+
+
+def saturate(values: np.ndarray, dtype: np.dtype) -> np.ndarray:
+    """The nearest values of another dtype."""
+    if dtype.kind == "f":
+        wide, top = values.astype(FLOAT64), float(np.finfo(dtype).max)
+        return np.where(np.isinf(wide), wide, wide.clip(-top, top)).astype(dtype)
+    low, high = limits(dtype)
+    wide = np.rint(values.astype(FLOAT64)) if values.dtype.kind in "bf" else values
+    under, over = wide < low, wide >= high + 1
+    result = np.where(under | over, 0, wide).astype(dtype)
+    result[under], result[over] = low, high
+    return result
+
+
+class Constants:
+    """Arrays that are fixed at construction, served in the library and on the device of a value."""
+
+    def __init__(self, **arrays: Any) -> None:
+        self.numpy = SimpleNamespace(**{name: np.array(value) for name, value in arrays.items()})
+        self._tensors: dict[torch.device, SimpleNamespace] = {}
+
+    def like(self, x: Array) -> SimpleNamespace:
+        return self.on(x.device) if isinstance(x, Tensor) else self.numpy
+
+    def on(self, device: torch.device) -> SimpleNamespace:
+        if is_compiling():  # What a trace makes must not outlive it.
+            return self._copy_to(device)
+        if device not in self._tensors:
+            with torch.inference_mode(False):  # Autograd refuses tensors made for inference.
+                self._tensors[device] = self._copy_to(device)
+        return self._tensors[device]
+
+    def _copy_to(self, device: torch.device) -> SimpleNamespace:
+        arrays = vars(self.numpy).items()
+        return SimpleNamespace(**{name: torch.as_tensor(a, device=device) for name, a in arrays})
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {"numpy": self.numpy, "_tensors": {}}

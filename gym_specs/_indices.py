@@ -1,0 +1,108 @@
+"""Checked indices, and their one-hot form, for arrays and tensors."""
+
+from __future__ import annotations
+
+from functools import cached_property
+from reprlib import repr as brief
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from gym_specs._arrays import (
+    FLOAT64,
+    INT64,
+    TORCH_DTYPES,
+    UINT64,
+    Array,
+    Constants,
+    cast,
+    convert,
+    is_float,
+    is_readable,
+    leading_axes,
+    library,
+    require,
+)
+
+
+class Indices:
+    """One index for each entry of ``sizes``, counted from ``start``.
+
+    The one-hot form lays their segments end to end, in row-major order, along one last axis.
+    """
+
+    def __init__(self, sizes: Any, start: Any = 0) -> None:
+        self.sizes = np.asarray(sizes, dtype=INT64)
+        self.shape = self.sizes.shape
+        self.width = sum(self.sizes.ravel().tolist())
+        self._start = np.asarray(start).astype(INT64)
+        self._shifted = bool(np.count_nonzero(self._start))
+        self._unsigned_sizes = self.sizes.astype(UINT64)
+        ends = self.sizes.cumsum()
+        self.constants = Constants(
+            sizes=self.sizes,
+            start=self._start,
+            offsets=ends - self.sizes.ravel(),
+            last=ends - 1,
+            ordinal=np.arange(1, len(ends) + 1),
+        )
+
+    @cached_property
+    def _expected(self) -> str:
+        first, last = self._start.tolist(), (self._start + (self.sizes - 1)).tolist()
+        return f"a whole number from {brief(first)} to {brief(last)}"
+
+    def checked(self, x: Array) -> Array:
+        """Valid indices as int64, counted from zero."""
+        if x.shape != self.shape:
+            leading_axes(x.shape, self.shape)
+        if isinstance(x, Tensor):
+            return self._checked_tensor(x)
+        index = x if x.dtype is INT64 else convert(x, INT64)
+        if self._shifted:
+            index = np.asarray(index - self._start)
+        # Read as unsigned, a negative index is huge: one comparison checks both ends.
+        outside = index.view(UINT64) >= self._unsigned_sizes
+        if np.count_nonzero(outside):
+            require(~outside, x, self._expected)
+        return index
+
+    def _checked_tensor(self, x: Tensor) -> Tensor:
+        fixed = self.constants.like(x)
+        index = x.long() - fixed.start
+        ok = (index >= 0) & (index < fixed.sizes)
+        if is_float(x):
+            ok &= x == x.floor()
+        require(ok, x, self._expected if is_readable(x) else "a whole index in range")
+        return index
+
+    def one_hot(self, index: Array, dtype: np.dtype) -> Array:
+        """The one-hot form of indices that :meth:`checked` gave."""
+        batch = index.shape[: index.ndim - len(self.shape)]
+        offsets = self.constants.like(index).offsets
+        columns = index.reshape((*batch, len(offsets))) + offsets
+        if isinstance(index, Tensor):
+            empty = columns.new_zeros((*batch, self.width), dtype=TORCH_DTYPES[dtype])
+            return empty.scatter_(-1, columns, 1)
+        result = np.zeros((*batch, self.width), dtype)
+        if columns.size > len(offsets):
+            columns += np.arange(0, result.size, self.width).reshape((*batch, 1))
+        result.ravel()[columns] = 1
+        return result
+
+    def from_one_hot(self, x: Array) -> Array:
+        """The indices, counted from zero, of a valid one-hot form."""
+        batch = leading_axes(x.shape, (self.width,))
+        xp, fixed = library(x), self.constants.like(x)
+        if x.dtype not in (bool, torch.bool):
+            wide = cast(x, FLOAT64)
+            require((wide == 0) | (wide == 1), x, "a one-hot of 0 and 1")
+            x = wide == 1
+        ones_so_far = x.cumsum(-1)[..., fixed.last]
+        require((ones_so_far == fixed.ordinal).all(-1), x, "exactly one 1 in each one-hot")
+        positions = xp.arange(self.width, device=x.device)
+        sums = (x * positions).cumsum(-1)[..., fixed.last]
+        columns = xp.concatenate([sums[..., :1], sums[..., 1:] - sums[..., :-1]], -1)
+        return (columns - fixed.offsets).reshape((*batch, *self.shape))

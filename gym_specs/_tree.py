@@ -1,0 +1,197 @@
+"""The one walk over nested values: mappings, plain tuples, and objects that stand for them."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Hashable, Iterator, Mapping
+from functools import partial
+from reprlib import repr as brief
+from typing import Any
+
+Path = tuple[Hashable, ...]
+Members = Mapping[Any, Any] | tuple[Any, ...]
+
+MAX_DEPTH = 32
+
+
+class Branch:
+    """An object that the walk enters as it enters a dict or a tuple."""
+
+    _members: Any
+
+
+def members(node: Any) -> Members | None:
+    """The children of a branch, or None for a leaf. A named tuple is a leaf."""
+    if isinstance(node, Branch):
+        return node._members
+    return node if type(node) is tuple or isinstance(node, Mapping) else None
+
+
+def entries(children: Members) -> Iterator[tuple[Any, Any]]:
+    return enumerate(children) if isinstance(children, tuple) else iter(children.items())
+
+
+def check_depth(depth: int) -> None:
+    if depth > MAX_DEPTH:
+        raise ValueError(
+            f"Nested more than {MAX_DEPTH} levels deep. Flatten it, and check that no "
+            "container holds itself."
+        )
+
+
+def nodes(tree: Any, path: Path = ()) -> Iterator[tuple[Path, Any]]:
+    """Every branch and leaf with its path, parents first."""
+    check_depth(len(path))
+    yield path, tree
+    for key, child in entries(members(tree) or ()):
+        yield from nodes(child, (*path, key))
+
+
+def leaves(tree: Any) -> Iterator[tuple[Path, Any]]:
+    return ((path, node) for path, node in nodes(tree) if members(node) is None)
+
+
+def build(fn: Callable[[Path, Any], Any], tree: Any, path: Path = ()) -> Any:
+    """Plain dicts and tuples of ``fn(path, leaf)``."""
+    check_depth(len(path))
+    children = members(tree)
+    if children is None:
+        with at(path):
+            return fn(path, tree)
+    built = {key: build(fn, child, (*path, key)) for key, child in entries(children)}
+    return tuple(built.values()) if isinstance(children, tuple) else built
+
+
+def each(fn: Callable[[Any], Any], children: Members) -> Any:
+    """One level: a dict or tuple of ``fn(child)``."""
+    return pair(lambda child, _: fn(child), children, children)
+
+
+def pair(fn: Callable[[Any, Any], Any], children: Members, value: Any, extra: bool = False) -> Any:
+    """One level: ``fn(child, part)`` for the matching parts of a value, found by key.
+
+    With ``extra``, keys that only the value has are kept as they are.
+    """
+    positional = type(children) is tuple
+    if positional:
+        if not isinstance(value, (tuple, list)) or len(value) != len(children):
+            raise ValueError(f"Expected a tuple of {len(children)} members, got {brief(value)}.")
+    elif type(value) is not dict or value.keys() != children.keys():  # type: ignore[union-attr]
+        _check_keys(children, value, extra)
+    result = dict(value) if extra and not positional else {}
+    key = None
+    try:
+        for key, child in entries(children):
+            result[key] = fn(child, value[key])
+    except (ValueError, TypeError) as error:
+        _locate(error, (key,))
+        raise
+    return tuple(result.values()) if positional else result
+
+
+def _check_keys(children: Any, value: Any, extra: bool) -> None:
+    if not hasattr(value, "keys"):
+        raise TypeError(f"Expected a dict with the keys {list(children)}, got {brief(value)}.")
+    given = dict.fromkeys(value.keys())
+    for key in children:
+        if key not in given:
+            with at((key,)):
+                raise ValueError(f"This key is missing; the value has {brief(list(given))}.")
+    for key in () if extra else given:
+        if key not in children:
+            with at((key,)):
+                raise ValueError(f"This key is not expected; the keys are {brief(list(children))}.")
+
+
+def zip_leaves(fn: Callable[[Any, Any], Any], tree: Any, value: Any, extra: bool = False) -> Any:
+    """``fn(leaf, part)`` at every leaf of ``tree``, for a value of the same nesting."""
+    children = members(tree)
+    if children is None:
+        return fn(tree, value)
+    return pair(lambda child, part: zip_leaves(fn, child, part, extra), children, value, extra)
+
+
+def plan(functions: Any, extra: bool = False) -> Callable[[Any], Any]:
+    """Join a tree of functions into one picklable function of a nested value."""
+    children = members(functions)
+    if children is None:
+        return functions
+    return partial(pair, _call, each(lambda child: plan(child, extra), children), extra=extra)
+
+
+def _call(fn: Callable[[Any], Any], value: Any) -> Any:
+    return fn(value)
+
+
+def unchanged(value: Any) -> Any:
+    return value
+
+
+def get(value: Any, path: Path) -> Any:
+    for key in path:
+        value = value[key]
+    return value
+
+
+def replace(tree: Any, path: Path, fn: Callable[[Any], Any]) -> Any:
+    """Plain copies of the branches along ``path``, with ``fn(node)`` at its end."""
+    if not path:
+        return fn(tree)
+    children = members(tree) or tuple(tree)
+    copied = dict(entries(children))
+    copied[path[0]] = replace(copied[path[0]], path[1:], fn)
+    return tuple(copied.values()) if isinstance(children, tuple) else copied
+
+
+def text(path: Path) -> str:
+    return "/".join(map(str, path))
+
+
+def find(tree: Any, key: Any) -> Path | None:
+    """The path that a key, a path or the text of a path names. A real key wins."""
+    if isinstance(key, list):  # A path that went through JSON.
+        key = tuple(key)
+    for path in ((key,), key) if isinstance(key, tuple) else ((key,),):
+        node = tree
+        for step in path:
+            children = members(node) or ()
+            if isinstance(children, tuple):
+                if type(step) is not int or not 0 <= step < len(children):
+                    break
+            elif step not in children:
+                break
+            node = children[step]
+        else:
+            return path
+    if isinstance(key, str):
+        return next((path for path, _ in nodes(tree) if path and text(path) == key), None)
+    return None
+
+
+def resolve(tree: Any, key: Any) -> Path:
+    """As :func:`find`, with an error that lists the paths."""
+    path = find(tree, key)
+    if path is None:
+        known = [text(path) for path, _ in leaves(tree) if path]
+        hint = f"Use one of {known}." if known else "There are no keys, so give no path."
+        raise KeyError(f"There is no path {key!r}. {hint}")
+    return path
+
+
+class at:
+    """Puts a path in front of the message of any error about a value."""
+
+    def __init__(self, path: Path) -> None:
+        self.path = path
+
+    def __enter__(self) -> None:
+        pass
+
+    def __exit__(self, kind: Any, error: BaseException | None, traceback: Any) -> None:
+        if isinstance(error, (ValueError, TypeError)) and self.path:
+            _locate(error, self.path)
+
+
+def _locate(error: Exception, path: Path) -> None:
+    inner, message = vars(error).get("_located", ((), str(error)))
+    vars(error)["_located"] = (path + inner, message)
+    error.args = (f"At {text(path + inner)!r}: {message}",)
