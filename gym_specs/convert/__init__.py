@@ -1,0 +1,23 @@
+"""Gymnasium spaces and example data to specs, and back."""
+
+from gym_specs.convert._from_data import from_data, make_composite_from_td
+from gym_specs.convert._from_space import (
+    action_spec,
+    from_space,
+    observation_spec,
+    register_converter,
+)
+from gym_specs.convert._spaces import OneHotSpace, SpecSpace
+from gym_specs.convert._to_space import to_space
+
+__all__ = [
+    "OneHotSpace",
+    "SpecSpace",
+    "action_spec",
+    "from_data",
+    "from_space",
+    "make_composite_from_td",
+    "observation_spec",
+    "register_converter",
+    "to_space",
+]

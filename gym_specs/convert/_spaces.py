@@ -1,0 +1,124 @@
+"""The spaces that Gymnasium lacks, and the spec that keeps a space we do not know."""
+
+from __future__ import annotations
+
+import copy
+from collections.abc import Sequence
+from reprlib import repr as brief
+from typing import Any
+
+import numpy as np
+import torch
+from gymnasium import spaces
+from gymnasium.vector.utils import batch_space
+
+from gym_specs._indices import Indices
+from gym_specs.specs import MultiOneHot, NonTensor, Spec
+from gym_specs.specs._base import draw_below
+
+
+class OneHotSpace(spaces.MultiBinary):
+    """A ``MultiBinary`` that samples and contains only valid one-hots, of sizes ``nvec``."""
+
+    __module__ = "gym_specs.convert"  # Saved models name this class.
+
+    def __init__(self, nvec: Sequence[int], batch: Sequence[int] = (), seed: Any = None) -> None:
+        self.nvec = np.array(nvec, dtype=np.int64)
+        width = int(self.nvec.sum())
+        super().__init__((*batch, width) if batch else width, seed)
+
+    def sample(self, mask: Any = None, probability: Any = None) -> Any:
+        """Draw one-hots. As in ``Discrete``, ``mask`` is 1 where a category may be drawn."""
+        if probability is not None:
+            raise ValueError("A one-hot space samples with mask= only, got probability=.")
+        if mask is not None:
+            spec = MultiOneHot(self.nvec, self.shape, mask=mask)
+            return spec.to_numpy(spec.rand(generator=_generator(self.np_random)))
+        index = self.np_random.integers(self.nvec, size=(*self.shape[:-1], len(self.nvec)))
+        return Indices(self.nvec).one_hot(index, np.dtype(np.int8))
+
+    def contains(self, x: Any) -> bool:
+        """Whether ``x`` has the space's shape and one 1 in each one-hot."""
+        return super().contains(x) and MultiOneHot(self.nvec).is_in(x)
+
+    def __eq__(self, other: Any) -> bool:
+        if isinstance(other, OneHotSpace) and not np.array_equal(self.nvec, other.nvec):
+            return False
+        return super().__eq__(other)  # Minari stores this space as a plain MultiBinary.
+
+    def __repr__(self) -> str:
+        batch = f", batch={self.shape[:-1]}" if self.shape[:-1] else ""
+        return f"OneHotSpace({self.nvec.tolist()}{batch})"
+
+
+@batch_space.register(OneHotSpace)
+def _batch_one_hots(space: OneHotSpace, n: int = 1) -> OneHotSpace:
+    return OneHotSpace(space.nvec.tolist(), (n, *space.shape[:-1]), copy.deepcopy(space.np_random))
+
+
+class SpecSpace(spaces.Space[Any]):
+    """The space of a spec that no Gymnasium space can hold, such as a :class:`NonTensor`."""
+
+    __module__ = "gym_specs.convert"
+
+    def __init__(self, spec: Spec) -> None:
+        super().__init__()
+        self.spec = spec
+
+    @property
+    def is_np_flattenable(self) -> bool:
+        """Objects have no flat form."""
+        return False
+
+    def sample(self, mask: Any = None, probability: Any = None) -> Any:
+        """A random member of the spec."""
+        if mask is not None or probability is not None:
+            raise ValueError("The space of a spec samples with no mask and no probability.")
+        return self.spec.to_numpy(self.spec.rand(generator=_generator(self.np_random)))
+
+    def contains(self, x: Any) -> bool:
+        """Whether ``x`` is one member of the spec."""
+        return self.spec.is_in(x) and not self.spec._check(x)
+
+    def __eq__(self, other: Any) -> bool:
+        return isinstance(other, SpecSpace) and self.spec == other.spec
+
+    def __repr__(self) -> str:
+        return f"SpecSpace({self.spec._summary()})"
+
+
+def _generator(rng: np.random.Generator) -> torch.Generator:
+    return torch.Generator().manual_seed(int(rng.integers(2**63)))
+
+
+class ForeignSpace(NonTensor):
+    """Keeps a space of an unknown type, which samples and checks the members."""
+
+    def __init__(self, space: spaces.Space[Any]) -> None:
+        self.space = space
+        try:
+            example = self._sample(0)
+        except NotImplementedError:
+            example = "" if space.dtype is not None and space.dtype.kind == "U" else None
+        super().__init__(example)
+
+    def _sample(self, seed: int) -> Any:
+        space = copy.deepcopy(self.space)  # The caller's random stream stays as it is.
+        space.seed(seed)
+        return space.sample()
+
+    def _rand_one(self, generator: torch.Generator | None) -> Any:
+        return self._sample(draw_below(2**31, generator))
+
+    def _is_element(self, value: Any) -> bool:
+        return not isinstance(self.example_data, str) and super()._is_element(value)
+
+    def _check_one(self, value: Any) -> None:
+        if not self.space.contains(value):
+            raise ValueError(f"Expected a member of {brief(self.space)}, got {brief(value)}.")
+
+    def _equals(self, other: Any) -> bool:
+        return self.space is other.space or bool(self.space == other.space)
+
+    def _details(self) -> list[str]:
+        return [type(self.space).__name__]

@@ -1,0 +1,109 @@
+"""Tags at the border: given as ``tags=``, guessed, and left on spaces."""
+
+from __future__ import annotations
+
+import copy
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+from gymnasium import Space
+
+from gym_specs import _tree
+from gym_specs._config import plain
+from gym_specs.specs import NonTensor, Spec, SpecMetadata, Text
+from gym_specs.specs._containers import Container
+from gym_specs.specs._images import is_image
+from gym_specs.specs._metadata import as_tag, listed
+from gym_specs.specs._numeric import Numeric
+
+# Saved models hold spaces with this attribute, so its name and its keys are a stored format.
+ATTRIBUTE = "_gym_specs"
+
+_CHANNELS = {"pixels_first": "first", "pixels_last": "last"}
+
+
+def labels_of(spec: Spec) -> dict[str, Any]:
+    """A spec's tags and ``meta``, as builtins."""
+    tags = [tag.name for tag in spec.metadata]
+    return {"tags": tags, "guessed": spec.metadata._guessed, "meta": copy.deepcopy(spec.meta)}
+
+
+def set_labels(spec: Spec, labels: Mapping[str, Any]) -> None:
+    spec.metadata, spec.meta = labels["tags"], copy.deepcopy(labels["meta"])
+    spec.metadata._guessed = labels["guessed"]
+
+
+def write(spec: Spec, space: Space[Any]) -> None:
+    if spec.metadata or spec.meta:
+        setattr(space, ATTRIBUTE, labels_of(spec))
+    else:
+        vars(space).pop(ATTRIBUTE, None)
+
+
+def read(space: Any, spec: Spec) -> None:
+    if hasattr(space, ATTRIBUTE):
+        set_labels(spec, getattr(space, ATTRIBUTE))
+
+
+def is_stated(spec: Spec) -> bool:
+    """Whether somebody said what this leaf is."""
+    tagged = bool(spec.metadata) and not spec.metadata._guessed
+    return tagged or spec.meta.get("is_pixel") is not None
+
+
+def holds_strings(spec: Spec) -> bool:
+    return isinstance(spec, Text) or (
+        isinstance(spec, NonTensor) and isinstance(spec.example_data, str)
+    )
+
+
+def taggable(spec: Spec) -> Iterator[Spec]:
+    """The leaves, and the specs inside those, such as a graph's nodes."""
+    return (part for part in spec._descendants() if not isinstance(part, Container))
+
+
+def guess(spec: Spec) -> None:
+    for leaf in taggable(spec):
+        if not leaf.metadata:
+            other = SpecMetadata.TEXT if holds_strings(leaf) else SpecMetadata.STATE
+            leaf.metadata.add(SpecMetadata.PIXELS if is_image(leaf) else other)
+            leaf.metadata._guessed = True
+
+
+def by_path(spec: Spec, tags: Any) -> list[tuple[_tree.Path, Any]]:
+    """``tags=`` as paths, the shortest first, so that a longer one can overrule it."""
+    if not isinstance(tags, Mapping):
+        return [((), tags)]
+    pairs = [(_tree.resolve(spec, key), tag) for key, tag in tags.items()]
+    return sorted(pairs, key=lambda pair: len(pair[0]))
+
+
+def apply(spec: Spec, tags: Any) -> None:
+    for path, given in by_path(spec, tags):
+        target = spec[path] if path else spec
+        for tag in listed(given):
+            channels = _CHANNELS.get(tag.lower()) if isinstance(tag, str) else None
+            with _tree.at(path):
+                member = SpecMetadata.PIXELS if channels else as_tag(tag)
+                if member is SpecMetadata.PIXELS and not _has_numbers(target):
+                    raise ValueError(f"Only a Box can be PIXELS, got {target._summary()}.")
+            for leaf in taggable(target):
+                if member is not SpecMetadata.PIXELS or isinstance(leaf, Numeric):
+                    leaf.metadata.add(member)
+                    leaf.meta.update({"channels": channels} if channels else {})
+
+
+def _has_numbers(spec: Spec) -> bool:
+    return any(isinstance(part, Numeric) for part in spec._descendants())
+
+
+def recorded(spec: Spec, tags: Any) -> Any:
+    """``tags=`` as JSON data."""
+    if not isinstance(tags, Mapping):
+        return plain(tags)
+    pairs = by_path(spec, tags)
+    if pairs and not pairs[0][0]:  # The empty path has no text, so name each leaf instead.
+        if not isinstance(spec, Container):
+            return plain(pairs[0][1])
+        pairs = [((key,), pairs[0][1]) for key, _ in spec._named_parts()] + pairs[1:]
+    return {_tree.text(path): plain(tag) for path, tag in pairs}

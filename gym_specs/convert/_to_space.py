@@ -1,0 +1,150 @@
+"""Specs to spaces."""
+
+from __future__ import annotations
+
+import copy
+import functools
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from gymnasium import Space, spaces
+
+from gym_specs import _tree, specs
+from gym_specs._arrays import INT64, limits
+from gym_specs.convert import _tags
+from gym_specs.convert._spaces import ForeignSpace, OneHotSpace, SpecSpace
+from gym_specs.specs import Spec
+from gym_specs.specs._categorical import CategoricalBase
+from gym_specs.specs._choice import Exactly
+from gym_specs.specs._numeric import Numeric
+from gym_specs.specs._objects import ObjectSpec
+from gym_specs.specs._one_hot import OneHotBase
+from gym_specs.specs._ranged import Ranged
+
+# For each registered space type, its way back from a spec.
+RESTORERS: dict[type, Callable[[Any], Space[Any]] | None] = {}
+
+
+def to_space(spec: Spec) -> Any:
+    """The Gymnasium space of a spec. It carries the tags and ``meta``, but no mask.
+
+    >>> to_space(Categorical(3, start=-1))
+    Discrete(3, start=-1)
+    """
+    if not isinstance(spec, Spec):
+        raise TypeError(f"Expected a spec, got {spec!r}. Wrap a dict in Composite().")
+    if isinstance(spec, ObjectSpec) and spec.dtype is None and spec.ndim:
+        space: Space[Any] = spaces.Tuple(map(to_space, spec.unbind()))
+    elif isinstance(spec, ForeignSpace):
+        if not (_tags.is_stated(spec) or spec.meta or hasattr(spec.space, _tags.ATTRIBUTE)):
+            return spec.space  # A copy would not equal it, unless its class says so.
+        space = copy.deepcopy(spec.space)
+    else:
+        space = (RESTORERS.get(spec._origin.get("type", Spec)) or _space_of)(spec)
+    _tags.write(spec, space)
+    return space
+
+
+@functools.singledispatch
+def _space_of(spec: Spec) -> Space[Any]:
+    return SpecSpace(spec.clone())
+
+
+@_space_of.register(Numeric)
+def _box(spec: Numeric) -> Space[Any]:
+    low, high = (bound.copy() for bound in spec._full_bounds())
+    box = spaces.Box(low, high, spec._shape, low.dtype.type)
+    if low.dtype.kind == "i":
+        # Gymnasium overflows when it samples up to the end of int64, unless that end is "infinite".
+        below, above = spec._origin.get("bounded", [np.array(low.dtype != INT64)] * 2)
+        lowest, highest = limits(low.dtype)
+        if {below.shape, above.shape} <= {(), low.shape}:
+            box.bounded_below = np.asarray(below | (low != lowest))
+            box.bounded_above = np.asarray(above | (high != highest))
+    return box
+
+
+@_space_of.register(CategoricalBase)
+def _discrete(spec: CategoricalBase) -> Space[Any]:
+    dtype = spec._numpy_dtype
+    if spec._sizes.max(initial=0) > limits(dtype)[1]:
+        raise ValueError(
+            f"Gymnasium cannot count {spec._sizes.max()} categories in {dtype}. "
+            "Use spec.to(torch.int64)."
+        )
+    if spec.ndim or isinstance(spec, specs.MultiCategorical):
+        sizes, start = (np.broadcast_to(part, spec._shape) for part in (spec._sizes, spec._low))
+        return spaces.MultiDiscrete(sizes, dtype.type, start=start)
+    space: Any = spaces.Discrete(int(spec._sizes), start=int(spec._low))
+    # What Discrete(dtype=) does, which Gymnasium 1.0 lacks.
+    space.dtype, space.n, space.start = dtype, dtype.type(space.n), dtype.type(space.start)
+    return space
+
+
+@_space_of.register(specs.Binary)
+def _multi_binary(spec: specs.Binary) -> Space[Any]:
+    as_shape = spec.ndim != 1 or spec._origin.get("n_is_shape")
+    return spaces.MultiBinary(spec._shape if as_shape else spec._shape[0])
+
+
+@_space_of.register(OneHotBase)
+def _one_hot(spec: OneHotBase) -> Space[Any]:
+    return OneHotSpace(spec._index._sizes.ravel().tolist(), spec._batch)
+
+
+@_space_of.register(specs.Text)
+def _text(spec: specs.Text) -> Space[Any]:
+    charset = spec._origin.get("order", spec.charset)
+    return spaces.Text(spec.max_length, min_length=spec.min_length, charset=charset)
+
+
+@_space_of.register(specs.Composite)
+def _dict(spec: specs.Composite) -> Space[Any]:
+    # Only a list of pairs keeps its order on every version of Gymnasium.
+    space = spaces.Dict(list(_tree.each(to_space, spec._members).items()))
+    if "sort_keys" in spec._origin:
+        space.sort_keys = spec._origin["sort_keys"]
+    return space
+
+
+@_space_of.register(specs.Tuple)
+@_space_of.register(specs.Stacked)
+def _tuple(spec: Spec) -> Space[Any]:
+    return spaces.Tuple(_tree.each(to_space, tuple(spec._parts())))
+
+
+@_space_of.register(specs.Sequence)
+def _sequence(spec: specs.Sequence) -> Space[Any]:
+    return spaces.Sequence(to_space(spec.feature_spec), stack=spec.stack)
+
+
+@_space_of.register(specs.Graph)
+def _graph(spec: specs.Graph) -> Space[Any]:
+    edges = None if spec.edge_spec is None else to_space(spec.edge_spec)
+    return spaces.Graph(to_space(spec.node_spec), edges)
+
+
+@_space_of.register(specs.OneOf)
+def _one_of(spec: specs.OneOf) -> Space[Any]:
+    return spaces.OneOf([to_space(branch) for branch in spec.specs])
+
+
+@_space_of.register(specs.Choice)
+def _choice(spec: specs.Choice) -> Space[Any]:
+    choices: list[Any] = spec._parts()
+    if spec.dtype is not None:
+        if not all(isinstance(choice, Ranged) for choice in choices):
+            return _box(spec._frame)
+        low = functools.reduce(np.minimum, (choice._low for choice in choices))
+        high = functools.reduce(np.maximum, (choice._high for choice in choices))
+        if all(type(choice) is specs.Categorical for choice in choices):
+            return _discrete(
+                specs.Categorical(high - low + 1, spec.shape, None, spec.dtype, start=low)
+            )
+        return _box(specs.Bounded(low, high, spec.shape, dtype=spec.dtype))
+    words = [c.example_data for c in choices if isinstance(c, Exactly) and not c.ndim]
+    if len(words) == len(choices) and all(isinstance(word, str) for word in words) and any(words):
+        lengths, charset = [len(word) for word in words], set("".join(words))
+        return _text(specs.Text(max(lengths), min_length=min(lengths), charset=charset))
+    return SpecSpace(spec.clone())

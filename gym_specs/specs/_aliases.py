@@ -1,0 +1,91 @@
+"""Other names for specs: one for each domain, and TorchRL's former long names."""
+
+from __future__ import annotations
+
+import inspect
+from abc import ABCMeta
+from typing import Any
+
+import torch
+
+from gym_specs._config import warn
+from gym_specs.specs._categorical import Binary, Categorical, MultiCategorical
+from gym_specs.specs._containers import Composite
+from gym_specs.specs._numeric import Bounded, Unbounded
+from gym_specs.specs._objects import NonTensor
+from gym_specs.specs._one_hot import MultiOneHot, OneHot
+from gym_specs.specs._stacked import Stacked, StackedComposite
+
+
+class _Alias(ABCMeta):
+    """An alias constructs its base and takes the base's instances as its own.
+
+    A subclass of an alias is an ordinary class.
+    """
+
+    def __call__(cls, *args: Any, **kwargs: Any) -> Any:
+        base = cls.__bases__[0]
+        if "_deprecated" in vars(cls):
+            warn(
+                f"The {cls.__name__} has been deprecated. Please use {base.__name__} instead.",
+                DeprecationWarning,
+            )
+        elif "_default_dtype" in vars(cls):
+            bound = inspect.signature(base).bind(*args, **kwargs)
+            if bound.arguments.get("dtype") is None:
+                bound.arguments["dtype"] = vars(cls)["_default_dtype"]
+            args, kwargs = bound.args, bound.kwargs
+        else:
+            return super().__call__(*args, **kwargs)
+        return base(*args, **kwargs)
+
+    def __instancecheck__(cls, spec: Any) -> bool:
+        if "_deprecated" in vars(cls):
+            return isinstance(spec, cls.__bases__[0])
+        if "_default_dtype" in vars(cls):
+            continuous = vars(cls)["_default_dtype"].is_floating_point
+            return isinstance(spec, cls.__bases__[0]) and spec.dtype.is_floating_point == continuous
+        return super().__instancecheck__(spec)
+
+
+class BoundedContinuous(Bounded, metaclass=_Alias):
+    """A :class:`Bounded` of floats, float32 by default. ``isinstance`` follows the dtype."""
+
+    _default_dtype = torch.float32
+
+
+class BoundedDiscrete(Bounded, metaclass=_Alias):
+    """A :class:`Bounded` of integers, int64 by default. ``isinstance`` follows the dtype."""
+
+    _default_dtype = torch.int64
+
+
+class UnboundedContinuous(Unbounded, metaclass=_Alias):
+    """An :class:`Unbounded` of floats, float32 by default. ``isinstance`` follows the dtype."""
+
+    _default_dtype = torch.float32
+
+
+class UnboundedDiscrete(Unbounded, metaclass=_Alias):
+    """An :class:`Unbounded` of integers, int64 by default. ``isinstance`` follows the dtype."""
+
+    _default_dtype = torch.int64
+
+
+def _former(name: str, current: type) -> Any:
+    doc = f"Deprecated name of :class:`{current.__name__}`."
+    return _Alias(name, (current,), {"_deprecated": True, "__doc__": doc, "__module__": __name__})
+
+
+BinaryDiscreteTensorSpec = _former("BinaryDiscreteTensorSpec", Binary)
+BoundedTensorSpec = _former("BoundedTensorSpec", Bounded)
+CompositeSpec = _former("CompositeSpec", Composite)
+DiscreteTensorSpec = _former("DiscreteTensorSpec", Categorical)
+LazyStackedCompositeSpec = _former("LazyStackedCompositeSpec", StackedComposite)
+LazyStackedTensorSpec = _former("LazyStackedTensorSpec", Stacked)
+MultiDiscreteTensorSpec = _former("MultiDiscreteTensorSpec", MultiCategorical)
+MultiOneHotDiscreteTensorSpec = _former("MultiOneHotDiscreteTensorSpec", MultiOneHot)
+NonTensorSpec = _former("NonTensorSpec", NonTensor)
+OneHotDiscreteTensorSpec = _former("OneHotDiscreteTensorSpec", OneHot)
+UnboundedContinuousTensorSpec = _former("UnboundedContinuousTensorSpec", UnboundedContinuous)
+UnboundedDiscreteTensorSpec = _former("UnboundedDiscreteTensorSpec", UnboundedDiscrete)

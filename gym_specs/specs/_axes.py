@@ -1,0 +1,89 @@
+"""Shape operations, each written once as a function of an array's leading axes.
+
+An operation takes an array and ``rest``, the trailing shape that it must leave alone.
+"""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Callable, Iterable
+from typing import Any
+
+import numpy as np
+import torch
+
+from gym_specs._arrays import as_array
+
+Shape = tuple[int, ...]
+Operation = Callable[[np.ndarray, Shape], np.ndarray]
+
+
+def as_shape(shape: Any, least: int = 0) -> Shape:
+    try:
+        sizes = tuple(map(operator.index, shape if isinstance(shape, Iterable) else (shape,)))
+    except TypeError:
+        raise TypeError(f"A shape is an int or a sequence of ints, got {shape!r}.") from None
+    if sizes and min(sizes) < least:
+        raise ValueError(f"A shape has no negative sizes, got {sizes}.")
+    return sizes
+
+
+def result_shape(operation: Operation, batch: Shape) -> Shape:
+    return operation(np.broadcast_to(False, batch), ()).shape
+
+
+def compact(array: np.ndarray) -> np.ndarray:
+    """A private copy that broadcasts back to ``array``, without its repeats."""
+    if 0 in array.strides:
+        array = array[tuple(slice(None if step else 1) for step in array.strides)]
+    if array.size > 0 and not np.count_nonzero(array != array.flat[0]):
+        return np.array(array.flat[0])
+    return array.copy()
+
+
+def _batch_part(sizes: tuple[Any, ...], event: Shape) -> Shape:
+    shape = as_shape(sizes[0] if len(sizes) == 1 else sizes, least=-1)
+    cut = len(shape) - len(event)
+    if cut < 0 or any(new not in (-1, old) for new, old in zip(shape[cut:], event, strict=True)):
+        raise ValueError(f"The shape {shape} must end with the event axes {event}.")
+    return shape[:cut]
+
+
+def expand(sizes: tuple[Any, ...], batch: Shape, event: Shape) -> Operation:
+    wanted = _batch_part(sizes, event)
+    try:
+        target = tuple(torch.empty(()).expand(batch).expand(wanted).shape)
+        np.broadcast_to(np.broadcast_to(False, batch), target)
+    except (RuntimeError, ValueError):
+        raise ValueError(
+            f"Cannot expand the batch axes {batch} to {wanted}: only new leading axes and "
+            "axes of size 1 can grow."
+        ) from None
+    return lambda array, rest: np.broadcast_to(array, target + rest)
+
+
+def reshape(sizes: tuple[Any, ...], batch: Shape, event: Shape) -> Operation:
+    target = np.broadcast_to(False, batch).reshape(_batch_part(sizes, event)).shape
+    return lambda array, rest: array.reshape(target + rest)
+
+
+def batch_axis(dim: int, batch_ndim: int, event_ndim: int) -> int:
+    axis = dim + batch_ndim + event_ndim if dim < 0 else dim
+    if not 0 <= axis < batch_ndim:
+        raise ValueError(
+            f"dim={dim} is not one of the {batch_ndim} batch axes. The {event_ndim} event axes "
+            "after them cannot change."
+        )
+    return axis
+
+
+def index(key: Any, event_ndim: int) -> Operation:
+    parts = key if isinstance(key, tuple) else (key,)
+    parts = tuple(as_array(part) if isinstance(part, torch.Tensor) else part for part in parts)
+    if not any(part is Ellipsis for part in parts):
+        parts += (Ellipsis,)
+    elif event_ndim and parts[-1] is not Ellipsis:
+        parts, on_events = parts[:-event_ndim], parts[-event_ndim:]
+        if not all(isinstance(part, slice) and part == slice(None) for part in on_events):
+            raise IndexError(f"The index {key!r} reaches the event axes, which cannot change.")
+    return lambda array, rest: array[parts + (slice(None),) * len(rest)]

@@ -1,0 +1,307 @@
+"""Specs of indices."""
+
+from __future__ import annotations
+
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from gym_specs._arrays import INT64, Constants, as_array, as_tensor, convert, require
+from gym_specs._config import integer
+from gym_specs._indices import Indices
+from gym_specs.specs._axes import Shape, as_shape, compact
+from gym_specs.specs._base import Device, Meta, as_dtype
+from gym_specs.specs._ranged import Ranged, rounded, show
+
+if TYPE_CHECKING:
+    from gym_specs.specs._one_hot import OneHotBase
+
+
+def as_sizes(nvec: Any) -> np.ndarray:
+    sizes = convert(as_array(nvec), INT64).copy()
+    require(sizes > 0, sizes, "at least 1 category in each entry of nvec")
+    return sizes
+
+
+def shape_ending(shape: Any, event: Shape) -> Shape:
+    full = event if shape is None else as_shape(shape)
+    if full[max(len(full) - len(event), 0) :] != event:
+        raise ValueError(f"The shape must end with the event axes {event}, got {full}.")
+    return full
+
+
+class CategoricalBase(Ranged):
+    def __init__(
+        self,
+        sizes: np.ndarray,
+        start: Any,
+        shape: Shape,
+        device: Device,
+        dtype: torch.dtype,
+        mask: Any,
+        metadata: Any,
+        meta: Meta,
+    ) -> None:
+        super().__init__(shape, device, dtype, metadata, meta)
+        first = convert(as_array(start), INT64)
+        if first.shape not in ((), sizes.shape):
+            raise ValueError(f"start must be one number or of shape {sizes.shape}, got {start}.")
+        self._sizes, self._low = sizes, compact(first)
+        self._high = compact(np.asarray(np.add(self._low, sizes - 1)))
+        require(self._high >= self._low, sizes, "categories that end within int64")
+        self._retype()
+        self._mask: np.ndarray | None = None
+        if mask is not None:
+            self.update_mask(mask)
+
+    def _retype(self) -> None:
+        if self._dtype is torch.int64:
+            return
+        ends = np.concatenate([self._low.ravel(), self._high.ravel()])
+        if self._dtype.is_floating_point:
+            exact = 2 / torch.finfo(self._dtype).eps
+            require(abs(ends) <= exact, ends, f"categories that {self._dtype} tells apart")
+        rounded(ends, self._dtype)
+
+    @property
+    def domain(self) -> str:
+        """Always "discrete"."""
+        return "discrete"
+
+    @cached_property
+    def _indices(self) -> Indices:
+        return Indices(self._sizes, self._low)
+
+    # Masks.
+
+    @property
+    def _mask_shape(self) -> Shape:
+        return (*self._shape[: self.ndim - self._sizes.ndim], self._indices.width)
+
+    @property
+    def mask(self) -> Tensor | None:
+        """A copy of the mask, with one flag for each entry of the one-hot form."""
+        if self._mask is None:
+            return None
+        return as_tensor(self._mask.copy()).to(self._device).expand(self._mask_shape)
+
+    def update_mask(self, mask: Any) -> None:
+        """Allow only the categories that are True, in place. None allows all again."""
+        if mask is not None:
+            flags = convert(as_array(mask), np.dtype(bool))
+            try:
+                flags = np.broadcast_to(flags, self._mask_shape)
+            except ValueError:
+                raise ValueError(
+                    f"The mask must broadcast to {self._mask_shape}, got {flags.shape}."
+                ) from None
+            mask = compact(flags)
+            if not self._by_index(mask).any(-1).all():
+                raise ValueError(f"The mask {show(mask)} allows nothing. Allow one of each index.")
+        self._mask = mask
+        for cache in ("_allowed", "_holds_zero"):
+            vars(self).pop(cache, None)
+
+    def _by_index(self, flat: np.ndarray, padding: Any = False) -> np.ndarray:
+        """An axis in one-hot form as ``(*nvec.shape, largest n)``."""
+        indices = self._indices
+        flat = np.broadcast_to(flat, (*flat.shape[:-1], indices.width))
+        steps = np.arange(self._sizes.max(initial=1))
+        exists = steps < self._sizes[..., None]
+        offsets = indices.constants.numpy.offsets.reshape((*indices.shape, 1))
+        return np.where(exists, flat[..., np.where(exists, offsets + steps, 0)], padding)
+
+    @cached_property
+    def _allowed(self) -> Constants:
+        return Constants(flags=self._by_index(np.array(True) if self._mask is None else self._mask))
+
+    @cached_property
+    def _holds_zero(self) -> bool:
+        return self._mask is None and bool(np.all(self._low <= 0) and np.all(self._high >= 0))
+
+    def _best_allowed(self, scores: Tensor) -> Tensor:
+        """The allowed category with the highest score, which must be above -inf."""
+        best = scores.masked_fill(~self._allowed.like(scores).flags, -torch.inf).argmax(-1)
+        return (best + self._bounds.like(best).low).to(self._device, self._dtype)
+
+    def _rand(self, batch: Shape, generator: torch.Generator | None) -> Tensor:
+        if self._mask is None:
+            return Ranged._rand(self, batch, generator)
+        shape = (*batch, *self._shape, self._allowed.numpy.flags.shape[-1])
+        device = self._device if generator is None else generator.device
+        return self._best_allowed(torch.rand(shape, device=device, generator=generator))
+
+    def _check(self, value: Any) -> Shape:
+        batch = Ranged._check(self, value)
+        if self._mask is not None and not getattr(value, "is_meta", False):
+            numbers, flags = self._numbers(value), self._allowed.numpy.flags
+            chosen = np.asarray(numbers - self._low)[..., None] == np.arange(flags.shape[-1])
+            require((chosen & flags).any(-1), numbers, "a category that the mask allows")
+        return batch
+
+    def _project(self, value: Any) -> Tensor:
+        x = Ranged._project(self, value)
+        if self._mask is None:
+            return x
+        steps = torch.arange(self._allowed.numpy.flags.shape[-1], device=x.device)
+        index = x.long() - self._bounds.like(x).low
+        return self._best_allowed(-(index[..., None] - steps).abs().float())
+
+    def cardinality(self) -> int | float:
+        if self._mask is None:
+            return super().cardinality()
+        return self._count(self._allowed.numpy.flags.sum(-1))
+
+    def _take(self, positions: np.ndarray) -> Tensor:
+        if self._mask is None:
+            return super()._take(positions)
+        flags = self._allowed.numpy.flags
+        allowed_first = np.argsort(~flags, axis=-1, kind="stable")
+        table = np.broadcast_to(allowed_first, (*positions.shape, *self._shape, flags.shape[-1]))
+        digits = self._digits(positions, flags.sum(-1))
+        return self._encode(np.take_along_axis(table, digits[..., None], -1)[..., 0] + self._low)
+
+    def _to_numpy(self, encoded: Tensor) -> Any:
+        return as_array(encoded).astype(self._numpy_dtype)[()]
+
+    @property
+    def _numpy_dtype(self) -> np.dtype:
+        """Gymnasium's discrete spaces hold integers only."""
+        dtype = as_array(torch.empty(0, dtype=self._dtype)).dtype
+        return dtype if dtype.kind in "iu" else INT64
+
+    def _per_element(self) -> dict[str, np.ndarray]:
+        if self._mask is None:
+            return {}
+        return {"_mask": np.broadcast_to(self._mask, self._mask_shape)}
+
+    def _equals(self, other: Any) -> bool:
+        masks = [True if spec._mask is None else spec._mask for spec in (self, other)]
+        return (
+            np.array_equal(self._sizes, other._sizes)
+            and super()._equals(other)
+            and bool(np.all(masks[0] == masks[1]))
+        )
+
+    def _details(self) -> list[str]:
+        details = [f"{'nvec' if self._event_ndim else 'n'}={show(self._sizes)}"]
+        details += [f"start={show(self._low)}"] if self._low.any() else []
+        return details + ([] if self._mask is None else [f"mask={show(self._mask.astype(int))}"])
+
+    # The one-hot form.
+
+    def to_one_hot(self, value: Any) -> Tensor:
+        """A member as a member of :meth:`to_one_hot_spec`."""
+        return self._indices.one_hot(self._indices.checked(self.encode(value)), np.dtype(bool))
+
+    def to_categorical(self, value: Any) -> Tensor:
+        """A member as it is, since it is an index already."""
+        return self.encode(value)
+
+    def to_one_hot_spec(self) -> OneHotBase:
+        """The spec of the same categories in one-hot form, with the same mask and tags."""
+        from gym_specs.specs._one_hot import MultiOneHot, OneHot  # They are built on this module.
+
+        kind, sizes = (
+            (MultiOneHot, self._sizes.ravel()) if self._sizes.ndim else (OneHot, self._sizes)
+        )
+        return kind(sizes, self._mask_shape, self._device, mask=self._mask)._labelled_as(self)
+
+    def to_categorical_spec(self) -> CategoricalBase:
+        """A clone, since it is categorical already."""
+        return self.clone()
+
+
+class Categorical(CategoricalBase):
+    """One of ``n`` categories, numbered from ``start``. A mask has the shape ``(*shape, n)``.
+
+    >>> Categorical(4, mask=[True, False, False, True]).enumerate()
+    tensor([0, 3])
+    """
+
+    def __init__(
+        self,
+        n: Any,
+        shape: Any = None,
+        device: Device = None,
+        dtype: Any = torch.int64,
+        mask: Any = None,
+        *,
+        start: Any = 0,
+        metadata: Any = None,
+        meta: Meta = None,
+    ) -> None:
+        sizes, dtype = as_sizes(integer("n", n, 1)), as_dtype(dtype, torch.int64)
+        super().__init__(sizes, start, shape_ending(shape, ()), device, dtype, mask, metadata, meta)
+
+    @property
+    def n(self) -> int:
+        """The number of categories."""
+        return int(self._sizes)
+
+    @property
+    def start(self) -> int:
+        """The first category."""
+        return int(self._low)
+
+
+class MultiCategorical(CategoricalBase):
+    """One index for each entry of ``nvec``. A mask has the shape ``(*batch, nvec.sum())``."""
+
+    def __init__(
+        self,
+        nvec: Any,
+        shape: Any = None,
+        device: Device = None,
+        dtype: Any = torch.int64,
+        mask: Any = None,
+        *,
+        start: Any = 0,
+        metadata: Any = None,
+        meta: Meta = None,
+    ) -> None:
+        sizes, dtype = as_sizes(nvec), as_dtype(dtype, torch.int64)
+        self._event_ndim = sizes.ndim
+        shape = shape_ending(shape, sizes.shape)
+        super().__init__(sizes, start, shape, device, dtype, mask, metadata, meta)
+
+    @property
+    def nvec(self) -> Tensor:
+        """A copy of the numbers of categories."""
+        return torch.tensor(self._sizes, device=self._device)
+
+    @property
+    def start(self) -> Tensor:
+        """A copy of the first categories."""
+        return torch.tensor(self._low, device=self._device).expand(self._sizes.shape)
+
+
+class Binary(Categorical):
+    """Flags that are 0 or 1: ``n`` of them, or a ``shape`` of them. Each has 2 categories.
+
+    >>> Binary(3).cardinality()
+    8
+    """
+
+    def __init__(
+        self,
+        n: Any = None,
+        shape: Any = None,
+        device: Device = None,
+        dtype: Any = torch.int8,
+        *,
+        metadata: Any = None,
+        meta: Meta = None,
+    ) -> None:
+        if n is None and shape is None:
+            raise TypeError("Binary needs n, the number of flags, or a shape.")
+        shape = shape_ending(shape, () if n is None else (integer("n", n, 1),))
+        dtype = as_dtype(dtype, torch.int8)
+        super().__init__(2, shape, device, dtype, metadata=metadata, meta=meta)
+        self._event_ndim = min(len(shape), 1)
+
+    def _details(self) -> list[str]:
+        return super()._details()[1:]

@@ -1,0 +1,57 @@
+"""The one decision on what is an image, and how to read it."""
+
+from __future__ import annotations
+
+import torch
+
+from gym_specs.specs._base import Spec
+from gym_specs.specs._metadata import SpecMetadata
+from gym_specs.specs._numeric import Numeric
+
+# The key in ``meta`` that marks a leaf as the output of a scaler.
+SCALED = "scaled"
+
+
+def holds_bytes(spec: Spec) -> bool:
+    return isinstance(spec, Numeric) and spec.dtype is torch.uint8 and spec._spans_dtype()
+
+
+def looks_like_image(spec: Spec) -> bool:
+    """SB3's guess: uint8, 0 to 255, three axes."""
+    return spec.ndim == 3 and holds_bytes(spec)
+
+
+def is_image(spec: Spec) -> bool:
+    if not isinstance(spec, Numeric):
+        return False
+    if spec.meta.get("is_pixel") is not None:
+        return bool(spec.meta["is_pixel"])
+    if spec.metadata:
+        return SpecMetadata.PIXELS in spec.metadata
+    return looks_like_image(spec)
+
+
+def smallest_side_first(shape: tuple[int, ...]) -> bool:
+    """SB3's guess that the channels come first."""
+    return shape[0] == min(shape)
+
+
+def channels_first(spec: Spec) -> bool:
+    """Whether the channels come before the height and width, in the last three axes."""
+    stated = spec.meta.get("channels")
+    if stated is not None:
+        if stated not in ("first", "last"):
+            raise ValueError(f"meta['channels'] must be 'first' or 'last', got {stated!r}.")
+        return stated == "first"
+    shape = spec._shape[-3:]
+    if len(shape) == 3 and min(shape) > 4 and (shape[0] == shape[1]) != (shape[1] == shape[2]):
+        return shape[1] == shape[2]  # No side looks like colours, so take the image to be square.
+    return smallest_side_first(shape)
+
+
+def brightest(spec: Numeric) -> float:
+    """What an image is divided by: its upper bound, or 1 if it has none or is already scaled."""
+    if spec.meta.get(SCALED) or not spec._high.size or not spec._is_real(spec._high).all():
+        return 1.0
+    top = float(spec._high.max())
+    return top if top > 0 else 1.0

@@ -1,0 +1,135 @@
+"""Specs of numbers."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from gym_specs._arrays import NUMPY_DTYPES, as_array, as_tensor, limits, require, saturate
+from gym_specs.specs._axes import as_shape, compact
+from gym_specs.specs._base import Device, Meta, as_dtype
+from gym_specs.specs._ranged import Ranged, rounded, show
+
+# Environments write float32's largest number where they mean "no bound".
+LARGEST_REAL_BOUND = 1e30
+
+
+class Numeric(Ranged):
+    @property
+    def low(self) -> Tensor:
+        """A copy of the lower bounds."""
+        return self._as_value(self._low)
+
+    @property
+    def high(self) -> Tensor:
+        """A copy of the upper bounds."""
+        return self._as_value(self._high)
+
+    @property
+    def domain(self) -> str:
+        """Follows the dtype: floats are "continuous", the rest "discrete"."""
+        return "continuous" if self._dtype.is_floating_point else "discrete"
+
+    def _as_value(self, bound: np.ndarray) -> Tensor:
+        return as_tensor(bound.copy()).to(self._device, self._dtype).expand(self._shape)
+
+    def _full_bounds(self) -> tuple[np.ndarray, np.ndarray]:
+        return np.broadcast_to(self._low, self._shape), np.broadcast_to(self._high, self._shape)
+
+    def _is_real(self, bound: np.ndarray) -> np.ndarray:
+        """Where a bound is a fact about the values, and no stand-in for infinity."""
+        if bound.dtype.kind == "f":
+            return np.abs(bound.astype(np.float64)) <= LARGEST_REAL_BOUND
+        if bound.dtype.itemsize <= 2:
+            return np.full(bound.shape, True)
+        lowest, highest = limits(bound.dtype)
+        return (bound == 0) | ((bound != lowest) & (bound != highest))
+
+    def _unbounded_dimensions(self) -> list[int]:
+        real = self._is_real(self._low) & self._is_real(self._high)
+        return np.flatnonzero(~np.broadcast_to(real, self._shape)).tolist()
+
+
+class Bounded(Numeric):
+    """Numbers from ``low`` to ``high``, both included. The shape defaults to the bounds'.
+
+    >>> Bounded(1, 2, (3,)).zero()
+    tensor([1., 1., 1.])
+    """
+
+    def __init__(
+        self,
+        low: Any,
+        high: Any,
+        shape: Any = None,
+        device: Device = None,
+        dtype: Any = None,
+        *,
+        metadata: Any = None,
+        meta: Meta = None,
+    ) -> None:
+        low, high = as_array(low), as_array(high)
+        shapes = {low.shape, high.shape} | (set() if shape is None else {as_shape(shape)})
+        try:
+            full = next(iter(shapes)) if len(shapes) == 1 else np.broadcast_shapes(*shapes)
+        except ValueError:
+            full = None
+        if full is None or (shape is not None and full != as_shape(shape)):
+            raise ValueError(
+                f"low of shape {low.shape} and high of shape {high.shape} must broadcast to "
+                f"{'one shape' if shape is None else as_shape(shape)}."
+            )
+        super().__init__(full, device, as_dtype(dtype, torch.float32), metadata, meta)
+        self._low, self._high = compact(low), compact(high)
+        self._retype()
+
+    def _retype(self) -> None:
+        self._low, self._high = self._as_bound(self._low), self._as_bound(self._high)
+        ordered = self._low <= self._high
+        if np.count_nonzero(ordered) != ordered.size:
+            raise ValueError(
+                f"low must not exceed high, got low={show(self._low)} and high={show(self._high)}."
+            )
+
+    def _as_bound(self, bound: np.ndarray) -> np.ndarray:
+        if bound.dtype.kind != "f":
+            return rounded(bound, self._dtype)
+        require(bound == bound, bound, "a bound that is a number (write inf for no bound)")
+        if not self._dtype.is_floating_point:  # An infinite bound is the end of the dtype.
+            rounded(np.where(np.isinf(bound), 0, bound), self._dtype)
+            return saturate(bound, NUMPY_DTYPES[self._dtype])
+        return rounded(bound, self._dtype)
+
+    def _per_element(self) -> dict[str, np.ndarray]:
+        bounds = zip(("_low", "_high"), self._full_bounds(), strict=True)
+        return {name: full for name, full in bounds if getattr(self, name).ndim}
+
+    def _details(self) -> list[str]:
+        return [f"low={show(self._low)}", f"high={show(self._high)}"]
+
+
+class Unbounded(Numeric):
+    """Numbers over the whole range of a dtype. That includes uint8 pixels.
+
+    >>> Unbounded((2,), dtype=torch.uint8).high
+    tensor([255, 255], dtype=torch.uint8)
+    """
+
+    def __init__(
+        self,
+        shape: Any = (1,),
+        device: Device = None,
+        dtype: Any = None,
+        *,
+        metadata: Any = None,
+        meta: Meta = None,
+    ) -> None:
+        super().__init__(as_shape(shape), device, as_dtype(dtype, torch.float32), metadata, meta)
+        self._retype()
+
+    def _retype(self) -> None:
+        dtype = NUMPY_DTYPES[self._dtype]
+        self._low, self._high = (np.array(end, dtype) for end in limits(dtype))

@@ -1,0 +1,235 @@
+"""Specs whose members are Python objects. A batch of them is nested lists."""
+
+from __future__ import annotations
+
+import copy
+import math
+import string
+from abc import abstractmethod
+from collections.abc import Callable, Iterable
+from reprlib import repr as brief
+from typing import Any
+
+import numpy as np
+import torch
+
+from gym_specs import _tree
+from gym_specs._arrays import leading_axes
+from gym_specs._config import integer
+from gym_specs.specs import _counting
+from gym_specs.specs._axes import Shape, as_shape
+from gym_specs.specs._base import Device, Meta, Spec, draw_below
+from gym_specs.specs._equality import same
+
+
+def _fill(shape: Shape, make: Callable[[], Any]) -> Any:
+    return [_fill(shape[1:], make) for _ in range(shape[0])] if shape else make()
+
+
+def _map(fn: Callable[[Any], Any], value: Any, shape: Shape, tuples: int = 0) -> Any:
+    """``fn`` on the elements of nested lists. The last ``tuples`` axes become tuples."""
+    if not shape:
+        return fn(value)
+    if not isinstance(value, (list, tuple)) or len(value) != shape[0]:
+        raise ValueError(f"Expected a list of {shape[0]} values, got {brief(value)}.")
+    rows = _tree.each(lambda row: _map(fn, row, shape[1:], tuples), tuple(value))
+    return rows if len(shape) <= tuples else list(rows)
+
+
+class ObjectSpec(Spec):
+    """Turns operations on one element into operations on batches."""
+
+    @abstractmethod
+    def _rand_one(self, generator: torch.Generator | None) -> Any: ...
+
+    @abstractmethod
+    def _zero_one(self) -> Any: ...
+
+    @abstractmethod
+    def _check_one(self, value: Any) -> None: ...
+
+    def _project_one(self, value: Any) -> Any:
+        return value if self._accepts(value) else self._zero_one()
+
+    def _encode_one(self, value: Any) -> Any:
+        return value
+
+    def _to_numpy_one(self, encoded: Any) -> Any:
+        return encoded
+
+    def _count_one(self) -> int | float:
+        return math.inf
+
+    def _nth(self, position: int) -> Any:
+        """An element by its position, for the specs that :meth:`_count_one` finds finite."""
+        return self._zero_one()
+
+    def _is_element(self, value: list[Any] | tuple[Any, ...]) -> bool:
+        """Whether a list or a tuple is one element, and no batch."""
+        return self._accepts(value)
+
+    def _accepts(self, value: Any) -> bool:
+        try:
+            self._check_one(value)
+        except (ValueError, TypeError):
+            return False
+        return True
+
+    def _measure(self, value: Any) -> tuple[Shape, bool]:
+        """The axes around the elements, and whether the elements might hide more."""
+        shape: Shape = ()
+        while isinstance(value, (list, tuple)):
+            complete = not self._shape or shape[-self.ndim :] == self._shape
+            if complete and self._is_element(value):
+                break
+            shape += (len(value),)
+            _tree.check_depth(len(shape))
+            if not value:
+                return shape, True
+            value = value[0]
+        return shape, isinstance(value, list)
+
+    def _each(self, fn: Callable[[Any], Any], value: Any, tuples: int = 0) -> Any:
+        shape, _ = self._measure(value)
+        leading_axes(shape, self._shape)
+        return _map(fn, value, shape, tuples)
+
+    def _rand(self, batch: Shape, generator: torch.Generator | None) -> Any:
+        return _fill(batch + self._shape, lambda: self._rand_one(generator))
+
+    def _zero(self, batch: Shape) -> Any:
+        return _fill(batch + self._shape, self._zero_one)
+
+    def _check(self, value: Any) -> Shape | None:
+        shape, unclear = self._measure(value)
+        batch = leading_axes(shape, self._shape)
+        _map(self._check_one, value, shape)
+        return None if unclear else batch
+
+    def _project(self, value: Any) -> Any:
+        return self._each(self._project_one, value)
+
+    def _encode(self, value: Any) -> Any:
+        return self._each(self._encode_one, value)
+
+    def _to_numpy(self, encoded: Any) -> Any:
+        return self._each(self._to_numpy_one, encoded, tuples=self.ndim)
+
+    def cardinality(self) -> int | float:
+        return _counting.product([(self._count_one(), math.prod(self._batch))])
+
+    def _take(self, positions: np.ndarray) -> Any:
+        counts = [self._count_one()] * math.prod(self._shape)
+        digits = iter(_counting.digits(positions, counts).ravel().tolist())
+        return _fill(positions.shape + self._shape, lambda: self._nth(next(digits)))
+
+
+class NonTensor(ObjectSpec):
+    """Any object, or any instance of ``data_type``. ``zero`` and ``rand`` copy the example.
+
+    >>> NonTensor(data_type=str).zero((2,))
+    ['', '']
+    """
+
+    def __init__(
+        self,
+        example_data: Any = None,
+        *,
+        shape: Any = (),
+        data_type: type | None = None,
+        device: Device = None,
+        metadata: Any = None,
+        meta: Meta = None,
+    ) -> None:
+        super().__init__(as_shape(shape), device, None, metadata, meta)
+        if example_data is None and data_type in (str, bytes, int, float, bool, list, dict, tuple):
+            example_data = data_type()
+        if data_type is not None and not isinstance(example_data, data_type):
+            raise TypeError(f"Give an example that is a {data_type}, got {brief(example_data)}.")
+        self.example_data, self.data_type = example_data, data_type
+
+    def _zero_one(self) -> Any:
+        return copy.deepcopy(self.example_data)
+
+    def _rand_one(self, generator: torch.Generator | None) -> Any:
+        return self._zero_one()
+
+    def _check_one(self, value: Any) -> None:
+        if self.data_type is not None and not isinstance(value, self.data_type):
+            raise TypeError(f"Expected a {self.data_type}, got {brief(value)}.")
+
+    def _equals(self, other: NonTensor) -> bool:
+        return self.data_type is other.data_type and same(self.example_data, other.example_data)
+
+    def _details(self) -> list[str]:
+        kind = [] if self.data_type is None else [f"data_type={self.data_type}"]
+        return [brief(self.example_data), *kind]
+
+
+class Text(ObjectSpec):
+    """Strings of ``min_length`` to ``max_length`` characters from ``charset``."""
+
+    def __init__(
+        self,
+        max_length: int,
+        *,
+        min_length: int = 1,
+        charset: Iterable[str] = string.ascii_letters + string.digits,
+        shape: Any = (),
+        device: Device = None,
+        metadata: Any = None,
+        meta: Meta = None,
+    ) -> None:
+        super().__init__(as_shape(shape), device, None, metadata, meta)
+        self.min_length = integer("min_length", min_length, 0)
+        self.max_length = integer("max_length", max_length, self.min_length)
+        characters = sorted(set(charset))  # A set's order differs between processes.
+        if not characters or any(len(character) != 1 for character in characters):
+            raise ValueError(f"charset must hold single characters, got {brief(characters)}.")
+        self.charset = "".join(characters)
+
+    def _zero_one(self) -> str:
+        return self.charset[0] * self.min_length
+
+    def _rand_one(self, generator: torch.Generator | None) -> str:
+        length = self.min_length + draw_below(self.max_length - self.min_length + 1, generator)
+        device = None if generator is None else generator.device
+        picks = torch.randint(len(self.charset), (length,), generator=generator, device=device)
+        return "".join(self.charset[pick] for pick in picks.tolist())
+
+    def _check_one(self, value: Any) -> None:
+        if not isinstance(value, str) or not self.min_length <= len(value) <= self.max_length:
+            raise ValueError(
+                f"Expected a string of {self.min_length} to {self.max_length} characters, "
+                f"got {brief(value)}."
+            )
+        if unknown := set(value).difference(self.charset):
+            raise ValueError(f"{brief(value)} has {sorted(unknown)}, which charset does not.")
+
+    def _project_one(self, value: Any) -> str:
+        if not isinstance(value, str):
+            raise TypeError(f"Expected a string, got {brief(value)}.")
+        known = "".join(character for character in value if character in self.charset)
+        return known[: self.max_length].ljust(self.min_length, self.charset[0])
+
+    def _count_one(self) -> int | float:
+        base = len(self.charset)
+        if base == 1:
+            return self.max_length - self.min_length + 1
+        longer = _counting.product([(base, self.max_length + 1)])
+        return (longer - base**self.min_length) // (base - 1)
+
+    def _nth(self, position: int) -> str:
+        base, length = len(self.charset), self.min_length
+        if base == 1:
+            return self.charset * (length + position)
+        while position >= base**length:
+            position, length = position - base**length, length + 1
+        return "".join(self.charset[position // base**k % base] for k in reversed(range(length)))
+
+    def _equals(self, other: Text) -> bool:
+        return self._details() == other._details() and self.charset == other.charset
+
+    def _details(self) -> list[str]:
+        lengths = [f"max_length={self.max_length}", f"min_length={self.min_length}"]
+        return [*lengths, f"charset={brief(self.charset)}"]

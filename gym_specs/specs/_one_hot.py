@@ -1,0 +1,177 @@
+"""Specs of indices in one-hot form."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from gym_specs._arrays import as_array, as_numbers, as_tensor, convert, leading_axes, require
+from gym_specs.specs._axes import Operation, Shape
+from gym_specs.specs._base import Device, Meta, Spec, as_dtype
+from gym_specs.specs._categorical import (
+    Categorical,
+    CategoricalBase,
+    MultiCategorical,
+    as_sizes,
+    shape_ending,
+)
+
+_BOOL = np.dtype(bool)
+
+
+class OneHotBase(Spec):
+    """A view of a categorical spec, which keeps the sizes and the mask."""
+
+    _event_ndim = 1
+
+    def __init__(self, index: CategoricalBase, dtype: Any, metadata: Any, meta: Meta) -> None:
+        dtype = as_dtype(dtype, torch.bool)
+        super().__init__(index._mask_shape, index.device, dtype, metadata, meta)
+        self._index = index
+
+    @property
+    def mask(self) -> Tensor | None:
+        """A copy of the mask, which has the spec's shape."""
+        return self._index.mask
+
+    def update_mask(self, mask: Any) -> None:
+        """Allow only the categories that are True, in place. None allows all again."""
+        self._index.update_mask(mask)
+
+    def to_categorical(self, value: Any) -> Tensor:
+        """A member as a member of :meth:`to_categorical_spec`."""
+        return self._index.encode(self._index._indices.from_one_hot(as_numbers(value)))
+
+    def to_one_hot(self, value: Any) -> Tensor:
+        """A member as it is, since it is one-hot already."""
+        return self.encode(value)
+
+    def to_categorical_spec(self) -> CategoricalBase:
+        """The spec of the same categories as indices, with the same mask and tags."""
+        return self._index.clone()._labelled_as(self)
+
+    def to_one_hot_spec(self) -> OneHotBase:
+        """A clone, since it is one-hot already."""
+        return self.clone()
+
+    def cardinality(self) -> int | float:
+        return self._index.cardinality()
+
+    def _spread(self, index: Tensor) -> Tensor:
+        if self._index._sizes.ndim:
+            return self._index._indices.one_hot(index, _BOOL).to(self._dtype)
+        empty = torch.zeros(
+            size=(*index.shape, self._shape[-1]), dtype=self._dtype, device=self._device
+        )
+        return empty.scatter_(-1, index.unsqueeze(-1), 1)
+
+    def _rand(self, batch: Shape, generator: torch.Generator | None) -> Tensor:
+        return self._spread(self._index._rand(batch, generator))
+
+    def _zero(self, batch: Shape) -> Tensor:
+        return self._spread(self._index._zero(batch))
+
+    def _take(self, positions: np.ndarray) -> Tensor:
+        return self._spread(self._index._take(positions))
+
+    def _check(self, value: Any) -> Shape:
+        x = as_numbers(value)
+        batch = leading_axes(x.shape, self._shape)
+        if not getattr(x, "is_meta", False):
+            self._index._check(self._index._indices.from_one_hot(as_array(x)))
+        return batch
+
+    def _project(self, value: Any) -> Tensor:
+        """The allowed category with the highest entry."""
+        x = as_tensor(value)
+        leading_axes(x.shape, self._shape)
+        scores = x.to(self._device, torch.float64)
+        if not x.is_meta:
+            require(~scores.isnan().cpu(), x, "a number (NaN has no nearest member)")
+        columns = torch.from_numpy(self._index._by_index(np.arange(self._shape[-1]), 0))
+        return self._spread(self._index._best_allowed(scores.nan_to_num()[..., columns]))
+
+    def _encode(self, value: Any) -> Tensor:
+        x = as_numbers(value)
+        if x.shape == self._index._shape != self._shape:  # An index, as TorchRL takes it.
+            return self._spread(self._index.encode(x))
+        if not isinstance(x, Tensor) or x.dtype is not self._dtype:
+            x = as_tensor(convert(as_array(x), _BOOL).copy())
+        return x.to(self._device, self._dtype)
+
+    def _to_numpy(self, encoded: Tensor) -> np.ndarray:
+        return as_array(encoded).astype(np.int8)
+
+    def to(self, dest: Any = None, dtype: Any = None, *, device: Device = None) -> Any:
+        new = super().to(dest, dtype, device=device)
+        new._index = self._index.to(new.device)
+        return new
+
+    def _map_parts(self, fn: Any) -> None:
+        self._index = self._index.clone()
+
+    def _rearranged(self, operation: Operation, ndim: int) -> Any:
+        new = super()._rearranged(operation, ndim)
+        new._index = self._index._rearranged(operation, ndim)
+        return new
+
+    def _equals(self, other: OneHotBase) -> bool:
+        return self._index == other._index
+
+    def _details(self) -> list[str]:
+        return self._index._details()
+
+
+class OneHot(OneHotBase):
+    """One of ``n`` categories, as ``n`` flags of which one is set.
+
+    >>> OneHot(3).encode(1)
+    tensor([False,  True, False])
+    """
+
+    def __init__(
+        self,
+        n: Any,
+        shape: Any = None,
+        device: Device = None,
+        dtype: Any = torch.bool,
+        mask: Any = None,
+        *,
+        metadata: Any = None,
+        meta: Meta = None,
+    ) -> None:
+        batch = shape_ending(shape, (Categorical(n).n,))[:-1]
+        super().__init__(Categorical(n, batch, device, mask=mask), dtype, metadata, meta)
+
+    @property
+    def n(self) -> int:
+        """The number of categories."""
+        return self._shape[-1]
+
+
+class MultiOneHot(OneHotBase):
+    """One one-hot for each entry of ``nvec``, end to end along the last axis."""
+
+    def __init__(
+        self,
+        nvec: Any,
+        shape: Any = None,
+        device: Device = None,
+        dtype: Any = torch.bool,
+        mask: Any = None,
+        *,
+        metadata: Any = None,
+        meta: Meta = None,
+    ) -> None:
+        sizes = as_sizes(nvec).ravel()
+        batch = shape_ending(shape, (int(sizes.sum()),))[:-1]
+        index = MultiCategorical(sizes, batch + sizes.shape, device, mask=mask)
+        super().__init__(index, dtype, metadata, meta)
+
+    @property
+    def nvec(self) -> Tensor:
+        """A copy of the numbers of categories."""
+        return torch.tensor(self._index._sizes, device=self._device)

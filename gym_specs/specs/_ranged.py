@@ -1,0 +1,179 @@
+"""Tensors with a lowest and a highest value per element: the ground under numbers and indices."""
+
+from __future__ import annotations
+
+import math
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from gym_specs._arrays import (
+    INT64,
+    NUMPY_DTYPES,
+    Constants,
+    as_array,
+    as_tensor,
+    convert,
+    leading_axes,
+    limits,
+    require,
+    saturate,
+)
+from gym_specs.specs import _counting, _sampling
+from gym_specs.specs._axes import Shape
+from gym_specs.specs._base import Spec
+
+# torch has no clamp for these.
+_UNORDERED = (torch.bool, torch.uint16, torch.uint32, torch.uint64)
+# Up to this many numbers, Python compares them sooner than a library call starts.
+_FEW = 24
+
+
+def show(array: np.ndarray) -> str:
+    """An array on one short line."""
+    line = np.array2string(
+        array, threshold=8, edgeitems=2, separator=", ", formatter={"float_kind": "{:g}".format}
+    )
+    return " ".join(line.split())
+
+
+def rounded(values: np.ndarray, dtype: torch.dtype) -> np.ndarray:
+    """Values as a spec of this dtype holds them. NumPy keeps bfloat16 in float32."""
+    values = convert(values, NUMPY_DTYPES[dtype])
+    return as_array(as_tensor(values).to(dtype)) if dtype is torch.bfloat16 else values
+
+
+class Ranged(Spec):
+    # Arrays that broadcast to the shape. Unless they are floats, the members are whole numbers.
+    _low: np.ndarray
+    _high: np.ndarray
+
+    @cached_property
+    def _draw(self) -> _sampling.Draw:
+        return _sampling.between(self._low, self._high, self._dtype)
+
+    @cached_property
+    def _ends(self) -> tuple[Any, Any] | None:
+        """The bounds as Python numbers, if all elements share them."""
+        if self._low.ndim == self._high.ndim == 0:
+            return self._low.item(), self._high.item()
+        return None
+
+    @cached_property
+    def _bounds(self) -> Constants:
+        return Constants(low=self._low, high=self._high)
+
+    @cached_property
+    def _is_native(self) -> bool:
+        """Whether a tensor of the spec's dtype compares with the bounds as it is."""
+        return self._low.dtype.kind == "f" or not self._dtype.is_floating_point
+
+    def _rand(self, batch: Shape, generator: torch.Generator | None) -> Tensor:
+        if generator is None:
+            return self._draw(batch + self._shape, self._device, None)
+        return self._draw(batch + self._shape, generator.device, generator).to(self._device)
+
+    def _zero(self, batch: Shape) -> Tensor:
+        if self._holds_zero:
+            return torch.zeros(size=batch + self._shape, dtype=self._dtype, device=self._device)
+        return self._project(torch.zeros(batch + self._shape, dtype=self._dtype))
+
+    @cached_property
+    def _holds_zero(self) -> bool:
+        return bool(np.all(self._low <= 0) and np.all(self._high >= 0))
+
+    def _numbers(self, value: Any) -> np.ndarray:
+        array = as_array(value)
+        if self._dtype is torch.bfloat16:
+            array = rounded(array, self._dtype) if self._is_native else array
+        return convert(array, self._low.dtype)
+
+    def _check(self, value: Any) -> Shape:
+        if type(value) is Tensor:
+            batch = leading_axes(value.shape, self._shape)
+            if value.is_meta or (value.dtype is self._dtype and self._holds_few(value)):
+                return batch
+        numbers = self._numbers(value)
+        batch = leading_axes(numbers.shape, self._shape)
+        inside = (numbers >= self._low) & (numbers <= self._high)
+        if np.count_nonzero(inside) != inside.size:
+            require(inside, numbers, self._expected)
+        return batch
+
+    def _holds_few(self, x: Tensor) -> bool:
+        """True only for a member; False leaves the verdict to the full check."""
+        if self._ends is None or not self._is_native or x.ndim > 1 or x.numel() > _FEW:
+            return False
+        low, high = self._ends
+        for number in x.tolist() if x.ndim else (x.item(),):  # noqa: SIM110 (all() is slower)
+            if not low <= number <= high:
+                return False
+        return True
+
+    @cached_property
+    def _expected(self) -> str:
+        return f"a value from {show(self._low)} to {show(self._high)}"
+
+    def _project(self, value: Any) -> Tensor:
+        x = as_tensor(value)
+        leading_axes(x.shape, self._shape)
+        if x.is_floating_point() and not x.is_meta and not x.equal(x):
+            require(~x.isnan().cpu(), x, "a number (NaN has no nearest member)")
+        if x.dtype is not self._dtype or x.dtype in _UNORDERED or not self._is_native:
+            nearest = saturate(as_array(x), self._low.dtype).clip(self._low, self._high)
+            return as_tensor(nearest).to(self._device, self._dtype)
+        if x.device != self._device:
+            x = x.to(self._device)
+        if self._ends is not None:
+            return x.clamp(*self._ends)
+        bounds = self._bounds.like(x)
+        return x.clamp(bounds.low.to(x.dtype), bounds.high.to(x.dtype))
+
+    def _encode(self, value: Any) -> Tensor:
+        if not isinstance(value, Tensor) or value.dtype is not self._dtype:
+            value = as_tensor(convert(self._numbers(value), NUMPY_DTYPES[self._dtype]).copy())
+        return value.to(self._device, self._dtype)
+
+    def _to_numpy(self, encoded: Tensor) -> Any:
+        return as_array(encoded).copy()
+
+    def _spans(self) -> np.ndarray:
+        """``high - low`` of whole numbers, without overflow."""
+        return np.subtract(self._high.astype(np.uint64), self._low.astype(np.uint64))
+
+    def cardinality(self) -> int | float:
+        if 0 in self._shape or np.all(self._low == self._high):
+            return 1
+        if self._low.dtype.kind == "f":
+            return math.inf
+        return self._count(self._spans(), 1)
+
+    def _count(self, options: np.ndarray, plus: int = 0) -> int | float:
+        """The product over all elements of ``options + plus``, an array that broadcasts to them."""
+        repeats = math.prod(self._shape) // max(options.size, 1)
+        values, counts = (part.tolist() for part in np.unique(options, return_counts=True))
+        return _counting.product(
+            (v + plus, n * repeats) for v, n in zip(values, counts, strict=True)
+        )
+
+    def _digits(self, positions: np.ndarray, options: np.ndarray) -> np.ndarray:
+        digits = _counting.digits(positions, np.broadcast_to(options, self._shape).ravel())
+        return digits.reshape(positions.shape + self._shape)
+
+    def _take(self, positions: np.ndarray) -> Tensor:
+        if self._low.dtype.kind == "f":  # Finite only where both bounds are equal.
+            return self._zero(positions.shape)
+        values = self._digits(positions, self._spans() + 1) + self._low.astype(INT64)
+        return self._encode(values.astype(self._low.dtype))
+
+    def _equals(self, other: Ranged) -> bool:
+        if 0 in self._shape:
+            return True
+        return bool(np.all(self._low == other._low) and np.all(self._high == other._high))
+
+    def _spans_dtype(self) -> bool:
+        low, high = limits(self._low.dtype)
+        return self._ends == (low, high)

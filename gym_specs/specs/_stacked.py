@@ -1,0 +1,193 @@
+"""Unlike specs along an axis, and ``torch.stack``."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import torch
+
+from gym_specs import _tree
+from gym_specs._arrays import as_tensor, leading_axes
+from gym_specs.specs import _axes, _counting
+from gym_specs.specs._axes import Operation, Shape
+from gym_specs.specs._base import Layout, Meta, Spec, common_batch
+from gym_specs.specs._containers import Composite
+from gym_specs.specs._equality import same
+
+
+def stack(specs: Sequence[Spec], dim: int = 0) -> Spec:
+    """Equal specs with equal tags give a spec of their own class; others a :class:`Stacked`."""
+    first = specs[0]
+    if all(spec == first and same(_labels(spec), _labels(first)) for spec in specs[1:]):
+        axis = _axes.batch_axis(dim, len(first._batch) + 1, first._event_ndim)
+        return _repeated(first, axis, len(specs))
+    keyed = all(isinstance(spec, (Composite, StackedComposite)) for spec in specs)
+    return (StackedComposite if keyed else Stacked)(*specs, dim=dim)
+
+
+def _labels(spec: Spec) -> list[Any]:
+    return [(set(part.metadata), part.meta) for part in spec._descendants()]
+
+
+def _repeated(spec: Spec, axis: int, count: int) -> Spec:
+    def repeat(array: np.ndarray, rest: Shape) -> np.ndarray:
+        return np.broadcast_to(np.expand_dims(array, axis), (*array.shape[:axis], count, *rest))
+
+    return spec._rearranged(repeat, axis)
+
+
+class Stacked(Spec):
+    """Unlike specs along the axis ``dim``. Sizes that differ between them read -1.
+
+    A value is one tensor if the specs agree in shape and dtype, and otherwise a tuple with a
+    value for each. The stack starts with the tags that all its specs share.
+
+    >>> torch.stack([Unbounded((2,)), Unbounded((3,))]).shape
+    torch.Size([2, -1])
+    """
+
+    def __init__(self, *specs: Spec, dim: int = 0, metadata: Any = None, meta: Meta = None) -> None:
+        self.specs = tuple(self._adopt(spec).clone() for spec in specs)
+        if len({spec.ndim for spec in specs}) != 1:
+            shapes = [spec._shape for spec in specs]
+            raise ValueError(f"Stack one or more specs with as many axes each, got {shapes}.")
+        sizes = zip(*(spec._shape for spec in specs), strict=True)
+        shared = [size[0] if len(set(size)) == 1 else -1 for size in sizes]
+        batch_ndim = min([*shared, -1].index(-1), *(len(spec._batch) for spec in specs))
+        self._event_ndim = len(shared) - batch_ndim
+        self.dim = _axes.batch_axis(dim, batch_ndim + 1, self._event_ndim)
+        shared.insert(self.dim, len(specs))
+        first = specs[0]
+        if metadata is None:
+            metadata = [tag for tag in first.metadata if all(tag in s.metadata for s in specs)]
+        if meta is None and all(same(spec.meta, first.meta) for spec in specs):
+            meta = first.meta
+        dtype = first.dtype if isinstance(self._dense, Layout) else None
+        super().__init__(tuple(shared), first.device, dtype, metadata, meta)
+
+    @cached_property
+    def _dense(self) -> Any:
+        """The layout of the stacked tensors, or None if the values do not stack."""
+        first, *others = (spec._layout() for spec in self.specs)
+        if first is None or any(other != first for other in others):
+            return None
+
+        def with_axis(_: _tree.Path, part: Layout) -> Layout:
+            shape = (*part.shape[: self.dim], len(self.specs), *part.shape[self.dim :])
+            return Layout(shape, part.dtype)
+
+        return _tree.build(with_axis, first)
+
+    def _layout(self) -> Any:
+        return self._dense
+
+    def _split(self, value: Any) -> Any:
+        """One value for each spec."""
+        if self._dense is None or isinstance(value, tuple):
+            return value
+
+        def select(position: int) -> Any:
+            def row(layout: Layout, part: Any) -> torch.Tensor:
+                x = as_tensor(part)
+                return x.select(len(leading_axes(x.shape, layout.shape)) + self.dim, position)
+
+            return _tree.zip_leaves(row, self._dense, value)
+
+        return tuple(map(select, range(len(self.specs))))
+
+    def _join(self, values: Sequence[Any]) -> Any:
+        if self._dense is None:
+            return tuple(values)
+
+        def join(path: _tree.Path, layout: Layout) -> torch.Tensor:
+            parts = [_tree.get(value, path) for value in values]
+            if len({part.shape for part in parts}) > 1:
+                raise ValueError(f"Expected one shape, got {[tuple(p.shape) for p in parts]}.")
+            return torch.stack(parts, self.dim - len(layout.shape))
+
+        return _tree.build(join, self._dense)
+
+    def _each(self, operation: str, value: Any) -> Any:
+        return _tree.pair(
+            lambda s, part: getattr(s, operation)(part), self.specs, self._split(value)
+        )
+
+    def _rand(self, batch: Shape, generator: torch.Generator | None) -> Any:
+        return self._join([spec._rand(batch, generator) for spec in self.specs])
+
+    def _zero(self, batch: Shape) -> Any:
+        return self._join([spec._zero(batch) for spec in self.specs])
+
+    def _check(self, value: Any) -> Shape | None:
+        return common_batch(self._each("_check", value))
+
+    def _project(self, value: Any) -> Any:
+        return self._join(self._each("_project", value))
+
+    def _encode(self, value: Any) -> Any:
+        return self._join(self._each("_encode", value))
+
+    def _to_numpy(self, encoded: Any) -> Any:
+        return self._each("_to_numpy", encoded)
+
+    def cardinality(self) -> int | float:
+        return _counting.product((spec.cardinality(), 1) for spec in self.specs)
+
+    def _take(self, positions: np.ndarray) -> Any:
+        columns = _counting.split(positions, [spec.cardinality() for spec in self.specs])
+        return self._join([spec._take(next(columns)) for spec in self.specs])
+
+    def _named_parts(self) -> list[tuple[Any, Spec]]:
+        return list(enumerate(self.specs))
+
+    def _map_parts(self, fn: Callable[[Spec], Spec]) -> None:
+        self.specs = tuple(map(fn, self.specs))
+
+    def _equals(self, other: Stacked) -> bool:
+        return self.dim == other.dim and super()._equals(other)
+
+    def _details(self) -> list[str]:
+        return [f"dim={self.dim}"]
+
+    def _rearranged(self, operation: Operation, ndim: int) -> Spec:
+        """Apply the operation to the positions of the cells, then stack those cells anew."""
+        new_ndim = len(_axes.result_shape(operation, self._shape[:ndim]))
+        if ndim <= self.dim:
+            specs = [spec._rearranged(operation, ndim) for spec in self.specs]
+            return type(self)(*specs, dim=self.dim + new_ndim - ndim)._labelled_as(self)
+        axes = self._shape[:ndim]
+        result = self._gather(operation(np.arange(np.prod(axes)).reshape(axes), ()), axes)
+        result.metadata.update(self.metadata)
+        result.meta.update(self.clone().meta)
+        return result
+
+    def _gather(self, cells: np.ndarray, axes: Shape) -> Spec:
+        if cells.ndim == 0:
+            index = list(np.unravel_index(int(cells), axes))
+            spec = self.specs[index.pop(self.dim)]
+            return spec._rearranged(_axes.index(tuple(index), 0), len(index))
+        if cells.size == 0:
+            raise ValueError("This selects none of the stacked specs. Select at least one.")
+        if cells.strides[0] == 0:
+            return _repeated(self._gather(cells[0, ...], axes), 0, len(cells))
+        return stack([self._gather(cells[row, ...], axes) for row in range(len(cells))])
+
+
+class StackedComposite(Stacked):
+    """Unlike :class:`Composite` specs along an axis. A key gives the stack of its specs."""
+
+    def keys(self) -> list[Any]:
+        """The keys that all the stacked specs have."""
+        first, *others = (spec.keys() for spec in self.specs)  # type: ignore[attr-defined]
+        return [key for key in first if all(key in other for other in others)]
+
+    def __contains__(self, key: Any) -> bool:
+        return all(key in spec for spec in self.specs)
+
+    def __getitem__(self, key: Any) -> Any:
+        if isinstance(key[0] if isinstance(key, tuple) and key else key, str):
+            return stack([spec[key] for spec in self.specs], self.dim)
+        return super().__getitem__(key)

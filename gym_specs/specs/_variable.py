@@ -1,0 +1,272 @@
+"""Specs whose members vary in size or kind: sequences, graphs and tagged unions."""
+
+from __future__ import annotations
+
+from abc import abstractmethod
+from collections.abc import Callable, Iterable
+from reprlib import repr as brief
+from typing import Any
+
+import numpy as np
+import torch
+from gymnasium.spaces import GraphInstance
+
+from gym_specs import _tree
+from gym_specs._arrays import as_array
+from gym_specs.specs import _counting
+from gym_specs.specs._axes import as_shape
+from gym_specs.specs._base import Device, Meta, Spec, draw_below
+from gym_specs.specs._categorical import Categorical
+from gym_specs.specs._objects import ObjectSpec
+
+_MOST_RANDOM_ROWS = 5
+
+
+def check_single(spec: Spec, value: Any) -> None:
+    if batch := spec._check(value):
+        raise ValueError(f"Expected one value, got a batch of shape {batch}.")
+
+
+def _rows_as(kind: type, spec: Spec, rows: Any) -> Any:
+    """Gymnasium batches objects in tuples, and specs batch them in lists."""
+
+    def convert(leaf: Spec, part: Any) -> Any:
+        is_batch = leaf.dtype is None and isinstance(part, (list, tuple))
+        return kind(part) if is_batch and isinstance(leaf, ObjectSpec) else part
+
+    return _tree.zip_leaves(convert, spec, rows)
+
+
+def _count_rows(spec: Spec, rows: Any) -> int:
+    rows = _rows_as(list, spec, rows)
+    batch = spec._check(rows)
+    if batch is None:
+        return next((len(part) for _, part in _tree.leaves(rows)), 0)
+    if len(batch) != 1:
+        raise ValueError(f"Expected rows along one leading axis, got the batch axes {batch}.")
+    return batch[0]
+
+
+def _on_rows(operation: str, spec: Spec, rows: Any) -> Any:
+    result = getattr(spec, operation)(_rows_as(list, spec, rows))
+    return _rows_as(tuple, spec, result) if operation == "_to_numpy" else result
+
+
+class _Variable(ObjectSpec):
+    """Projects, encodes and converts a value by doing the same to its parts."""
+
+    @abstractmethod
+    def _on_parts(self, operation: str, value: Any) -> Any: ...
+
+    def _project_one(self, value: Any) -> Any:
+        return self._on_parts("_project", value)
+
+    def _encode_one(self, value: Any) -> Any:
+        return self._on_parts("_encode", value)
+
+    def _to_numpy_one(self, encoded: Any) -> Any:
+        return self._on_parts("_to_numpy", encoded)
+
+
+class Sequence(_Variable):
+    """Any number of members of ``spec``: a tuple of them, or one batch with ``stack=True``."""
+
+    def __init__(
+        self,
+        spec: Spec,
+        stack: bool = False,
+        *,
+        shape: Any = (),
+        metadata: Any = None,
+        meta: Meta = None,
+    ) -> None:
+        self.feature_spec, self.stack = self._adopt(spec), stack
+        super().__init__(as_shape(shape), spec.device, None, metadata, meta)
+
+    def _is_element(self, value: Any) -> bool:
+        return isinstance(value, tuple) or (self.stack and self._accepts(value))
+
+    def _rand_one(self, generator: torch.Generator | None) -> Any:
+        length = 1 + draw_below(_MOST_RANDOM_ROWS, generator)
+        if self.stack:
+            return self.feature_spec._rand((length,), generator)
+        return tuple(self.feature_spec._rand((), generator) for _ in range(length))
+
+    def _zero_one(self) -> Any:
+        # One element and not none, so that a function tried on zero() sees what they are like.
+        return self.feature_spec._zero((1,)) if self.stack else (self.feature_spec._zero(()),)
+
+    def _each_element(self, fn: Callable[[Any], Any], value: Any) -> Any:
+        if not isinstance(value, tuple):
+            raise TypeError(f"Expected a tuple of elements, got {brief(value)}.")
+        return _tree.each(fn, value)
+
+    def _check_one(self, value: Any) -> None:
+        if self.stack:
+            _count_rows(self.feature_spec, value)
+        else:
+            self._each_element(lambda element: check_single(self.feature_spec, element), value)
+
+    def _on_parts(self, operation: str, value: Any) -> Any:
+        if self.stack:
+            return _on_rows(operation, self.feature_spec, value)
+        return self._each_element(getattr(self.feature_spec, operation), value)
+
+    def _named_parts(self) -> list[tuple[Any, Spec]]:
+        return [("element", self.feature_spec)]
+
+    def _map_parts(self, fn: Callable[[Spec], Spec]) -> None:
+        self.feature_spec = fn(self.feature_spec)
+
+    def _equals(self, other: Sequence) -> bool:
+        return self.stack == other.stack and super()._equals(other)
+
+    def _details(self) -> list[str]:
+        return ["stack=True"] if self.stack else []
+
+
+class Graph(_Variable):
+    """A ``GraphInstance``: a batch of nodes, a batch of edges, and the nodes each edge links."""
+
+    def __init__(
+        self,
+        node_spec: Spec,
+        edge_spec: Spec | None = None,
+        *,
+        shape: Any = (),
+        metadata: Any = None,
+        meta: Meta = None,
+    ) -> None:
+        self.node_spec = self._adopt(node_spec)
+        self.edge_spec = None if edge_spec is None else self._adopt(edge_spec)
+        super().__init__(as_shape(shape), node_spec.device, None, metadata, meta)
+
+    def _links(self, nodes: int, edges: int) -> Spec:
+        return Categorical(nodes, (edges, 2), self._device, torch.int32)
+
+    def _is_element(self, value: Any) -> bool:
+        return isinstance(value, GraphInstance)
+
+    def _make(self, nodes: int, edges: int, rows: Callable[[Spec, Any], Any]) -> GraphInstance:
+        if self.edge_spec is None:
+            return GraphInstance(rows(self.node_spec, (nodes,)), None, None)
+        features = rows(self.node_spec, (nodes,)), rows(self.edge_spec, (edges,))
+        return GraphInstance(*features, rows(self._links(nodes, edges), ()))
+
+    def _rand_one(self, generator: torch.Generator | None) -> GraphInstance:
+        nodes, edges = (1 + draw_below(_MOST_RANDOM_ROWS, generator) for _ in range(2))
+        return self._make(nodes, edges, lambda spec, batch: spec._rand(batch, generator))
+
+    def _zero_one(self) -> GraphInstance:
+        return self._make(1, 1, lambda spec, batch: spec._zero(batch))
+
+    def _edge_spec_for(self, value: Any) -> Spec | None:
+        """The spec of a graph's edges, or None if it has no edges."""
+        if not isinstance(value, GraphInstance):
+            raise TypeError(f"Expected a GraphInstance, got {brief(value)}.")
+        if value.edges is None and value.edge_links is None:
+            return None
+        if self.edge_spec is None or value.edges is None or value.edge_links is None:
+            raise ValueError(
+                "A graph has both edges and edge_links, with an edge spec, or neither."
+            )
+        return self.edge_spec
+
+    def _links_for(self, value: Any, edge_spec: Spec) -> Spec:
+        with _tree.at(("nodes",)):
+            nodes = _count_rows(self.node_spec, value.nodes)
+        with _tree.at(("edges",)):
+            edges = _count_rows(edge_spec, value.edges)
+        return self._links(nodes if edges else 1, edges)
+
+    def _check_one(self, value: Any) -> None:
+        edge_spec = self._edge_spec_for(value)
+        if edge_spec is None:
+            with _tree.at(("nodes",)):
+                _count_rows(self.node_spec, value.nodes)
+            return
+        links = self._links_for(value, edge_spec)
+        with _tree.at(("edge_links",)):
+            check_single(links, value.edge_links)
+
+    def _on_parts(self, operation: str, value: Any) -> GraphInstance:
+        edge_spec = self._edge_spec_for(value)
+        with _tree.at(("nodes",)):
+            graph = GraphInstance(_on_rows(operation, self.node_spec, value.nodes), None, None)
+        if edge_spec is None:
+            return graph
+        with _tree.at(("edges",)):
+            graph = graph._replace(edges=_on_rows(operation, edge_spec, value.edges))
+        links = self._links_for(graph, edge_spec)
+        return graph._replace(edge_links=getattr(links, operation)(value.edge_links))
+
+    def _named_parts(self) -> list[tuple[Any, Spec]]:
+        edges = [] if self.edge_spec is None else [("edges", self.edge_spec)]
+        return [("nodes", self.node_spec), *edges]
+
+    def _map_parts(self, fn: Callable[[Spec], Spec]) -> None:
+        self.node_spec = fn(self.node_spec)
+        self.edge_spec = None if self.edge_spec is None else fn(self.edge_spec)
+
+
+class OneOf(_Variable):
+    """A pair ``(index, value)``, where the value is a member of ``specs[index]``."""
+
+    def __init__(
+        self,
+        specs: Iterable[Spec],
+        *,
+        shape: Any = (),
+        device: Device = None,
+        metadata: Any = None,
+        meta: Meta = None,
+    ) -> None:
+        super().__init__(as_shape(shape), device, None, metadata, meta)
+        self.specs = tuple(map(self._adopt, specs))
+        if not self.specs:
+            raise ValueError("OneOf needs at least one spec.")
+        if device is not None:
+            self._map_parts(lambda spec: spec.to(device))
+
+    def _is_element(self, value: Any) -> bool:
+        return isinstance(value, tuple) and bool(value) and not isinstance(value[0], (tuple, list))
+
+    def _branch(self, value: Any) -> int:
+        if not isinstance(value, tuple) or len(value) != 2:
+            raise TypeError(f"Expected a pair (index, value), got {brief(value)}.")
+        index = as_array(value[0]).tolist()
+        if type(index) is not int or not 0 <= index < len(self.specs):
+            raise ValueError(f"Expected an index from 0 to {len(self.specs) - 1}, got {index}.")
+        return index
+
+    def _rand_one(self, generator: torch.Generator | None) -> tuple[int, Any]:
+        index = draw_below(len(self.specs), generator)
+        return index, self.specs[index]._rand((), generator)
+
+    def _zero_one(self) -> tuple[int, Any]:
+        return 0, self.specs[0]._zero(())
+
+    def _check_one(self, value: Any) -> None:
+        index = self._branch(value)
+        with _tree.at((index,)):
+            check_single(self.specs[index], value[1])
+
+    def _on_parts(self, operation: str, value: Any) -> tuple[int, Any]:
+        index = self._branch(value)
+        with _tree.at((index,)):
+            return index, getattr(self.specs[index], operation)(value[1])
+
+    def _count_one(self) -> int | float:
+        return _counting.total([spec.cardinality() for spec in self.specs])
+
+    def _nth(self, position: int) -> tuple[int, Any]:
+        index = 0
+        while position >= (count := self.specs[index].cardinality()):
+            index, position = index + 1, position - int(count)
+        return index, self.specs[index]._take(np.array(position))
+
+    def _named_parts(self) -> list[tuple[Any, Spec]]:
+        return list(enumerate(self.specs))
+
+    def _map_parts(self, fn: Callable[[Spec], Spec]) -> None:
+        self.specs = tuple(map(fn, self.specs))
