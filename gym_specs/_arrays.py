@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import math
 from reprlib import repr as brief
-from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
@@ -15,6 +14,7 @@ from torch.compiler import is_compiling
 # An ndarray or a tensor. A union would make the type checker reject every shared formula.
 Array = Any
 
+# Pixel scalers store a dtype by its position here, so only append.
 _NAMES = "bool uint8 uint16 uint32 uint64 int8 int16 int32 int64 float16 float32 float64"
 TORCH_DTYPES: dict[np.dtype, torch.dtype] = {
     np.dtype(name): getattr(torch, name) for name in _NAMES.split()
@@ -60,6 +60,15 @@ def cast(x: Array, dtype: np.dtype) -> Array:
     return x.to(TORCH_DTYPES[dtype]) if isinstance(x, Tensor) else x.astype(dtype, copy=False)
 
 
+def to_unit(pixels: Array, brightest: float) -> Array:
+    """``pixels / brightest`` in float32, with one copy."""
+    result = cast(pixels, FLOAT32)
+    if result is pixels:
+        return pixels / brightest
+    result /= brightest
+    return result
+
+
 def is_float(x: Array) -> bool:
     return x.is_floating_point() if isinstance(x, Tensor) else x.dtype.kind == "f"
 
@@ -84,10 +93,8 @@ def require(ok: Array, values: Array, expected: str) -> None:
 
 def leading_axes(shape: tuple[int, ...], expected: tuple[int, ...]) -> tuple[int, ...]:
     """The batch axes in front of an ``expected`` shape."""
-    if shape == expected:
-        return ()
-    extra = len(shape) - len(expected)
-    shape = tuple(shape)
+    # Only the trailing axes are compared, or torch.export would fix the size of the batch.
+    shape, extra = tuple(shape), len(shape) - len(expected)
     if extra < 0 or shape[extra:] != expected:
         raise ValueError(
             f"Expected the shape {tuple(expected)}, after any batch axes, got {shape}."
@@ -137,17 +144,26 @@ def saturate(values: np.ndarray, dtype: np.dtype) -> np.ndarray:
     return result
 
 
+class _Named:
+    """A SimpleNamespace that torch.compile can construct."""
+
+    def __init__(self, arrays: dict[str, Array]) -> None:
+        for name, array in arrays.items():
+            setattr(self, name, array)
+
+
 class Constants:
     """Arrays that are fixed at construction, served in the library and on the device of a value."""
 
     def __init__(self, **arrays: Any) -> None:
-        self.numpy = SimpleNamespace(**{name: np.array(value) for name, value in arrays.items()})
-        self._tensors: dict[torch.device, SimpleNamespace] = {}
+        self._arrays = {name: np.array(value) for name, value in arrays.items()}
+        self.numpy: Any = _Named(self._arrays)
+        self._tensors: dict[torch.device, _Named] = {}
 
-    def like(self, x: Array) -> SimpleNamespace:
+    def like(self, x: Array) -> Any:
         return self.on(x.device) if isinstance(x, Tensor) else self.numpy
 
-    def on(self, device: torch.device) -> SimpleNamespace:
+    def on(self, device: torch.device) -> Any:
         if is_compiling():  # What a trace makes must not outlive it.
             return self._copy_to(device)
         if device not in self._tensors:
@@ -155,9 +171,8 @@ class Constants:
                 self._tensors[device] = self._copy_to(device)
         return self._tensors[device]
 
-    def _copy_to(self, device: torch.device) -> SimpleNamespace:
-        arrays = vars(self.numpy).items()
-        return SimpleNamespace(**{name: torch.as_tensor(a, device=device) for name, a in arrays})
+    def _copy_to(self, device: torch.device) -> _Named:
+        return _Named({name: torch.as_tensor(a, device=device) for name, a in self._arrays.items()})
 
     def __getstate__(self) -> dict[str, Any]:
-        return {"numpy": self.numpy, "_tensors": {}}
+        return {**vars(self), "_tensors": {}}

@@ -56,10 +56,10 @@ class Indices:
 
     def checked(self, x: Array) -> Array:
         """Valid indices as int64, counted from zero."""
-        if x.shape != self.shape:
-            leading_axes(x.shape, self.shape)
         if isinstance(x, Tensor):
             return self._checked_tensor(x)
+        if self.shape and x.shape != self.shape:
+            leading_axes(x.shape, self.shape)
         index = x if x.dtype is INT64 else convert(x, INT64)
         if self._shifted:
             index = np.asarray(index - self._start)
@@ -70,6 +70,7 @@ class Indices:
         return index
 
     def _checked_tensor(self, x: Tensor) -> Tensor:
+        leading_axes(x.shape, self.shape)
         fixed = self.constants.like(x)
         index = x.long() - fixed.start
         ok = (index >= 0) & (index < fixed.sizes)

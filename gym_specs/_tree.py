@@ -128,7 +128,7 @@ def unchanged(value: Any) -> Any:
 
 def get(value: Any, path: Path) -> Any:
     for key in path:
-        value = value[key]
+        value = (value._members if isinstance(value, Branch) else value)[key]
     return value
 
 

@@ -80,7 +80,7 @@ def by_path(spec: Spec, tags: Any) -> list[tuple[_tree.Path, Any]]:
 
 def apply(spec: Spec, tags: Any) -> None:
     for path, given in by_path(spec, tags):
-        target = spec[path] if path else spec
+        target = _tree.get(spec, path)
         for tag in listed(given):
             channels = _CHANNELS.get(tag.lower()) if isinstance(tag, str) else None
             with _tree.at(path):

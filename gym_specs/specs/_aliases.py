@@ -24,7 +24,7 @@ class _Alias(ABCMeta):
     """
 
     def __call__(cls, *args: Any, **kwargs: Any) -> Any:
-        base = cls.__bases__[0]
+        base: Any = cls.__bases__[0]
         if "_deprecated" in vars(cls):
             warn(
                 f"The {cls.__name__} has been deprecated. Please use {base.__name__} instead.",
@@ -40,11 +40,12 @@ class _Alias(ABCMeta):
         return base(*args, **kwargs)
 
     def __instancecheck__(cls, spec: Any) -> bool:
+        base: Any = cls.__bases__[0]
         if "_deprecated" in vars(cls):
-            return isinstance(spec, cls.__bases__[0])
+            return isinstance(spec, base)
         if "_default_dtype" in vars(cls):
             continuous = vars(cls)["_default_dtype"].is_floating_point
-            return isinstance(spec, cls.__bases__[0]) and spec.dtype.is_floating_point == continuous
+            return isinstance(spec, base) and spec.dtype.is_floating_point == continuous
         return super().__instancecheck__(spec)
 
 

@@ -39,10 +39,7 @@ class Container(Spec, _tree.Branch):
         return new
 
     def __getitem__(self, key: Any) -> Any:
-        node: Any = self
-        for step in _tree.resolve(self, key):
-            node = node._members[step]
-        return node
+        return _tree.get(self, _tree.resolve(self, key))
 
     def __len__(self) -> int:
         return len(self._members)

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import math
+
 import torch
 
 from gym_specs.specs._base import Spec
@@ -55,3 +57,11 @@ def brightest(spec: Numeric) -> float:
         return 1.0
     top = float(spec._high.max())
     return top if top > 0 else 1.0
+
+
+def as_channels_first(spec: Spec) -> tuple[int, int, int]:
+    """An image's channels, height and width. Stacked frames count as channels."""
+    shape = (1, 1, *spec._shape)
+    if spec.ndim < 3 or channels_first(spec):
+        return math.prod(shape[:-2]), shape[-2], shape[-1]
+    return math.prod(shape[:-3]) * shape[-1], shape[-3], shape[-2]
