@@ -1,0 +1,118 @@
+"""Samplers that bring their own values, given or learned from recorded actions."""
+
+from __future__ import annotations
+
+from reprlib import repr as brief
+from typing import Any
+
+import numpy as np
+
+from gym_specs import _tree
+from gym_specs._arrays import FLOAT64, as_array, require
+from gym_specs._config import integer
+from gym_specs.discretize._levels import Codebook, FlatBox, Grid
+from gym_specs.discretize._samplers import DEFAULT_INTERVALS, Sampler, per_dimension
+
+
+class RecordedActions:
+    """An array of actions, a nested dict of such arrays, or a Minari dataset."""
+
+    def __init__(self, actions: Any) -> None:
+        if hasattr(actions, "iterate_episodes"):
+            self._batches = [episode.actions for episode in actions.iterate_episodes()]
+        else:
+            self._batches = [actions]
+
+    def rows(self, box: FlatBox) -> np.ndarray:
+        """The actions of one Box, one flat row each."""
+        parts = [self._part(batch, box.path) for batch in self._batches]
+        rows = np.concatenate(parts) if parts else np.empty(0)
+        shapes = (box.spec._shape, (box.size,), *[()] * (box.size == 1))
+        if rows.shape[1:] not in shapes or not len(rows):
+            raise ValueError(
+                f"Expected one or more actions of shape {box.spec._shape} along a leading axis, "
+                f"got the shape {rows.shape}."
+            )
+        require(np.isfinite(rows), rows, "finite actions")
+        return rows.reshape(len(rows), box.size)
+
+    @staticmethod
+    def _part(batch: Any, path: _tree.Path) -> np.ndarray:
+        if path and _tree.members(batch) is not None:
+            batch = _tree.get(batch, _tree.resolve(batch, path))
+        return np.atleast_1d(as_array(batch))
+
+
+class LevelsSampler(Sampler):
+    """The given values: one list for all dimensions, or one list for each."""
+
+    def __init__(self, levels: Any) -> None:
+        is_shared = not len(levels) or np.ndim(levels[0]) == 0
+        self._rows = [as_array(row).copy() for row in ([levels] if is_shared else levels)]
+        self._is_shared = is_shared
+        if any(row.ndim != 1 or not row.size for row in self._rows):
+            raise ValueError(f"Give a list of levels, or one per dimension, got {brief(levels)}.")
+
+    def _resolve(self, box: FlatBox, num_intervals: Any) -> Grid:
+        rows = self._rows * box.size if self._is_shared else self._rows
+        if len(rows) != box.size:
+            raise ValueError(f"Expected levels for {box.size} dimensions, got {len(rows)} lists.")
+        counts = [len(row) for row in rows]
+        if num_intervals is not None and per_dimension(num_intervals, box) != counts:
+            raise ValueError(
+                f"The levels fix the intervals at {brief(counts)}, got {brief(num_intervals)}. "
+                "Leave num_intervals out."
+            )
+        return Grid(box, rows)
+
+
+class QuantileSampler(Sampler):
+    """Level k of n is the ``(k + 0.5) / n`` quantile of recorded actions, in each dimension."""
+
+    def __init__(self, actions: Any) -> None:
+        self._actions = RecordedActions(actions)
+
+    def _resolve(self, box: FlatBox, num_intervals: Any) -> Grid:
+        columns = self._actions.rows(box).astype(FLOAT64).T
+        method: Any = "inverted_cdf" if box.is_integer else "linear"
+        shares = ((np.arange(count) + 0.5) / count for count in per_dimension(num_intervals, box))
+        return Grid(box, [np.quantile(column, next(shares), method=method) for column in columns])
+
+
+class CodebookSampler(Sampler):
+    """The given whole actions, as one ``Discrete(len(actions))``."""
+
+    def __init__(self, actions: Any) -> None:
+        self._actions = RecordedActions(actions)
+
+    def _resolve(self, box: FlatBox, num_intervals: Any) -> Codebook:
+        rows = self._actions.rows(box)
+        if num_intervals is not None and integer("num_intervals", num_intervals, 1) != len(rows):
+            raise ValueError(
+                f"The codebook has {len(rows)} actions, got num_intervals={num_intervals}. "
+                "Leave num_intervals out."
+            )
+        return Codebook(box, rows)
+
+
+class KMeansSampler(Sampler):
+    """A codebook of the ``num_intervals`` k-means centres of recorded actions."""
+
+    def __init__(self, actions: Any, seed: int = 0) -> None:
+        self._actions, self.seed = RecordedActions(actions), integer("seed", seed, 0)
+
+    def _resolve(self, box: FlatBox, num_intervals: Any) -> Codebook:
+        try:
+            from sklearn.cluster import KMeans
+        except ImportError as error:
+            raise ImportError(
+                "KMeansSampler needs scikit-learn. Install the extra gym-specs[kmeans]."
+            ) from error
+        count = DEFAULT_INTERVALS if num_intervals is None else num_intervals
+        count, rows = integer("num_intervals", count, 1), self._actions.rows(box).astype(FLOAT64)
+        if count > len(rows):
+            raise ValueError(f"{count} centres need as many recorded actions, got {len(rows)}.")
+        centres = KMeans(count, n_init=1, random_state=self.seed).fit(rows).cluster_centers_
+        centres = centres.clip(rows.min(0), rows.max(0))  # A mean can round past its data.
+        centres = np.rint(centres) if box.is_integer else centres
+        return Codebook(box, centres[np.lexsort(centres.T[::-1])])

@@ -1,0 +1,157 @@
+"""What a sampler resolves to: a map between digits and the flat values of one Box."""
+
+from __future__ import annotations
+
+from reprlib import repr as brief
+from typing import Any
+
+import numpy as np
+import torch
+
+from gym_specs import _tree
+from gym_specs._arrays import FLOAT64, INT64, Array, Constants, cast, convert, library, require
+from gym_specs._config import warn
+from gym_specs.specs._numeric import Numeric
+
+# A codebook compares at most this many numbers at a time.
+_CHUNK = 2**22
+
+
+class FlatBox:
+    """The Box under discretization, with one bound per dimension."""
+
+    def __init__(self, spec: Numeric, path: _tree.Path) -> None:
+        self.spec, self.path = spec, path
+        self.low, self.high = (bound.ravel() for bound in spec._full_bounds())
+        self.size, self.dtype = self.low.size, self.low.dtype
+        self.is_integer = self.dtype.kind != "f"
+        if not self.size:
+            raise ValueError(f"A Box of shape {spec._shape} has nothing to discretize.")
+
+    def ranges(self) -> list[tuple[Any, Any]]:
+        """The bounds as Python numbers, for the samplers that divide them up."""
+        endless = self.spec._unbounded_dimensions()
+        if self.is_integer:  # Past this, float64 cannot tell neighbours apart.
+            ends = np.abs(np.stack([self.low, self.high]).astype(FLOAT64))
+            endless = sorted({*endless, *np.flatnonzero(ends.max(0) >= 2**52).tolist()})
+        if endless:
+            raise ValueError(
+                f"The dimensions {brief(endless)} have no finite bounds to divide. Bound them, or "
+                "give the values with LevelsSampler, QuantileSampler or a codebook."
+            )
+        return list(zip(self.low.tolist(), self.high.tolist(), strict=True))
+
+    def admit(self, values: np.ndarray, dimension: Any = slice(None)) -> np.ndarray:
+        """Levels in the Box's dtype, checked against its bounds."""
+        low, high = self.low[dimension], self.high[dimension]
+        where = "" if isinstance(dimension, slice) else f" for dimension {dimension}"
+        require(np.isfinite(values), values, f"finite levels{where}")
+        levels = convert(values, self.dtype).copy()
+        bounds = f"{brief(low.tolist())} to {brief(high.tolist())}"
+        require((levels >= low) & (levels <= high), values, f"levels from {bounds}{where}")
+        return levels
+
+    def warn_of_repeats(self, what: str) -> None:
+        name = f" of {_tree.text(self.path)!r}" if self.path else ""
+        warn(
+            f"{what}{name} collapse in {self.dtype}, so that different indices give the same "
+            "action. Use fewer intervals or a wider dtype."
+        )
+
+
+class Grid:
+    """Its own levels for each dimension."""
+
+    def __init__(self, box: FlatBox, levels: list[np.ndarray]) -> None:
+        self.levels = [box.admit(row, dimension) for dimension, row in enumerate(levels)]
+        self.counts = np.array([len(row) for row in self.levels])
+        self._offsets = np.cumsum(self.counts) - self.counts
+        self._values = Constants(levels=np.concatenate(self.levels), offsets=self._offsets)
+        # Per dimension: its distinct levels in order, and the first index that gives each.
+        distinct = [np.unique(row.astype(FLOAT64), return_index=True) for row in self.levels]
+        self._finders = [
+            Constants(borders=row[:-1] / 2 + row[1:] / 2, digits=first) for row, first in distinct
+        ]
+        repeated = np.flatnonzero([len(row) for row, _ in distinct] != self.counts).tolist()
+        if repeated:
+            box.warn_of_repeats(f"Levels in the dimensions {brief(repeated)}")
+
+    def values(self, digits: Array) -> Array:
+        fixed = self._values.like(digits)
+        return fixed.levels[digits + fixed.offsets]
+
+    def digits(self, values: Array) -> Array:
+        """For rows of float64 values, the nearest levels. A tie goes to the lower one."""
+        xp, columns = library(values), []
+        for dimension, finder in enumerate(self._finders):
+            fixed, column = finder.like(values), values[:, dimension] + 0  # + 0: contiguous.
+            columns.append(fixed.digits[xp.searchsorted(fixed.borders, column)])
+        return xp.stack(columns, -1)
+
+    def to_config(self) -> Any:
+        return {"type": "levels", "params": {"levels": [row.tolist() for row in self.levels]}}
+
+
+class RandomGrid(Grid):
+    """Intervals, from which each action is drawn anew. ``levels`` are their middles."""
+
+    def __init__(self, box: FlatBox, middles: list[np.ndarray], edges: list[np.ndarray]) -> None:
+        """``edges`` has the first value of each interval."""
+        super().__init__(box, middles)
+        self.rng = np.random.default_rng()
+        self._dtype, self._is_integer = box.dtype, box.is_integer
+        firsts, lasts = [box.admit(row, d) for d, row in enumerate(edges)], []
+        for dimension, first in enumerate(firsts):
+            before_next = (
+                first[1:].astype(INT64) - 1
+                if box.is_integer
+                else np.nextafter(first[1:], first[:-1])
+            )
+            lasts.append(np.append(before_next, box.high[dimension]).astype(FLOAT64))
+            self._finders[dimension] = Constants(
+                borders=lasts[-1][:-1], digits=np.arange(len(first))
+            )
+        self._intervals = Constants(
+            first=np.concatenate(firsts).astype(FLOAT64),
+            last=np.concatenate(lasts),
+            offsets=self._offsets,
+        )
+
+    def values(self, digits: Array) -> Array:
+        xp, fixed = library(digits), self._intervals.like(digits)
+        first, last = fixed.first[digits + fixed.offsets], fixed.last[digits + fixed.offsets]
+        share = torch.rand_like(first) if xp is torch else self.rng.random(first.shape)
+        width = last - first
+        step = xp.floor(share * (width + 1)) if self._is_integer else share * width
+        return cast(xp.minimum(first + step, last), self._dtype)
+
+    def digits(self, values: Array) -> Array:
+        # A value between two neighbours of the Box's dtype belongs where it rounds to.
+        return super().digits(library(values).round(values) if self._is_integer else values)
+
+
+class Codebook:
+    """Whole actions, under one index."""
+
+    def __init__(self, box: FlatBox, actions: np.ndarray) -> None:
+        self._actions = box.admit(actions)
+        self.levels = list(self._actions.T)
+        self.counts = np.array([len(actions)])
+        self._constants = Constants(actions=self._actions, wide=self._actions.astype(FLOAT64))
+        if len(np.unique(self._actions, axis=0)) < len(actions):
+            box.warn_of_repeats("Actions in the codebook")
+
+    def values(self, digits: Array) -> Array:
+        actions = self._constants.like(digits).actions
+        return actions[digits].reshape((*digits.shape[:-1], actions.shape[1]))
+
+    def digits(self, values: Array) -> Array:
+        """For rows of float64 values, the nearest actions by Euclidean distance."""
+        actions = self._constants.like(values).wide
+        rows = max(_CHUNK // self._actions.size, 1)
+        chunks = (values[start : start + rows, None] for start in range(0, len(values) or 1, rows))
+        nearest = [((chunk - actions) ** 2).sum(-1).argmin(-1) for chunk in chunks]
+        return library(values).concatenate(nearest)[:, None]
+
+    def to_config(self) -> Any:
+        return {"type": "codebook", "params": {"actions": self._actions.tolist()}}

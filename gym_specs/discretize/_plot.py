@@ -1,0 +1,50 @@
+"""Pictures of levels."""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+from gym_specs import _tree
+from gym_specs.discretize._coder import Coder
+from gym_specs.discretize._data_samplers import RecordedActions
+
+MAX_PANELS = 64
+
+
+def new_panels(count: int) -> tuple[Any, list[Any]]:
+    try:
+        from matplotlib import pyplot
+    except ImportError as error:
+        raise ImportError("Plots need matplotlib. Install the extra gym-specs[plot].") from error
+    if not 0 < count <= MAX_PANELS:
+        raise ValueError(f"A figure holds 1 to {MAX_PANELS} panels, and this one needs {count}.")
+    columns = min(count, 4)
+    rows = math.ceil(count / columns)
+    figure = pyplot.figure(figsize=(max(3.2 * columns, 5), 2.2 * rows), layout="constrained")
+    return figure, [figure.add_subplot(rows, columns, n + 1) for n in range(count)]
+
+
+def draw(panel: Any, title: str, values: Any, levels: Any = ()) -> None:
+    panel.set_title(title, parse_math=False, fontsize=10)  # A key may hold a dollar sign.
+    if values is None:
+        panel.set_yticks([])
+    else:
+        panel.hist(values.astype(float), bins=40, color="0.75")
+        panel.set_ylabel("count")
+    panel.vlines(levels, 0, 1, transform=panel.get_xaxis_transform(), colors="tab:blue")
+
+
+def draw_levels(panels: list[Any], coders: list[Coder], recorded: RecordedActions | None) -> None:
+    free = iter(panels)
+    for coder in coders:
+        rows = None if recorded is None else recorded.rows(coder.box)
+        for dimension, levels in enumerate(coder.levels.levels):
+            title = f"{_tree.text(('action', *coder.box.path))}[{dimension}]"
+            draw(next(free), title, None if rows is None else rows[:, dimension], levels)
+
+
+def plot_levels(coders: list[Coder], recorded: RecordedActions | None) -> Any:
+    figure, panels = new_panels(sum(coder.box.size for coder in coders))
+    draw_levels(panels, coders, recorded)
+    return figure

@@ -1,0 +1,87 @@
+"""Samplers by name, and as plain data."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
+from functools import partial
+from typing import Any
+
+from gym_specs import _config, _tree
+from gym_specs.discretize._data_samplers import (
+    CodebookSampler,
+    KMeansSampler,
+    LevelsSampler,
+    QuantileSampler,
+)
+from gym_specs.discretize._levels import Codebook, FlatBox, Grid
+from gym_specs.discretize._samplers import (
+    FunctionSampler,
+    IntervalSampler,
+    LinspaceSampler,
+    MuLawSampler,
+    Sampler,
+    SamplingStrategy,
+)
+
+
+class PerBoxSampler(Sampler):
+    """A sampler for each Box, by the text of its path: the recorded form of several Boxes."""
+
+    def __init__(self, samplers: Mapping[str, Any]) -> None:
+        self._samplers = samplers
+
+    def _resolve(self, box: FlatBox, num_intervals: Any) -> Grid | Codebook:
+        name = _tree.text(box.path)
+        if name not in self._samplers:
+            raise ValueError(f"This Box has no sampler; only {list(self._samplers)} have one.")
+        return as_sampler(self._samplers[name])._resolve(box, num_intervals)
+
+
+_SAMPLERS: dict[str, Callable[..., Sampler]] = {
+    **{strategy.name.lower(): partial(IntervalSampler, strategy) for strategy in SamplingStrategy},
+    "linspace": LinspaceSampler,
+    "mu_law": MuLawSampler,
+    "levels": LevelsSampler,
+    "quantile": QuantileSampler,
+    "codebook": CodebookSampler,
+    "kmeans": KMeansSampler,
+    "per_box": PerBoxSampler,
+}
+_BUILT_IN = frozenset(_SAMPLERS)
+
+
+def register_sampler(name: str, sampler: Any) -> None:
+    """Name a function, a :class:`Sampler` or a subclass of it, for ``sampler=name``."""
+    if not isinstance(name, str) or name in _BUILT_IN or ":" in name:
+        raise ValueError(f"Choose a name that has no colon and is not built in, got {name!r}.")
+    if isinstance(sampler, type) and issubclass(sampler, Sampler):
+        _SAMPLERS[name] = sampler
+    else:
+        checked = as_sampler(sampler)
+        _SAMPLERS[name] = lambda: checked
+
+
+def as_sampler(given: Any) -> Sampler:
+    if isinstance(given, str) and ":" in given:
+        given = _config.function(given)
+    if isinstance(given, type) and issubclass(given, Sampler):
+        given = given()
+    if isinstance(given, Sampler):
+        return given
+    if isinstance(given, int) and not isinstance(given, bool):
+        return IntervalSampler(SamplingStrategy(given))
+    if callable(given):
+        return FunctionSampler(given)
+    return _config.construct(given, _SAMPLERS, "sampler")
+
+
+def recorded(given: Any, sampler: Sampler, resolved: Mapping[_tree.Path, Grid | Codebook]) -> Any:
+    """A sampler as JSON data: its name, or else what it resolved to."""
+    if isinstance(sampler, IntervalSampler):
+        return sampler.strategy.name.lower()
+    if isinstance(given, str):
+        return given
+    configs = {_tree.text(path): levels.to_config() for path, levels in resolved.items()}
+    if len(configs) == 1:
+        return configs.popitem()[1]
+    return {"type": "per_box", "params": {"samplers": configs}}

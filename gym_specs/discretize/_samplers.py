@@ -1,0 +1,149 @@
+"""Samplers that divide the range of a Box."""
+
+from __future__ import annotations
+
+import enum
+from collections.abc import Callable
+from reprlib import repr as brief
+from typing import Any
+
+import numpy as np
+
+from gym_specs._arrays import FLOAT64, as_array, require
+from gym_specs._config import integer, number
+from gym_specs.discretize._levels import Codebook, FlatBox, Grid, RandomGrid
+
+DEFAULT_INTERVALS = 11
+MAX_LEVELS = 2**22
+
+
+class SamplingStrategy(enum.IntEnum):
+    """Which point of each equal interval stands for it."""
+
+    MEDIAN = 0
+    LOW = 1
+    HIGH = 2
+    RANDOM = 3
+
+
+def per_dimension(num_intervals: Any, box: FlatBox) -> list[int]:
+    """``num_intervals``, or the default, as one checked count for each dimension."""
+    given = num_intervals.tolist() if hasattr(num_intervals, "tolist") else num_intervals
+    if given is None:
+        counts = [DEFAULT_INTERVALS] * box.size
+    elif isinstance(given, (list, tuple)):
+        table = np.array(given, dtype=object)
+        if table.shape not in ((box.size,), box.spec._shape):
+            raise ValueError(
+                f"num_intervals must be one integer, or one for each of the {box.size} "
+                f"dimensions, got {brief(given)}."
+            )
+        counts = [integer("num_intervals", count, 1) for count in table.flat]
+    else:
+        counts = [integer("num_intervals", given, 1)] * box.size
+    if sum(counts) > MAX_LEVELS:
+        raise ValueError(f"{sum(counts)} levels are more than {MAX_LEVELS}. Use fewer intervals.")
+    if not box.is_integer:
+        return counts
+    room = [high - low + 1 for low, high in zip(box.low.tolist(), box.high.tolist(), strict=True)]
+    for dimension, (count, most) in enumerate(zip(counts, room, strict=True)):
+        if count > most and given is not None:
+            raise ValueError(
+                f"Dimension {dimension} holds only {most} integers, so num_intervals must be at "
+                f"most {most}, got {count}."
+            )
+    return list(map(min, counts, room))
+
+
+def _between(low: float, high: float, points: np.ndarray) -> np.ndarray:
+    """Points of [0, 1] in a range. The ends, and a zero, come out exact."""
+    values = low * (1 - points) + high * points
+    rounding = 4 * np.finfo(FLOAT64).eps * min(abs(low), abs(high))
+    return np.where(abs(values) <= rounding, 0.0, values).clip(low, high)
+
+
+class Sampler:
+    """Places the levels of each dimension. Subclass it and override :meth:`custom_arange`.
+
+    >>> class Squares(Sampler):
+    ...     def custom_arange(self, n):
+    ...         return np.linspace(0, 1, n) ** 2
+    >>> ActionDiscretizer(Bounded(0, 4), 3, sampler=Squares()).levels
+    [array([0., 1., 4.], dtype=float32)]
+    """
+
+    def custom_arange(self, n: int) -> Any:
+        """``n`` points in [0, 1], where 0 is the lower bound and 1 the upper."""
+        raise NotImplementedError(f"{type(self).__name__} must override custom_arange(n).")
+
+    def _resolve(self, box: FlatBox, num_intervals: Any) -> Grid | Codebook:
+        ranges, counts = box.ranges(), per_dimension(num_intervals, box)
+        points = {count: self._points(count) for count in counts}
+        levels = [_between(*ends, points[n]) for ends, n in zip(ranges, counts, strict=True)]
+        return Grid(box, [np.rint(row) for row in levels] if box.is_integer else levels)
+
+    def _points(self, n: int) -> np.ndarray:
+        points = as_array(self.custom_arange(n)).astype(FLOAT64)
+        if points.shape != (n,):
+            raise ValueError(f"The sampler must give {n} points, got the shape {points.shape}.")
+        require((points >= 0) & (points <= 1), points, "the sampler to give points in [0, 1]")
+        return points
+
+
+class FunctionSampler(Sampler):
+    def __init__(self, function: Callable[[int], Any]) -> None:
+        self._function = function
+
+    def custom_arange(self, n: int) -> Any:
+        return self._function(n)
+
+
+class LinspaceSampler(Sampler):
+    def custom_arange(self, n: int) -> np.ndarray:
+        return np.arange(n) / (n - 1) if n > 1 else np.array([0.5])
+
+
+class MuLawSampler(Sampler):
+    """Reaches both bounds, and is finer near the middle: the more so, the larger ``mu``."""
+
+    def __init__(self, mu: float = 255) -> None:
+        self.mu = number("mu", mu, above=0)
+
+    def custom_arange(self, n: int) -> np.ndarray:
+        """``sign(x) * ((1 + mu) ** |x| - 1) / mu`` of even steps in [-1, 1], moved to [0, 1]."""
+        even = (2 * np.arange(n) - (n - 1)) / max(n - 1, 1)
+        growth = np.log1p(self.mu)
+        return (1 + np.sign(even) * np.expm1(abs(even) * growth) / np.expm1(growth)) / 2
+
+
+class IntervalSampler(Sampler):
+    """Cuts the range into equal intervals. Integers are shared out among them."""
+
+    def __init__(self, strategy: SamplingStrategy) -> None:
+        self.strategy = strategy
+
+    def _resolve(self, box: FlatBox, num_intervals: Any) -> Grid:
+        cuts = list(zip(box.ranges(), per_dimension(num_intervals, box), strict=True))
+
+        def at(halves: int) -> list[np.ndarray]:
+            """In each interval, the point that is 0, 1 or 2 half-widths in."""
+            place = _among_integers if box.is_integer else _among_floats
+            return [place(*ends, count, halves) for ends, count in cuts]
+
+        if self.strategy is SamplingStrategy.RANDOM:
+            return RandomGrid(box, at(1), at(0))
+        return Grid(box, at({"LOW": 0, "MEDIAN": 1, "HIGH": 2}[self.strategy.name]))
+
+
+def _among_floats(low: float, high: float, count: int, halves: int) -> np.ndarray:
+    return _between(low, high, (2 * np.arange(count) + halves) / (2 * count))
+
+
+def _among_integers(low: int, high: int, count: int, halves: int) -> np.ndarray:
+    # Python's integers, since the products may pass int64.
+    edges = low + (np.arange(count + 1, dtype=object) * (2 * (high - low + 1)) + count) // (
+        2 * count
+    )
+    first, last = edges[:-1], edges[1:] - 1
+    outwards = np.arange(count) >= count / 2  # Keeps the middles of a symmetric range symmetric.
+    return (first + ((last - first) * halves + outwards) // 2).astype(np.int64)
