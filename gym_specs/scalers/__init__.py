@@ -1,0 +1,24 @@
+"""Observation scalers, their statistics and their files."""
+
+from gym_specs.scalers._base import ObservationScaler
+from gym_specs.scalers._choosing import scaler_for
+from gym_specs.scalers._nested import DictObservationScaler, TupleObservationScaler
+from gym_specs.scalers._ranges import MinMaxObservationScaler, QuantileObservationScaler
+from gym_specs.scalers._registry import load_scaler, register_observation_scaler, scaler_from_config
+from gym_specs.scalers._standard import StandardObservationScaler
+from gym_specs.scalers._stateless import IdentityObservationScaler, PixelObservationScaler
+
+__all__ = [
+    "DictObservationScaler",
+    "IdentityObservationScaler",
+    "MinMaxObservationScaler",
+    "ObservationScaler",
+    "PixelObservationScaler",
+    "QuantileObservationScaler",
+    "StandardObservationScaler",
+    "TupleObservationScaler",
+    "load_scaler",
+    "register_observation_scaler",
+    "scaler_for",
+    "scaler_from_config",
+]

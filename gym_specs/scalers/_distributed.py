@@ -1,0 +1,41 @@
+"""Totals over the processes of a ``torch.distributed`` group."""
+
+from __future__ import annotations
+
+import os
+from functools import reduce
+from typing import Any
+
+import torch.distributed as dist
+
+from gym_specs import _tree
+from gym_specs.scalers._statistics import combine
+from gym_specs.specs._equality import same
+
+
+def totals(shares: dict[_tree.Path, tuple[Any, Any]], group: Any) -> dict[_tree.Path, Any]:
+    """From each leaf's ``(common, own)`` summaries, the same total in every process."""
+    gathered: list[Any] = [shares]
+    if dist.is_available() and dist.is_initialized():
+        gathered *= dist.get_world_size(group)
+        dist.all_gather_object(gathered, shares, group)
+    elif os.environ.get("WORLD_SIZE", "1") != "1":
+        raise RuntimeError("sync() needs torch.distributed.init_process_group() first.")
+    if any(other.keys() != shares.keys() for other in gathered):
+        raise ValueError(f"The processes have different scalers: {[list(g) for g in gathered]}.")
+    result = {}
+    for path in shares:
+        with _tree.at(path):
+            result[path] = _total([other[path] for other in gathered])
+    return result
+
+
+def _total(shares: list[tuple[Any, Any]]) -> Any:
+    parts: list[Any] = []
+    for common, _ in shares:
+        if common is not None and not any(same(vars(common), vars(seen)) for seen in parts):
+            parts.append(common)
+    parts += [own for _, own in shares if own is not None]
+    if len({type(part) for part in parts}) > 1:
+        raise TypeError("The processes have scalers of different kinds.")
+    return reduce(combine, parts, None)

@@ -1,0 +1,58 @@
+"""The scaler file: strict JSON around a scaler's configuration."""
+
+from __future__ import annotations
+
+import json
+import os
+import uuid
+from collections import Counter
+from pathlib import Path
+from reprlib import repr as brief
+from typing import Any
+
+FORMAT = "gym-specs-scaler"
+VERSION = 1
+
+
+def write(path: str | os.PathLike[str], config: Any) -> None:
+    text = json.dumps({"format": FORMAT, "version": VERSION, "scaler": config}, allow_nan=False)
+    target = Path(path).resolve()
+    draft = target.with_name(f".{uuid.uuid4().hex}.tmp")
+    target.parent.mkdir(parents=True, exist_ok=True)
+    try:
+        with draft.open("x", encoding="utf-8") as file:
+            file.write(text + "\n")
+            file.flush()
+            os.fsync(file.fileno())
+        draft.replace(target)
+    finally:
+        draft.unlink(missing_ok=True)
+
+
+def read(path: str | os.PathLike[str]) -> Any:
+    try:
+        content = json.loads(Path(path).read_bytes(), object_pairs_hook=_without_repeats)
+    except (json.JSONDecodeError, UnicodeDecodeError, RecursionError) as error:
+        raise ValueError(f"It is truncated or is not JSON: {error}.") from error
+    if not isinstance(content, dict) or content.get("format") != FORMAT:
+        raise ValueError(
+            f'It lacks "format": "{FORMAT}". For a bare configuration, or an entry of '
+            "d3rlpy's params.json, use scaler_from_config()."
+        )
+    version = content.get("version")
+    if type(version) is not int or version < 1:
+        raise ValueError(f'Its "version" must be an integer from 1 up, got {brief(version)}.')
+    if version > VERSION:
+        raise ValueError(
+            f"It has format version {version}, which is newer than {VERSION}. Upgrade gym-specs."
+        )
+    if content.keys() != {"format", "version", "scaler"}:
+        raise ValueError(f"Its keys must be format, version and scaler, got {list(content)}.")
+    return content["scaler"]
+
+
+def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    repeated = [key for key, count in Counter(key for key, _ in pairs).items() if count > 1]
+    if repeated:
+        raise ValueError(f"The key {repeated[0]!r} stands twice in one object. Keep one.")
+    return dict(pairs)

@@ -1,0 +1,253 @@
+"""The state of a scaler with statistics."""
+
+from __future__ import annotations
+
+import copy
+import math
+from collections.abc import Callable
+from reprlib import repr as brief
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from gym_specs import _config
+from gym_specs._arrays import FLOAT32, FLOAT64, as_array, as_tensor, require
+from gym_specs.scalers import _formula
+from gym_specs.scalers._base import ObservationScaler
+from gym_specs.scalers._statistics import Summary, combine
+from gym_specs.specs import Spec
+
+
+def statistic(name: str, value: Any) -> np.ndarray:
+    """Finite float64 numbers. Strings count, since YAML reads ``1e-3`` as one."""
+    try:
+        array = as_array(value) if isinstance(value, Tensor) else np.asarray(value)
+        numbers = np.array(array.tolist() if array.dtype.kind == "U" else array, FLOAT64)
+        if isinstance(value, (list, bool)) and bool in map(type, np.array(value, object).flat):
+            raise TypeError  # NumPy would read a stray "true" in a file as 1.
+    except (TypeError, ValueError, OverflowError):
+        raise ValueError(f"{name} must be an array of numbers, got {brief(value)}.") from None
+    require(np.isfinite(numbers), array, f"finite numbers for {name}")
+    return numbers
+
+
+def statistics_pair(count: Any, **given: Any) -> tuple[np.ndarray, np.ndarray, int] | None:
+    """Two statistics of one shape and their count, or None if neither is given."""
+    count, (first, second) = _config.integer("count", count, 0), given
+    if count >= 2**63:
+        raise ValueError(f"count must fit int64, got {brief(count)}.")
+    missing = [name for name, value in given.items() if value is None]
+    if len(missing) == 2 and not count:
+        return None
+    if missing:
+        raise ValueError(f"{missing[0]} is missing. Give both {first} and {second}, or neither.")
+    a, b = (statistic(name, value) for name, value in given.items())
+    if a.shape != b.shape and (count or (a.ndim and b.ndim)):
+        raise ValueError(f"{first} has the shape {a.shape}, but {second} has {b.shape}.")
+    a, b = (np.array(part) for part in np.broadcast_arrays(a, b))
+    return a, b, count
+
+
+def as_clip(clip: Any) -> float | None:
+    return None if clip is None else _config.number("clip", clip, above=0)
+
+
+class FittedScaler(ObservationScaler):
+    """Keeps a summary in NumPy, and shows it as buffers that on the CPU share its memory.
+
+    Every change goes through :meth:`_publish`, which derives all the rest, so nothing goes stale.
+    """
+
+    _is_fitted = True
+    _summary_type: type[Summary]
+    # The constructor's arguments that are settings, and those that are arrays of statistics.
+    _setting_names: tuple[str, ...]
+    _statistic_names: tuple[str, ...]
+    _summary: Any
+    # Derived from the summary.
+    _terms: tuple[np.ndarray, np.ndarray]
+    _tensor_terms: _formula.TorchTerms | None
+    _vector_shape: tuple[int, ...] | None
+    _count: np.ndarray
+
+    def __init__(self, summary: Any, clip: Any) -> None:
+        super().__init__()
+        self._clip, self._frozen = as_clip(clip), summary is not None
+        self._device = torch.device("cpu")
+        # For sync(): what other processes may have too, and what this one has added since.
+        self._common: Any = copy.deepcopy(summary)
+        self._own: Any = None
+        self._publish(summary)
+
+    @property
+    def clip(self) -> float | None:
+        """The results stay within [-clip, clip]."""
+        return self._clip
+
+    @property
+    def built(self) -> bool:
+        """Whether it has statistics."""
+        return self._summary is not None
+
+    # What each kind provides.
+
+    def _statistics(self) -> dict[str, np.ndarray]:
+        return {name: getattr(self._summary, name) for name in self._statistic_names}
+
+    def _center_and_scale(self) -> tuple[np.ndarray, np.ndarray]:
+        raise NotImplementedError
+
+    def _torch_terms(self) -> _formula.TorchTerms:
+        return _formula.TorchTerms(*self._terms)
+
+    def _summary_of_bounds(self, spec: Spec) -> Summary | None:
+        """The statistics that a space's bounds give, for the kinds that take them from there."""
+        return None
+
+    # Transforms.
+
+    def _check(self, shape: tuple[int, ...]) -> None:
+        if self._summary is None:
+            raise ValueError(
+                f"This {type(self).__name__} is not built. Call fit() or fit_with_env(), or give "
+                "its constructor the statistics."
+            )
+        _formula.check_features(shape, self._summary.shape, broadcast=not self._summary.count)
+
+    def _terms_for(self, x: Tensor) -> _formula.TorchTerms:
+        self._check(x.shape)
+        if self._tensor_terms is None:
+            self._tensor_terms = self._torch_terms()
+        return self._tensor_terms
+
+    def transform(self, x: Any) -> Tensor:
+        x = as_tensor(x)
+        return _formula.clipped(self._terms_for(x).apply(x), self._clip)
+
+    def reverse_transform(self, x: Any) -> Tensor:
+        x = as_tensor(x)
+        return self._terms_for(x).reverse(x)
+
+    def transform_numpy(self, x: Any) -> np.ndarray:
+        if type(x) is not np.ndarray or x.shape != self._vector_shape or x.dtype.kind != "f":
+            x = as_array(x)
+            self._check(x.shape)
+        result = _formula.standardize(x, *self._terms)
+        if self._clip is not None:
+            result = _formula.clipped(result, self._clip)
+        return np.asarray(result, FLOAT32)
+
+    def reverse_transform_numpy(self, x: Any) -> np.ndarray:
+        x = as_array(x)
+        self._check(x.shape)
+        return np.asarray(_formula.restore(x, *self._terms), FLOAT32)
+
+    # Changes of statistics.
+
+    def _publish(self, summary: Any, lazily: bool = False) -> None:
+        state = vars(self)  # nn.Module's own setattr is too slow for every step.
+        state.update(_summary=summary, _tensor_terms=None, _vector_shape=None)
+        arrays: dict[str, Any] = dict.fromkeys(self._statistic_names)
+        if summary is not None:
+            arrays = self._statistics()
+            state.update(_terms=self._center_and_scale(), _vector_shape=summary.shape or None)
+            if not lazily:  # torch.compile cannot trace the choice of precision.
+                state["_tensor_terms"] = self._torch_terms()
+        settings = [getattr(self, name) for name in self._setting_names]
+        arrays["count"] = state["_count"] = np.array(0 if summary is None else summary.count)
+        arrays["settings"] = np.array([*settings, self._clip or math.inf, self._frozen], FLOAT64)
+        for name, array in arrays.items():
+            self._buffers[name] = (
+                None if array is None else torch.from_numpy(array).to(self._device)
+            )
+
+    def _restart(self, summary: Any) -> None:
+        self._common, self._own, self._frozen = None, None, True
+        self._publish(summary)
+
+    def _start_from(self, common: Any) -> None:
+        self._common, self._own = copy.deepcopy(common), None
+        self._publish(common)
+
+    def _set_frozen(self, frozen: bool) -> None:
+        self._frozen = frozen
+        self._publish(self._summary)
+
+    def _mergeable(self) -> Any:
+        return copy.deepcopy(self._summary)
+
+    def _shares(self) -> tuple[Any, Any]:
+        return (None, self._summary) if self._common is None else (self._common, self._own)
+
+    def _plus(self, addition: Summary) -> tuple[Any, Any]:
+        """The total and the own share that an addition would give. Changes nothing."""
+        if self._summary is not None and not self._summary.count:
+            _formula.check_features(addition.shape, self._summary.shape, broadcast=True)
+        own = None if self._common is None else combine(self._own, copy.deepcopy(addition))
+        return combine(self._summary, addition), own
+
+    def _update(self, total: Any, own: Any) -> None:
+        self._own = own
+        self._publish(total)
+
+    # Configuration and nn.Module's state.
+
+    def _params(self) -> dict[str, Any]:
+        params = {name: getattr(self, name) for name in (*self._setting_names, "clip")}
+        if self._summary is not None:
+            params |= {**self._statistics(), "count": self._summary.count}
+        return params
+
+    def extra_repr(self) -> str:
+        names = self._setting_names + ("clip",) * (self._clip is not None)
+        state = "not built"
+        if self._summary is not None:
+            state = f"shape={self._summary.shape}, count={self._summary.count}"
+        return ", ".join([state, *(f"{name}={getattr(self, name)}" for name in names)])
+
+    def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> Any:
+        """Follow ``to`` to its device, but keep float64 through ``half()`` and ``float()``."""
+        self._device = fn(torch.empty(0, device=self._device)).device
+        self._publish(self._summary)
+        return self
+
+    def __setstate__(self, state: Any) -> None:
+        super().__setstate__(state)
+        self._publish(self._summary)
+
+    def _load_from_state_dict(
+        self,
+        state_dict: Any,
+        prefix: str,
+        local_metadata: Any,
+        strict: bool,
+        missing_keys: list[str],
+        unexpected_keys: list[str],
+        error_msgs: list[str],
+    ) -> None:
+        """Takes statistics of any shape, or none, and checks them as the constructor does."""
+        given = {k.removeprefix(prefix): v for k, v in state_dict.items() if k.startswith(prefix)}
+        unexpected = [prefix + name for name in given if name not in self._buffers]
+        missing = [prefix + name for name in ("settings", "count") if name not in given]
+        unexpected_keys += unexpected
+        missing_keys += missing
+        if unexpected or missing:
+            return
+        *settings, clip, frozen = given.pop("settings").tolist()
+        try:
+            params = dict(zip(self._setting_names, settings, strict=True))
+            loaded = self._kind()(**params, **given, clip=None if clip == math.inf else clip)
+        except ValueError as error:
+            error_msgs.append(f"The state of the scaler {prefix!r} is not valid: {error}")
+            return
+        for name in self._setting_names:
+            setattr(self, "_" + name, getattr(loaded, name))
+        self._clip, self._frozen = loaded.clip, bool(frozen)
+        self._start_from(loaded._summary)
+
+    @classmethod
+    def _kind(cls) -> Any:
+        """The built-in class, whose constructor is known, behind any subclass."""
+        return next(base for base in cls.__mro__ if "_statistic_names" in vars(base))

@@ -1,0 +1,61 @@
+"""Scalers from names, plain data and files."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Mapping
+from typing import Any, TypeVar
+
+from gym_specs import _config, _tree
+from gym_specs.scalers import _files
+from gym_specs.scalers._base import ObservationScaler
+
+C = TypeVar("C", bound=type[ObservationScaler])
+
+TYPES: dict[str, type[ObservationScaler]] = {}
+
+
+def register_observation_scaler(cls: C) -> C:
+    """Let files and configuration name a scaler class by its ``get_type()``. Also a decorator."""
+    if not (isinstance(cls, type) and issubclass(cls, ObservationScaler)):
+        raise TypeError(f"Expected a subclass of ObservationScaler, got {cls!r}.")
+    name = cls.get_type()
+    taken = TYPES.get(name, cls)
+    # The same class defined again, as in a notebook, replaces itself.
+    if name in ("auto", "none") or str(taken) != str(cls):
+        raise ValueError(f"The scaler type {name!r} is taken. Return another from get_type().")
+    TYPES[name] = cls
+    return cls
+
+
+def scaler_from_config(config: Any) -> ObservationScaler:
+    """The scaler that a name, ``to_config()`` or an entry of d3rlpy's params.json describes.
+
+    >>> scaler_from_config({"type": "standard", "params": {"eps": "1e-5"}})
+    StandardObservationScaler(not built, eps=1e-05)
+    """
+    _check_depth(config)
+    if isinstance(config, Mapping) and config.get("type") == "none":  # d3rlpy's "no scaler".
+        config = "identity"
+    return _config.construct(config, TYPES, "scaler")
+
+
+def _check_depth(config: Any, depth: int = 0) -> None:
+    """Before any recursion, since YAML can describe a scaler that holds itself."""
+    _tree.check_depth(depth // 4)  # A level of scalers takes at most four levels of JSON.
+    if isinstance(config, (Mapping, list, tuple)):
+        for item in config.values() if isinstance(config, Mapping) else config:
+            if not isinstance(item, float):
+                _check_depth(item, depth + 1)
+
+
+def as_scaler(given: Any) -> ObservationScaler:
+    return given if isinstance(given, ObservationScaler) else scaler_from_config(given)
+
+
+def load_scaler(path: str | os.PathLike[str]) -> ObservationScaler:
+    """Read a file that ``save`` wrote. It needs no environment, and runs no code from the file."""
+    try:
+        return scaler_from_config(_files.read(path))
+    except (ValueError, TypeError) as error:
+        raise ValueError(f"Cannot load the scaler file {os.fspath(path)!r}. {error}") from error

@@ -1,0 +1,109 @@
+"""Mergeable float64 summaries of data."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass
+from typing import Any, Protocol, TypeVar
+
+import numpy as np
+
+from gym_specs._arrays import FLOAT64, require
+
+FINITE = "finite observations"
+
+
+class Summary(Protocol):
+    # The number of observations, or 0 for statistics that were given and not measured.
+    count: int
+
+    @property
+    def shape(self) -> tuple[int, ...]: ...
+
+    @classmethod
+    def of(cls, batch: np.ndarray) -> Any:
+        """The summary of one or more observations along a leading axis."""
+
+    def merged(self, other: Any) -> Any: ...
+
+
+S = TypeVar("S", bound=Summary)
+
+
+def combine(first: S | None, second: S | None) -> S | None:
+    if first is None or second is None:
+        return second if first is None else first
+    if first.shape != second.shape and first.count and second.count:
+        raise ValueError(
+            f"Expected observations of shape {first.shape}, as before, got {second.shape}. "
+            "A batch has exactly one leading axis."
+        )
+    return first.merged(second)
+
+
+@dataclass
+class Moments:
+    """The mean and the population standard deviation."""
+
+    mean: np.ndarray
+    std: np.ndarray
+    count: int
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return self.mean.shape
+
+    @classmethod
+    def of(cls, batch: np.ndarray) -> Moments:
+        count, shape = len(batch), batch.shape[1:]
+        rows, weights = batch.astype(FLOAT64).reshape(count, -1), np.full(count, 1 / count)
+        with np.errstate(invalid="ignore", over="ignore"):
+            first = rows[0].copy()  # Measured from here, a constant feature comes out exact.
+            rows -= first
+            shift = weights.dot(rows)
+            rows -= shift
+            rows *= rows
+            variance = weights.dot(rows)
+            if not math.isfinite(variance.sum()):
+                require(np.isfinite(batch), batch, FINITE)
+                raise ValueError(f"Values up to {abs(batch).max():g} overflow float64 if squared.")
+        return cls((first + shift).reshape(shape), np.sqrt(variance).reshape(shape), count)
+
+    def merged(self, other: Moments) -> Moments:
+        if not self.count:
+            return other
+        count = self.count + other.count
+        ours, theirs = self.count / count, other.count / count
+        gap = other.mean - self.mean
+        within = np.hypot(self.std * math.sqrt(ours), other.std * math.sqrt(theirs))
+        std = np.hypot(within, gap * math.sqrt(ours * theirs))
+        return Moments(np.asarray(self.mean + gap * theirs), np.asarray(std), count)
+
+    def add_in_place(self, gap: np.ndarray) -> None:
+        """:meth:`merged` for one observation, given as its distance from the mean."""
+        self.count = count = self.count + 1
+        self.mean += gap / count
+        np.hypot(self.std, gap / math.sqrt(count), out=self.std)
+        self.std *= math.sqrt((count - 1) / count)
+
+
+@dataclass
+class Extremes:
+    minimum: np.ndarray
+    maximum: np.ndarray
+    count: int
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return self.minimum.shape
+
+    @classmethod
+    def of(cls, batch: np.ndarray) -> Extremes:
+        low, high = np.array(batch.min(0), FLOAT64), np.array(batch.max(0), FLOAT64)
+        if not (np.isfinite(low).all() and np.isfinite(high).all()):
+            require(np.isfinite(batch), batch, FINITE)
+        return cls(low, high, len(batch))
+
+    def merged(self, other: Extremes) -> Extremes:
+        low, high = np.minimum(self.minimum, other.minimum), np.maximum(self.maximum, other.maximum)
+        return Extremes(np.asarray(low), np.asarray(high), self.count + other.count)
