@@ -1,0 +1,180 @@
+"""For each kind of spec, the function from its values to a network's input."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from functools import partial, singledispatch
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+from gymnasium.spaces import GraphInstance
+from torch import Tensor
+
+from gym_specs import _tree, specs
+from gym_specs._arrays import FLOAT32, as_array, as_tensor, is_readable, leading_axes, to_unit
+from gym_specs._indices import Indices
+from gym_specs.preprocessing._text import CharacterIds
+from gym_specs.specs import Spec
+from gym_specs.specs._categorical import CategoricalBase
+from gym_specs.specs._images import brightest, is_image
+
+Function = Callable[[Any], Any]
+
+
+class Options(NamedTuple):
+    normalize_images: bool
+    device: torch.device | None
+
+
+def plan(spec: Spec, options: Options) -> Function:
+    return _tree.plan(_tree.build(lambda _, leaf: _plan_leaf(leaf, options), spec))
+
+
+def output_shape(spec: Spec) -> tuple[int, ...] | None:
+    """The shape of one preprocessed leaf, or None if it has no fixed shape."""
+    if isinstance(spec, specs.Text):
+        return (*spec._shape, spec.max_length)
+    if isinstance(spec, CategoricalBase) and not isinstance(spec, specs.Binary):
+        return (int(np.broadcast_to(spec._sizes, spec._shape).sum()),)
+    return None if spec.dtype is None or isinstance(spec, specs.Stacked) else spec._shape
+
+
+@singledispatch
+def _plan_leaf(spec: Spec, options: Options) -> Function:
+    return _tree.unchanged if spec.dtype is None else _Floats(spec, options).apply
+
+
+class _Floats:
+    def __init__(self, spec: Any, options: Options) -> None:
+        self._shape, self._device = spec._shape, options.device
+        self._brightest = brightest(spec) if options.normalize_images and is_image(spec) else 1.0
+
+    def apply(self, value: Any) -> Tensor:
+        x = value if type(value) is Tensor else as_tensor(value)
+        leading_axes(x.shape, self._shape)
+        if self._device is not None:
+            x = x.to(self._device)  # Before widening, so that pixels cross as bytes.
+        if self._brightest != 1:
+            return to_unit(x, self._brightest)
+        return x if x.dtype is torch.float32 else x.float()
+
+
+@_plan_leaf.register(specs.Binary)
+def _plan_flags(spec: Spec, options: Options) -> Function:
+    return _Floats(spec, options).apply
+
+
+@_plan_leaf.register(CategoricalBase)
+def _plan_indices(spec: CategoricalBase, options: Options) -> Function:
+    indices = spec._indices
+    if indices.shape != spec._shape:  # Like the MultiDiscrete that such a spec converts to.
+        indices = Indices(
+            *(np.broadcast_to(part, spec._shape) for part in (spec._sizes, spec._low))
+        )
+    return partial(_one_hot, indices, options.device)
+
+
+def _one_hot(indices: Indices, device: torch.device | None, value: Any) -> Tensor:
+    if is_readable(value):  # On the CPU, NumPy checks and fills sooner.
+        index = indices.checked(as_array(value))
+        if device is None:
+            return torch.from_numpy(indices.one_hot(index, FLOAT32))
+        index = as_tensor(index)
+    else:
+        index = indices.checked(value)
+    return indices.one_hot(index.to(device), FLOAT32)
+
+
+@_plan_leaf.register(specs.Text)
+def _plan_text(spec: specs.Text, options: Options) -> Function:
+    return partial(_text, spec, CharacterIds(spec), options.device)
+
+
+def _text(spec: specs.Text, ids: CharacterIds, device: torch.device | None, value: Any) -> Tensor:
+    strings = np.array(value, dtype=object)
+    leading_axes(strings.shape, spec._shape)
+    rows = np.array([ids(string) for string in strings.flat], np.int64)
+    return torch.from_numpy(rows.reshape(*strings.shape, spec.max_length)).to(device)
+
+
+@_plan_leaf.register(specs.Stacked)
+def _plan_stack(spec: specs.Stacked, options: Options) -> Function:
+    """Like the Tuple that such a spec converts to."""
+    return partial(_stack, spec, _tree.plan(tuple(plan(part, options) for part in spec.specs)))
+
+
+def _stack(spec: specs.Stacked, apply: Function, value: Any) -> Any:
+    return apply(spec._split(value))
+
+
+@_plan_leaf.register(specs.Sequence)
+def _plan_sequence(spec: specs.Sequence, options: Options) -> Function:
+    element = plan(spec.feature_spec, options)
+    one = element if spec.stack else partial(spec._each_element, element)
+    return partial(spec._each, one)
+
+
+@_plan_leaf.register(specs.Graph)
+def _plan_graph(spec: specs.Graph, options: Options) -> Function:
+    edges = None if spec.edge_spec is None else plan(spec.edge_spec, options)
+    return partial(spec._each, partial(_graph, spec, plan(spec.node_spec, options), edges, options))
+
+
+def _graph(spec: specs.Graph, nodes: Function, edges: Any, options: Options, value: Any) -> Any:
+    has_edges = spec._edge_spec_for(value) is not None
+    with _tree.at(("nodes",)):
+        graph = GraphInstance(nodes(value.nodes), None, None)
+    if not has_edges:
+        return graph
+    links: Any = as_tensor(value.edge_links).to(options.device)
+    with _tree.at(("edges",)):
+        return graph._replace(edges=edges(value.edges), edge_links=links)
+
+
+@_plan_leaf.register(specs.OneOf)
+class _Branches:
+    """``(one_hot, branch_0, branch_1, ...)``, with zeros for the branches that are not taken."""
+
+    def __init__(self, spec: specs.OneOf, options: Options) -> None:
+        self._spec, self._device = spec, options.device
+        self._branches = [plan(branch, options) for branch in spec.specs]
+        self._examples = [fn(s.zero()) for fn, s in zip(self._branches, spec.specs, strict=True)]
+
+    def __call__(self, value: Any) -> Any:
+        return _stack_rows(self._spec._each(self._one, value))
+
+    def _one(self, value: Any) -> tuple[Any, ...]:
+        index = self._spec._branch(value)
+        with _tree.at((index,)):
+            taken = self._branches[index](value[1])
+        tensors = (leaf for _, leaf in _tree.leaves(taken) if isinstance(leaf, Tensor))
+        device = next((tensor.device for tensor in tensors), self._device)
+        parts = [_zeroed(example, device) for example in self._examples]
+        parts[index] = taken
+        return torch.eye(len(parts), device=device)[index], *parts
+
+
+def _zeroed(example: Any, device: torch.device | None) -> Any:
+    def zero(_: _tree.Path, leaf: Any) -> Any:
+        if isinstance(leaf, GraphInstance):
+            return GraphInstance(*_zeroed(tuple(leaf), device))
+        return torch.zeros_like(leaf, device=device) if isinstance(leaf, Tensor) else None
+
+    return _tree.build(zero, example)
+
+
+def _stack_rows(rows: Any) -> Any:
+    """A list of results as one result with a leading axis."""
+    if not isinstance(rows, list) or not rows:
+        return rows
+    rows = [_stack_rows(row) for row in rows]
+    layouts = [_tree.build(lambda _, leaf: getattr(leaf, "shape", None), row) for row in rows]
+    if any(layout != layouts[0] for layout in layouts):
+        return rows  # Sequences of different lengths.
+
+    def stack(path: _tree.Path, first: Any) -> Any:
+        parts = [_tree.get(row, path) for row in rows]
+        return torch.stack(parts) if isinstance(first, Tensor) else parts
+
+    return _tree.build(stack, rows[0])
