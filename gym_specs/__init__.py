@@ -1,5 +1,8 @@
 """Describe an environment once: discrete actions, scaled observations and network inputs follow."""
 
+import importlib as _importlib
+from types import ModuleType as _ModuleType
+
 from gym_specs.convert import (
     action_spec,
     from_data,
@@ -8,6 +11,43 @@ from gym_specs.convert import (
     observation_spec,
     register_converter,
     to_space,
+)
+from gym_specs.discretize import (
+    ActionDiscretizer,
+    CodebookSampler,
+    KMeansSampler,
+    LevelsSampler,
+    MuLawSampler,
+    QuantileSampler,
+    Sampler,
+    SamplingStrategy,
+    register_sampler,
+)
+from gym_specs.preprocessing import (
+    Preprocessor,
+    compute_output_shape,
+    get_action_dim,
+    get_flattened_obs_dim,
+    get_obs_shape,
+    is_image_space,
+    is_image_space_channels_first,
+    preprocess_obs,
+    preprocess_transition,
+)
+from gym_specs.registration import register_env
+from gym_specs.scalers import (
+    DictObservationScaler,
+    IdentityObservationScaler,
+    MinMaxObservationScaler,
+    ObservationScaler,
+    PixelObservationScaler,
+    QuantileObservationScaler,
+    StandardObservationScaler,
+    TupleObservationScaler,
+    load_scaler,
+    register_observation_scaler,
+    scaler_for,
+    scaler_from_config,
 )
 from gym_specs.specs import (
     Binary,
@@ -47,8 +87,17 @@ from gym_specs.specs import (
     UnboundedDiscrete,
     UnboundedDiscreteTensorSpec,
 )
+from gym_specs.wrappers import DiscretizeAction, MapObservation, ScaleObservation, TagObservation
+
+
+def __getattr__(name: str) -> _ModuleType:
+    if name == "sb3":  # On first use, since SB3 is slow to import.
+        return _importlib.import_module("gym_specs.sb3")
+    raise AttributeError(f"module 'gym_specs' has no attribute {name!r}")
+
 
 __all__ = [
+    "ActionDiscretizer",
     "Binary",
     "BinaryDiscreteTensorSpec",
     "Bounded",
@@ -57,39 +106,73 @@ __all__ = [
     "BoundedTensorSpec",
     "Categorical",
     "Choice",
+    "CodebookSampler",
     "Composite",
     "CompositeSpec",
+    "DictObservationScaler",
     "DiscreteTensorSpec",
+    "DiscretizeAction",
     "Graph",
+    "IdentityObservationScaler",
+    "KMeansSampler",
     "LazyStackedCompositeSpec",
     "LazyStackedTensorSpec",
+    "LevelsSampler",
+    "MapObservation",
+    "MinMaxObservationScaler",
+    "MuLawSampler",
     "MultiCategorical",
     "MultiDiscreteTensorSpec",
     "MultiOneHot",
     "MultiOneHotDiscreteTensorSpec",
     "NonTensor",
     "NonTensorSpec",
+    "ObservationScaler",
     "OneHot",
     "OneHotDiscreteTensorSpec",
     "OneOf",
+    "PixelObservationScaler",
+    "Preprocessor",
+    "QuantileObservationScaler",
+    "QuantileSampler",
+    "Sampler",
+    "SamplingStrategy",
+    "ScaleObservation",
     "Sequence",
     "Spec",
     "SpecMetadata",
     "Stacked",
     "StackedComposite",
+    "StandardObservationScaler",
+    "TagObservation",
     "TensorSpec",
     "Text",
     "Tuple",
+    "TupleObservationScaler",
     "Unbounded",
     "UnboundedContinuous",
     "UnboundedContinuousTensorSpec",
     "UnboundedDiscrete",
     "UnboundedDiscreteTensorSpec",
     "action_spec",
+    "compute_output_shape",
     "from_data",
     "from_space",
+    "get_action_dim",
+    "get_flattened_obs_dim",
+    "get_obs_shape",
+    "is_image_space",
+    "is_image_space_channels_first",
+    "load_scaler",
     "make_composite_from_td",
     "observation_spec",
+    "preprocess_obs",
+    "preprocess_transition",
     "register_converter",
+    "register_env",
+    "register_observation_scaler",
+    "register_sampler",
+    "scaler_for",
+    "scaler_from_config",
     "to_space",
 ]

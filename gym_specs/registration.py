@@ -1,0 +1,139 @@
+"""Environment ids that come wrapped."""
+
+from __future__ import annotations
+
+import copy as _copy
+import dataclasses as _dataclasses
+import importlib as _importlib
+import inspect as _inspect
+from collections.abc import Mapping
+from typing import Any
+
+import gymnasium as _gym
+
+from gym_specs import wrappers as _wrappers
+from gym_specs.discretize._samplers import DEFAULT_INTERVALS as _DEFAULT_INTERVALS
+
+__all__ = ["register_env"]
+
+# Each id with the dimensions of its action. Users' programs name these ids, so this only grows.
+_CONTINUOUS = {
+    "MountainCarContinuous-v0": 1,
+    "Pendulum-v1": 1,
+    "BipedalWalker-v3": 4,
+    "BipedalWalkerHardcore-v3": 4,
+    "CarRacing-v3": 3,
+    "LunarLanderContinuous-v3": 2,
+    "Ant-v5": 8,
+    "HalfCheetah-v5": 6,
+    "Hopper-v5": 3,
+    "Humanoid-v5": 17,
+    "HumanoidStandup-v5": 17,
+    "InvertedDoublePendulum-v5": 1,
+    "InvertedPendulum-v5": 1,
+    "Pusher-v5": 7,
+    "Reacher-v5": 2,
+    "Swimmer-v5": 2,
+    "Walker2d-v5": 6,
+}
+_MOST_FLAT_ACTIONS = 4096
+_WRAPPERS: dict[str, Any] = {
+    "discretize": _wrappers.DiscretizeAction,
+    "scale": _wrappers.ScaleObservation,
+}
+_OPTIONS = {name: list(_inspect.signature(kind).parameters)[1:] for name, kind in _WRAPPERS.items()}
+
+
+def register_env(
+    id: str,
+    base_id: str,
+    *,
+    discretize: Mapping[str, Any] | None = None,
+    scale: Mapping[str, Any] | None = None,
+) -> None:
+    """Register ``base_id`` inside :class:`DiscretizeAction` and :class:`ScaleObservation`.
+
+    ``discretize`` and ``scale`` hold the arguments of each wrapper; None leaves it out.
+    ``gymnasium.make`` sends an argument to the wrapper that takes it, and the rest to the base.
+
+    >>> register_env("demo/Swing-v0", "Pendulum-v1", discretize={"sampler": "linspace"}, scale={})
+    >>> gym.make("demo/Swing-v0", num_intervals=3, g=9.8).action_space
+    Discrete(3)
+    """
+    base = _base_spec(base_id)
+    options = {"discretize": discretize, "scale": scale}
+    for name, given in options.items():
+        if given is not None and (not isinstance(given, Mapping) or set(given) - {*_OPTIONS[name]}):
+            raise TypeError(f"{name}= must be a dict with keys from {_OPTIONS[name]}, got {given}.")
+    _gym.register(
+        id,
+        # env.spec stores this name.
+        entry_point="gym_specs.registration:_make",
+        reward_threshold=base.reward_threshold,
+        nondeterministic=base.nondeterministic,
+        max_episode_steps=base.max_episode_steps,
+        order_enforce=base.order_enforce,
+        # Gymnasium's checker expects arrays.
+        disable_env_checker=base.disable_env_checker or (scale or {}).get("device") is not None,
+        kwargs={
+            "base_id": base_id,
+            **{k: None if v is None else dict(v) for k, v in options.items()},
+        },
+    )
+
+
+def _base_spec(base_id: str) -> Any:
+    module, _, name = base_id.rpartition(":")
+    if module:
+        _importlib.import_module(module)
+    return _gym.spec(name)
+
+
+def _make(base_id: str, discretize: Any = None, scale: Any = None, **kwargs: Any) -> Any:
+    options = {
+        "discretize": discretize,
+        "scale": {} if scale is None and "scaler" in kwargs else scale,
+    }
+    for name, defaults in options.items():
+        if defaults is not None:
+            given = {key: kwargs.pop(key) for key in _OPTIONS[name] if key in kwargs}
+            if given.keys() & {"bins", "num_intervals"}:  # Either name overrides both.
+                given = {"bins": None, "num_intervals": None, **given}
+            options[name] = {**defaults, **given}
+    # The caller's gymnasium.make adds the time limit and the checkers, once.
+    bare = _dataclasses.replace(
+        _base_spec(base_id), max_episode_steps=None, order_enforce=False, disable_env_checker=True
+    )
+    env = _gym.make(bare, **kwargs)
+    for name, arguments in options.items():
+        if arguments is not None:
+            env = _WRAPPERS[name](env, **arguments)
+            options[name] = env._saved_kwargs
+    return _Registered(env, {"base_id": base_id, **options, **kwargs})
+
+
+class _Registered(_gym.Wrapper[Any, Any, Any, Any]):
+    """Describes itself by its id and plain arguments, which make all the wrappers inside it."""
+
+    def __init__(self, env: Any, kwargs: dict[str, Any]) -> None:
+        super().__init__(env)
+        self._kwargs = kwargs
+
+    @property
+    def spec(self) -> Any:  # type: ignore[override]
+        spec = self.unwrapped.spec
+        if spec is not None:
+            # gymnasium.make has put the caller's own arguments here, perhaps a lambda.
+            spec.kwargs = self._kwargs
+        return _copy.copy(spec)
+
+
+def _register_continuous_environments() -> None:
+    for base_id, dimensions in _CONTINUOUS.items():
+        if base_id in _gym.registry:  # Gymnasium may retire a version.
+            multidiscrete = _DEFAULT_INTERVALS**dimensions > _MOST_FLAT_ACTIONS
+            options = {"multidiscrete": multidiscrete}
+            register_env(f"gym_specs/Discrete{base_id}", base_id, discretize=options)
+
+
+_register_continuous_environments()

@@ -1,0 +1,24 @@
+"""Thin Gymnasium shells, imported as ``gym_specs.wrappers``."""
+
+from gym_specs.wrappers import vector
+from gym_specs.wrappers._discretize_action import DiscretizeAction
+from gym_specs.wrappers._flatten_action import FlattenAction
+from gym_specs.wrappers._flatten_keys import FlattenKeys
+from gym_specs.wrappers._leaves import ArrangeImages, EncodeText, FlattenIndices, UnsqueezeScalars
+from gym_specs.wrappers._map_observation import MapObservation
+from gym_specs.wrappers._scale_observation import ScaleObservation
+from gym_specs.wrappers._tag_observation import TagObservation
+
+__all__ = [
+    "ArrangeImages",
+    "DiscretizeAction",
+    "EncodeText",
+    "FlattenAction",
+    "FlattenIndices",
+    "FlattenKeys",
+    "MapObservation",
+    "ScaleObservation",
+    "TagObservation",
+    "UnsqueezeScalars",
+    "vector",
+]

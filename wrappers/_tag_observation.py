@@ -1,0 +1,25 @@
+from __future__ import annotations
+
+from typing import Any
+
+import gymnasium as gym
+from gymnasium.utils import RecordConstructorArgs
+
+from gym_specs.convert import _tags, observation_spec, to_space
+
+
+class TagObservation(gym.Wrapper[Any, Any, Any, Any], RecordConstructorArgs):
+    """Says what the observation means. ``tags`` is as for :func:`~gym_specs.from_space`.
+
+    >>> env = TagObservation(gym.make("minigrid:MiniGrid-Empty-5x5-v0"), {"image": "state"})
+    >>> observation_spec(env)["image"].metadata
+    {STATE}
+    """
+
+    __module__ = "gym_specs.wrappers"
+
+    def __init__(self, env: gym.Env[Any, Any], tags: Any) -> None:
+        super().__init__(env)
+        spec = observation_spec(env, tags)
+        RecordConstructorArgs.__init__(self, tags=_tags.recorded(spec, tags))
+        self.observation_space = to_space(spec)
