@@ -1,0 +1,17 @@
+"""Any environment into stock Stable-Baselines3, and one file out."""
+
+from gym_specs.sb3._adapt import adapt
+from gym_specs.sb3._export import export_policy
+from gym_specs.sb3._extractor import SpecFeaturesExtractor
+from gym_specs.sb3._policy_kwargs import policy_kwargs
+from gym_specs.sb3._scaling import UpdateScalerCallback, get_scaler, scaler_from_vec_normalize
+
+__all__ = [
+    "SpecFeaturesExtractor",
+    "UpdateScalerCallback",
+    "adapt",
+    "export_policy",
+    "get_scaler",
+    "policy_kwargs",
+    "scaler_from_vec_normalize",
+]

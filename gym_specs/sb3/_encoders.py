@@ -1,0 +1,66 @@
+"""The default encoder for each meaning."""
+
+from __future__ import annotations
+
+import math
+
+from torch import Tensor, nn
+
+from gym_specs.sb3._findings import NATURE_SIDE
+from gym_specs.specs import Spec, SpecMetadata
+from gym_specs.specs._images import is_image
+from gym_specs.specs._numeric import Numeric
+
+# A small image is halved until no side is longer than this.
+_SMALL_SIDE = 8
+
+
+def is_text(spec: Spec) -> bool:
+    return isinstance(spec, Numeric) and SpecMetadata.TEXT in spec.metadata
+
+
+def default_encoder(spec: Spec) -> nn.Module:
+    if is_image(spec):
+        return _cnn(*spec.shape)
+    return _TextEncoder(spec) if isinstance(spec, Numeric) and is_text(spec) else nn.Flatten()
+
+
+def _cnn(channels: int, height: int, width: int) -> nn.Module:
+    layers: list[nn.Module] = []
+
+    def add(outputs: int, kernel: int, stride: tuple[int, int], padding: int) -> None:
+        nonlocal channels, height, width
+        layers.extend([nn.Conv2d(channels, outputs, kernel, stride, padding), nn.ReLU()])
+        channels = outputs
+        height = (height + 2 * padding - kernel) // stride[0] + 1
+        width = (width + 2 * padding - kernel) // stride[1] + 1
+
+    if min(height, width) >= NATURE_SIDE:
+        for outputs, kernel, stride in ((32, 8, 4), (64, 4, 2), (64, 3, 1)):
+            add(outputs, kernel, (stride, stride), 0)
+    else:
+        while len(layers) < 4 or max(height, width) > _SMALL_SIDE:
+            add(32, 3, (1 + (height > _SMALL_SIDE), 1 + (width > _SMALL_SIDE)), 1)
+    return nn.Sequential(
+        *layers, nn.Flatten(), nn.Linear(channels * height * width, 256), nn.ReLU()
+    )
+
+
+class _TextEncoder(nn.Module):
+    """Embeds ids and their positions, reads four at a time, and keeps the strongest responses."""
+
+    def __init__(self, spec: Numeric) -> None:
+        super().__init__()
+        if spec.domain != "discrete" or spec._low.min() < 0 or not spec._high.max() < 2**24:
+            raise ValueError(
+                f"TEXT must be integer ids from 0 to below 2**24, got {spec._summary()}. "
+                "Bound the Box, or give it another tag."
+            )
+        self.symbols = nn.Embedding(int(spec._high.max()) + 1, 16)
+        self.positions = nn.Embedding(math.prod(spec.shape), 16)
+        nn.init.normal_(self.positions.weight, std=0.1)
+        self.windows = nn.Conv1d(16, 32, kernel_size=4, stride=2, padding=2)
+
+    def forward(self, ids: Tensor) -> Tensor:
+        embedded = self.symbols(ids.flatten(1)) + self.positions.weight
+        return self.windows(embedded.transpose(1, 2)).amax(-1).tanh()

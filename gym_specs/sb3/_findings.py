@@ -1,0 +1,107 @@
+"""What stock SB3 would refuse or misread, each with the lines of code that fix it."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from gym_specs import _tree
+from gym_specs.convert._tags import holds_strings, is_stated
+from gym_specs.specs import Spec
+from gym_specs.specs._images import (
+    as_channels_first,
+    channels_first,
+    holds_bytes,
+    is_image,
+    looks_like_image,
+    smallest_side_first,
+)
+from gym_specs.specs._numeric import Numeric
+from gym_specs.wrappers._flatten_action import Packing
+from gym_specs.wrappers._flatten_keys import is_flat
+from gym_specs.wrappers._leaves import has_awkward_indices
+
+# The smallest side that SB3's NatureCNN takes.
+NATURE_SIDE = 36
+
+_ADAPT = "env = sb3.adapt(env)"
+_POLICY = 'PPO("MultiInputPolicy", env, policy_kwargs=sb3.policy_kwargs(env))'
+
+
+class Finding(NamedTuple):
+    where: str
+    problem: str
+    fixes: list[str]
+
+
+def _where(path: _tree.Path) -> str:
+    return _tree.text(("observation", *path))
+
+
+def refusal(path: _tree.Path, leaf: Spec) -> Finding | None:
+    """A leaf that no wrapper of ours can hand to SB3."""
+    if leaf.dtype is not None or holds_strings(leaf):
+        return None
+    key = f", key={_tree.text(path)!r}" if path else ""
+    drop = f"[{_tree.text(path)!r}]" if path else "..."
+    fixes = [f"env = sb3.adapt(env, drop={drop})", f"env = MapObservation(env, to_array{key})"]
+    problem = f"SB3 stores arrays of a fixed shape, and this is a {type(leaf).__name__}."
+    if not path:
+        return Finding(
+            _where(path), f"{problem} It is all there is, so drop= cannot help.", fixes[1:]
+        )
+    return Finding(_where(path), problem, fixes)
+
+
+def doubt(path: _tree.Path, leaf: Spec) -> Finding | None:
+    """A leaf without a tag, whose guessed one may well be wrong."""
+    if is_stated(leaf):
+        return None
+    if is_image(leaf) and min(as_channels_first(leaf)[1:]) < NATURE_SIDE:
+        problem = "is taken for PIXELS, but is so small that it may be a symbolic grid"
+    elif not is_image(leaf) and holds_bytes(leaf) and leaf.ndim in (2, 4):
+        problem = "is taken for STATE, but may be an image or a stack of frames"
+    else:
+        return None
+    tags = ({_tree.text(path): tag} if path else tag for tag in ("state", "pixels"))
+    fixes = [f"env = sb3.adapt(env, tags={tag!r})" for tag in tags]
+    return Finding(_where(path), f"The shape {leaf._shape} {problem}.", fixes)
+
+
+def _misreading(path: _tree.Path, leaf: Spec) -> Finding | None:
+    if holds_strings(leaf):
+        problem, fix = "SB3 cannot store text.", _ADAPT
+    elif has_awkward_indices(leaf):
+        problem, fix = (
+            "SB3 needs indices from 0, on one axis, whose total fits their dtype.",
+            _ADAPT,
+        )
+    elif isinstance(leaf, Numeric) and not leaf.ndim:
+        problem, fix = "SB3 cannot flatten a Box without axes.", _ADAPT
+    elif looks_like_image(leaf) and not is_image(leaf):
+        problem, fix = "SB3 would take this for an image, and divide it by 255.", _ADAPT
+    elif looks_like_image(leaf) and channels_first(leaf) != smallest_side_first(leaf._shape):
+        problem, fix = "SB3 would take the wrong axis for the channels.", _ADAPT
+    elif is_image(leaf) and not looks_like_image(leaf):
+        problem, fix = "SB3 would flatten this image, and not scale it.", _POLICY
+    elif is_image(leaf) and min(as_channels_first(leaf)[1:]) < NATURE_SIDE:
+        problem, fix = f"SB3's CNN fails on an image with a side under {NATURE_SIDE}.", _POLICY
+    else:
+        return None
+    return Finding(_where(path), problem, [fix])
+
+
+def findings(observation: Spec, action: Spec) -> Iterator[Finding]:
+    if not is_flat(observation):
+        yield Finding("observation", "SB3 takes one Box or one level of string keys.", [_ADAPT])
+    for path, leaf in _tree.leaves(observation):
+        yield from filter(None, (check(path, leaf) for check in (refusal, doubt, _misreading)))
+    try:
+        if Packing(action).is_needed:
+            yield Finding("action", "SB3 takes one Box, or indices from 0 on one axis.", [_ADAPT])
+    except (TypeError, ValueError) as error:
+        has_boxes = any(isinstance(leaf, Numeric) for _, leaf in _tree.leaves(action))
+        yield Finding("action", str(error), ["env = sb3.adapt(DiscretizeAction(env))"] * has_boxes)
+    else:
+        if isinstance(action, Numeric):
+            yield Finding("action", "DQN cannot take a Box.", ["env = DiscretizeAction(env)"])
