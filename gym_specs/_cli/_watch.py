@@ -1,0 +1,84 @@
+"""What an environment really shows in random steps."""
+
+from __future__ import annotations
+
+import math
+from functools import partial
+from typing import Any
+
+import numpy as np
+from rich.console import Console
+from rich.progress import track
+
+from gym_specs import _tree
+from gym_specs._arrays import as_array
+from gym_specs.scalers._sources import random_observations
+from gym_specs.specs import Spec
+from gym_specs.specs._variable import check_single
+
+# Histograms use an even sample of at most this many numbers of each leaf.
+_KEPT_NUMBERS = 2**18
+
+
+def strict(numbers: Any) -> Any:
+    """Numbers for strict JSON, which has no infinity: those become "inf" and "-inf"."""
+    if isinstance(numbers, list):
+        return [strict(number) for number in numbers]
+    if hasattr(numbers, "tolist"):
+        return strict(numbers.tolist())
+    return numbers if math.isfinite(numbers) else str(numbers)
+
+
+class Watcher:
+    def __init__(self, spec: Spec, steps: int) -> None:
+        self._spec, self._seen, self._outside = spec, 0, 0
+        self._first_outside: str | None = None
+        self._range: tuple[Any, Any] | None = None
+        self._stride = 1 + steps * math.prod(spec.shape) // _KEPT_NUMBERS
+        self.kept: list[np.ndarray] = []
+
+    def see(self, value: Any) -> None:
+        try:
+            check_single(self._spec, value)
+        except (ValueError, TypeError) as error:
+            self._outside += 1
+            self._first_outside = self._first_outside or f"observation {self._seen}: {error}"
+        if self._spec.dtype is not None:
+            self._measure(value)
+        self._seen += 1
+
+    def _measure(self, value: Any) -> None:
+        try:
+            numbers = as_array(value).ravel()
+        except (ValueError, TypeError):
+            return  # Already counted as outside.
+        if numbers.size == math.prod(self._spec.shape) and self._seen % self._stride == 0:
+            self.kept.append(numbers)
+        numbers = numbers[numbers == numbers]
+        if numbers.size:
+            low, high = self._range or (numbers[0], numbers[0])
+            self._range = min(low, numbers.min()), max(high, numbers.max())
+
+    def result(self) -> dict[str, Any]:
+        return {
+            "range": None if self._range is None else strict(list(self._range)),
+            "count": self._seen,
+            "outside": self._outside,
+            "first_outside": self._first_outside,
+        }
+
+
+def watch(env: Any, spec: Spec, steps: int, seed: int) -> dict[_tree.Path, Watcher]:
+    watchers = {path: Watcher(leaf, steps) for path, leaf in _tree.leaves(spec)}
+    see = _tree.plan(_tree.build(lambda path, _: watchers[path].see, spec))
+    console = Console(stderr=True)
+    bar = partial(
+        track,
+        description="Stepping",
+        console=console,
+        transient=True,
+        disable=not console.is_terminal,
+    )
+    for observation in random_observations(env, steps, seed, bar):
+        see(observation)
+    return watchers

@@ -1,0 +1,107 @@
+import json
+
+import gymnasium as gym
+import numpy as np
+import pytest
+from gymnasium import spaces
+
+import gym_specs as gs
+from gym_specs import sb3
+from gym_specs._cli import main
+from tests.helpers import SpaceEnv, run_python
+
+
+class Liar(SpaceEnv):
+    def __init__(self):
+        super().__init__(spaces.Dict({"[bold]x[/red]\x1b$": spaces.Box(0, 1, (2,))}))
+        print("Hello from the environment")
+
+    def _observe(self):
+        values = np.float32([0.5, 7 if len(self.actions) == 2 else 0.25])
+        return dict.fromkeys(self.observation_space.keys(), values)
+
+
+def awkward():
+    grid = spaces.Box(0, 255, (7, 7, 3), np.uint8)
+    members = [
+        grid,
+        spaces.Discrete(2, start=1),
+        spaces.Sequence(spaces.Discrete(2)),
+        spaces.Text(2),
+    ]
+    return SpaceEnv(spaces.Tuple(members), spaces.Dict(a=spaces.Box(0, 1), b=spaces.Discrete(2)))
+
+
+gym.register("tests/Liar-v0", Liar)
+gym.register("tests/Awkward-v0", awkward)
+gym.register("tests/Missing-v0", "no_such_package:Env")
+
+
+def inspect(capsys, *args):
+    assert main(["inspect", *map(str, args)]) == 0
+    return capsys.readouterr().out
+
+
+def test_the_module_prints_strict_json():
+    output = run_python("-m", "gym_specs", "inspect", "CartPole-v1", "--json", "--steps", 30)
+    report = json.loads(output, parse_constant=pytest.fail)
+    (leaf,) = report["observation"]
+    assert (leaf["shape"], leaf["tags"], leaf["scaler"]) == ([4], ["STATE"], "standard")
+    assert (leaf["high"][1], leaf["observed"]["outside"], report["sb3"]) == ("inf", 0, [])
+
+
+def test_levels_and_plot(capsys, tmp_path):
+    options = [
+        "--num-intervals",
+        5,
+        "--sampler",
+        "linspace",
+        "--steps",
+        20,
+        "--plot",
+        tmp_path / "p.png",
+    ]
+    output = inspect(capsys, "Pendulum-v1", *options)
+    assert "levels[0]: -2 -1 0 1 2" in output
+    assert "scaler: min_max" in output
+    assert (tmp_path / "p.png").read_bytes().startswith(b"\x89PNG")
+
+
+def test_keys_stay_text_and_values_outside_are_reported(capsys, tmp_path):
+    output = inspect(capsys, "tests/Liar-v0", "--steps", 4, "--plot", tmp_path / "p.svg")
+    assert r"[bold]x[/red]\x1b$" in output
+    assert "observed: 0.25 to 7" in output
+    assert "outside its space 1 times, first in observation 2" in output
+    assert json.loads(inspect(capsys, "tests/Liar-v0", "--json"))["id"] == "tests/Liar-v0"
+
+
+def test_each_finding_has_a_fix(capsys):
+    findings = json.loads(inspect(capsys, "tests/Awkward-v0", "--json"))["sb3"]
+    places = ["observation", *(f"observation/{n}" for n in (0, 0, 1, 2, 3)), "action"]
+    assert [finding["where"] for finding in findings] == places
+    assert all(finding["fixes"] for finding in findings)
+
+
+def test_the_fix_for_minigrid_runs_as_printed(capsys):
+    name = "minigrid:MiniGrid-Empty-5x5-v0"
+    line = next(line for line in inspect(capsys, name).splitlines() if "'state'" in line)
+    scope = {"sb3": sb3, "env": gym.make(name)}
+    exec(line.strip(), scope)
+    assert gs.observation_spec(scope["env"])["image"].check_metadata("state")
+
+
+@pytest.mark.parametrize(
+    ("args", "cause"),
+    [
+        (["Pendulm-v1"], "Pendulum"),
+        (["no_such_package:X-v0"], "no_such_package"),
+        (["tests/Missing-v0"], "no_such_package"),
+        (["CartPole-v1", "--sampler", "low"], "no Box"),
+    ],
+)
+def test_a_failure_is_one_line(args, cause, capsys):
+    assert main(["inspect", *args]) == 1
+    output = capsys.readouterr()
+    (line,) = output.err.splitlines()
+    assert cause in line
+    assert output.out == ""

@@ -1,0 +1,63 @@
+import ast
+import importlib
+
+import pytest
+
+import gym_specs as gs
+from tests.helpers import ROOT, run_python
+
+LAYERS = [
+    {"_tree", "_arrays", "_indices", "_config"},
+    {"specs"},
+    {"convert"},
+    {"discretize", "scalers", "preprocessing"},
+    {"wrappers"},
+    {"sb3", "registration"},
+    {"_cli"},
+    {"__init__", "__main__"},
+]
+HEIGHTS = {name: height for height, names in enumerate(LAYERS) for name in names}
+SOURCES = {
+    path: path.relative_to(ROOT).parts[folder == "gym_specs"].removesuffix(".py")
+    for folder in ("gym_specs", "wrappers")
+    for path in sorted((ROOT / folder).rglob("*.py"))
+}
+
+
+def imports(path):
+    for node in ast.walk(ast.parse(path.read_text(encoding="utf-8"))):
+        if isinstance(node, ast.Import):
+            yield from (alias.name.split(".") for alias in node.names)
+        elif isinstance(node, ast.ImportFrom):
+            assert node.level == 0, f"{path} has a relative import"
+            yield from ([*node.module.split("."), alias.name] for alias in node.names)
+
+
+def test_imports_run_one_way():
+    for path, layer in SOURCES.items():
+        for top, *rest in imports(path):
+            assert top != "stable_baselines3" or layer == "sb3", path
+            if top == "gym_specs" and rest[0] != layer and HEIGHTS[rest[0]]:
+                assert HEIGHTS[rest[0]] < HEIGHTS[layer], f"{path} imports {rest[0]}"
+
+
+def test_importing_loads_nothing_optional():
+    loaded = set(run_python("-c", "import sys, gym_specs; print(*sys.modules)").split())
+    unwanted = {
+        "stable_baselines3",
+        "matplotlib",
+        "sklearn",
+        "minari",
+        "mujoco",
+        "Box2D",
+        "wrappers",
+    }
+    assert not loaded & {*unwanted, "gymnasium.envs.classic_control", "torch._dynamo"}
+
+
+@pytest.mark.parametrize("module", ["gym_specs.wrappers", "gym_specs.wrappers.vector"])
+def test_wrappers_report_their_public_module(module):
+    public = importlib.import_module(module)
+    classes = [getattr(public, name) for name in public.__all__ if name != "vector"]
+    assert {kind.__module__ for kind in classes} == {module}
+    assert gs.sb3.SpecFeaturesExtractor.__module__ == "gym_specs.sb3"
