@@ -1,0 +1,61 @@
+import socket
+
+from tests.helpers import ROOT, run_python
+
+
+def example(name, *args, cwd=ROOT):
+    return run_python(ROOT / "examples" / f"{name}.py", *args, cwd=cwd).strip().splitlines()
+
+
+def last_number(line):
+    return float(line.split()[-1])
+
+
+def test_the_quickstart_learns_beside_an_unrelated_wrappers_module(tmp_path, monkeypatch):
+    (tmp_path / "wrappers.py").write_text("raise ImportError('the wrong wrappers')")
+    monkeypatch.setenv("PYTHONPATH", str(tmp_path))
+    lines = example("quickstart", "--seed", 0, "--out", "agent", cwd=tmp_path)
+    before, after = (last_number(line) for line in lines if line.startswith("Mean return"))
+    assert before < -1000 < -250 < after
+    assert sorted(path.name for path in (tmp_path / "agent").iterdir()) == [
+        "model.zip",
+        "scaler.json",
+    ]
+
+
+def test_ppo_solves_minigrid():
+    assert last_number(example("any_env_into_sb3", "minigrid", "--episodes", 4)[-1]) > 0.9
+
+
+def test_custom_sampler():
+    lines = example("custom_sampler")
+    assert [line.split("]")[0].split() for line in lines] == [
+        ["[-2.", "-0.25", "0.", "0.25", "2."]
+    ] * 3
+
+
+def test_hopper():
+    lines = example("hopper_ppo", "--steps", 128)
+    assert lines[0] == "MultiDiscrete([7 7 7])"
+    assert last_number(lines[-1]) > 0
+
+
+def test_samplers_from_data():
+    linspace, quantile, kmeans = map(last_number, example("samplers_from_data", "--steps", 400))
+    assert 0 < kmeans < min(linspace, quantile)
+
+
+def test_serve_scaler():
+    assert example("serve_scaler", "--steps", 50)[-1] == "Identical: True"
+
+
+def test_torchrun():
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        port = probe.getsockname()[1]
+    options = f"--master-addr 127.0.0.1 --master-port {port} --nproc-per-node 2".split()
+    script = "examples/distributed_scaler.py"
+    first, second = run_python(
+        "-m", "torch.distributed.run", *options, script, timeout=120
+    ).splitlines()
+    assert first == second
+    assert first.startswith("count=1200 ")
