@@ -21,13 +21,18 @@ TORCH_DTYPES: dict[np.dtype, torch.dtype] = {
 }
 NUMPY_DTYPES = {dtype: twin for twin, dtype in TORCH_DTYPES.items()}
 NUMPY_DTYPES[torch.bfloat16] = np.dtype("float32")
-FLOAT32, FLOAT64, INT64, UINT64 = map(np.dtype, ("float32", "float64", "int64", "uint64"))
+BOOL, INT8, INT64, UINT64 = map(np.dtype, ("bool", "int8", "int64", "uint64"))
+FLOAT32, FLOAT64 = np.dtype("float32"), np.dtype("float64")
 
 
 def as_array(value: Any) -> np.ndarray:
     """Numbers as an array, which may share memory with ``value``."""
+    if type(value) is np.ndarray and value.dtype.kind in "biuf":
+        return value
     if isinstance(value, Tensor):
-        value = (value.float() if value.dtype is torch.bfloat16 else value).numpy(force=True)
+        if value.dtype is torch.bfloat16:
+            value = value.float()
+        value = value.numpy(force=value.requires_grad or not value.is_cpu)
     try:
         array = np.asarray(value)
     except ValueError:
@@ -67,6 +72,10 @@ def to_unit(pixels: Array, brightest: float) -> Array:
         return pixels / brightest
     result /= brightest
     return result
+
+
+def is_bool(x: Array) -> bool:
+    return x.dtype is torch.bool if isinstance(x, Tensor) else x.dtype.kind == "b"
 
 
 def is_float(x: Array) -> bool:
@@ -161,7 +170,9 @@ class Constants:
         self._tensors: dict[torch.device, _Named] = {}
 
     def like(self, x: Array) -> Any:
-        return self.on(x.device) if isinstance(x, Tensor) else self.numpy
+        return (
+            self.numpy if type(x) is np.ndarray or not isinstance(x, Tensor) else self.on(x.device)
+        )
 
     def on(self, device: torch.device) -> Any:
         if is_compiling():  # What a trace makes must not outlive it.

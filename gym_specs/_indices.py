@@ -2,12 +2,11 @@
 
 from __future__ import annotations
 
-from functools import cached_property
+from functools import cached_property, lru_cache
 from reprlib import repr as brief
 from typing import Any
 
 import numpy as np
-import torch
 from torch import Tensor
 
 from gym_specs._arrays import (
@@ -19,12 +18,21 @@ from gym_specs._arrays import (
     Constants,
     cast,
     convert,
+    is_bool,
     is_float,
     is_readable,
     leading_axes,
     library,
     require,
 )
+
+# Up to this size, a single one-hot is a row of the identity matrix.
+MAX_EYE = 128
+
+
+@lru_cache(maxsize=64)
+def _eye(size: int, dtype: np.dtype) -> np.ndarray:
+    return np.eye(size, dtype=dtype)
 
 
 class Indices:
@@ -39,6 +47,7 @@ class Indices:
         self.width = sum(self.sizes.ravel().tolist())
         self._start = np.asarray(start).astype(INT64)
         self._shifted = bool(np.count_nonzero(self._start))
+        self._is_small = not self.shape and self.width <= MAX_EYE
         self._unsigned_sizes = self.sizes.astype(UINT64)
         ends = self.sizes.cumsum()
         self.constants = Constants(
@@ -56,7 +65,7 @@ class Indices:
 
     def checked(self, x: Array) -> Array:
         """Valid indices as int64, counted from zero."""
-        if isinstance(x, Tensor):
+        if type(x) is not np.ndarray and isinstance(x, Tensor):  # The first test is much quicker.
             return self._checked_tensor(x)
         if self.shape and x.shape != self.shape:
             leading_axes(x.shape, self.shape)
@@ -81,6 +90,8 @@ class Indices:
 
     def one_hot(self, index: Array, dtype: np.dtype) -> Array:
         """The one-hot form of indices that :meth:`checked` gave."""
+        if self._is_small and not isinstance(index, Tensor):
+            return _eye(self.width, dtype).take(index, 0)
         batch = index.shape[: index.ndim - len(self.shape)]
         offsets = self.constants.like(index).offsets
         columns = index.reshape((*batch, len(offsets))) + offsets
@@ -97,7 +108,7 @@ class Indices:
         """The indices, counted from zero, of a valid one-hot form."""
         batch = leading_axes(x.shape, (self.width,))
         xp, fixed = library(x), self.constants.like(x)
-        if x.dtype not in (bool, torch.bool):
+        if not is_bool(x):
             wide = cast(x, FLOAT64)
             require((wide == 0) | (wide == 1), x, "a one-hot of 0 and 1")
             x = wide == 1

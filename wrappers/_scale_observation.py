@@ -73,7 +73,9 @@ class ScaleObservation(gym.ObservationWrapper[Any, Any, Any], Scaling, RecordCon
 
     def observation(self, observation: Any) -> Any:
         """Learn from one observation where that is on, and scale it."""
-        stream = self._stream
-        if self._update is not False and stream.learners:
-            stream.learn_one(observation, self._update is True)
+        stream, update = self._stream, self._update
+        if update is not False:
+            for scaler in stream.standard_scalers:
+                if update or not scaler._frozen:
+                    return stream.learn_and_transform(observation, (), update is True)
         return stream.transform(observation)

@@ -57,6 +57,7 @@ class ScaleObservation(_gym.vector.VectorWrapper, _Scaling):
     ) -> None:
         _gym.vector.VectorWrapper.__init__(self, env)
         _Scaling.__init__(self, env, scaler, device, update)
+        self._batch = (env.num_envs,)
         self.single_observation_space = self._stream.space
         self.observation_space = _batch_space(self._stream.space, env.num_envs)
 
@@ -85,9 +86,10 @@ class ScaleObservation(_gym.vector.VectorWrapper, _Scaling):
 
     def observations(self, observations: Any) -> Any:
         """Learn from one observation of each environment where that is on, and scale them."""
-        self._learn([(observations, slice(None))])
-        return self._stream.transform(observations)
+        if self._update is False:
+            return self._stream.transform(observations)
+        return self._stream.learn_and_transform(observations, self._batch, self._update is True)
 
     def _learn(self, parts: list[tuple[Any, Any]]) -> None:
         if self._update is not False:
-            self._stream.learn_batch(parts, self._update is True)
+            self._stream.learn(parts, self._update is True)

@@ -10,13 +10,17 @@ from torch import Tensor
 
 from gym_specs import _tree, specs
 from gym_specs._arrays import (
+    BOOL,
     FLOAT64,
+    INT8,
+    INT64,
     Array,
     Constants,
     as_array,
     as_numbers,
     cast,
     check_shape,
+    is_bool,
     leading_axes,
     library,
     require,
@@ -29,7 +33,6 @@ MANY_ACTIONS = 65_536
 # All actions are laid out in a table while that takes no more than this many numbers.
 MAX_TABLE_NUMBERS = 2**17
 
-_INT8 = np.dtype(np.int8)
 _INTEGER_TYPES = frozenset({int, np.int64, np.int32})
 _ADVICE = "Use multidiscrete=True, or a codebook such as KMeansSampler."
 
@@ -49,12 +52,15 @@ class Coder:
         self.spec = index if categorical else index.to_one_hot_spec()
         self.spec.metadata.add(specs.SpecMetadata.ACTION)
         self._indices: Indices = index._indices
+        # The two commonest steps skip the general path: an int in the table, and a row of digits.
         self._table, self._table_rows = np.empty(0), 0
+        is_row = categorical and not self._is_flat and len(self._shape) == 1
+        self._digits_shape = self._shape if is_row else None
         if self._is_flat:
             self._radix = Constants(counts=counts, strides=index.n // np.cumprod(counts))
             if index.n * box.size <= MAX_TABLE_NUMBERS and not isinstance(levels, RandomGrid):
                 self._table = self._values(np.arange(index.n))
-                self._table_rows = index.n if categorical else 0
+                self._table_rows = index.n if categorical and self._shape else 0
 
     def _size(self) -> int:
         counts = self.levels.counts.tolist()
@@ -81,14 +87,16 @@ class Coder:
         x = as_numbers(index)
         if self._is_one_hot:
             return self._values(self._indices.from_one_hot(x))
-        if str(x.dtype).endswith("bool"):
+        if is_bool(x):
             raise TypeError(f"Expected an index, got the bool {index}.")
         return self._values(self._indices.checked(x))
 
     def decode_one(self, index: Any) -> np.ndarray:
         """The action for one step of one environment."""
         if type(index) in _INTEGER_TYPES and 0 <= index < self._table_rows:
-            return self._table[index, ...].copy()
+            return self._table[index].copy()
+        if type(index) is np.ndarray and index.dtype is INT64 and index.shape == self._digits_shape:
+            return self.levels.values(self._indices.checked(index))
         return self.decode_batch((), index)
 
     def decode_batch(self, batch: tuple[int, ...], index: Any) -> np.ndarray:
@@ -110,5 +118,5 @@ class Coder:
             digits = (digits * self._radix.like(x).strides).sum(-1)
         index = digits.reshape(batch + self._indices.shape)
         if self._is_one_hot:
-            return self._indices.one_hot(index, np.dtype(bool) if isinstance(x, Tensor) else _INT8)
+            return self._indices.one_hot(index, BOOL if isinstance(x, Tensor) else INT8)
         return index[()]

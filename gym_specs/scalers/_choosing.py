@@ -83,7 +83,7 @@ def scaled_leaves(scaler: ObservationScaler, spec: Spec) -> Leaves:
                 "scaler_for(), or a DictObservationScaler or TupleObservationScaler over the Boxes."
             )
         if leaf._is_fitted and leaf.built:
-            leaf._check(part._shape)
+            leaf._formula.check(part._shape)
         pairs[path] = leaf, part
 
     matchers = _tree.build(lambda path, leaf: partial(match, path, leaf), scaler)

@@ -13,9 +13,9 @@ import torch
 from torch import Tensor
 
 from gym_specs import _config
-from gym_specs._arrays import FLOAT32, FLOAT64, as_array, as_tensor, require
-from gym_specs.scalers import _formula
+from gym_specs._arrays import FLOAT64, as_array, as_tensor, require
 from gym_specs.scalers._base import ObservationScaler
+from gym_specs.scalers._formula import Formula
 from gym_specs.scalers._statistics import Summary, combine
 from gym_specs.specs import Spec
 
@@ -66,16 +66,12 @@ class FittedScaler(ObservationScaler):
     _setting_names: tuple[str, ...]
     _statistic_names: tuple[str, ...]
     _summary: Any
-    # Derived from the summary.
-    _terms: tuple[np.ndarray, np.ndarray]
-    _tensor_terms: _formula.TorchTerms | None
-    _vector_shape: tuple[int, ...] | None
     _count: np.ndarray
 
     def __init__(self, summary: Any, clip: Any) -> None:
         super().__init__()
         self._clip, self._frozen = as_clip(clip), summary is not None
-        self._device = torch.device("cpu")
+        self._device, self._formula = torch.device("cpu"), Formula()
         # For sync(): what other processes may have too, and what this one has added since.
         self._common: Any = copy.deepcopy(summary)
         self._own: Any = None
@@ -99,8 +95,9 @@ class FittedScaler(ObservationScaler):
     def _center_and_scale(self) -> tuple[np.ndarray, np.ndarray]:
         raise NotImplementedError
 
-    def _torch_terms(self) -> _formula.TorchTerms:
-        return _formula.TorchTerms(*self._terms)
+    def _ends(self) -> Any:
+        """The values that must become exactly -1 and 1, if there are any."""
+        return None
 
     def _summary_of_bounds(self, spec: Spec) -> Summary | None:
         """The statistics that a space's bounds give, for the kinds that take them from there."""
@@ -108,55 +105,32 @@ class FittedScaler(ObservationScaler):
 
     # Transforms.
 
-    def _check(self, shape: tuple[int, ...]) -> None:
-        if self._summary is None:
-            raise ValueError(
-                f"This {type(self).__name__} is not built. Call fit() or fit_with_env(), or give "
-                "its constructor the statistics."
-            )
-        _formula.check_features(shape, self._summary.shape, broadcast=not self._summary.count)
-
-    def _terms_for(self, x: Tensor) -> _formula.TorchTerms:
-        self._check(x.shape)
-        if self._tensor_terms is None:
-            self._tensor_terms = self._torch_terms()
-        return self._tensor_terms
-
     def transform(self, x: Any) -> Tensor:
-        x = as_tensor(x)
-        return _formula.clipped(self._terms_for(x).apply(x), self._clip)
+        return self._formula.on_tensor(as_tensor(x))
 
     def reverse_transform(self, x: Any) -> Tensor:
-        x = as_tensor(x)
-        return self._terms_for(x).reverse(x)
+        return self._formula.reverse(as_tensor(x))
 
     def transform_numpy(self, x: Any) -> np.ndarray:
-        if type(x) is not np.ndarray or x.shape != self._vector_shape or x.dtype.kind != "f":
-            x = as_array(x)
-            self._check(x.shape)
-        result = _formula.standardize(x, *self._terms)
-        if self._clip is not None:
-            result = _formula.clipped(result, self._clip)
-        return np.asarray(result, FLOAT32)
+        return self._formula.on_array(x)
 
     def reverse_transform_numpy(self, x: Any) -> np.ndarray:
-        x = as_array(x)
-        self._check(x.shape)
-        return np.asarray(_formula.restore(x, *self._terms), FLOAT32)
+        return np.asarray(self._formula.reverse(as_array(x)))
 
     # Changes of statistics.
 
-    def _publish(self, summary: Any, lazily: bool = False) -> None:
-        state = vars(self)  # nn.Module's own setattr is too slow for every step.
-        state.update(_summary=summary, _tensor_terms=None, _vector_shape=None)
+    def _publish(self, summary: Any) -> None:
+        self._summary, self._is_on_cpu = summary, self._device.type == "cpu"
         arrays: dict[str, Any] = dict.fromkeys(self._statistic_names)
-        if summary is not None:
+        if summary is None:
+            self._formula.reset(None, None)
+        else:
             arrays = self._statistics()
-            state.update(_terms=self._center_and_scale(), _vector_shape=summary.shape or None)
-            if not lazily:  # torch.compile cannot trace the choice of precision.
-                state["_tensor_terms"] = self._torch_terms()
+            self._formula.reset(
+                self._center_and_scale(), self._clip, not summary.count, self._ends()
+            )
         settings = [getattr(self, name) for name in self._setting_names]
-        arrays["count"] = state["_count"] = np.array(0 if summary is None else summary.count)
+        arrays["count"] = self._count = np.array(0 if summary is None else summary.count)
         arrays["settings"] = np.array([*settings, self._clip or math.inf, self._frozen], FLOAT64)
         for name, array in arrays.items():
             self._buffers[name] = (
@@ -184,7 +158,7 @@ class FittedScaler(ObservationScaler):
     def _plus(self, addition: Summary) -> tuple[Any, Any]:
         """The total and the own share that an addition would give. Changes nothing."""
         if self._summary is not None and not self._summary.count:
-            _formula.check_features(addition.shape, self._summary.shape, broadcast=True)
+            self._formula.check(addition.shape)
         own = None if self._common is None else combine(self._own, copy.deepcopy(addition))
         return combine(self._summary, addition), own
 
@@ -243,7 +217,7 @@ class FittedScaler(ObservationScaler):
             error_msgs.append(f"The state of the scaler {prefix!r} is not valid: {error}")
             return
         for name in self._setting_names:
-            setattr(self, "_" + name, getattr(loaded, name))
+            setattr(self, "_" + name, getattr(loaded, "_" + name))
         self._clip, self._frozen = loaded.clip, bool(frozen)
         self._start_from(loaded._summary)
 

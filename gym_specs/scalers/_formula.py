@@ -5,17 +5,23 @@ from __future__ import annotations
 from typing import Any
 
 import numpy as np
-import torch
 from torch import Tensor
 
-from gym_specs._arrays import FLOAT32, Array, Constants, leading_axes
+from gym_specs._arrays import (
+    FLOAT32,
+    FLOAT64,
+    Array,
+    Constants,
+    as_array,
+    cast,
+    leading_axes,
+)
 
 # In float32, the centre's rounding error, in units of the result, grows with |center| / scale.
 _MAX_FLOAT32_OFFSET = 8
-_FITS_FLOAT32 = (torch.float32, torch.float16, torch.bfloat16, torch.uint8, torch.int8, torch.int16)
 
 
-def standardize(x: Array, center: Array, scale: Array) -> Array:
+def _standardize(x: Array, center: Array, scale: Array) -> Array:
     result = x - center
     result /= scale
     return result
@@ -30,34 +36,94 @@ def nonzero(scale: np.ndarray) -> np.ndarray:
     return np.where(scale > 0, scale, 1.0)
 
 
-def check_features(shape: tuple[int, ...], features: tuple[int, ...], broadcast: bool) -> None:
-    tail = shape[max(len(shape) - len(features), 0) :]
-    if not broadcast or len(tail) != len(features):
-        leading_axes(shape, features)
-    elif any(size not in (1, given) for size, given in zip(features, tail, strict=True)):
-        raise ValueError(f"Statistics of shape {features} do not broadcast to {tuple(shape)}.")
+class Formula:
+    """Works in float64, or in float32 for inputs that fit it when that is as good.
 
+    A scaler keeps one for life, so that a wrapper can call it without nn.Module in between.
+    """
 
-class TorchTerms:
-    """The centre and the scale as tensors: float32 where that is as good, otherwise float64."""
+    def __init__(self) -> None:
+        self.reset(None, None)
 
-    def __init__(self, center: np.ndarray, scale: np.ndarray, ends: Any = None) -> None:
-        """``ends`` are values that must come out as exactly -1 and 1."""
-        self._wide = self._narrow = Constants(center=center, scale=scale)
-        moderate = (scale > 1e-30) & (scale < 1e30) & (abs(center) / _MAX_FLOAT32_OFFSET <= scale)
-        if moderate.all():
+    def reset(
+        self, terms: Any, clip: float | None, broadcast: bool = False, ends: Any = None
+    ) -> None:
+        """``terms`` are the centre and the scale. ``ends`` must come out as exactly -1 and 1."""
+        self._clip, self._broadcast, self._ends = clip, broadcast, ends
+        self._shape = None if terms is None else terms[0].shape
+        self._vector_shape = self._shape or None  # On scalars, NumPy gives no arrays.
+        self.move(terms)
+        if terms is not None:  # Now, since torch.compile cannot trace it.
+            self._settle()
+
+    def move(self, terms: Any) -> None:
+        """New terms of the same shape. All that follows from them waits until it is needed."""
+        self._terms, self._is_settled = terms, False
+        self._terms_by_dtype: dict[np.dtype, Any] = {}
+
+    def _settle(self) -> None:
+        center, scale = terms = self._terms
+        if ((scale > 1e-30) & (scale < 1e30) & (abs(center) / _MAX_FLOAT32_OFFSET <= scale)).all():
             narrow = center.astype(FLOAT32), scale.astype(FLOAT32)
-            if ends is None or (abs(standardize(np.array(ends, FLOAT32), *narrow)) == 1).all():
-                self._narrow = Constants(center=narrow[0], scale=narrow[1])
+            ends = self._ends
+            if ends is None or (abs(_standardize(np.array(ends, FLOAT32), *narrow)) == 1).all():
+                terms = narrow
+        self._is_settled = True
+        self._wide = Constants(center=center, scale=scale)
+        self._narrow = Constants(center=terms[0], scale=terms[1])
+        self._terms_by_dtype = {FLOAT32: terms, FLOAT64: self._terms}
 
-    def apply(self, x: Tensor) -> Tensor:
-        fixed = (self._narrow if x.dtype in _FITS_FLOAT32 else self._wide).on(x.device)
-        return standardize(x.to(fixed.center.dtype), fixed.center, fixed.scale).float()
+    def check(self, shape: tuple[int, ...]) -> None:
+        features = self._shape
+        if features is None:
+            raise ValueError(
+                "This scaler is not built. Call fit() or fit_with_env(), or give its constructor "
+                "the statistics."
+            )
+        if not self._broadcast or len(shape) < len(features):
+            leading_axes(shape, features)
+        elif any(
+            n not in (1, given) for n, given in zip(features[::-1], shape[::-1], strict=False)
+        ):
+            raise ValueError(f"Statistics of shape {features} do not broadcast to {tuple(shape)}.")
 
-    def reverse(self, x: Tensor) -> Tensor:
-        fixed = self._wide.on(x.device)
-        return restore(x.double(), fixed.center, fixed.scale).float()
+    def on_array(self, x: Any) -> np.ndarray:
+        is_usual = type(x) is np.ndarray and x.shape == self._vector_shape
+        terms = self._terms_by_dtype.get(x.dtype) if is_usual else None
+        if terms is None:
+            x = as_array(x)
+            fixed = self._constants(x, x.itemsize < 4 or x.dtype == FLOAT32)
+            terms = fixed.center, fixed.scale
+        result = _standardize(x, terms[0], terms[1])
+        if self._clip is not None:
+            result = clipped(result, self._clip)
+        if not is_usual:
+            return np.asarray(result, FLOAT32)
+        return result if result.dtype is FLOAT32 else result.astype(FLOAT32)
 
+    def on_learned_array(self, x: Any) -> np.ndarray:
+        """If a checked ``x`` has just moved the terms, float64 is quicker than to settle them."""
+        if self._is_settled or type(x) is not np.ndarray or not x.ndim:
+            return self.on_array(x)
+        center, scale = self._terms
+        result = _standardize(x, center, scale)
+        return (result if self._clip is None else clipped(result, self._clip)).astype(FLOAT32)
 
-def restore(x: Array, center: Array, scale: Array) -> Array:
-    return x * scale + center
+    def _constants(self, x: Array, narrow: bool) -> Any:
+        self.check(x.shape)
+        if not self._is_settled:
+            self._settle()
+        return (self._narrow if narrow else self._wide).like(x)
+
+    def on_tensor(self, x: Tensor) -> Tensor:
+        dtype = x.dtype
+        fixed = self._constants(
+            x, dtype.itemsize < 4 or (dtype.itemsize == 4 and dtype.is_floating_point)
+        )
+        if dtype != fixed.center.dtype:
+            x = x.to(fixed.center.dtype)
+        return clipped(_standardize(x, fixed.center, fixed.scale), self._clip).float()
+
+    def reverse(self, x: Array) -> Array:
+        fixed = self._constants(x, narrow=False)
+        return cast(cast(x, FLOAT64) * fixed.scale + fixed.center, FLOAT32)

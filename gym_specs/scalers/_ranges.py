@@ -51,8 +51,8 @@ class MinMaxObservationScaler(FittedScaler):
     def _center_and_scale(self) -> tuple[np.ndarray, np.ndarray]:
         return _to_unit_range(self._summary.minimum, self._summary.maximum)
 
-    def _torch_terms(self) -> _formula.TorchTerms:
-        return _formula.TorchTerms(*self._terms, [self._summary.minimum, self._summary.maximum])
+    def _ends(self) -> Any:
+        return self._summary.minimum, self._summary.maximum
 
     def _summary_of_bounds(self, spec: Spec) -> Extremes:
         if not isinstance(spec, Numeric):

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from typing import Any
 
 import numpy as np
@@ -12,7 +11,7 @@ from gym_specs._arrays import require
 from gym_specs.scalers import _formula
 from gym_specs.scalers._fitted import FittedScaler, statistics_pair
 from gym_specs.scalers._registry import register_observation_scaler
-from gym_specs.scalers._statistics import Moments, Summary
+from gym_specs.scalers._statistics import Moments, Summary, combine
 
 
 @register_observation_scaler
@@ -39,7 +38,7 @@ class StandardObservationScaler(FittedScaler):
         clip: float | None = None,
         count: int = 0,
     ) -> None:
-        self._eps = _config.number("eps", eps, least=0)
+        self._eps = np.array(_config.number("eps", eps, least=0))  # Adds sooner than a float.
         given = statistics_pair(count, mean=mean, std=std)
         if given is not None:
             require(given[1] >= 0, given[1], "a std that is not negative")
@@ -52,11 +51,11 @@ class StandardObservationScaler(FittedScaler):
     @property
     def eps(self) -> float:
         """What is added to the standard deviation."""
-        return self._eps
+        return float(self._eps)
 
     def _center_and_scale(self) -> tuple[np.ndarray, np.ndarray]:
-        scale = self._summary.std + self._eps
-        return self._summary.mean, scale if self._eps else _formula.nonzero(scale)
+        summary, eps = self._summary, self._eps
+        return summary.mean, summary.std + eps if eps else _formula.nonzero(summary.std)
 
     def _mergeable(self) -> Any:
         if self._summary is not None and not self._summary.count:
@@ -72,38 +71,14 @@ class StandardObservationScaler(FittedScaler):
             )
         return result
 
-    # Learning at every step. Nothing changes until every leaf has checked its observation.
-
-    def _gap(self, x: np.ndarray) -> np.ndarray | None:
-        """An observation's distance from the mean, or None if it needs the general path."""
+    def _learn_in_place(self, x: np.ndarray, gaps: np.ndarray) -> None:
+        """The step of a wrapper: checked observations, and their distances from the mean."""
         summary = self._summary
-        if summary is None or not summary.count or x.shape != summary.mean.shape:
-            return None
-        gap = x - summary.mean
-        return gap if math.isfinite(np.vdot(gap, gap)) else None
-
-    def _add_one(self, x: np.ndarray, gap: np.ndarray) -> None:
-        self._summary.add_in_place(gap)
-        if self._own is not None:
-            self._own.add_in_place(x - self._own.mean)
-        elif self._common is not None:
-            self._own = Moments.of(x[None])
-        self._refresh()
-
-    def _add_in_place(self, total: Moments, own: Moments | None) -> None:
-        """As ``_update``, without making new buffers."""
-        summary = self._summary
-        if summary is None or summary.shape != total.shape:
-            self._update(total, own)
-            return
-        summary.mean[...], summary.std[...], summary.count = total.mean, total.std, total.count
-        vars(self)["_own"] = own
-        self._refresh()
-
-    def _refresh(self) -> None:
-        if self._device.type != "cpu":
-            self._publish(self._summary, lazily=True)
-            return
-        state = vars(self)
-        state["_terms"], state["_tensor_terms"] = self._center_and_scale(), None
-        self._count[()] = self._summary.count
+        summary.add_in_place(gaps)
+        if self._common is not None:
+            self._own = combine(self._own, Moments.of(x.reshape(-1, *summary.shape)))
+        if self._is_on_cpu:  # The buffers share the summary's memory.
+            self._formula.move(self._center_and_scale())
+            self._count[()] = summary.count
+        else:
+            self._publish(summary)

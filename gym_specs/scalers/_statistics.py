@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import math
 from dataclasses import dataclass
 from typing import Any, Protocol, TypeVar
@@ -28,6 +29,8 @@ class Summary(Protocol):
 
 
 S = TypeVar("S", bound=Summary)
+
+_ones = functools.lru_cache(maxsize=8)(np.ones)
 
 
 def combine(first: S | None, second: S | None) -> S | None:
@@ -79,12 +82,24 @@ class Moments:
         std = np.hypot(within, gap * math.sqrt(ours * theirs))
         return Moments(np.asarray(self.mean + gap * theirs), np.asarray(std), count)
 
-    def add_in_place(self, gap: np.ndarray) -> None:
-        """:meth:`merged` for one observation, given as its distance from the mean."""
-        self.count = count = self.count + 1
-        self.mean += gap / count
-        np.hypot(self.std, gap / math.sqrt(count), out=self.std)
-        self.std *= math.sqrt((count - 1) / count)
+    def add_in_place(self, gaps: np.ndarray) -> None:
+        """:meth:`merged` for one observation or a batch, given as distances from the mean."""
+        mean, std, before = self.mean, self.std, self.count
+        if gaps.ndim == mean.ndim:
+            self.count = count = before + 1
+            # NumPy takes a third longer over a Python float than over an array that holds it.
+            factor = np.array(count**-0.5)
+            gaps = gaps * factor
+            mean += gaps * factor
+            factor[()] = math.sqrt(before / count)
+            np.multiply(np.hypot(std, gaps), factor, std)
+            return
+        self.count = count = before + len(gaps)
+        rows, weights = gaps.reshape(len(gaps), -1), _ones(len(gaps)) / count
+        shift = weights.dot(rows)
+        growth = weights.dot(rows * rows) - shift * shift
+        mean += shift.reshape(mean.shape)
+        np.sqrt(std * std * (before / count) + growth.reshape(std.shape), std)
 
 
 @dataclass

@@ -19,6 +19,7 @@ from gym_specs.scalers._choosing import (
     take_bounds,
     warn_if_scaled,
 )
+from gym_specs.scalers._fitted import FittedScaler
 from gym_specs.scalers._ranges import MinMaxObservationScaler
 from gym_specs.scalers._standard import StandardObservationScaler
 from gym_specs.scalers._stateless import PixelObservationScaler
@@ -40,48 +41,49 @@ class Stream:
         self.space = to_space(
             map_leaves(lambda path, leaf: _result(*leaves[path]) if path in leaves else leaf, spec)
         )
-        self.learners = [
+        self._learners = [
             (path, scaler, leaf._shape)
             for path, (scaler, leaf) in leaves.items()
             if isinstance(scaler, StandardObservationScaler)
         ]
+        self.standard_scalers = [scaler for _, scaler, _ in self._learners]
         # No leaf may learn from an observation that another leaf is about to refuse.
         checks = _tree.build(
             lambda p, leaf: partial(_check_leaf, leaf._shape if p in leaves else None), spec
         )
         self._check_all = _tree.plan(checks, extra=True) if () not in leaves else None
-        self.transform: Any = self.scaler.transform_numpy
+        self.transform: Any = _plan(self.scaler, "on_array")
+        self._transform_as_it_learns: Any = _plan(self.scaler, "on_learned_array")
         if self.device is not None:
             self._move = _tree.plan(
                 _tree.build(lambda _, leaf: partial(_move, self.device, leaf), spec)
             )
-            self.transform = self._transform_on_device
+            self.transform = self._transform_as_it_learns = self._transform_on_device
 
     def _transform_on_device(self, observation: Any) -> Any:
         return self.scaler.transform(self._move(observation))
 
-    def learn_one(self, observation: Any, force: bool) -> None:
-        """Add one observation to the leaves that learn, or with ``force`` to all that can."""
+    def learn_and_transform(self, value: Any, batch: tuple[int, ...], force: bool) -> Any:
+        """The leaves that are not frozen learn, or with ``force`` all that can."""
         steps = []
-        for path, scaler, shape in self.learners:
+        for path, scaler, shape in self._learners:
             if force or not scaler._frozen:
-                try:
-                    x = as_array(_tree.get(observation, path))
-                    gap = scaler._gap(x) if x.shape == shape else None
-                except (LookupError, ValueError, TypeError):
-                    gap = None
-                if gap is None:  # The general path starts statistics, and names what is wrong.
-                    self.learn_batch([(observation, None)], force)
-                    return
-                steps.append((scaler, x, gap))
-        if steps and self._check_all:
-            self._check_all(observation)
-        for scaler, x, gap in steps:
-            scaler._add_one(x, gap)
+                step = _measure(scaler._summary, value, path, batch + shape, shape)
+                if step is None:  # The general path starts statistics, and names what is wrong.
+                    self.learn([(value, slice(None) if batch else None)], force)
+                    return self.transform(value)
+                steps.append((scaler, step))
+        if not steps:
+            return self.transform(value)
+        if self._check_all:
+            self._check_all(value)
+        for scaler, (x, gaps) in steps:
+            scaler._learn_in_place(x, gaps)
+        return self._transform_as_it_learns(value)
 
-    def learn_batch(self, parts: list[tuple[Any, Any]], force: bool) -> None:
+    def learn(self, parts: list[tuple[Any, Any]], force: bool) -> None:
         """Each part is ``(batch, index of its rows)``, or ``(one observation, None)``."""
-        learners = [entry for entry in self.learners if force or not entry[1]._frozen]
+        learners = [entry for entry in self._learners if force or not entry[1]._frozen]
         if not learners:
             return
         if self._check_all:
@@ -96,7 +98,30 @@ class Stream:
                 batch = batches[0] if len(batches) == 1 else np.concatenate(batches)
                 updates.append((scaler, scaler._plus(Moments.of(batch))))
         for scaler, update in updates:
-            scaler._add_in_place(*update)
+            scaler._update(*update)
+
+
+def _plan(scaler: ObservationScaler, method: str) -> Any:
+    def of_leaf(_: _tree.Path, leaf: Any) -> Any:
+        is_stock = type(leaf).transform_numpy is FittedScaler.transform_numpy
+        return getattr(leaf._formula, method) if is_stock else leaf.transform_numpy
+
+    return _tree.plan(_tree.build(of_leaf, scaler), extra=True)
+
+
+def _measure(summary: Any, value: Any, path: _tree.Path, expected: Any, features: Any) -> Any:
+    """A leaf and its distances from the mean, or None unless it is finite and fits."""
+    if summary is None or not summary.count or summary.mean.shape != features:
+        return None
+    try:
+        x = as_array(_tree.get(value, path) if path else value)
+    except (LookupError, ValueError, TypeError):
+        return None
+    if x.shape != expected:
+        return None
+    gaps = x - summary.mean
+    squares = gaps.dot(gaps) if gaps.ndim == 1 else np.vdot(gaps, gaps)
+    return (x, gaps) if math.isfinite(squares) else None
 
 
 def _check_leaf(shape: tuple[int, ...] | None, value: Any) -> None:
@@ -109,12 +134,8 @@ def _result(scaler: ObservationScaler, spec: Numeric) -> Spec:
     reach = getattr(scaler, "clip", None) or math.inf
     low, high = np.array(-reach, FLOAT32), np.array(reach, FLOAT32)
     if isinstance(scaler, (PixelObservationScaler, MinMaxObservationScaler)):
-        bounds = np.stack(spec._full_bounds())
-        with np.errstate(over="ignore"):  # torch may round differently, so hold both results.
-            ends = np.concatenate(
-                [scaler.transform_numpy(bounds), as_array(scaler.transform(bounds))]
-            )
-        low, high = ends.min(0), ends.max(0)
+        with np.errstate(over="ignore"):
+            low, high = scaler.transform_numpy(np.stack(spec._full_bounds()))
     result = Bounded(low, high, spec._shape)._labelled_as(spec)
     result.meta[SCALED] = True
     return result

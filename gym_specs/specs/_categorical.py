@@ -9,7 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from gym_specs._arrays import INT64, Constants, as_array, as_tensor, convert, require
+from gym_specs._arrays import BOOL, INT64, Constants, as_array, as_tensor, convert, require
 from gym_specs._config import integer
 from gym_specs._indices import Indices
 from gym_specs.specs._axes import Shape, as_shape, compact
@@ -91,7 +91,7 @@ class CategoricalBase(Ranged):
     def update_mask(self, mask: Any) -> None:
         """Allow only the categories that are True, in place. None allows all again."""
         if mask is not None:
-            flags = convert(as_array(mask), np.dtype(bool))
+            flags = convert(as_array(mask), BOOL)
             try:
                 flags = np.broadcast_to(flags, self._mask_shape)
             except ValueError:
@@ -195,7 +195,7 @@ class CategoricalBase(Ranged):
 
     def to_one_hot(self, value: Any) -> Tensor:
         """A member as a member of :meth:`to_one_hot_spec`."""
-        return self._indices.one_hot(self._indices.checked(self.encode(value)), np.dtype(bool))
+        return self._indices.one_hot(self._indices.checked(self.encode(value)), BOOL)
 
     def to_categorical(self, value: Any) -> Tensor:
         """A member as it is, since it is an index already."""

@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from gym_specs._arrays import as_array, as_numbers, as_tensor, convert, leading_axes, require
+from gym_specs._arrays import BOOL, as_array, as_numbers, as_tensor, convert, leading_axes
+from gym_specs._indices import MAX_EYE
 from gym_specs.specs._axes import Operation, Shape
 from gym_specs.specs._base import Device, Meta, Spec, as_dtype
 from gym_specs.specs._categorical import (
@@ -18,8 +20,7 @@ from gym_specs.specs._categorical import (
     as_sizes,
     shape_ending,
 )
-
-_BOOL = np.dtype(bool)
+from gym_specs.specs._ranged import refuse_nan
 
 
 class OneHotBase(Spec):
@@ -60,13 +61,17 @@ class OneHotBase(Spec):
     def cardinality(self) -> int | float:
         return self._index.cardinality()
 
+    @cached_property
+    def _eye(self) -> Tensor | None:
+        """The members as rows, for a single small one-hot."""
+        if self._index._sizes.ndim or self._shape[-1] > MAX_EYE:
+            return None
+        return torch.eye(self._shape[-1]).to(self._device, self._dtype)
+
     def _spread(self, index: Tensor) -> Tensor:
-        if self._index._sizes.ndim:
-            return self._index._indices.one_hot(index, _BOOL).to(self._dtype)
-        empty = torch.zeros(
-            size=(*index.shape, self._shape[-1]), dtype=self._dtype, device=self._device
-        )
-        return empty.scatter_(-1, index.unsqueeze(-1), 1)
+        if self._eye is not None:
+            return torch.embedding(self._eye, index)
+        return self._index._indices.one_hot(index, BOOL).to(self._dtype)
 
     def _rand(self, batch: Shape, generator: torch.Generator | None) -> Tensor:
         return self._spread(self._index._rand(batch, generator))
@@ -80,17 +85,23 @@ class OneHotBase(Spec):
     def _check(self, value: Any) -> Shape:
         x = as_numbers(value)
         batch = leading_axes(x.shape, self._shape)
-        if not getattr(x, "is_meta", False):
-            self._index._check(self._index._indices.from_one_hot(as_array(x)))
+        if getattr(x, "is_meta", False):
+            return batch
+        if x.ndim == 1 and self._eye is not None and self._index._mask is None:
+            flags = x.tolist()
+            if flags.count(1) == 1 and flags.count(0) == len(flags) - 1:
+                return batch
+        self._index._check(self._index._indices.from_one_hot(as_array(x)))
         return batch
 
     def _project(self, value: Any) -> Tensor:
         """The allowed category with the highest entry."""
         x = as_tensor(value)
         leading_axes(x.shape, self._shape)
+        refuse_nan(x)
         scores = x.to(self._device, torch.float64)
-        if not x.is_meta:
-            require(~scores.isnan().cpu(), x, "a number (NaN has no nearest member)")
+        if self._eye is not None and self._index._mask is None:
+            return self._spread(scores.argmax(-1))
         columns = torch.from_numpy(self._index._by_index(np.arange(self._shape[-1]), 0))
         return self._spread(self._index._best_allowed(scores.nan_to_num()[..., columns]))
 
@@ -99,7 +110,7 @@ class OneHotBase(Spec):
         if x.shape == self._index._shape != self._shape:  # An index, as TorchRL takes it.
             return self._spread(self._index.encode(x))
         if not isinstance(x, Tensor) or x.dtype is not self._dtype:
-            x = as_tensor(convert(as_array(x), _BOOL).copy())
+            x = as_tensor(convert(as_array(x), BOOL).copy())
         return x.to(self._device, self._dtype)
 
     def _to_numpy(self, encoded: Tensor) -> np.ndarray:

@@ -46,6 +46,11 @@ def rounded(values: np.ndarray, dtype: torch.dtype) -> np.ndarray:
     return as_array(as_tensor(values).to(dtype)) if dtype is torch.bfloat16 else values
 
 
+def refuse_nan(x: Tensor) -> None:
+    if x.dtype.is_floating_point and not x.is_meta and not x.equal(x):
+        require(~x.isnan().cpu(), x, "a number (NaN has no nearest member)")
+
+
 class Ranged(Spec):
     # Arrays that broadcast to the shape. Unless they are floats, the members are whole numbers.
     _low: np.ndarray
@@ -70,6 +75,10 @@ class Ranged(Spec):
     def _is_native(self) -> bool:
         """Whether a tensor of the spec's dtype compares with the bounds as it is."""
         return self._low.dtype.kind == "f" or not self._dtype.is_floating_point
+
+    @cached_property
+    def _clamps(self) -> bool:
+        return self._is_native and self._dtype not in _UNORDERED
 
     def _rand(self, batch: Shape, generator: torch.Generator | None) -> Tensor:
         if generator is None:
@@ -120,9 +129,8 @@ class Ranged(Spec):
     def _project(self, value: Any) -> Tensor:
         x = as_tensor(value)
         leading_axes(x.shape, self._shape)
-        if x.is_floating_point() and not x.is_meta and not x.equal(x):
-            require(~x.isnan().cpu(), x, "a number (NaN has no nearest member)")
-        if x.dtype is not self._dtype or x.dtype in _UNORDERED or not self._is_native:
+        refuse_nan(x)
+        if x.dtype is not self._dtype or not self._clamps:
             nearest = saturate(as_array(x), self._low.dtype).clip(self._low, self._high)
             return as_tensor(nearest).to(self._device, self._dtype)
         if x.device != self._device:

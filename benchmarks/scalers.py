@@ -1,0 +1,87 @@
+import gymnasium as gym
+import numpy as np
+from stable_baselines3.common.vec_env import DummyVecEnv, VecNormalize
+
+import gym_specs
+from benchmarks.environments import Idle
+from benchmarks.timing import Case
+
+DATA = np.random.default_rng(0).normal(1, 2, (1600, 17))
+
+
+class Bare:
+    """Running moments with no checks."""
+
+    def __init__(self):
+        self.count, self.mean, self.squares = len(DATA), DATA.mean(0), DATA.var(0) * len(DATA)
+        self.std = DATA.std(0)
+
+    def frozen(self, x):
+        return ((x - self.mean) / self.std).astype(np.float32)
+
+    def learn_one(self, x):
+        self.count += 1
+        before = x - self.mean
+        self.mean += before / self.count
+        after = x - self.mean
+        self.squares += before * after
+        return (after / np.sqrt(self.squares / self.count)).astype(np.float32)
+
+    def learn_batch(self, x):
+        self.count += len(x)
+        before = x - self.mean
+        self.mean += before.sum(0) / self.count
+        after = x - self.mean
+        self.squares += (before * after).sum(0)
+        return (after / np.sqrt(self.squares / self.count)).astype(np.float32)
+
+
+def fitted():
+    return gym_specs.StandardObservationScaler(eps=1e-8).fit(DATA)
+
+
+def single(dtype, learning, target):
+    env, x = Idle(gym.spaces.Box(-np.inf, np.inf, (17,), dtype)), DATA[0].astype(dtype)
+    ours = gym_specs.ScaleObservation(env, fitted(), update=learning or None)
+    peer = gym.wrappers.NormalizeObservation(env)
+    peer.obs_rms.update(DATA.astype(dtype))
+    peer.update_running_mean = learning
+    floor = Bare().learn_one if learning else Bare().frozen
+    name = f"observation, 17 {dtype}, {'learning' if learning else 'frozen'}"
+    return Case(
+        name,
+        "Gymnasium",
+        target,
+        lambda: ours.observation(x),
+        lambda: peer.observation(x),
+        lambda: floor(x),
+    )
+
+
+def many_environments():
+    makers, x = [lambda: Idle(gym.spaces.Box(-np.inf, np.inf, (17,), np.float64))] * 16, DATA[:16]
+    ours = gym_specs.wrappers.vector.ScaleObservation(
+        gym.vector.SyncVectorEnv(makers), fitted(), update=True
+    )
+    peer, floor = VecNormalize(DummyVecEnv(makers)), Bare()
+    peer.obs_rms.update(DATA)
+
+    def same_work():  # What VecNormalize.step_wait does with observations.
+        peer.obs_rms.update(x)
+        return peer.normalize_obs(x)
+
+    return Case(
+        "observations, 16 x 17, learning",
+        "VecNormalize",
+        2,
+        lambda: ours.observations(x),
+        same_work,
+        lambda: floor.learn_batch(x),
+    )
+
+
+def cases(device):
+    for dtype in ("float64", "float32"):
+        yield single(dtype, True, 3)
+        yield single(dtype, False, 2)
+    yield many_environments()
