@@ -195,10 +195,11 @@ class Composite(Container, MutableMapping[Any, Any]):
 
     def select(self, *keys: Any) -> Composite:
         """A copy with only these keys or paths."""
-        kept = [_tree.resolve(self, key) for key in keys]
+        kept = {_tree.resolve(self, key) for key in keys}
+        parents = {path[:depth] for path in kept for depth in range(len(path))}
 
         def is_needed(path: _tree.Path) -> bool:
-            return any(path[: len(other)] == other[: len(path)] for other in kept)
+            return path in parents or any(path[:depth] in kept for depth in range(len(path) + 1))
 
         unwanted = (path for path, _ in _tree.nodes(self) if path and not is_needed(path))
         return self.exclude(*(path for path in unwanted if len(path) == 1 or is_needed(path[:-1])))
