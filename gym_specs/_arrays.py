@@ -65,6 +65,13 @@ def cast(x: Array, dtype: np.dtype) -> Array:
     return x.to(TORCH_DTYPES[dtype]) if isinstance(x, Tensor) else x.astype(dtype, copy=False)
 
 
+def take(table: Array, index: Any) -> Array:
+    """``table[index]``, which torch 2.9 lacks for unsigned integers wider than a byte."""
+    if type(table) is np.ndarray or table.dtype.is_signed or table.dtype.itemsize == 1:
+        return table[index]
+    return table.long()[index].to(table.dtype)
+
+
 def to_unit(pixels: Array, brightest: float) -> Array:
     """``pixels / brightest`` in float32, with one copy."""
     result = cast(pixels, FLOAT32)
@@ -123,6 +130,17 @@ def limits(dtype: np.dtype) -> tuple[Any, Any]:
     return (0, 1) if dtype.kind == "b" else (np.iinfo(dtype).min, np.iinfo(dtype).max)
 
 
+def _as_whole(values: np.ndarray, dtype: np.dtype) -> tuple[Any, Any, Any]:
+    """The nearest whole numbers, and where they are under and over an integer dtype's range."""
+    low, high = limits(dtype)
+    if values.dtype.kind == "f":
+        whole = np.rint(values.astype(FLOAT64))
+        return whole, whole < low, whole >= high + 1
+    # NumPy 2.0 can crash on a comparison with an int that is outside the array's dtype.
+    own_low, own_high = limits(values.dtype)
+    return values, values < max(low, own_low), values > min(high, own_high)
+
+
 def convert(values: np.ndarray, dtype: np.dtype) -> np.ndarray:
     """Change dtype. Floats may round; overflow and lost fractions are errors."""
     if values.dtype == dtype:
@@ -132,11 +150,8 @@ def convert(values: np.ndarray, dtype: np.dtype) -> np.ndarray:
             result = values.astype(dtype)
         require(np.isfinite(result) | ~np.isfinite(values), values, f"numbers that fit {dtype}")
         return result
-    if values.dtype.kind != "b":
-        low, high = limits(dtype)
-        wide = values.astype(FLOAT64) if values.dtype.kind == "f" else values
-        fits = (wide >= low) & (wide < high + 1) & (np.round(wide) == wide)
-        require(fits, values, f"whole numbers that fit {dtype}")
+    whole, under, over = _as_whole(values, dtype)
+    require((whole == values) & ~(under | over), values, f"whole numbers that fit {dtype}")
     return values.astype(dtype)
 
 
@@ -145,11 +160,9 @@ def saturate(values: np.ndarray, dtype: np.dtype) -> np.ndarray:
     if dtype.kind == "f":
         wide, top = values.astype(FLOAT64), float(np.finfo(dtype).max)
         return np.where(np.isinf(wide), wide, wide.clip(-top, top)).astype(dtype)
-    low, high = limits(dtype)
-    wide = np.rint(values.astype(FLOAT64)) if values.dtype.kind in "bf" else values
-    under, over = wide < low, wide >= high + 1
-    result = np.where(under | over, 0, wide).astype(dtype)
-    result[under], result[over] = low, high
+    whole, under, over = _as_whole(values, dtype)
+    result = np.where(under | over, 0, whole).astype(dtype)
+    result[under], result[over] = limits(dtype)
     return result
 
 

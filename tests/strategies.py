@@ -73,7 +73,8 @@ def _containers(inner):
 
 
 _rows = st.recursive(array_spaces, _containers, max_leaves=2)
-_features = _rows if NEW_GYMNASIUM else st.just(spaces.Box(0, 1, (2,))) | discretes()
+# The graphs of Gymnasium 1.0 take only a Box or a Discrete, and sample it as if start were 0.
+_features = _rows if NEW_GYMNASIUM else st.just(spaces.Box(0, 1, (2,))) | sizes.map(spaces.Discrete)
 nested_spaces = st.recursive(
     st.one_of(
         array_spaces,

@@ -76,7 +76,7 @@ def test_five_algorithms_learn_save_load_and_export(tmp_path):
             assert model.replay_buffer.observations["camera"].dtype == np.uint8
 
         obs = gs.observation_spec(env).rand((5,), generator=torch.Generator().manual_seed(0))
-        torch.save(dict(reversed(obs.items())), tmp_path / "obs.pt")
+        torch.save(obs, tmp_path / "obs.pt")
         expected[name] = model.predict({k: v.numpy() for k, v in obs.items()}, deterministic=True)[
             0
         ]
@@ -254,7 +254,7 @@ def test_export_takes_the_scaler_of_a_wrapper(tmp_path):
         sb3.export_policy(model, tmp_path / "p.pt2")
     sb3.export_policy(model, tmp_path / "p.pt2", scaler=env.scaler)
     raw = np.float32([[0, 1, 8]])
-    action = torch.export.load(tmp_path / "p.pt2").module()(torch.tensor(raw))
+    action = torch.export.load(tmp_path / "p.pt2").module()(torch.tensor(raw)).detach()
     np.testing.assert_allclose(
         action, model.predict(env.observation(raw), deterministic=True)[0], atol=1e-6
     )

@@ -9,7 +9,17 @@ import numpy as np
 import torch
 
 from gym_specs import _tree
-from gym_specs._arrays import FLOAT64, INT64, Array, Constants, cast, convert, library, require
+from gym_specs._arrays import (
+    FLOAT64,
+    INT64,
+    Array,
+    Constants,
+    cast,
+    convert,
+    library,
+    require,
+    take,
+)
 from gym_specs._config import warn
 from gym_specs.specs._numeric import Numeric
 
@@ -78,7 +88,7 @@ class Grid:
 
     def values(self, digits: Array) -> Array:
         fixed = self._values.like(digits)
-        return fixed.levels[digits + fixed.offsets]
+        return take(fixed.levels, digits + fixed.offsets)
 
     def digits(self, values: Array) -> Array:
         """For rows of float64 values, the nearest levels. A tie goes to the lower one."""
@@ -143,7 +153,7 @@ class Codebook:
 
     def values(self, digits: Array) -> Array:
         actions = self._constants.like(digits).actions
-        return actions[digits].reshape((*digits.shape[:-1], actions.shape[1]))
+        return take(actions, digits).reshape((*digits.shape[:-1], actions.shape[1]))
 
     def digits(self, values: Array) -> Array:
         """For rows of float64 values, the nearest actions by Euclidean distance."""

@@ -13,7 +13,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from gym_specs._arrays import as_array, as_tensor, require
+from gym_specs._arrays import as_array, as_tensor, require, take
 from gym_specs.specs import _counting
 from gym_specs.specs._axes import Shape
 from gym_specs.specs._base import Layout, Meta, Spec, draw_below
@@ -149,7 +149,7 @@ class Choice(ObjectSpec):
 
     def _pick(self, options: list[Tensor], picks: Tensor) -> Tensor:
         rows = torch.stack(options).reshape(len(options), picks.numel(), *self._event)
-        chosen = rows[picks.flatten().to(rows.device), torch.arange(picks.numel())]
+        chosen = take(rows, (picks.flatten().to(rows.device), torch.arange(picks.numel())))
         return chosen.reshape(options[0].shape)
 
     def _rand(self, batch: Shape, generator: torch.Generator | None) -> Any:
@@ -198,7 +198,7 @@ class Choice(ObjectSpec):
         if self._dtype is None:
             return super()._take(positions)
         digits = _counting.digits(positions, [self._count_one()] * math.prod(self._batch))
-        rows = torch.stack(self._distinct)[torch.from_numpy(digits)]
+        rows = take(torch.stack(self._distinct), torch.from_numpy(digits))
         return rows.reshape(positions.shape + self._shape)
 
     def _named_parts(self) -> list[tuple[Any, Spec]]:
