@@ -1,0 +1,50 @@
+"""Pendulum returns for each sampler, with the quickstart's recipe, and the picture of the levels.
+
+Run it as `python -m benchmarks.samplers returns` or `python -m benchmarks.samplers picture`.
+"""
+
+import argparse
+
+import gymnasium as gym
+import numpy as np
+import torch
+
+from examples.quickstart import make_env, make_model, mean_return
+from gym_specs import ActionDiscretizer
+
+
+def returns():
+    torch.set_num_threads(1)
+    runs = [("auto", 20_000, 5, sampler) for sampler in ("median", "linspace", "mu_law")]
+    runs += [("identity", 5000, 10, sampler) for sampler in ("median", "linspace")]
+    for scaler, steps, seeds, sampler in runs:
+        results = []
+        for seed in range(seeds):
+            model = make_model(make_env(scaler, sampler), seed).learn(steps)
+            results.append(mean_return(model, make_env(scaler, sampler), seed))
+        each = " ".join(f"{result:.0f}" for result in results)
+        print(
+            f"{scaler}, {steps} steps, {sampler}: {each}, mean {np.mean(results):.0f}", flush=True
+        )
+
+
+def picture():
+    from matplotlib import pyplot
+
+    names = ["median", "low", "high", "linspace", "mu_law"]
+    figure, panel = pyplot.subplots(figsize=(7, 2.6), layout="constrained")
+    for name in names:
+        (levels,) = ActionDiscretizer(gym.spaces.Box(-2, 2), 5, sampler=name).levels
+        panel.plot(levels, [name] * len(levels), "o", color="tab:blue", markersize=6)
+    for bound in (-2, 2):
+        panel.axvline(bound, color="0.5", linestyle="--", zorder=0)
+    panel.set(
+        xlabel="torque", title="Five levels on Pendulum's [-2, 2]", ylim=(len(names) - 0.5, -0.5)
+    )
+    figure.savefig("docs/levels.png", dpi=120)
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("job", choices=["returns", "picture"])
+    {"returns": returns, "picture": picture}[parser.parse_args().job]()

@@ -1,0 +1,99 @@
+"""Runs the code blocks of the README, the manual and the docstrings."""
+
+import ast
+import configparser
+import doctest
+import json
+import pkgutil
+import re
+import shlex
+import textwrap
+from pathlib import Path
+
+import gymnasium as gym
+import numpy as np
+import pytest
+import torch
+import yaml
+
+import gym_specs
+from gym_specs._cli import main
+from tests.helpers import ROOT
+
+PAGES = [*sorted(ROOT.glob("*.rst")), *sorted(ROOT.glob("docs/*.rst"))]
+BLOCK = re.compile(r"^\.\. code-block:: (\w+)\n\n((?:   .*\n|\n)+)", re.MULTILINE)
+DOCSTRINGS = {
+    f"{path.stem}.{node.name}": ast.get_docstring(node)
+    for folder in ("gym_specs", "wrappers")
+    for path in sorted((ROOT / folder).rglob("*.py"))
+    for node in ast.walk(ast.parse(path.read_text(encoding="utf-8")))
+    if isinstance(node, (ast.ClassDef, ast.FunctionDef))
+    and ">>>" in (ast.get_docstring(node) or "")
+}
+
+
+def run_session(text, scope):
+    test = doctest.DocTestParser().get_doctest(text, scope, "example", None, 0)
+    failed, attempted = doctest.DocTestRunner().run(test, clear_globs=False)
+    assert (failed, attempted > 0) == (0, True)
+    scope.update(test.globs)
+
+
+def run_command(text, capsys):
+    command, *expected = text.strip().splitlines()
+    assert main(shlex.split(command.removeprefix("$ gym-specs"))) == 0
+    assert capsys.readouterr().out.splitlines() == expected
+
+
+def check_install(text):
+    """The suite cannot install or start itself: .ci/run and test_examples.py run these two."""
+    install, command = text.strip().split(" && ")
+    setup = configparser.ConfigParser()
+    setup.read(ROOT / "setup.cfg")
+    assert set(re.findall(r"\[(\w+)\]", install)) <= set(setup["options.extras_require"])
+    assert text.strip() in (ROOT / ".ci/run").read_text() or (ROOT / command.split()[1]).is_file()
+
+
+def run_rl_zoo_wrappers(text):
+    ((env_id, options),) = yaml.safe_load(text).items()
+    env = gym.make(env_id)
+    for wrapper in options["env_wrapper"]:
+        ((name, kwargs),) = wrapper.items()
+        env = pkgutil.resolve_name(name)(env, **kwargs)
+    env.reset(seed=0)
+    assert env.step(env.action_space.n - 1)[0] in env.observation_space
+
+
+def load_scaler_file(text):
+    Path("example.json").write_text(text)
+    assert gym_specs.load_scaler("example.json").to_config() == json.loads(text)["scaler"]
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_page(page, tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    text, scope = page.read_text(encoding="utf-8"), {"__name__": page.stem}
+    runners = {
+        "python": lambda code: exec(code, scope),
+        "pycon": lambda code: run_session(code, scope),
+        "console": lambda code: run_command(code, capsys),
+        "bash": check_install,
+        "yaml": run_rl_zoo_wrappers,
+        "json": load_scaler_file,
+    }
+    blocks = BLOCK.findall(text)
+    assert len(blocks) == len(re.findall(r"code-block::|^[^.\n].*::$", text, re.MULTILINE))
+    for language, code in blocks:
+        runners[language](textwrap.dedent(code))
+
+
+@pytest.mark.parametrize("name", DOCSTRINGS)
+def test_docstring(name):
+    scope = {**vars(gym_specs), "sb3": gym_specs.sb3, "gym": gym, "np": np, "torch": torch}
+    run_session(DOCSTRINGS[name], scope)
+
+
+def test_the_reference_has_every_public_name():
+    words = set(re.findall(r"\w+", (ROOT / "docs/api.rst").read_text()))
+    for module in (gym_specs, gym_specs.convert, gym_specs.wrappers, gym_specs.sb3):
+        assert set(module.__all__) <= words
