@@ -19,6 +19,7 @@ _NAMES = "bool uint8 uint16 uint32 uint64 int8 int16 int32 int64 float16 float32
 TORCH_DTYPES: dict[np.dtype, torch.dtype] = {
     np.dtype(name): getattr(torch, name) for name in _NAMES.split()
 }
+_BY_CODE = {dtype.str: twin for dtype, twin in TORCH_DTYPES.items()}
 NUMPY_DTYPES = {dtype: twin for twin, dtype in TORCH_DTYPES.items()}
 NUMPY_DTYPES[torch.bfloat16] = np.dtype("float32")
 BOOL, INT8, INT64, UINT64 = map(np.dtype, ("bool", "int8", "int64", "uint64"))
@@ -61,8 +62,12 @@ def library(x: Array) -> Any:
     return torch if isinstance(x, Tensor) else np
 
 
+def torch_dtype(dtype: np.dtype) -> torch.dtype:
+    return _BY_CODE[dtype.str]  # torch.compile in torch 2.9 cannot hash a NumPy dtype.
+
+
 def cast(x: Array, dtype: np.dtype) -> Array:
-    return x.to(TORCH_DTYPES[dtype]) if isinstance(x, Tensor) else x.astype(dtype, copy=False)
+    return x.to(torch_dtype(dtype)) if isinstance(x, Tensor) else x.astype(dtype, copy=False)
 
 
 def take(table: Array, index: Any) -> Array:

@@ -12,7 +12,6 @@ from torch import Tensor
 from gym_specs._arrays import (
     FLOAT64,
     INT64,
-    TORCH_DTYPES,
     UINT64,
     Array,
     Constants,
@@ -24,6 +23,7 @@ from gym_specs._arrays import (
     leading_axes,
     library,
     require,
+    torch_dtype,
 )
 
 # Up to this size, a single one-hot is a row of the identity matrix.
@@ -96,7 +96,7 @@ class Indices:
         offsets = self.constants.like(index).offsets
         columns = index.reshape((*batch, len(offsets))) + offsets
         if isinstance(index, Tensor):
-            empty = columns.new_zeros((*batch, self.width), dtype=TORCH_DTYPES[dtype])
+            empty = columns.new_zeros((*batch, self.width), dtype=torch_dtype(dtype))
             return empty.scatter_(-1, columns, 1)
         result = np.zeros((*batch, self.width), dtype)
         if columns.size > len(offsets):

@@ -254,7 +254,7 @@ def test_export_takes_the_scaler_of_a_wrapper(tmp_path):
         sb3.export_policy(model, tmp_path / "p.pt2")
     sb3.export_policy(model, tmp_path / "p.pt2", scaler=env.scaler)
     raw = np.float32([[0, 1, 8]])
-    action = torch.export.load(tmp_path / "p.pt2").module()(torch.tensor(raw)).detach()
+    action = torch.export.load(tmp_path / "p.pt2").module()(torch.tensor(raw))
     np.testing.assert_allclose(
         action, model.predict(env.observation(raw), deterministic=True)[0], atol=1e-6
     )

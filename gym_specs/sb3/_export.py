@@ -105,7 +105,8 @@ class _Program(nn.Module):
     def forward(self, observation: Any) -> Any:
         if self.scaler is not None:
             observation = self.scaler(observation)
-        action = self._choose(self.actor(self._preprocess(observation)))
+        # torch 2.9 loads weights that require gradients, whatever was saved.
+        action = self._choose(self.actor(self._preprocess(observation)).detach())
         if self.discretizer is None:
             return action
         return self.discretizer.decode(self._packing.unpack(action))
