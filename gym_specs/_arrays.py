@@ -146,7 +146,7 @@ def _as_whole(values: np.ndarray, dtype: np.dtype) -> tuple[Any, Any, Any]:
     return values, values < max(low, own_low), values > min(high, own_high)
 
 
-def convert(values: np.ndarray, dtype: np.dtype) -> np.ndarray:
+def convert(values: np.ndarray, dtype: np.dtype, expected: str = "") -> np.ndarray:
     """Change dtype. Floats may round; overflow and lost fractions are errors."""
     if values.dtype == dtype:
         return values
@@ -156,7 +156,8 @@ def convert(values: np.ndarray, dtype: np.dtype) -> np.ndarray:
         require(np.isfinite(result) | ~np.isfinite(values), values, f"numbers that fit {dtype}")
         return result
     whole, under, over = _as_whole(values, dtype)
-    require((whole == values) & ~(under | over), values, f"whole numbers that fit {dtype}")
+    fits = (whole == values) & ~(under | over)
+    require(fits, values, expected or f"whole numbers that fit {dtype}")
     return values.astype(dtype)
 
 

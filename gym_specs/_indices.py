@@ -69,7 +69,7 @@ class Indices:
             return self._checked_tensor(x)
         if self.shape and x.shape != self.shape:
             leading_axes(x.shape, self.shape)
-        index = x if x.dtype is INT64 else convert(x, INT64)
+        index = x if x.dtype is INT64 else convert(x, INT64, self._expected)
         if self._shifted:
             index = np.asarray(index - self._start)
         # Read as unsigned, a negative index is huge: one comparison checks both ends.

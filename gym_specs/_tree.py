@@ -126,6 +126,11 @@ def unchanged(value: Any) -> Any:
     return value
 
 
+def nesting_check(tree: Any) -> Callable[[Any], Any]:
+    """A function that returns a value of this nesting, and refuses any other."""
+    return plan(build(lambda *_: unchanged, tree))
+
+
 def get(value: Any, path: Path) -> Any:
     for key in path:
         value = (value._members if isinstance(value, Branch) else value)[key]

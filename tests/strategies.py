@@ -141,6 +141,7 @@ def _stack(specs):
     return torch.stack([spec for spec in specs if spec.ndim == specs[0].ndim])
 
 
+_feature_specs = _features.map(gs.from_space)
 nested_specs = st.recursive(
     leaf_specs,
     lambda inner: st.one_of(
@@ -149,7 +150,7 @@ nested_specs = st.recursive(
         st.lists(inner, min_size=1, max_size=3).map(gs.OneOf),
         st.lists(inner, min_size=2, max_size=3).map(_stack),
         inner.map(gs.Sequence),
-        st.builds(gs.Graph, _rows.map(gs.from_space), st.none() | _rows.map(gs.from_space)),
+        st.builds(gs.Graph, _feature_specs, st.none() | _feature_specs),
         _rows.map(lambda space: gs.Sequence(gs.from_space(space), stack=True)),
     ),
     max_leaves=4,

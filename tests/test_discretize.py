@@ -256,3 +256,28 @@ def test_plot_draws_levels_over_a_histogram():
     figure.canvas.draw()
     assert [len(panel.collections[0].get_segments()) for panel in figure.axes] == [2, 3]
     assert sum(bar.get_height() for bar in figure.axes[0].patches) == 50
+
+
+@pytest.mark.parametrize(
+    ("sampler", "name"),
+    [(gs.MuLawSampler(10), "MuLawSampler"), ({"type": "mu_law"}, "mu_law"), (2, "high")],
+)
+def test_repr_names_the_given_sampler(sampler, name):
+    assert f"sampler={name!r}" in repr(ActionDiscretizer(TORQUE, 3, sampler=sampler))
+
+
+def test_out_action_key_as_the_text_of_a_path():
+    space = spaces.Dict(arm=spaces.Dict(joint=TORQUE))
+    discretizer = ActionDiscretizer(space, action_key="arm/joint", out_action_key="arm/index")
+    assert discretizer.spec.paths() == [("arm", "index")]
+
+
+def test_the_index_of_a_batched_composite_has_no_batch_axes():
+    spec = gs.Composite(a=gs.Bounded(0, 1, (4, 2)), shape=(4,))
+    assert ActionDiscretizer(spec, 3).spec == gs.Composite(a=gs.Categorical(3**8))
+
+
+@pytest.mark.parametrize("given", [3, {"a": [1]}, "abc"])
+def test_levels_that_are_no_list(given):
+    with pytest.raises((TypeError, ValueError), match="list of levels|real numbers"):
+        gs.LevelsSampler(given)

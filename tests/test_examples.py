@@ -1,3 +1,4 @@
+import re
 import socket
 
 from tests.helpers import ROOT, run_python
@@ -54,8 +55,7 @@ def test_torchrun():
         port = probe.getsockname()[1]
     options = f"--master-addr 127.0.0.1 --master-port {port} --nproc-per-node 2".split()
     script = "examples/distributed_scaler.py"
-    first, second = run_python(
-        "-m", "torch.distributed.run", *options, script, timeout=120
-    ).splitlines()
+    output = run_python("-m", "torch.distributed.run", *options, script, timeout=120)
+    first, second = re.findall(r"count=.*", output)
     assert first == second
     assert first.startswith("count=1200 ")

@@ -305,3 +305,66 @@ def test_long_unbounded_names_follow_the_dtype():
         spec = gs.UnboundedContinuousTensorSpec(dtype=torch.int32)
     assert isinstance(spec, gs.UnboundedDiscreteTensorSpec)
     assert not isinstance(spec, gs.UnboundedContinuousTensorSpec)
+
+
+@pytest.mark.parametrize(
+    ("choices", "value", "nearest"),
+    [
+        ([1, 2, 3], 2.9, 3),
+        (np.array([1, 2, 3]), 2.9, 3),
+        (["a", 0.1, 0.9], 0.8, 0.9),
+        ([(0, 1), (1, 0)], (5, 1), (1, 0)),
+        ([(0, 1), (1, 0)], [(5, 1), (0, 3)], [(1, 0), (0, 1)]),
+        ([Composite(a=Bounded(0, 1)), Composite(a=Bounded(5, 10))], {"a": 11.0}, {"a": 10}),
+        (["a", "b"], "c", "a"),
+    ],
+)
+def test_a_choice_projects_to_the_nearest(choices, value, nearest):
+    assert Choice(choices).project(value) == nearest
+
+
+def test_a_choice_of_numbers_has_a_zero_and_refuses_nan():
+    assert Choice([5, -1, 3]).zero() == -1
+    assert Choice([Categorical(2), Binary(2)]).to("meta").zero().is_meta
+    with pytest.raises(ValueError, match="NaN"):
+        Choice([1, 2]).project(math.nan)
+
+
+def test_many_choices_are_counted_and_named():
+    assert Choice(torch.arange(3000) // 2).cardinality() == 1500
+    assert Choice([*range(5000), 7, 7.0, Categorical(2)]).cardinality() == 5000
+    with pytest.raises(ValueError, match="one of 0, 1, .* 7 and 4 more, got 12"):
+        Choice(list(range(12))).assert_is_in(12)
+
+
+def test_a_mask_projects_the_value_before_it_is_rounded():
+    spec = Categorical(3, mask=[1, 0, 1], start=5)
+    assert spec.project([6.4, 5.6, math.inf, -math.inf]).tolist() == [7, 5, 7, 5]
+
+
+def test_numpy_shapes():
+    spec = Bounded(-1, 1, (3,))
+    assert spec.rand(np.int64(2)).shape == (2, 3)
+    assert spec.zero(np.array([2, 4])).shape == (2, 4, 3)
+
+
+def test_an_error_shows_the_bounds_that_failed():
+    with pytest.raises(ValueError, match=r"from 0 to 11, got 12 at index \[10\]"):
+        Bounded(0, np.arange(1, 21), dtype=int).assert_is_in(12 * np.eye(20, dtype=int)[10])
+    with pytest.raises(ValueError, match=r"got 1.9.*n=3"):
+        Categorical(3).assert_is_in(1.9)
+
+
+def test_update_reads_the_text_of_a_path_and_select_keeps_tuples_whole():
+    spec = Composite(a={"b": Bounded(0, 1)}, c=(Binary(1), Binary(2)))
+    assert spec.update({"a/b": Categorical(2)})["a"] == Composite(b=Categorical(2))
+    assert list(spec) == ["a", "c"]
+    with pytest.raises(TypeError, match="'c' is a Tuple"):
+        spec.select(("c", 0))
+
+
+def test_paths_and_items_of_a_stack_of_composites():
+    specs = [Composite(a=Bounded(0, n, metadata="state"), b=Binary(1)) for n in (1, 2)]
+    stack = torch.stack(specs)
+    assert (stack.paths(), stack.paths("state")) == ([("a",), ("b",)], [("a",)])
+    assert stack.values() == [stack["a"], Binary(shape=(2, 1))]

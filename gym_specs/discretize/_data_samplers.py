@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from reprlib import repr as brief
 from typing import Any
 
@@ -47,7 +48,8 @@ class LevelsSampler(Sampler):
     """The given values: one list for all dimensions, or one list for each."""
 
     def __init__(self, levels: Any) -> None:
-        is_shared = not len(levels) or np.ndim(levels[0]) == 0
+        has_rows = isinstance(levels, Sequence) or np.ndim(levels) > 0
+        is_shared = not has_rows or not len(levels) or np.ndim(levels[0]) == 0
         self._rows = [as_array(row).copy() for row in ([levels] if is_shared else levels)]
         self._is_shared = is_shared
         if any(row.ndim != 1 or not row.size for row in self._rows):

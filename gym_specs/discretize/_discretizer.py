@@ -73,6 +73,9 @@ class ActionDiscretizer(nn.Module):
                 self._coders[path] = Coder(box, levels, multidiscrete, categorical)
 
         spec = map_leaves(lambda p, leaf: getattr(self._coders.get(p), "spec", leaf), self._inner)
+        for path in self._coders:
+            for depth in range(len(path)):  # An index has none of its Box's batch axes.
+                _tree.get(spec, path[:depth])._shape = ()
         self._renaming = None if out_action_key is None else self._plan_renaming(out_action_key)
         if self._renaming is not None:
             parent, old, new = self._renaming
@@ -82,6 +85,7 @@ class ActionDiscretizer(nn.Module):
         self.spec, self.space = spec, to_space(spec)
         self._decode = self._decoder(lambda coder: coder.decode)
         self._encode = self._plan(lambda coder: coder.encode)
+        self._sampler_name = _registry.name_of(sampler, chosen)
         resolved = {path: coder.levels for path, coder in self._coders.items()}
         self._options = _config.plain(
             {
@@ -128,8 +132,7 @@ class ActionDiscretizer(nn.Module):
     def extra_repr(self) -> str:
         counts = [coder.levels.counts.tolist() for coder in self._coders.values()]
         options = {**self._options, "num_intervals": counts[0] if len(counts) == 1 else counts}
-        if isinstance(options["sampler"], dict):
-            options["sampler"] = options["sampler"]["type"]
+        options["sampler"] = self._sampler_name
         return ", ".join(f"{name}={value!r}" for name, value in options.items())
 
     def _plan(self, method: Callable[[Coder], Any]) -> Callable[[Any], Any]:
@@ -142,7 +145,7 @@ class ActionDiscretizer(nn.Module):
         if self._renaming is None:
             return self._plan(method)
         parent, old, new = self._renaming
-        keys = _tree.plan(_tree.build(lambda *_: _tree.unchanged, self.spec))
+        keys = _tree.nesting_check(self.spec)
         return partial(_in_turn, (keys, partial(_rename, parent, new, old), self._plan(method)))
 
     def _plan_renaming(self, new: Any) -> tuple[_tree.Path, Any, Any]:
@@ -154,6 +157,8 @@ class ActionDiscretizer(nn.Module):
             )
         if isinstance(new, (tuple, list)) and new and tuple(new[:-1]) == path[:-1]:
             new = new[-1]
+        elif isinstance(new, str) and path[:-1]:
+            new = new.removeprefix(_tree.text(path[:-1]) + "/")
         if isinstance(new, (tuple, list)) or (new != path[-1] and new in parent._members):
             raise ValueError(f"out_action_key must be a new key beside {path[-1]!r}, got {new!r}.")
         return path[:-1], path[-1], new

@@ -64,8 +64,8 @@ class FlatBox:
     def warn_of_repeats(self, what: str) -> None:
         name = f" of {_tree.text(self.path)!r}" if self.path else ""
         warn(
-            f"{what}{name} collapse in {self.dtype}, so that different indices give the same "
-            "action. Use fewer intervals or a wider dtype."
+            f"{what}{name} repeat, or collapse in {self.dtype}, so that different indices give "
+            "the same action. Use fewer of them, or a wider dtype if rounding is the cause."
         )
 
 

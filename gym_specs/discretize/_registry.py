@@ -75,12 +75,18 @@ def as_sampler(given: Any) -> Sampler:
     return _config.construct(given, _SAMPLERS, "sampler")
 
 
-def recorded(given: Any, sampler: Sampler, resolved: Mapping[_tree.Path, Grid | Codebook]) -> Any:
-    """A sampler as JSON data: its name, or else what it resolved to."""
+def name_of(given: Any, sampler: Sampler) -> str:
     if isinstance(sampler, IntervalSampler):
         return sampler.strategy.name.lower()
-    if isinstance(given, str):
-        return given
+    if isinstance(given, (str, Mapping)):
+        return given if isinstance(given, str) else given["type"]
+    return getattr(given, "__name__", type(given).__name__)
+
+
+def recorded(given: Any, sampler: Sampler, resolved: Mapping[_tree.Path, Grid | Codebook]) -> Any:
+    """A sampler as JSON data: its name, or else what it resolved to."""
+    if isinstance(sampler, IntervalSampler) or isinstance(given, str):
+        return name_of(given, sampler)
     configs = {_tree.text(path): levels.to_config() for path, levels in resolved.items()}
     if len(configs) == 1:
         return configs.popitem()[1]

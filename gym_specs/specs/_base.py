@@ -24,6 +24,7 @@ S = TypeVar("S", bound="Spec")
 Device = torch.device | str | int | None
 Meta = Mapping[str, Any] | None
 CPU = torch.device("cpu")
+_NO_BATCH = ()
 
 
 class Layout(NamedTuple):
@@ -109,13 +110,13 @@ class Spec(ABC):
 
     # Values.
 
-    def rand(self, shape: Any = (), *, generator: torch.Generator | None = None) -> Any:
+    def rand(self, shape: Any = _NO_BATCH, *, generator: torch.Generator | None = None) -> Any:
         """A random member, or a batch of them. Infinite bounds give finite values."""
-        return self._rand(() if shape == () else as_shape(shape), generator)
+        return self._rand(shape if shape is _NO_BATCH else as_shape(shape), generator)
 
-    def zero(self, shape: Any = ()) -> Any:
+    def zero(self, shape: Any = _NO_BATCH) -> Any:
         """The member nearest to zero, or a batch of it."""
-        return self._zero(() if shape == () else as_shape(shape))
+        return self._zero(shape if shape is _NO_BATCH else as_shape(shape))
 
     def is_in(self, value: Any) -> bool:
         """Whether a value, or every value of a batch, is a member. The dtype need not match."""

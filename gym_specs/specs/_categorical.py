@@ -147,8 +147,11 @@ class CategoricalBase(Ranged):
         if self._mask is None:
             return x
         steps = torch.arange(self._allowed.numpy.flags.shape[-1], device=x.device)
-        index = x.long() - self._bounds.like(x).low
-        return self._best_allowed(-(index[..., None] - steps).abs().float())
+        given, low = as_tensor(value), self._bounds.like(x).low
+        index = x.long() - low
+        if given.is_floating_point():  # 1.4 is nearer to 2 than to 0, and its rounded form is not.
+            index = (given.to(x.device, torch.float64) - low).clamp(0, len(steps))
+        return self._best_allowed(-(index[..., None] - steps).abs().double())
 
     def cardinality(self) -> int | float:
         if self._mask is None:

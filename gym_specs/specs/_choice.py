@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import copy
 import math
 from collections.abc import Callable
@@ -13,6 +14,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from gym_specs import _tree
 from gym_specs._arrays import as_array, as_tensor, require, take
 from gym_specs.specs import _counting
 from gym_specs.specs._axes import Shape
@@ -20,6 +22,11 @@ from gym_specs.specs._base import Layout, Meta, Spec, draw_below
 from gym_specs.specs._equality import same
 from gym_specs.specs._numeric import Bounded, Unbounded
 from gym_specs.specs._objects import NonTensor, ObjectSpec
+from gym_specs.specs._ranged import refuse_nan
+
+# For these, a set finds equal values.
+_PLAIN = (str, bytes, int, float, bool, type(None))
+_SHOWN = 8
 
 
 class Exactly(NonTensor):
@@ -54,11 +61,42 @@ def _holds(spec: Spec, value: Any) -> bool:
         return False
 
 
+def _gap(member: Any, value: Any) -> float:
+    """The squared distance between nested numbers. Other things are equal or infinitely far."""
+    if getattr(member, "is_meta", False):
+        return 0
+    children = _tree.members(member)
+    try:
+        if children is not None:
+            parts = _tree.pair(lambda *pair: pair, children, value)
+        else:
+            ours, theirs = (as_array(x).astype(float) for x in (member, value))
+    except (ValueError, TypeError):
+        return 0 if same(member, value) else math.inf
+    if children is not None:
+        return sum(_gap(*pair) for _, pair in _tree.entries(parts))
+    if ours.shape != theirs.shape:
+        return math.inf
+    refuse_nan(as_tensor(theirs))
+    with np.errstate(over="ignore", invalid="ignore"):
+        return float(np.where(ours == theirs, 0, (ours - theirs) ** 2).sum())
+
+
+def _size(member: Any) -> float:
+    return _gap(member, _tree.build(lambda _, leaf: _zero_like(leaf), member))
+
+
+def _zero_like(leaf: Any) -> Any:
+    is_numeric = isinstance(leaf, (int, float, np.number, np.ndarray, Tensor))
+    return np.zeros(np.shape(leaf)) if is_numeric else leaf
+
+
 class Choice(ObjectSpec):
     """One of some objects, tensors or specs, given as a list or as a stack.
 
     Tensors and specs that agree in shape and dtype give tensors. Any other choices give objects,
-    and nested lists for a batch. A :class:`NonTensor` stands for its example.
+    and nested lists for a batch. A :class:`NonTensor` stands for its example. Where no choice is
+    nearest, as among strings, ``project`` takes the first.
 
     >>> Choice([Bounded(0, 1), Bounded(5, 10)]).project(4.0)
     tensor(5.)
@@ -69,6 +107,8 @@ class Choice(ObjectSpec):
     def __init__(self, choices: Any, *, metadata: Any = None, meta: Meta = None) -> None:
         if isinstance(choices, Spec):
             choices = choices.unbind(0)
+        elif isinstance(choices, np.ndarray) and choices.dtype.kind in "biuf":
+            choices = as_tensor(choices)
         if isinstance(choices, (str, bytes, set, dict)) or len(choices) == 0:
             raise ValueError(
                 f"Give a list or a stack of one or more choices, got {brief(choices)}."
@@ -85,18 +125,35 @@ class Choice(ObjectSpec):
         return Unbounded(self._shape, self._device, self._dtype)
 
     @cached_property
-    def _distinct(self) -> list[Any]:
+    def _distinct(self) -> Any:
         """The members, each once, though choices may overlap."""
         if sum(choice.cardinality() for choice in self._choices) > _counting.MAX_MEMBERS:
             raise ValueError(
                 "A Choice counts its members by listing them, and this one has more than "
                 f"{_counting.MAX_MEMBERS}. Ask each choice for its own cardinality()."
             )
-        members = []
+        return self._distinct_objects() if self._dtype is None else self._distinct_rows()
+
+    def _distinct_rows(self) -> Tensor:
+        rows = np.concatenate([as_array(choice.to("cpu").enumerate()) for choice in self._choices])
+        _, firsts = np.unique(rows.reshape(len(rows), -1), axis=0, return_index=True)
+        return self._frame._encode(rows[np.sort(firsts)])
+
+    def _distinct_objects(self) -> list[Any]:
+        members: list[Any] = []
+        plain: set[Any] = set()
+        others: list[Spec] = []  # The earlier choices that are not in ``plain``.
         for position, choice in enumerate(self._choices):
-            own = (choice._take(np.array(n)) for n in range(int(choice.cardinality())))
-            earlier = self._choices[:position]
-            members += [value for value in own if not any(_holds(spec, value) for spec in earlier)]
+            for n in range(int(choice.cardinality())):
+                value = choice._take(np.array(n))
+                is_plain = type(value) in _PLAIN
+                earlier = others if is_plain else self._choices[:position]
+                if not (is_plain and value in plain) and not any(_holds(s, value) for s in earlier):
+                    members.append(value)
+            if isinstance(choice, Exactly) and is_plain:
+                plain.add(value)
+            else:
+                others.append(choice)
         return members
 
     # Choices of objects, one element at a time.
@@ -108,7 +165,7 @@ class Choice(ObjectSpec):
         return self._choices[draw_below(len(self._choices), generator)]._rand((), generator)
 
     def _zero_one(self) -> Any:
-        return self._choices[0]._zero(())
+        return min((choice._zero(()) for choice in self._choices), key=_size)
 
     def _check_one(self, value: Any) -> None:
         if self._holder(value) is None:
@@ -116,19 +173,30 @@ class Choice(ObjectSpec):
 
     @cached_property
     def _expected(self) -> str:
-        return "a member of " + " or ".join(choice._summary() for choice in self._choices[:8])
+        names = [
+            brief(choice.example_data) if isinstance(choice, Exactly) else choice._summary()
+            for choice in self._choices[:_SHOWN]
+        ]
+        more = len(self._choices) - _SHOWN
+        return f"one of {', '.join(names)}" + (f" and {more} more" if more > 0 else "")
+
+    def _is_element(self, value: Any) -> bool:
+        if self._accepts(value):
+            return True
+        is_batch = not value or self._accepts(value[0])
+        return not is_batch and any(_gap(c._zero(()), value) < math.inf for c in self._choices)
 
     def _project_one(self, value: Any) -> Any:
         if self._accepts(value):
             return value
-        for choice in self._choices:  # Objects have no distance, so the first that fits is taken.
-            try:
-                nearest = choice._project(value)
-            except (ValueError, TypeError):
-                continue
-            if _holds(choice, nearest):
-                return nearest
-        raise ValueError(f"{brief(value)} is near none of the choices: expected {self._expected}.")
+        options = []
+        for choice in self._choices:
+            with contextlib.suppress(ValueError, TypeError):
+                options.append(choice.zero() if type(choice) is Exactly else choice._project(value))
+        options = [option for option in options if self._accepts(option)]
+        if not options:
+            raise ValueError(f"{brief(value)} is near no choice: expected {self._expected}.")
+        return min(options, key=lambda option: _gap(option, value))
 
     def _encode_one(self, value: Any) -> Any:
         holder = self._holder(value)
@@ -198,7 +266,7 @@ class Choice(ObjectSpec):
         if self._dtype is None:
             return super()._take(positions)
         digits = _counting.digits(positions, [self._count_one()] * math.prod(self._batch))
-        rows = take(torch.stack(self._distinct), torch.from_numpy(digits))
+        rows = take(self._distinct, torch.from_numpy(digits))
         return rows.reshape(positions.shape + self._shape)
 
     def _named_parts(self) -> list[tuple[Any, Spec]]:

@@ -156,9 +156,12 @@ class Composite(Container, MutableMapping[Any, Any]):
                 raise TypeError(f"A {type(child).__name__} has no keys to set. Replace it whole.")
         self._members[key] = self._admit(key, child)
 
-    def __setitem__(self, key: Any, spec: Any) -> None:
+    def _path_to_set(self, key: Any) -> _tree.Path:
         path = _tree.find(self, key) if not isinstance(key, str) or "/" in key else None
-        self._put(path or (key if isinstance(key, tuple) else (key,)), spec)
+        return path or (key if isinstance(key, tuple) else (key,))
+
+    def __setitem__(self, key: Any, spec: Any) -> None:
+        self._put(self._path_to_set(key), spec)
 
     def __delitem__(self, key: Any) -> None:
         path = _tree.resolve(self, key)
@@ -198,6 +201,10 @@ class Composite(Container, MutableMapping[Any, Any]):
         kept = {_tree.resolve(self, key) for key in keys}
         parents = {path[:depth] for path in kept for depth in range(len(path))}
 
+        for parent in parents:
+            if isinstance(_tree.get(self, parent), Tuple):
+                raise TypeError(f"{_tree.text(parent)!r} is a Tuple. Select it whole.")
+
         def is_needed(path: _tree.Path) -> bool:
             return path in parents or any(path[:depth] in kept for depth in range(len(path) + 1))
 
@@ -213,9 +220,10 @@ class Composite(Container, MutableMapping[Any, Any]):
 
     def update(self, other: Any = (), /, **specs: Any) -> Composite:  # type: ignore[override]
         """Add or replace members in place. Nested dicts are merged key by key."""
-        incoming = Composite(dict(other), shape=self._shape)
-        for key, spec in specs.items():
-            incoming[key] = spec
+        given = {**dict(other), **specs}.items()
+        incoming = Composite(
+            {self._path_to_set(key): spec for key, spec in given}, shape=self._shape
+        )
         self._adopt(incoming)
         self.clone()._merge(incoming)  # A failure leaves this spec as it was.
         self._merge(incoming)

@@ -105,11 +105,19 @@ class Ranged(Spec):
             batch = leading_axes(value.shape, self._shape)
             if value.is_meta or (value.dtype is self._dtype and self._holds_few(value)):
                 return batch
-        numbers = self._numbers(value)
-        batch = leading_axes(numbers.shape, self._shape)
+        array = as_array(value)
+        batch = leading_axes(array.shape, self._shape)
+        try:
+            numbers = self._numbers(array)
+        except ValueError as error:
+            raise ValueError(f"{error} The spec is {self._summary()}.") from None
         inside = (numbers >= self._low) & (numbers <= self._high)
         if np.count_nonzero(inside) != inside.size:
-            require(inside, numbers, self._expected)
+            first = np.argmin(inside)
+            ends = (
+                np.broadcast_to(end, inside.shape).flat[first] for end in (self._low, self._high)
+            )
+            require(inside, numbers, "a value from {!s} to {!s}".format(*ends))
         return batch
 
     def _holds_few(self, x: Tensor) -> bool:
@@ -121,10 +129,6 @@ class Ranged(Spec):
             if not low <= number <= high:
                 return False
         return True
-
-    @cached_property
-    def _expected(self) -> str:
-        return f"a value from {show(self._low)} to {show(self._high)}"
 
     def _project(self, value: Any) -> Tensor:
         x = as_tensor(value)

@@ -177,7 +177,23 @@ class Stacked(Spec):
 
 
 class StackedComposite(Stacked):
-    """Unlike :class:`Composite` specs along an axis. A key gives the stack of its specs."""
+    """Unlike :class:`Composite` specs along an axis.
+
+    A key gives a new stack of its specs, so tag them before you stack them, or in ``specs``.
+    """
+
+    def paths(self, tag: Any = None) -> list[_tree.Path]:
+        """The paths of the leaves that all the stacked specs have, with a tag if one is given."""
+        shared = set.intersection(*(set(spec.paths(tag)) for spec in self.specs))
+        return [path for path in self.specs[0].paths(tag) if path in shared]
+
+    def items(self) -> list[tuple[Any, Spec]]:
+        """Each of :meth:`keys` with the stack of its specs."""
+        return [(key, stack([s[key] for s in self.specs], self.dim)) for key in self.keys()]
+
+    def values(self) -> list[Spec]:
+        """The stacks of :meth:`items`."""
+        return [spec for _, spec in self.items()]
 
     def keys(self) -> list[Any]:
         """The keys that all the stacked specs have."""
