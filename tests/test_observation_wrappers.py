@@ -42,3 +42,44 @@ def test_a_result_that_leaves_the_space_is_an_error():
     env = gs.MapObservation(inner, lambda text: np.zeros(len(text)), key=0)
     with pytest.raises(ValueError, match=r"At '0': Expected the shape \(2,\), got \(3,\)"):
         env.observation(("abc",))
+
+
+@pytest.mark.parametrize(
+    ("dtype", "top", "fn"),
+    [
+        (np.float32, 255, lambda x: x),
+        (np.uint8, 255, lambda x: x.mean(-1, keepdims=True)),
+        (np.uint8, 255, lambda x: x / 255),
+        (np.uint16, 1000, lambda x: x[:4]),
+    ],
+)
+def test_white_stays_white_through_a_map(dtype, top, fn):
+    inner = gs.TagObservation(SpaceEnv(spaces.Box(0, top, (8, 8, 3), dtype)), "pixels")
+    env = gs.MapObservation(inner, fn)
+    white = env.observation(np.full((8, 8, 3), top, dtype))
+    assert gs.preprocess_obs(white, env.observation_space).max() == 1
+    assert gs.ScaleObservation(env).observation(white).max() == 1
+
+
+def test_a_map_can_scale_an_image_or_undo_that():
+    inner = SpaceEnv(spaces.Box(0, 255, (8, 8, 3), np.uint8))
+    signed = gs.MapObservation(inner, lambda x: x / 51 - 2)
+    assert gs.preprocess_obs(np.full((8, 8, 3), 3.0), signed.observation_space).max() == 3
+    again = gs.MapObservation(gs.ScaleObservation(inner), lambda x: np.uint8(x * 255))
+    assert gs.preprocess_obs(np.full((8, 8, 3), 255), again.observation_space).max() == 1
+
+
+def test_moved_leaves_keep_their_meaning():
+    inner = gs.TagObservation(gym.make(GRID), {"image": "state"})
+    env = gs.MapObservation(inner, lambda x: (x["image"][:5], x["direction"]))
+    grid, direction = gs.observation_spec(env)
+    assert (grid.check_metadata("state"), direction) == (True, gs.Categorical(4))
+    assert env.reset()[0] in env.observation_space
+
+
+def test_a_function_of_changing_dtype_is_told_the_fix():
+    env = gs.MapObservation(SpaceEnv(), lambda x: max(0, x[0]))
+    with pytest.raises(ValueError, match="got 0.5.*one NumPy dtype"):
+        env.observation(np.float32([0.5, 0]))
+    with pytest.raises(TypeError, match="fn must be a function"):
+        gs.MapObservation(SpaceEnv(), 3)

@@ -7,16 +7,20 @@ from gymnasium.utils import RecordConstructorArgs
 
 from gym_specs import _config, _tree
 from gym_specs._arrays import as_array, check_shape, convert
-from gym_specs.convert import from_data, observation_spec, to_space
-from gym_specs.specs import Spec, SpecMetadata
+from gym_specs.convert import observation_spec, to_space
+from gym_specs.convert._from_function import from_function
+from gym_specs.specs import Spec
+from gym_specs.specs._categorical import CategoricalBase
 from gym_specs.specs._numeric import Numeric
 
 
 class MapObservation(gym.ObservationWrapper[Any, Any, Any], RecordConstructorArgs):
     """Applies ``fn``, a function or ``"module:name"``, to the observation or its part at ``key``.
 
-    The new space is the most tolerant one for ``fn(spec.zero())``. Numbers that keep their path
-    and their number of axes keep their tags.
+    The new space is the most tolerant one for ``fn(spec.zero())``. Numbers keep their tags if
+    they keep their number of axes, and stay at their path or are only moved or sliced. Indices that
+    pass through stay indices. If an image comes out in another dtype than uint8, ``fn`` is also
+    tried on a white one, to learn what to divide by.
 
     >>> env = MapObservation(gym.make("minigrid:MiniGrid-Empty-5x5-v0"), len, key="mission")
     >>> observation_spec(env)["mission"]
@@ -30,9 +34,9 @@ class MapObservation(gym.ObservationWrapper[Any, Any, Any], RecordConstructorArg
         RecordConstructorArgs.__init__(self, fn=fn, key=_config.plain(key), _disable_deepcopy=True)
         spec = observation_spec(env)
         self._fn, self._path = _config.function(fn), () if key is None else _tree.resolve(spec, key)
-        before = _tree.get(spec, self._path)
-        self._result = from_data(self._fn(before.to_numpy(before.zero())))
-        _carry_tags(before, self._result)
+        if not callable(self._fn):
+            raise TypeError(f"fn must be a function or 'module:name', got {fn!r}.")
+        self._result = from_function(self._fn, _tree.get(spec, self._path))
         self.observation_space = to_space(_swapped(spec, self._path, self._result))
 
     def observation(self, observation: Any) -> Any:
@@ -46,23 +50,19 @@ class MapObservation(gym.ObservationWrapper[Any, Any, Any], RecordConstructorArg
 
 
 def _conform(spec: Spec, value: Any) -> Any:
-    if not isinstance(spec, Numeric):
+    if not isinstance(spec, (Numeric, CategoricalBase)):
         return value
-    array = as_array(value)
-    check_shape(array.shape, spec._shape)
-    return convert(array, spec._low.dtype)
-
-
-def _carry_tags(before: Spec, after: Spec) -> None:
-    old = dict(_tree.leaves(before))
-    for path, leaf in _tree.leaves(after):
-        source = old.get(path)
-        if isinstance(leaf, Numeric) and isinstance(source, Numeric) and leaf.ndim == source.ndim:
-            leaf._labelled_as(source)
-            if leaf.shape != source.shape:
-                leaf.meta.pop("channels", None)  # The function may have moved them.
-            if leaf.metadata._guessed and SpecMetadata.PIXELS not in leaf.metadata:
-                leaf.metadata.clear()  # So that it is guessed anew.
+    try:
+        array = as_array(value)
+        check_shape(array.shape, spec._shape)
+        return (
+            convert(array, spec._low.dtype) if isinstance(spec, Numeric) else spec.to_numpy(array)
+        )
+    except ValueError as error:
+        raise ValueError(
+            f"{error} The space follows what fn gave for zero(), so make fn always return one "
+            "shape and one NumPy dtype."
+        ) from None
 
 
 def _swapped(spec: Any, path: _tree.Path, new: Spec) -> Spec:

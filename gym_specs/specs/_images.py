@@ -12,6 +12,8 @@ from gym_specs.specs._numeric import Numeric
 
 # The key in ``meta`` that marks a leaf as the output of a scaler.
 SCALED = "scaled"
+# The key in ``meta`` for the value of white, in an image whose bounds do not tell it.
+WHITE = "white"
 
 
 def holds_bytes(spec: Spec) -> bool:
@@ -53,7 +55,11 @@ def channels_first(spec: Spec) -> bool:
 
 def brightest(spec: Numeric) -> float:
     """What an image is divided by: its upper bound, or 1 if it has none or is already scaled."""
-    if spec.meta.get(SCALED) or not spec._high.size or not spec._is_real(spec._high).all():
+    if spec.meta.get(SCALED):
+        return 1.0
+    if WHITE in spec.meta:
+        return spec.meta[WHITE]
+    if not spec._high.size or not spec._is_real(spec._high).all():
         return 1.0
     top = float(spec._high.max())
     return top if top > 0 else 1.0

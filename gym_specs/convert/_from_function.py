@@ -1,0 +1,69 @@
+"""The spec of a function's results, with the meaning that its input had."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from gym_specs import _tree
+from gym_specs._arrays import as_array
+from gym_specs.convert._from_data import from_data
+from gym_specs.specs import Spec, SpecMetadata
+from gym_specs.specs._categorical import CategoricalBase
+from gym_specs.specs._containers import map_leaves
+from gym_specs.specs._images import SCALED, WHITE, brightest, holds_bytes, is_image
+from gym_specs.specs._numeric import Numeric
+
+
+def from_function(fn: Callable[[Any], Any], before: Spec) -> Spec:
+    given = before.to_numpy(before.zero())
+    sources = dict(_tree.leaves(before))
+    inputs = {path: _tree.get(given, path) for path, s in sources.items() if s.dtype is not None}
+    by_memory = {id(_owner(value)): path for path, value in inputs.items()}
+    result = fn(given)
+
+    def with_meaning(path: _tree.Path, leaf: Spec) -> Spec:
+        value = _tree.get(result, path)
+        origin = by_memory.get(id(_owner(value)), path)
+        source = sources.get(origin)
+        if isinstance(source, CategoricalBase) and value is inputs[origin]:
+            return source.clone()
+        if isinstance(leaf, Numeric) and isinstance(source, Numeric) and leaf.ndim == source.ndim:
+            _carry_labels(source, leaf)
+        return leaf
+
+    after = map_leaves(with_meaning, from_data(result))
+    images = {p: s for p, s in _tree.leaves(after) if is_image(s) and not holds_bytes(s)}
+    if images:
+        darkest = {path: as_array(_tree.get(result, path)).min(initial=0) for path in images}
+        white = fn(_tree.zip_leaves(_whiten, before, before.to_numpy(before.zero())))
+        for path, image in images.items():
+            top = float(as_array(_tree.get(white, path)).max(initial=0))
+            # Negative values mean that fn has standardized the image.
+            if darkest[path] == 0 and 0 < top < math.inf and not math.isclose(top, 1, rel_tol=1e-3):
+                image.meta[WHITE] = top
+                image.meta.pop(SCALED, None)
+    return after
+
+
+def _owner(value: Any) -> Any:
+    """The array that a view looks into."""
+    return value.base if isinstance(value, np.ndarray) and value.base is not None else value
+
+
+def _carry_labels(source: Numeric, leaf: Numeric) -> None:
+    leaf._labelled_as(source)
+    leaf.meta.pop(WHITE, None)
+    if leaf.domain == "discrete":
+        leaf.meta.pop(SCALED, None)
+    if leaf.shape != source.shape:
+        leaf.meta.pop("channels", None)  # The function may have moved them.
+    if leaf.metadata._guessed and SpecMetadata.PIXELS not in leaf.metadata:
+        leaf.metadata.clear()  # So that it is guessed anew.
+
+
+def _whiten(spec: Any, zero: Any) -> Any:
+    return np.full_like(zero, brightest(spec)) if is_image(spec) else zero
