@@ -212,3 +212,7 @@ def test_sizes_of_nested_spaces():
     assert (gs.get_flattened_obs_dim(space), gs.get_action_dim(space)) == (15, 9)
     with pytest.raises(TypeError, match="At 'x'.*no fixed shape"):
         gs.get_obs_shape({"x": spaces.Sequence(Discrete(2))})
+
+
+def test_a_given_device_follows_to():
+    assert gs.Preprocessor(Box(0, 1), device="cpu").to("meta")([0.5]).is_meta

@@ -1,3 +1,4 @@
+import collections
 import copy
 import itertools
 import math
@@ -11,6 +12,8 @@ import torch
 from gymnasium import spaces
 from gymnasium.spaces import Box
 from stable_baselines3 import DQN
+from stable_baselines3.common.vec_env import DummyVecEnv
+from torch.utils.data import DataLoader, TensorDataset
 
 import gym_specs as gs
 from gym_specs import DictObservationScaler as Dict
@@ -300,3 +303,50 @@ def test_sync_alone_changes_nothing(monkeypatch):
     monkeypatch.setenv("WORLD_SIZE", "2")
     with pytest.raises(RuntimeError, match="init_process_group"):
         scaler.sync()
+
+
+def test_one_scaler_in_two_places_is_refused():
+    with pytest.raises(ValueError, match="at '0' and '1/a'"):
+        Tuple([shared := Standard(), Dict({"a": shared})])
+
+
+def test_containers_that_would_give_the_wrong_feature_shape():
+    with pytest.raises(TypeError, match="DataLoader"):
+        Standard().fit(DataLoader(TensorDataset(torch.from_numpy(DATA)), 16))
+    with pytest.raises(ValueError, match="np.stack"):
+        Standard().fit(collections.deque(DATA))
+    rows_as_observations = Standard().fit(list(DATA.reshape(100, 4, 3)))
+    with pytest.raises(ValueError, match=r"fitted on observations of shape \(3,\)"):
+        gs.ScaleObservation(SpaceEnv(Box(0, 1, (4, 3))), rows_as_observations)
+
+
+def test_a_state_that_one_member_refuses_changes_none():
+    scaler = Tuple([Standard(0, 1), Standard(0, 1)])
+    with pytest.raises(RuntimeError, match="minimum"):
+        scaler.load_state_dict(Tuple([Standard(5, 1), MinMax(0, 1)]).state_dict())
+    assert scaler[0].mean == 0
+
+
+def test_compile_while_it_learns():
+    env = gs.ScaleObservation(SpaceEnv(), "standard")
+    env.reset(seed=0)
+    compiled, x = torch.compile(env.scaler, backend="aot_eager", fullgraph=True), torch.ones(2)
+    for _ in range(3):
+        env.step(0)
+        torch.testing.assert_close(compiled(x), copy.deepcopy(env.scaler)(x))
+
+
+def test_a_pickled_scaler_follows_map_location(tmp_path):
+    torch.save(Standard().fit(DATA), tmp_path / "scaler.pt")
+    assert torch.load(tmp_path / "scaler.pt", "meta", weights_only=False).mean.is_meta
+
+
+def test_null_is_no_statistic():
+    with pytest.raises(ValueError, match="mean must be an array of numbers"):
+        Standard([None], [1])
+
+
+def test_fit_with_a_vec_env_of_sb3():
+    envs = DummyVecEnv([SpaceEnv] * 2)
+    first, second = (Standard().fit_with_env(envs, steps=9).to_config() for _ in range(2))
+    assert (first, first["params"]["count"]) == (second, 20)

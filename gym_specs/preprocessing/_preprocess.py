@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from typing import Any
 
 import torch
@@ -44,7 +45,19 @@ class Preprocessor(nn.Module):
         self, observation_space: Any, normalize_images: bool = True, *, device: Any = None
     ) -> None:
         super().__init__()
-        self._plan = plan(from_space(observation_space), _options(normalize_images, device))
+        self._spec, self._options = (
+            from_space(observation_space),
+            _options(normalize_images, device),
+        )
+        self._plan = plan(self._spec, self._options)
+
+    def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> Any:
+        """A given device follows ``to``. Without one, results stay where the inputs are."""
+        if self._options.device is not None:
+            device = fn(torch.empty(0, device=self._options.device)).device
+            self._options = self._options._replace(device=device)
+            self._plan = plan(self._spec, self._options)
+        return self
 
     def forward(self, obs: Any) -> Any:
         """The preprocessed observation, or batch of them."""

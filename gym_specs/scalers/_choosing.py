@@ -83,6 +83,11 @@ def scaled_leaves(scaler: ObservationScaler, spec: Spec) -> Leaves:
                 "scaler_for(), or a DictObservationScaler or TupleObservationScaler over the Boxes."
             )
         if leaf._is_fitted and leaf.built:
+            if leaf._summary.count and leaf._summary.shape != part._shape:
+                raise ValueError(
+                    f"The scaler was fitted on observations of shape {leaf._summary.shape}, and "
+                    f"these have {part._shape}. Fit it on batches of them, with one leading axis."
+                )
             leaf._formula.check(part._shape)
         pairs[path] = leaf, part
 

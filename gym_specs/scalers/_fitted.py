@@ -25,6 +25,8 @@ def statistic(name: str, value: Any) -> np.ndarray:
     try:
         array = as_array(value) if isinstance(value, Tensor) else np.asarray(value)
         numbers = np.array(array.tolist() if array.dtype.kind == "U" else array, FLOAT64)
+        if array.dtype.kind not in "biufU":
+            raise TypeError
         if isinstance(value, (list, bool)) and bool in map(type, np.array(value, object).flat):
             raise TypeError  # NumPy would read a stray "true" in a file as 1.
     except (TypeError, ValueError, OverflowError):
@@ -75,6 +77,8 @@ class FittedScaler(ObservationScaler):
         # For sync(): what other processes may have too, and what this one has added since.
         self._common: Any = copy.deepcopy(summary)
         self._own: Any = None
+        # The scalers of a policy's critics and targets, which take over every change of this one.
+        self._followers: list[FittedScaler] = []
         self._publish(summary)
 
     @property
@@ -137,6 +141,14 @@ class FittedScaler(ObservationScaler):
                 None if array is None else torch.from_numpy(array).to(self._device)
             )
 
+        for follower in self._followers:
+            follower._take_settings(self)
+            follower._publish(summary)
+
+    def _take_settings(self, other: FittedScaler) -> None:
+        for name in (*self._setting_names, "clip", "frozen"):
+            setattr(self, "_" + name, getattr(other, "_" + name))
+
     def _restart(self, summary: Any) -> None:
         self._common, self._own, self._frozen = None, None, True
         self._publish(summary)
@@ -187,8 +199,12 @@ class FittedScaler(ObservationScaler):
         self._publish(self._summary)
         return self
 
+    def __getstate__(self) -> dict[str, Any]:
+        return {**super().__getstate__(), "_followers": []}
+
     def __setstate__(self, state: Any) -> None:
         super().__setstate__(state)
+        self._device = self.get_buffer("count").device  # Where map_location has put it.
         self._publish(self._summary)
 
     def _load_from_state_dict(
@@ -216,9 +232,8 @@ class FittedScaler(ObservationScaler):
         except ValueError as error:
             error_msgs.append(f"The state of the scaler {prefix!r} is not valid: {error}")
             return
-        for name in self._setting_names:
-            setattr(self, "_" + name, getattr(loaded, "_" + name))
-        self._clip, self._frozen = loaded.clip, bool(frozen)
+        loaded._frozen = bool(frozen)
+        self._take_settings(loaded)
         self._start_from(loaded._summary)
 
     @classmethod

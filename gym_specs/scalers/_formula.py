@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 from torch import Tensor
+from torch.compiler import is_dynamo_compiling
 
 from gym_specs._arrays import (
     FLOAT32,
@@ -112,6 +113,8 @@ class Formula:
     def _constants(self, x: Array, narrow: bool) -> Any:
         self.check(x.shape)
         if not self._is_settled:
+            if is_dynamo_compiling():  # It cannot trace the choice of float32.
+                return Constants(center=self._terms[0], scale=self._terms[1]).like(x)
             self._settle()
         return (self._narrow if narrow else self._wide).like(x)
 

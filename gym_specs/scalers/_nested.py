@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 from collections.abc import Mapping, Sequence
 from reprlib import repr as brief
 from types import MappingProxyType
@@ -19,6 +20,13 @@ class NestedScaler(ObservationScaler, _tree.Branch):
         for key, scaler in _tree.entries(self._members):
             self.add_module(_module_name(key), scaler)
         _tree.check_depth(max(len(path) for path, _ in _tree.nodes(self)))
+        places: dict[int, _tree.Path] = {}
+        for path, leaf in self._fitted().items():
+            if (first := places.setdefault(id(leaf), path)) != path:
+                raise ValueError(
+                    f"One scaler stands at {_tree.text(first)!r} and {_tree.text(path)!r}, where "
+                    "fitting would mix up its statistics. Make one for each, or copy.deepcopy it."
+                )
 
     @property
     def observation_scalers(self) -> Any:
@@ -48,6 +56,11 @@ class NestedScaler(ObservationScaler, _tree.Branch):
 
     def reverse_transform_numpy(self, x: Any) -> Any:
         return self._each("reverse_transform_numpy", x)
+
+    def load_state_dict(self, state_dict: Any, strict: bool = True, assign: bool = False) -> Any:
+        """As torch's, but a state that one member refuses changes none of them."""
+        ObservationScaler.load_state_dict(copy.deepcopy(self), state_dict, strict)
+        return super().load_state_dict(state_dict, strict, assign)
 
     def _params(self) -> dict[str, Any]:
         configs = _tree.each(lambda scaler: scaler.to_config(), self._members)

@@ -5,11 +5,12 @@ from __future__ import annotations
 import copy
 import itertools
 import math
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from reprlib import repr as brief
 from typing import Any
 
 import numpy as np
+from torch import Tensor
 
 from gym_specs import _tree
 from gym_specs._arrays import as_array, as_numbers
@@ -21,6 +22,11 @@ _STEPS_PER_BATCH = 64
 
 
 def summarize(kind: type[Summary], batch: Any) -> Summary | None:
+    if isinstance(batch, list) and batch and isinstance(batch[0], Tensor):
+        raise TypeError(
+            "A batch is one tensor, got a list of them. Use torch.stack for observations, or "
+            "(item[0] for item in loader) for the columns that a DataLoader gives."
+        )
     rows = as_numbers(batch)
     if rows.ndim == 0:
         raise ValueError(f"A batch has one leading axis, got the single value {brief(batch)}.")
@@ -55,7 +61,7 @@ def batches(data: Any, paths: list[_tree.Path]) -> Iterator[Any]:
         if hasattr(item, "observations"):
             yield item.observations
             continue
-        if isinstance(data, list) and paths and all(_is_flat(item, path) for path in paths):
+        if isinstance(data, Sequence) and paths and all(_is_flat(item, path) for path in paths):
             raise ValueError(
                 f"A list holds many batches, but {brief(item)} looks like one observation. "
                 "Join observations with np.stack, and 1-D batches with np.concatenate."
@@ -124,7 +130,18 @@ def random_observations(
             yield copy.deepcopy(env.reset()[0])
 
 
+def _random_batches_of_sb3(env: Any, steps: int, seed: int) -> Iterator[Any]:
+    actions = copy.deepcopy(env.action_space)
+    actions.seed(seed)
+    env.seed(seed)
+    yield env.reset()
+    for _ in range(steps):
+        yield env.step(np.stack([actions.sample() for _ in range(env.num_envs)]))[0]
+
+
 def random_steps(scaler: Any, env: Any, steps: int, seed: int) -> Iterator[Any]:
+    if hasattr(env, "env_method"):  # A VecEnv.
+        return _random_batches_of_sb3(env, steps, seed)
     observations = random_observations(env, steps, seed)
     # A vector environment gives batches already.
     return observations if hasattr(env, "num_envs") else _stacked(scaler, observations)
