@@ -4,6 +4,7 @@ import gymnasium as gym
 import numpy as np
 import pytest
 from gymnasium import spaces
+from stable_baselines3 import PPO
 
 import gym_specs as gs
 from gym_specs import sb3
@@ -105,3 +106,26 @@ def test_a_failure_is_one_line(args, cause, capsys):
     (line,) = output.err.splitlines()
     assert cause in line
     assert output.out == ""
+
+
+class Forgetful(SpaceEnv):
+    def _observe(self):
+        return {} if len(self.actions) == 2 else super()._observe()
+
+
+@pytest.mark.parametrize("action", [spaces.Box(-np.inf, np.inf, (2,)), spaces.Box(-1, 1, (24,))])
+def test_awkward_keys_and_actions_get_a_report_and_fixes_that_run(
+    action, capsys, tmp_path, request
+):
+    name, observed = f"tests/{request.node.callspec.id}-v0", spaces.Dict({"a.b": spaces.Box(0, 1)})
+    gym.register(name, lambda: Forgetful(observed, action))
+    report = json.loads(inspect(capsys, name, "--json", "--steps", 4, "--plot", tmp_path / "p.png"))
+    seen = report["observation"][1]["observed"]
+    assert (seen["count"], seen["outside"]) == (5, 1)
+    assert "'a.b': This key is missing" in seen["first_outside"]
+    names = {**vars(gs), "sb3": sb3, "PPO": PPO, "env": SpaceEnv(observed, action)}
+    names["recorded_actions"] = [action.sample() for _ in range(64)]
+    assert [finding["where"] for finding in report["sb3"]] == ["observation/a.b", "action"]
+    for finding in reversed(report["sb3"]):
+        exec(finding["fixes"][0], names)
+    assert isinstance(names["env"].action_space, spaces.Discrete)

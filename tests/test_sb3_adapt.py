@@ -177,3 +177,10 @@ def test_her_keeps_working():
         seed=0,
     ).learn(30, callback=sb3.UpdateScalerCallback())
     assert model.replay_buffer.sample(64).rewards.max() == 1  # Only relabelled goals are reached.
+
+
+def test_a_tuple_to_drop_is_a_path_unless_it_is_ambiguous():
+    env = SpaceEnv(spaces.Dict(arm=spaces.Dict(q=Box(0, 1), v=Box(0, 1)), v=Box(0, 1)))
+    assert set(sb3.adapt(env, drop=("arm", "q")).observation_space) == {"arm/v", "v"}
+    with pytest.raises(ValueError, match="one path or several keys"):
+        sb3.adapt(env, drop=("arm", "v"))

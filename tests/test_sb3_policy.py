@@ -258,3 +258,81 @@ def test_export_takes_the_scaler_of_a_wrapper(tmp_path):
     np.testing.assert_allclose(
         action, model.predict(env.observation(raw), deterministic=True)[0], atol=1e-6
     )
+
+
+def test_a_factory_may_return_one_pretrained_module():
+    layer, env = nn.Linear(3, 3).requires_grad_(False), SpaceEnv(STATE)
+    weight = layer.weight.clone()
+    kwargs = sb3.policy_kwargs(env, encoders={"state": lambda _: layer})
+    model = DQN("MultiInputPolicy", env, policy_kwargs=kwargs, **OPTIONS["DQN"]).learn(12)
+    for network in (
+        model.q_net,
+        model.q_net_target,
+        ppo(env, encoders={"state": lambda _: layer}).policy,
+    ):
+        torch.testing.assert_close(network.features_extractor.encoders[0].weight, weight)
+
+
+def test_default_encoders_get_the_orthogonal_start():
+    extractor = ppo(SpaceEnv(ROBOT["camera"]), tags="pixels").policy.features_extractor
+    assert not extractor.encoders[0][0].bias.any()
+
+
+def test_an_encoder_of_the_wrong_width_names_its_leaf():
+    with pytest.raises(ValueError, match=r"At 'arm'.*take \(B, \*\(3,\)\)"):
+        ppo(SpaceEnv(spaces.Dict(arm=STATE)), encoders={"arm": lambda _: nn.Linear(5, 2)})
+
+
+def test_fitting_the_scaler_of_a_model_reaches_critics_and_targets():
+    env = SpaceEnv(STATE, Box(-1, 1))
+    model = SAC("MultiInputPolicy", env, policy_kwargs=sb3.policy_kwargs(env, "auto"), **OFF_POLICY)
+    expected = sb3.get_scaler(model).fit_with_env(env, steps=20).to_config()
+    model.learn(12, callback=sb3.UpdateScalerCallback())
+    for network in (model.actor, model.critic, model.critic_target):
+        assert network.features_extractor.scaler.to_config() == expected
+
+
+def test_a_new_callback_goes_on_with_what_the_last_collected():
+    model = ppo(SpaceEnv(STATE), "auto")
+    for _ in range(3):
+        model.learn(8, callback=sb3.UpdateScalerCallback(), reset_num_timesteps=False)
+    assert sb3.get_scaler(model).count == 16
+
+
+@pytest.mark.parametrize("drop", ["order", "body", "body/0"])
+def test_a_scaler_may_have_leaves_that_adapt_dropped(drop):
+    env = sb3.adapt(SpaceEnv(ROBOT), {"camera": "pixels"}, drop)
+    model = ppo(env, gs.scaler_for(ROBOT)).learn(16, callback=sb3.UpdateScalerCallback())
+    assert sb3.get_scaler(model).built
+
+
+@pytest.mark.parametrize("shape", [(12, 8, 8), (9, 10)])
+def test_stacked_frames_are_channels_where_sb3_puts_them_side_by_side(shape):
+    venv = DummyVecEnv([lambda: sb3.adapt(SpaceEnv(Box(0, 255, shape, np.uint8)), "pixels")])
+    stacked, seen = VecFrameStack(venv, 2), []
+    model = ppo(stacked, encoders={"pixels": lambda spec: seen.append(spec.shape) or nn.Flatten()})
+    stacked.reset()
+    actual = features(model, stacked.step([0])[0])
+    frames = np.stack(venv.envs[0].unwrapped.observations[-2:]).reshape(-1, *shape[-2:])
+    assert seen == [frames.shape]
+    torch.testing.assert_close(actual[0], torch.tensor(frames).flatten() / 255)
+
+
+@pytest.mark.parametrize("wrapper", [gs.ScaleObservation, gym.wrappers.NormalizeObservation])
+def test_export_sees_a_scaler_behind_other_wrappers(wrapper, tmp_path):
+    env = VecFrameStack(DummyVecEnv([lambda: wrapper(SpaceEnv())]), 2)
+    with pytest.warns(UserWarning, match="a wrapper had scaled"):
+        sb3.export_policy(PPO("MlpPolicy", env), tmp_path / "p.pt2")
+
+
+def test_export_takes_the_nested_scaler_of_a_wrapper(tmp_path):
+    inner = SpaceEnv(spaces.Dict(body=ROBOT["body"], order=ROBOT["order"]), Box(-9, 9))
+    scaler = gs.scaler_for(inner.observation_space).fit_with_env(inner, steps=20)
+    env = sb3.adapt(gs.ScaleObservation(inner, scaler), drop="order")
+    model = ppo(env)
+    sb3.export_policy(model, tmp_path / "p.pt2", scaler=scaler)
+    raw = sb3.adapt(inner, drop="order").reset(seed=1)[0]
+    program = torch.export.load(tmp_path / "p.pt2").module()
+    action = program({key: torch.tensor(raw[key])[None] for key in model.observation_space})
+    expected = model.predict(env.reset(seed=1)[0], deterministic=True)[0]
+    np.testing.assert_allclose(action[0], expected, atol=1e-6)

@@ -25,6 +25,18 @@ def remember(leaf: Spec, **facts: Any) -> None:
     leaf.meta[SOURCE] = {**leaf.meta.get(SOURCE, {}), **facts}
 
 
+def _paths_to_drop(spec: Spec, drop: Any) -> list[_tree.Path]:
+    if isinstance(drop, tuple) and len(drop) > 1 and (path := _tree.find(spec, drop)):
+        if all(_tree.find(spec, key) for key in drop):
+            raise ValueError(
+                f"drop={drop!r} can be one path or several keys. Write {[drop]!r} for the path, "
+                f"or {list(drop)!r} for the keys."
+            )
+        return [path]
+    keys = drop if isinstance(drop, (list, tuple, set)) else [drop]
+    return [_tree.resolve(spec, key) for key in keys]
+
+
 class FlattenKeys(gym.ObservationWrapper[Any, Any, Any], RecordConstructorArgs):
     """Turns nested Dicts and Tuples into one Dict with keys like ``"arm/0"``, less ``drop``."""
 
@@ -33,8 +45,7 @@ class FlattenKeys(gym.ObservationWrapper[Any, Any, Any], RecordConstructorArgs):
     def __init__(self, env: gym.Env[Any, Any], drop: Any = ()) -> None:
         super().__init__(env)
         spec = observation_spec(env)
-        keys = drop if isinstance(drop, (list, tuple, set)) else [drop]
-        dropped = [_tree.resolve(spec, key) for key in keys]
+        dropped = _paths_to_drop(spec, drop)
         RecordConstructorArgs.__init__(self, drop=_config.plain(dropped))
         self._paths: dict[str, _tree.Path] = {}
         flat = {}
@@ -54,8 +65,12 @@ class FlattenKeys(gym.ObservationWrapper[Any, Any, Any], RecordConstructorArgs):
             self._paths[name], flat[name] = path, leaf
         if not flat or not isinstance(spec, Container):
             raise ValueError(f"Expected a Dict or a Tuple with a leaf left after drop={drop!r}.")
+        if dropped:
+            first = flat[min(flat)]  # One leaf is enough to remember it.
+            before = first.meta[SOURCE].get("dropped", [])
+            remember(first, dropped=before + [list(path) for path in dropped])
         self.observation_space = to_space(nest(flat))
-        self._check_nesting = _tree.plan(_tree.build(lambda *_: _tree.unchanged, spec))
+        self._check_nesting = _tree.nesting_check(spec)
 
     def observation(self, observation: Any) -> dict[str, Any]:
         """The leaves, by the text of their paths."""

@@ -34,9 +34,10 @@ def inspect_env(
 
     with contextlib.closing(env):
         observation, action = observation_spec(env), action_spec(env)
-        has_boxes = any(isinstance(leaf, Numeric) for _, leaf in _tree.leaves(action))
+        boxes = [leaf for _, leaf in _tree.leaves(action) if isinstance(leaf, Numeric)]
+        has_levels = boxes and not any(box._unbounded_dimensions() for box in boxes)
         discretizer = None
-        if num_intervals is not None or sampler is not None or (plot and has_boxes):
+        if num_intervals is not None or sampler is not None or (plot and has_levels):
             discretizer = ActionDiscretizer(
                 action, num_intervals, True, sampler=sampler or "median"
             )

@@ -38,20 +38,25 @@ class Watcher:
         self.kept: list[np.ndarray] = []
 
     def see(self, value: Any) -> None:
+        if self._spec.dtype is not None:
+            self._measure(value)
         try:
             check_single(self._spec, value)
         except (ValueError, TypeError) as error:
-            self._outside += 1
-            self._first_outside = self._first_outside or f"observation {self._seen}: {error}"
-        if self._spec.dtype is not None:
-            self._measure(value)
+            self.refuse(error)
+        else:
+            self._seen += 1
+
+    def refuse(self, error: Exception) -> None:
+        self._first_outside = self._first_outside or f"observation {self._seen}: {error}"
+        self._outside += 1
         self._seen += 1
 
     def _measure(self, value: Any) -> None:
         try:
             numbers = as_array(value).ravel()
         except (ValueError, TypeError):
-            return  # Already counted as outside.
+            return  # It counts as outside.
         if numbers.size == math.prod(self._spec.shape) and self._seen % self._stride == 0:
             self.kept.append(numbers)
         numbers = numbers[numbers == numbers]
@@ -71,6 +76,7 @@ class Watcher:
 def watch(env: Any, spec: Spec, steps: int, seed: int) -> dict[_tree.Path, Watcher]:
     watchers = {path: Watcher(leaf, steps) for path, leaf in _tree.leaves(spec)}
     see = _tree.plan(_tree.build(lambda path, _: watchers[path].see, spec))
+    check_keys = _tree.nesting_check(spec)
     console = Console(stderr=True)
     bar = partial(
         track,
@@ -80,5 +86,11 @@ def watch(env: Any, spec: Spec, steps: int, seed: int) -> dict[_tree.Path, Watch
         disable=not console.is_terminal,
     )
     for observation in random_observations(env, steps, seed, bar):
-        see(observation)
+        try:
+            check_keys(observation)
+        except (ValueError, TypeError) as error:
+            for watcher in watchers.values():
+                watcher.refuse(error)
+        else:
+            see(observation)
     return watchers

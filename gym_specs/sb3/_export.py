@@ -19,9 +19,9 @@ from gym_specs import _config, _tree, specs
 from gym_specs._arrays import Constants
 from gym_specs.convert import from_space
 from gym_specs.discretize import ActionDiscretizer
-from gym_specs.sb3._policy_kwargs import normalizes
-from gym_specs.scalers import ObservationScaler
-from gym_specs.specs._images import SCALED
+from gym_specs.sb3._inputs import without_dropped
+from gym_specs.sb3._policy_kwargs import has_scaling_wrapper
+from gym_specs.scalers import DictObservationScaler, ObservationScaler
 from gym_specs.specs._numeric import Numeric
 from gym_specs.wrappers._flatten_action import Packing
 
@@ -43,12 +43,15 @@ def export_policy(
         program then takes the unscaled values, as float32. An in-policy scaler needs no mention.
     """
     spec = from_space(model.observation_space)
-    is_scaled = any(leaf.meta.get(SCALED) for _, leaf in _tree.leaves(spec))
-    if scaler is None and (is_scaled or normalizes(model.get_vec_normalize_env())):
+    env = model.get_env()  # A model that was loaded without one has only its space to tell.
+    if scaler is None and has_scaling_wrapper(model if env is None else env):
         _config.warn(
             "This model saw observations that a wrapper had scaled, and the program would lack "
             "that step. Pass the wrapper's scaler, or scaler_from_vec_normalize(), as scaler=."
         )
+    if scaler is not None and isinstance(spec, specs.Composite) and _tree.members(scaler):
+        leaves = _tree.leaves(without_dropped(scaler, spec))  # As adapt has flattened the keys.
+        scaler = DictObservationScaler({_tree.text(path): leaf for path, leaf in leaves})
     program = _Program(model.policy, discretizer, scaler).cpu().eval().requires_grad_(False)
     example = spec.zero((2,))  # With a batch of 1, torch would fix that size.
     batch = torch.export.Dim("batch")

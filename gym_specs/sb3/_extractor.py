@@ -2,11 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+import copy
+import weakref
+from collections.abc import Callable, Mapping
 from functools import partial
 from typing import Any
 
 import torch
+from stable_baselines3.common.policies import BasePolicy
 from stable_baselines3.common.torch_layers import BaseFeaturesExtractor
 from torch import Tensor, nn
 from torch.compiler import is_compiling
@@ -21,6 +24,9 @@ from gym_specs.scalers._choosing import scaler_from_option, take_bounds
 from gym_specs.specs import Spec, SpecMetadata
 from gym_specs.specs._images import is_image
 from gym_specs.specs._metadata import as_tag
+
+# The weights and buffers of all living extractors.
+_OWNED: weakref.WeakValueDictionary[int, Tensor] = weakref.WeakValueDictionary()
 
 
 def factories(spec: Spec, given: Mapping[Any, Any] | None) -> dict[Any, Any]:
@@ -39,19 +45,27 @@ def factories(spec: Spec, given: Mapping[Any, Any] | None) -> dict[Any, Any]:
     return result
 
 
-def _make(by_key: dict[Any, Any], leaf: Input, default: Any) -> nn.Module:
-    spec = leaf.encoded
-    meaning = "pixels" if is_image(spec) else "text" if is_text(spec) else "state"
-    keys = (leaf.path, *({SpecMetadata.ACTION} & set(spec.metadata)), as_tag(meaning))
-    module = next((by_key[key] for key in keys if key in by_key), default)(spec.clone())
-    if not isinstance(module, nn.Module):
-        raise TypeError(f"A factory must return an nn.Module, got {module!r}.")
-    return module
-
-
 def _zeros(spec: Spec, size: int, device: torch.device | None) -> Tensor:
     dtype = torch.int64 if is_text(spec) else torch.float32
     return torch.zeros((size, *spec.shape), dtype=dtype, device=device)
+
+
+def _width(leaf: Input, adapter: nn.Module, encoder: nn.Module) -> int:
+    zeros, expected = partial(_zeros, leaf.encoded), leaf.encoded._shape
+    with _tree.at(leaf.path):
+        try:
+            adapted, shape = probe(adapter, zeros), None
+            if adapted == expected:
+                shape = probe(nn.Sequential(adapter, encoder), zeros)
+        except RuntimeError as error:
+            raise ValueError(
+                f"The adapter and the encoder must take (B, *{expected}): {error}"
+            ) from error
+        if shape is None:
+            raise ValueError(f"An adapter must keep the shape {expected}, got {adapted}.")
+        if len(shape) != 1:
+            raise ValueError(f"An encoder must give (B, k), got (B, *{shape}). Add nn.Flatten().")
+    return shape[0]
 
 
 class SpecFeaturesExtractor(BaseFeaturesExtractor):
@@ -86,23 +100,41 @@ class SpecFeaturesExtractor(BaseFeaturesExtractor):
         # Lists, since a user's key may be no valid name for a module.
         self.adapters, self.encoders = nn.ModuleList(), nn.ModuleList()
         adapters, encoders = factories(self._spec, adapters), factories(self._spec, encoders)
-        self._features_dim = sum(self._add(leaf, adapters, encoders) for leaf in self._inputs)
+        self._given: list[nn.Module] = []
+        for leaf in self._inputs:
+            with _tree.at(leaf.path):
+                self.adapters.append(self._make(adapters, leaf, lambda _: nn.Identity()))
+                self.encoders.append(self._make(encoders, leaf, default_encoder))
+        self._own_the_weights()
+        self._features_dim = sum(map(_width, self._inputs, self.adapters, self.encoders))
 
-    def _add(self, leaf: Input, adapters: dict[Any, Any], encoders: dict[Any, Any]) -> int:
-        with _tree.at(leaf.path):
-            self.adapters.append(_make(adapters, leaf, lambda _: nn.Identity()))
-            self.encoders.append(_make(encoders, leaf, default_encoder))
-            zeros = partial(_zeros, leaf.encoded)
-            if (shape := probe(self.adapters[-1], zeros)) != leaf.encoded._shape:
-                raise ValueError(
-                    f"An adapter must keep the shape {leaf.encoded._shape}, got {shape}."
-                )
-            shape = probe(nn.Sequential(self.adapters[-1], self.encoders[-1]), zeros)
-            if len(shape) != 1:
-                raise ValueError(
-                    f"An encoder must give (B, k), got (B, *{shape}). Add nn.Flatten()."
-                )
-        return shape[0]
+    def _make(self, by_key: dict[Any, Any], leaf: Input, default: Any) -> nn.Module:
+        spec = leaf.encoded
+        meaning = "pixels" if is_image(spec) else "text" if is_text(spec) else "state"
+        keys = (leaf.path, *({SpecMetadata.ACTION} & set(spec.metadata)), as_tag(meaning))
+        factory = next((by_key[key] for key in keys if key in by_key), default)
+        module = factory(spec.clone())
+        if not isinstance(module, nn.Module):
+            raise TypeError(f"A factory must return an nn.Module, got {module!r}.")
+        if factory is not default:
+            self._given.append(module)
+        return module
+
+    def _own_the_weights(self) -> None:
+        """A factory may return one module again. SB3 zeroes weights that a target shares."""
+        if any(id(tensor) in _OWNED for tensor in (*self.parameters(), *self.buffers())):
+            copied = copy.deepcopy((self.adapters, self.encoders, self._given))
+            self.adapters, self.encoders, self._given = copied
+        _OWNED.update({id(tensor): tensor for tensor in (*self.parameters(), *self.buffers())})
+
+    def apply(self, fn: Callable[[nn.Module], None]) -> Any:
+        """As torch's, but PPO's and A2C's ``ortho_init`` leaves the factories' weights alone."""
+        if getattr(fn, "func", None) is not BasePolicy.init_weights:
+            return super().apply(fn)
+        for module in (*self.adapters, *self.encoders):
+            if module not in self._given:
+                module.apply(fn)
+        return self
 
     def adapter(self, path: Any = ()) -> nn.Module:
         """The adapter of a leaf in this extractor. Targets and critics have their own."""
@@ -139,9 +171,12 @@ def _check_finite(path: _tree.Path, x: Tensor) -> None:
 
 
 def extractors_of(model: Any) -> list[SpecFeaturesExtractor]:
-    """Those of actor, critics and targets, where they have a scaler."""
+    """Those of actor, critics and targets, where they have a scaler. The first leads the rest."""
     modules = getattr(model, "policy", model).modules()
     found = [m for m in modules if isinstance(m, SpecFeaturesExtractor) and m.scaler is not None]
     if not found:
         raise ValueError("This policy has no scaler. Use sb3.policy_kwargs(env, scaler=...).")
+    first, *others = (extractor.scaler._fitted() for extractor in found)  # type: ignore[union-attr]
+    for path, leaf in first.items():
+        leaf._followers = [other[path] for other in others]
     return found

@@ -2,11 +2,16 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterator
 from typing import NamedTuple
 
+from torch import nn
+
 from gym_specs import _tree
 from gym_specs.convert._tags import holds_strings, is_stated
+from gym_specs.discretize._coder import MANY_ACTIONS
+from gym_specs.discretize._samplers import DEFAULT_INTERVALS
 from gym_specs.specs import Spec
 from gym_specs.specs._images import (
     as_channels_first,
@@ -81,7 +86,8 @@ def _misreading(path: _tree.Path, leaf: Spec) -> Finding | None:
     elif looks_like_image(leaf) and not is_image(leaf):
         problem, fix = "SB3 would take this for an image, and divide it by 255.", _ADAPT
     elif looks_like_image(leaf) and channels_first(leaf) != smallest_side_first(leaf._shape):
-        problem, fix = "SB3 would take the wrong axis for the channels.", _ADAPT
+        fixes = [f"{_ADAPT}; {_POLICY}"]
+        return Finding(_where(path), "SB3 would take the wrong axis for the channels.", fixes)
     elif is_image(leaf) and not looks_like_image(leaf):
         problem, fix = "SB3 would flatten this image, and not scale it.", _POLICY
     elif is_image(leaf) and min(as_channels_first(leaf)[1:]) < NATURE_SIDE:
@@ -91,17 +97,42 @@ def _misreading(path: _tree.Path, leaf: Spec) -> Finding | None:
     return Finding(_where(path), problem, [fix])
 
 
+def _bad_name(path: _tree.Path, leaf: Spec) -> Finding | None:
+    try:
+        nn.ModuleDict({_tree.text(path): nn.Identity()} if path else {})
+    except KeyError:
+        return Finding(_where(path), "SB3 names a module after this key, which fails.", [_POLICY])
+    return None
+
+
+def _discretized(action: Spec, is_for_dqn: bool) -> str:
+    """The call of DiscretizeAction that works on these Boxes."""
+    boxes = [leaf for _, leaf in _tree.leaves(action) if isinstance(leaf, Numeric)]
+    digits = max(math.prod(box.shape) for box in boxes) * math.log(DEFAULT_INTERVALS)
+    is_large = digits > math.log(MANY_ACTIONS)
+    if is_large and is_for_dqn:
+        return "DiscretizeAction(env, 64, sampler=KMeansSampler(recorded_actions))"
+    options = ", multidiscrete=True" * is_large
+    if any(box._unbounded_dimensions() for box in boxes):
+        options += ", sampler=LevelsSampler([-1, 0, 1])"
+    return f"DiscretizeAction(env{options})"
+
+
 def findings(observation: Spec, action: Spec) -> Iterator[Finding]:
     if not is_flat(observation):
         yield Finding("observation", "SB3 takes one Box or one level of string keys.", [_ADAPT])
     for path, leaf in _tree.leaves(observation):
-        yield from filter(None, (check(path, leaf) for check in (refusal, doubt, _misreading)))
+        checks = (refusal, doubt, _misreading, _bad_name)
+        yield from filter(None, (check(path, leaf) for check in checks))
     try:
         if Packing(action).is_needed:
             yield Finding("action", "SB3 takes one Box, or indices from 0 on one axis.", [_ADAPT])
     except (TypeError, ValueError) as error:
         has_boxes = any(isinstance(leaf, Numeric) for _, leaf in _tree.leaves(action))
-        yield Finding("action", str(error), ["env = sb3.adapt(DiscretizeAction(env))"] * has_boxes)
+        fixes = [f"env = sb3.adapt({_discretized(action, False)})"] if has_boxes else []
+        yield Finding("action", str(error), fixes)
     else:
         if isinstance(action, Numeric):
-            yield Finding("action", "DQN cannot take a Box.", ["env = DiscretizeAction(env)"])
+            yield Finding(
+                "action", "DQN cannot take a Box.", [f"env = {_discretized(action, True)}"]
+            )

@@ -11,8 +11,8 @@ from torch import Tensor
 from gym_specs import _tree, specs
 from gym_specs.convert import _tags, from_space
 from gym_specs.sb3._encoders import is_text
-from gym_specs.scalers import ObservationScaler
-from gym_specs.scalers._choosing import scaled_leaves
+from gym_specs.scalers import IdentityObservationScaler, ObservationScaler
+from gym_specs.scalers._choosing import nest_scalers, scaled_leaves
 from gym_specs.specs import Spec
 from gym_specs.specs._categorical import CategoricalBase
 from gym_specs.specs._containers import nest
@@ -48,6 +48,10 @@ def describe(spec: Spec) -> dict[str, Any]:
     return {_tree.text(p): {"shape": list(s._shape), **_tags.labels_of(s)} for p, s in leaves}
 
 
+# The key in ``meta`` for the number of frames that VecFrameStack has put side by side.
+FRAMES_IN_WIDTH = "frames_in_width"
+
+
 class Input:
     def __init__(self, path: _tree.Path, seen: Spec, description: Mapping[str, Any] | None) -> None:
         """Without a description, SB3 is taken to have divided what it thinks are images."""
@@ -74,14 +78,19 @@ class Input:
         self._moves_channels = (
             self._is_image and self.spec.ndim > 2 and not channels_first(self.spec)
         )
+        self._frames = 1 if self._moves_channels else self.spec.meta.get(FRAMES_IN_WIDTH, 1)
         self.encoded = self._encoded_spec()
         self.scaler: Any = None
+        # What UpdateScalerCallback has collected since the statistics last changed.
+        self.pending: Any = None
 
     def _encoded_spec(self) -> Spec:
         """What the adapter and the encoder take, without the batch axis."""
         spec = self.spec
         if self._is_image:
-            image = specs.Unbounded(as_channels_first(spec))._labelled_as(spec)
+            channels, height, width = as_channels_first(spec)
+            shape = (channels * self._frames, height, width // self._frames)
+            image = specs.Unbounded(shape)._labelled_as(spec)
             image.meta["channels"] = "first"
             return image
         if isinstance(spec, CategoricalBase) and not isinstance(spec, specs.Binary):
@@ -121,6 +130,8 @@ class Input:
             x = x / self._brightest
         if self._moves_channels:
             x = x.movedim(-1, -3)
+        elif self._is_image and self._frames > 1:
+            x = x.unflatten(-1, (self._frames, -1)).movedim(-2, 1)
         x = x.reshape(x.shape[0], *self.encoded._shape)
         return x.long() if self._is_text else x
 
@@ -162,6 +173,25 @@ def own_nesting(inputs: list[Input]) -> tuple[Spec, dict[_tree.Path, Input]]:
         return tuple(rebuild(groups.get(position, []), depth + 1) for position in range(length))
 
     return nest(rebuild(list(by_path), 0)), by_path
+
+
+def without_dropped(scaler: ObservationScaler, spec: Spec) -> ObservationScaler:
+    """A scaler in the environment's own nesting, less the leaves that ``adapt`` has dropped."""
+    sources = (leaf.meta.get(SOURCE, {}) for _, leaf in _tree.leaves(spec))
+    dropped = {tuple(path) for source in sources for path in source.get("dropped", ())}
+
+    def prune(node: Any, path: _tree.Path) -> Any:
+        children = _tree.members(node)
+        if path in dropped or children is None:
+            return None if path in dropped else node
+        kept = {key: prune(child, (*path, key)) for key, child in _tree.entries(children)}
+        if path and not any(child is not None for child in kept.values()):
+            return None
+        if isinstance(children, tuple):
+            return tuple(IdentityObservationScaler() if c is None else c for c in kept.values())
+        return {key: child for key, child in kept.items() if child is not None}
+
+    return nest_scalers(prune(scaler, ())) if dropped else scaler
 
 
 def attach(scaler: ObservationScaler, inputs: list[Input]) -> dict[_tree.Path, Any]:

@@ -5,22 +5,26 @@ from __future__ import annotations
 from collections.abc import Iterator, Mapping
 from typing import Any
 
+from gymnasium.wrappers import NormalizeObservation
+from stable_baselines3.common.env_util import is_wrapped
 from stable_baselines3.common.vec_env import VecNormalize, VecTransposeImage
 
 from gym_specs import _config, _tree
 from gym_specs.convert import _tags, from_space
 from gym_specs.sb3._extractor import SpecFeaturesExtractor, factories
 from gym_specs.sb3._inputs import (
+    FRAMES_IN_WIDTH,
     attach,
     check_adapted,
     describe,
     flat_path,
     own_nesting,
     read_inputs,
+    without_dropped,
 )
 from gym_specs.scalers._choosing import scaler_from_option, warn_if_scaled
 from gym_specs.specs import Spec
-from gym_specs.specs._images import channels_first, is_image, looks_like_image
+from gym_specs.specs._images import SCALED, channels_first, is_image, looks_like_image
 
 
 def policy_kwargs(
@@ -44,6 +48,8 @@ def policy_kwargs(
     :param adapters: likewise, for a module in front of the encoder that keeps its input's shape.
     :param check_finite: name the leaf that holds a NaN or an inf. On a GPU it waits for the check.
     """
+    if not hasattr(env, "observation_space"):
+        raise TypeError(f"Expected an environment or a VecEnv, got {env!r}. Use gymnasium.make.")
     spec = _spec_through_wrappers(env)
     check_adapted(spec)
     if isinstance(tags, Mapping):
@@ -55,8 +61,8 @@ def policy_kwargs(
     leaves = describe(spec)
     if scaler is not None:
         _, inputs = read_inputs(env.observation_space, leaves)
-        built = scaler_from_option(scaler, own_nesting(inputs)[0])
-        warn_if_scaled(attach(built, inputs), any(map(normalizes, _layers(env))))
+        built = without_dropped(scaler_from_option(scaler, own_nesting(inputs)[0]), spec)
+        warn_if_scaled(attach(built, inputs), _normalizes(env))
         scaler = built.to_config()
     return {
         "features_extractor_class": SpecFeaturesExtractor,
@@ -71,8 +77,18 @@ def policy_kwargs(
     }
 
 
-def normalizes(env: Any) -> bool:
-    return isinstance(env, VecNormalize) and env.norm_obs
+def has_scaling_wrapper(env: Any) -> bool:
+    """Whether a wrapper is seen to scale what an environment or a ``VecEnv`` shows."""
+    leaves = _tree.leaves(_spec_through_wrappers(env))
+    return _normalizes(env) or any(leaf.meta.get(SCALED) for _, leaf in leaves)
+
+
+def _normalizes(env: Any) -> bool:
+    *wrappers, innermost = _layers(env)
+    envs = getattr(innermost, "envs", [innermost])  # Worker processes may have ended.
+    return any(is_wrapped(one, NormalizeObservation) for one in envs) or any(
+        isinstance(layer, VecNormalize) and layer.norm_obs for layer in wrappers
+    )
 
 
 def _layers(env: Any) -> Iterator[Any]:
@@ -97,4 +113,7 @@ def _spec_through_wrappers(env: Any) -> Spec:
         if is_image(source):
             is_first = channels_first(source) or (transposes and looks_like_image(source))
             leaf.meta["channels"] = "first" if is_first else "last"
+            is_wider = leaf._shape[:-1] == source._shape[:-1] and leaf._shape != source._shape
+            if is_wider and (leaf.ndim < 3 or channels_first(source)):
+                leaf.meta[FRAMES_IN_WIDTH] = leaf._shape[-1] // source._shape[-1]
     return spec

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import copy
 from typing import Any
 
 import numpy as np
@@ -24,7 +23,7 @@ from gym_specs.scalers._statistics import combine
 
 
 class UpdateScalerCallback(BaseCallback):
-    """Learns the leaves of the in-policy scaler that have no fixed statistics.
+    """Learns the leaves of the in-policy scaler that :func:`policy_kwargs` got unbuilt.
 
     The statistics change only when a rollout starts, in actor, critics and targets alike, since
     a change between a rollout and its update would shift PPO's ratios. Until the first change a
@@ -35,15 +34,9 @@ class UpdateScalerCallback(BaseCallback):
     def __init__(self, clip: float | None = 10.0) -> None:
         super().__init__()
         self._clip = as_clip(clip)
-        # For each input of the extractors, what was collected since the last change.
-        self._pending: dict[int, Any] = {}
 
-    def init_callback(self, model: Any) -> None:
-        """Attach to a model. What was collected for another model is dropped."""
-        if model is not getattr(self, "model", None):
-            self._pending = {}
-        self._extractors = extractors_of(model)
-        super().init_callback(model)
+    def _init_callback(self) -> None:
+        self._extractors = extractors_of(self.model)
 
     def _on_training_start(self) -> None:
         for extractor in self._extractors:
@@ -54,31 +47,36 @@ class UpdateScalerCallback(BaseCallback):
             extractor._has_callback = False
 
     def _on_step(self) -> bool:
-        pending = dict(self._pending)
-        for position, leaf in enumerate(self._extractors[0]._inputs):
+        totals = []
+        for leaf in self._extractors[0]._inputs:
             if leaf.scaler is not None and leaf.scaler._is_fitted and not leaf.scaler._frozen:
                 x = as_tensor(_tree.get(self.locals["new_obs"], leaf.path))
                 with _tree.at(leaf.path):
                     new = summarize(
                         leaf.scaler._summary_type, leaf.as_in_environment(leaf.restore(x))
                     )
-                pending[position] = combine(pending.get(position), new)
-        self._pending = pending
+                totals.append((leaf, combine(leaf.pending, new)))
+        for (
+            leaf,
+            total,
+        ) in totals:  # With the model, since the next learn() may have a new callback.
+            leaf.pending = total
         return True
 
     def _on_rollout_start(self) -> None:
-        for position, addition in self._pending.items():
-            scalers = [extractor._inputs[position].scaler for extractor in self._extractors]
-            update = scalers[0]._plus(addition)
-            for scaler in scalers:
+        for leaf in self._extractors[0]._inputs:
+            addition, leaf.pending, scaler = leaf.pending, None, leaf.scaler
+            if addition is not None and not scaler._frozen:
                 if not scaler.built and scaler.clip is None:
                     scaler._clip = self._clip
-                scaler._update(*copy.deepcopy(update))
-        self._pending = {}
+                scaler._update(*scaler._plus(addition))
 
 
 def get_scaler(model: Any) -> ObservationScaler:
-    """The scaler inside a model's policy, in the environment's own nesting."""
+    """The scaler inside a model's policy, in the environment's own nesting.
+
+    Fitting or freezing it changes the statistics of actor, critics and targets alike.
+    """
     return extractors_of(model)[0].scaler  # type: ignore[return-value]
 
 
