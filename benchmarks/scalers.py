@@ -16,8 +16,11 @@ class Bare:
         self.count, self.mean, self.squares = len(DATA), DATA.mean(0), DATA.var(0) * len(DATA)
         self.std = DATA.std(0)
 
-    def frozen(self, x):
-        return ((x - self.mean) / self.std).astype(np.float32)
+    def frozen(self, dtype):
+        mean, std = self.mean.astype(dtype), self.std.astype(dtype)
+        if dtype == "float32":
+            return lambda x: (x - mean) / std
+        return lambda x: ((x - mean) / std).astype(np.float32)
 
     def learn_one(self, x):
         self.count += 1
@@ -46,7 +49,7 @@ def single(dtype, learning, target):
     peer = gym.wrappers.NormalizeObservation(env)
     peer.obs_rms.update(DATA.astype(dtype))
     peer.update_running_mean = learning
-    floor = Bare().learn_one if learning else Bare().frozen
+    floor = Bare().learn_one if learning else Bare().frozen(dtype)
     name = f"observation, 17 {dtype}, {'learning' if learning else 'frozen'}"
     return Case(
         name,

@@ -192,3 +192,12 @@ def test_vector_form_counts_each_observation_once(mode, kind):
     assert envs.scaler["x"].count == len(seen)
     assert envs.scaler["x"].std.item() == pytest.approx(np.std(seen))
     envs.close()
+
+
+def test_many_environments_go_on_from_transposed_statistics():
+    envs = gym.vector.SyncVectorEnv([lambda: SpaceEnv(spaces.Box(0, 9, (2, 3)))] * 2)
+    scaler = gs.StandardObservationScaler(np.zeros((3, 2)).T, np.zeros((3, 2)).T, count=2)
+    gs.wrappers.vector.ScaleObservation(envs, scaler, update=True).observations(
+        np.full((2, 2, 3), 4)
+    )
+    assert scaler.mean.tolist() == scaler.std.tolist() == [[2] * 3] * 2

@@ -48,7 +48,7 @@ def statistics_pair(count: Any, **given: Any) -> tuple[np.ndarray, np.ndarray, i
     a, b = (statistic(name, value) for name, value in given.items())
     if a.shape != b.shape and (count or (a.ndim and b.ndim)):
         raise ValueError(f"{first} has the shape {a.shape}, but {second} has {b.shape}.")
-    a, b = (np.array(part) for part in np.broadcast_arrays(a, b))
+    a, b = (np.array(part, order="C") for part in np.broadcast_arrays(a, b))
     return a, b, count
 
 

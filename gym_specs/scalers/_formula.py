@@ -61,6 +61,7 @@ class Formula:
         """New terms of the same shape. All that follows from them waits until it is needed."""
         self._terms, self._is_settled = terms, False
         self._terms_by_dtype: dict[np.dtype, Any] = {}
+        self._unclipped_float32: np.dtype | None = None
 
     def _settle(self) -> None:
         center, scale = terms = self._terms
@@ -73,6 +74,9 @@ class Formula:
         self._wide = Constants(center=center, scale=scale)
         self._narrow = Constants(center=terms[0], scale=terms[1])
         self._terms_by_dtype = {FLOAT32: terms, FLOAT64: self._terms}
+        self._float32_center, self._float32_scale = terms
+        if terms is not self._terms and self._clip is None:
+            self._unclipped_float32 = FLOAT32
 
     def check(self, shape: tuple[int, ...]) -> None:
         features = self._shape
@@ -89,18 +93,20 @@ class Formula:
             raise ValueError(f"Statistics of shape {features} do not broadcast to {tuple(shape)}.")
 
     def on_array(self, x: Any) -> np.ndarray:
-        is_usual = type(x) is np.ndarray and x.shape == self._vector_shape
-        terms = self._terms_by_dtype.get(x.dtype) if is_usual else None
-        if terms is None:
-            x = as_array(x)
-            fixed = self._constants(x, x.itemsize < 4 or x.dtype == FLOAT32)
-            terms = fixed.center, fixed.scale
-        result = _standardize(x, terms[0], terms[1])
-        if self._clip is not None:
-            result = clipped(result, self._clip)
-        if not is_usual:
-            return np.asarray(result, FLOAT32)
-        return result if result.dtype is FLOAT32 else result.astype(FLOAT32)
+        if type(x) is np.ndarray and x.shape == self._vector_shape:
+            dtype = x.dtype
+            if dtype is self._unclipped_float32:  # The commonest step. A call would cost 5% of it.
+                result = x - self._float32_center
+                result /= self._float32_scale
+                return result
+            if terms := self._terms_by_dtype.get(dtype):
+                result = _standardize(x, terms[0], terms[1])
+                return (result if self._clip is None else clipped(result, self._clip)).astype(
+                    FLOAT32
+                )
+        x = as_array(x)
+        fixed = self._constants(x, x.itemsize < 4 or x.dtype == FLOAT32)
+        return np.asarray(clipped(_standardize(x, fixed.center, fixed.scale), self._clip), FLOAT32)
 
     def on_learned_array(self, x: Any) -> np.ndarray:
         """If a checked ``x`` has just moved the terms, float64 is quicker than to settle them."""

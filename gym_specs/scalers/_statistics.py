@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 import math
 from dataclasses import dataclass
 from typing import Any, Protocol, TypeVar
@@ -29,8 +28,6 @@ class Summary(Protocol):
 
 
 S = TypeVar("S", bound=Summary)
-
-_ones = functools.lru_cache(maxsize=8)(np.ones)
 
 
 def combine(first: S | None, second: S | None) -> S | None:
@@ -95,11 +92,19 @@ class Moments:
             np.multiply(np.hypot(std, gaps), factor, std)
             return
         self.count = count = before + len(gaps)
-        rows, weights = gaps.reshape(len(gaps), -1), _ones(len(gaps)) / count
-        shift = weights.dot(rows)
-        growth = weights.dot(rows * rows) - shift * shift
-        mean += shift.reshape(mean.shape)
-        np.sqrt(std * std * (before / count) + growth.reshape(std.shape), std)
+        if mean.ndim != 1:  # Views, so that the changes reach the arrays.
+            gaps, mean, std = gaps.reshape(len(gaps), -1), mean.reshape(-1), std.reshape(-1)
+        weights = np.empty(len(gaps))
+        weights.fill(1 / count)
+        shift = weights.dot(gaps)
+        variance = weights.dot(gaps * gaps)
+        mean += shift
+        shift *= shift
+        variance -= shift
+        std *= std
+        std *= before / count
+        std += variance
+        np.sqrt(std, std)
 
 
 @dataclass

@@ -120,8 +120,8 @@ def _measure(summary: Any, value: Any, path: _tree.Path, expected: Any, features
     if x.shape != expected:
         return None
     gaps = x - summary.mean
-    squares = gaps.dot(gaps) if gaps.ndim == 1 else np.vdot(gaps, gaps)
-    return (x, gaps) if math.isfinite(squares) else None
+    flat = gaps if gaps.ndim == 1 else gaps.ravel()
+    return (x, gaps) if math.isfinite(flat.dot(flat)) else None
 
 
 def _check_leaf(shape: tuple[int, ...] | None, value: Any) -> None:
