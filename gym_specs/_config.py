@@ -40,9 +40,9 @@ def construct(config: Any, types: Mapping[str, Callable[..., T]], what: str) -> 
     if isinstance(config, str):
         config = {"type": config}
     if not isinstance(config, Mapping) or config.keys() - {"params"} != {"type"}:
+        got = f"the keys {brief(list(config))}" if isinstance(config, Mapping) else brief(config)
         raise TypeError(
-            f"Expected a {what}, its name or {{'type': ..., 'params': {{...}}}}, "
-            f"got {brief(config)}."
+            f"Expected a {what}, its name or {{'type': ..., 'params': {{...}}}}, got {got}."
         )
     name, params = config["type"], config.get("params")
     if not isinstance(name, str) or name not in types:

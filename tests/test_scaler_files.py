@@ -67,6 +67,7 @@ def test_a_file_saved_again_on_windows_opens(encoding, tmp_path):
         (lambda text: text.replace('"std": [1.0', '"std": [NaN'), "finite numbers for std"),
         (lambda text: text.replace('"std": [1.0', '"std": [true'), "std must be"),
         (lambda text: text.replace('"std": [1.0, ', '"std": ['), "but std has"),
+        (lambda text: text.replace('"type"', '"kind"', 1), r"got the keys \['kind', 'params'\]"),
         (lambda text: text.replace('"eps"', '"epsilon"'), "epsilon"),
         (lambda text: text.replace('"eps"', '"std"'), "twice"),
         (lambda text: text.replace('"level_sizes": [5]', '"level_sizes": [4]'), "does not match"),
