@@ -61,6 +61,28 @@ def test_white_stays_white_through_a_map(dtype, top, fn):
     assert gs.ScaleObservation(env).observation(white).max() == 1
 
 
+def grey(image):
+    return (image @ [0.2989, 0.587, 0.114])[..., None]
+
+
+@pytest.mark.parametrize(
+    ("fn", "divisor"),
+    [
+        (lambda x: (grey(x) - grey(x).mean()) / (grey(x).std() + 1e-8), 1),
+        (lambda x: 1 - grey(x) / 255, 1),
+        (lambda x: x / 510, 1),
+        (lambda x: 255.0 - x, 255),
+        (lambda x: abs(np.diff(x.astype(float), axis=0)), 255),
+    ],
+)
+def test_a_map_need_not_be_brightest_on_white(fn, divisor):
+    env = gs.MapObservation(SpaceEnv(spaces.Box(0, 255, (40, 40, 3), np.uint8)), fn)
+    image = env.reset(seed=0)[0]
+    np.testing.assert_allclose(
+        gs.preprocess_obs(image, env.observation_space), image / divisor, 1e-6
+    )
+
+
 def test_a_map_can_scale_an_image_or_undo_that():
     inner = SpaceEnv(spaces.Box(0, 255, (8, 8, 3), np.uint8))
     signed = gs.MapObservation(inner, lambda x: x / 51 - 2)

@@ -20,7 +20,7 @@ class MapObservation(gym.ObservationWrapper[Any, Any, Any], RecordConstructorArg
     The new space is the most tolerant one for ``fn(spec.zero())``. Numbers keep their tags if
     they keep their number of axes, and stay at their path or are only moved or sliced. Indices that
     pass through stay indices. If an image comes out in another dtype than uint8, ``fn`` is also
-    tried on a white one, to learn what to divide by.
+    tried on a speckled and a white one, to learn what to divide by.
 
     >>> env = MapObservation(gym.make("minigrid:MiniGrid-Empty-5x5-v0"), len, key="mission")
     >>> observation_spec(env)["mission"]

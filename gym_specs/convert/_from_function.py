@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -16,6 +17,8 @@ from gym_specs.specs._categorical import CategoricalBase
 from gym_specs.specs._containers import map_leaves
 from gym_specs.specs._images import SCALED, WHITE, brightest, holds_bytes, is_image
 from gym_specs.specs._numeric import Numeric
+
+_ROUNDING = 1e-3
 
 
 def from_function(fn: Callable[[Any], Any], before: Spec) -> Spec:
@@ -38,12 +41,15 @@ def from_function(fn: Callable[[Any], Any], before: Spec) -> Spec:
     after = map_leaves(with_meaning, from_data(result))
     images = {p: s for p, s in _tree.leaves(after) if is_image(s) and not holds_bytes(s)}
     if images:
-        darkest = {path: as_array(_tree.get(result, path)).min(initial=0) for path in images}
-        white = fn(_tree.zip_leaves(_whiten, before, before.to_numpy(before.zero())))
+        results = [result] + [
+            fn(_tree.zip_leaves(partial(_lit, share), before, before.to_numpy(before.zero())))
+            for share in (0.5, 1)
+        ]
         for path, image in images.items():
-            top = float(as_array(_tree.get(white, path)).max(initial=0))
+            values = np.concatenate([as_array(_tree.get(r, path)).ravel() for r in results])
+            low, top = float(values.min(initial=0)), float(values.max(initial=0))
             # Negative values mean that fn has standardized the image.
-            if darkest[path] == 0 and 0 < top < math.inf and not math.isclose(top, 1, rel_tol=1e-3):
+            if 1 + _ROUNDING < top < math.inf and low > -_ROUNDING * top:
                 image.meta[WHITE] = top
                 image.meta.pop(SCALED, None)
     return after
@@ -65,5 +71,9 @@ def _carry_labels(source: Numeric, leaf: Numeric) -> None:
         leaf.metadata.clear()  # So that it is guessed anew.
 
 
-def _whiten(spec: Any, zero: Any) -> Any:
-    return np.full_like(zero, brightest(spec)) if is_image(spec) else zero
+def _lit(share: float, spec: Any, zero: Any) -> Any:
+    """An image with that share of its values white, scattered. Other leaves stay zero."""
+    if not is_image(spec):
+        return zero
+    is_white = np.random.default_rng(0).random(spec._shape) < share
+    return np.where(is_white, np.full_like(zero, brightest(spec)), zero)
