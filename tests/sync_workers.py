@@ -1,11 +1,14 @@
 """Two real gloo processes, started by test_scalers.py."""
 
+import copy
 import sys
 
 import numpy as np
 import torch.distributed as dist
 import torch.multiprocessing as mp
 from gymnasium.spaces import Box
+from torch import nn
+from torch.nn.parallel import DistributedDataParallel
 
 import gym_specs as gs
 from tests.helpers import SpaceEnv
@@ -36,6 +39,22 @@ def work(rank, folder):
             env.scaler.sync()
     assert env.scaler.count == len(DATA)
     np.testing.assert_allclose(env.scaler.std, DATA.std(0))
+
+    fitted = gs.StandardObservationScaler().fit(DATA[:10])
+    resumed = gs.scaler_from_config(fitted.to_config()) if rank else fitted
+    resumed.partial_fit(DATA[10:][rank::2])
+    apart = gs.StandardObservationScaler().fit(DATA[rank::2])
+    in_network = gs.StandardObservationScaler().partial_fit(DATA[rank::2])
+    DistributedDataParallel(nn.Sequential(in_network, nn.Linear(2, 1)))  # Overwrites buffers.
+    for scaler in (resumed, apart, in_network):
+        assert scaler.sync().count == len(DATA)
+        np.testing.assert_allclose([scaler.mean, scaler.std], [DATA.mean(0), DATA.std(0)], 1e-12)
+
+    far = DATA + 1e8  # One sample on top of many must not cost precision.
+    scaler = gs.StandardObservationScaler(far.mean(0), far.std(0), count=10**9)
+    expected = copy.deepcopy(scaler).partial_fit(far[:2] + 1000)
+    scaler.partial_fit(far[rank : rank + 1] + 1000).sync()
+    np.testing.assert_allclose([scaler.mean, scaler.std], [expected.mean, expected.std], 1e-12)
     dist.destroy_process_group()
     print("synced")
 

@@ -205,6 +205,15 @@ def test_a_fitted_scaler_in_either_nesting():
         np.testing.assert_allclose(features(model, obs)[0], expected, atol=1e-5)
 
 
+@pytest.mark.parametrize("method", ["fit", "partial_fit"])
+def test_a_policy_keeps_its_scaler_from_another_shape(method):
+    scaler = sb3.get_scaler(ppo(SpaceEnv(STATE), "standard"))
+    with pytest.raises(ValueError, match=r"shape \(3,\), got \(\)"):
+        getattr(scaler, method)(np.arange(9.0))
+    assert not scaler.built
+    assert getattr(scaler, method)(np.eye(3)).count == 3
+
+
 def test_statistics_stay_between_a_rollout_and_its_update(tmp_path):
     model = ppo(SpaceEnv(STATE), "standard")
     model.learning_rate = model.lr_schedule = lambda _: 0.0

@@ -201,3 +201,40 @@ def test_many_environments_go_on_from_transposed_statistics():
         np.full((2, 2, 3), 4)
     )
     assert scaler.mean.tolist() == scaler.std.tolist() == [[2] * 3] * 2
+
+
+def test_infos_as_a_list_are_refused():
+    envs = gym.wrappers.vector.DictInfoToList(gym.make_vec("CartPole-v1", 2, "sync"))
+    with pytest.raises(TypeError, match="DictInfoToList outside"):
+        gs.wrappers.vector.ScaleObservation(envs).reset()
+
+
+@pytest.mark.parametrize("mode", ["sync", "async"])
+def test_the_scalers_of_workers_merge(mode):
+    envs = gym.make_vec("gym_specs:gym_specs/DiscretePendulum-v1", 2, mode, scaler="standard")
+    envs.reset(seed=0)
+    first, second = envs.call("get_wrapper_attr", "scaler")
+    envs.close()
+    assert first.merge(second).count == 2
+
+
+def test_buffers_follow_the_steps_wherever_their_memory_goes():
+    env = ScaleObservation(SpaceEnv(FREE))
+    network, rows = (
+        torch.nn.Sequential(env.scaler),
+        np.random.default_rng(0).normal(size=(8, *FREE.shape)),
+    )
+    readers = [
+        lambda: env.scaler.mean,
+        lambda: network.state_dict()["0.mean"],
+        lambda: dict(network.named_buffers())["0.mean"],
+        lambda: copy.deepcopy(env.scaler).mean,
+    ]
+    for count, (row, read) in enumerate(zip(rows, readers * 2, strict=True), 1):
+        env.observation(row)
+        # Sending a tensor to another process moves its memory like this.
+        np.testing.assert_allclose(read().share_memory_(), rows[:count].mean(0))
+    env.observation(rows[0])
+    x = torch.tensor(rows)
+    program = torch.export.export(network, (x,)).module()
+    torch.testing.assert_close(program(x), env.scaler(x))

@@ -234,7 +234,7 @@ def test_memory_does_not_grow_with_the_data(kind):
         tracemalloc.stop()
         return result
 
-    assert peak(300) < 1.1 * peak(30)
+    assert peak(300) < 1.1 * peak(30) + 32_000  # Python's free lists refill by some kilobytes.
 
 
 def test_scaler_for_chooses_by_meaning():

@@ -69,6 +69,8 @@ class ScaleObservation(_gym.vector.VectorWrapper, _Scaling):
             if "autoreset_mode" in self.env.metadata:  # Gymnasium 1.0 ignores the mask.
                 rows = options.get("reset_mask", rows)
         observations, info = self.env.reset(seed=seed, options=options)
+        if isinstance(info, list):  # It would hide final_obs.
+            raise TypeError("Got the infos as a list. Put DictInfoToList outside this wrapper.")
         self._learn([(observations, rows)])
         return self._stream.transform(observations), info
 

@@ -96,7 +96,11 @@ class SpecFeaturesExtractor(BaseFeaturesExtractor):
             # From plain data, so that no two extractors share it.
             plain = scaler.to_config() if isinstance(scaler, ObservationScaler) else scaler
             self.scaler = scaler_from_option(plain, own_nesting(self._inputs)[0])
-            take_bounds(attach(self.scaler, self._inputs), only_finite=True)
+            scaled = attach(self.scaler, self._inputs)
+            take_bounds(scaled, only_finite=True)
+            for part, spec in scaled.values():
+                if part._is_fitted:
+                    part._required_shape = spec._shape
         # Lists, since a user's key may be no valid name for a module.
         self.adapters, self.encoders = nn.ModuleList(), nn.ModuleList()
         adapters, encoders = factories(self._spec, adapters), factories(self._spec, encoders)

@@ -96,7 +96,7 @@ class ObservationScaler(nn.Module):
     def sync(self: S, group: Any = None) -> S:
         """Merge across a ``torch.distributed`` group. Every process in it must call this.
 
-        Repeated calls count no sample twice, nor do statistics that all loaded from one file.
+        Repeated calls count no sample twice, nor do equal statistics from ``fit`` or a file.
         """
         leaves = self._fitted()
         totals = _distributed.totals({path: leaf._shares() for path, leaf in leaves.items()}, group)
@@ -178,6 +178,8 @@ class ObservationScaler(nn.Module):
                     raise ValueError("There is no data to fit on. Give at least one observation.")
                 if path not in leaves and not leaf.built:
                     raise TypeError(f"{type(leaf).__name__} learns in its own way. Fit it first.")
+                if path in leaves:
+                    leaf._check_shape(totals[path])
         for path, leaf in leaves.items():
             leaf._restart(totals[path])
         return self

@@ -57,9 +57,11 @@ def as_clip(clip: Any) -> float | None:
 
 
 class FittedScaler(ObservationScaler):
-    """Keeps a summary in NumPy, and shows it as buffers that on the CPU share its memory.
+    """Keeps a summary in NumPy, and shows copies of it as buffers.
 
-    Every change goes through :meth:`_publish`, which derives all the rest, so nothing goes stale.
+    Copies, since torch writes to buffers (DistributedDataParallel) and moves their memory
+    (multiprocessing). Changes go through :meth:`_publish`, which derives all the rest. A wrapper's
+    step only marks the buffers as behind, and the next read renews them.
     """
 
     _is_fitted = True
@@ -68,7 +70,9 @@ class FittedScaler(ObservationScaler):
     _setting_names: tuple[str, ...]
     _statistic_names: tuple[str, ...]
     _summary: Any
-    _count: np.ndarray
+    _buffers_are_behind = False
+    # Set by a policy, whose networks take no other shape.
+    _required_shape: tuple[int, ...] | None = None
 
     def __init__(self, summary: Any, clip: Any) -> None:
         super().__init__()
@@ -124,34 +128,61 @@ class FittedScaler(ObservationScaler):
     # Changes of statistics.
 
     def _publish(self, summary: Any) -> None:
-        self._summary, self._is_on_cpu = summary, self._device.type == "cpu"
-        arrays: dict[str, Any] = dict.fromkeys(self._statistic_names)
+        self._summary = summary
         if summary is None:
             self._formula.reset(None, None)
         else:
-            arrays = self._statistics()
             self._formula.reset(
                 self._center_and_scale(), self._clip, not summary.count, self._ends()
             )
-        settings = [getattr(self, name) for name in self._setting_names]
-        arrays["count"] = self._count = np.array(0 if summary is None else summary.count)
-        arrays["settings"] = np.array([*settings, self._clip or math.inf, self._frozen], FLOAT64)
-        for name, array in arrays.items():
-            self._buffers[name] = (
-                None if array is None else torch.from_numpy(array).to(self._device)
-            )
-
+        self._renew_buffers()
         for follower in self._followers:
             follower._take_settings(self)
             follower._publish(summary)
+
+    def _renew_buffers(self) -> None:
+        self._buffers_are_behind, summary = False, self._summary
+        arrays: dict[str, Any] = dict.fromkeys(self._statistic_names)
+        if summary is not None:
+            arrays = self._statistics()
+        settings = [getattr(self, name) for name in self._setting_names]
+        arrays["count"] = np.array(0 if summary is None else summary.count)
+        arrays["settings"] = np.array([*settings, self._clip or math.inf, self._frozen], FLOAT64)
+        for name, array in arrays.items():
+            self._buffers[name] = (
+                None if array is None else torch.from_numpy(np.array(array)).to(self._device)
+            )
+
+    @property
+    def _buffers(self) -> Any:
+        if self._buffers_are_behind:
+            self._renew_buffers()
+        return self.__dict__["_buffers"]
+
+    @_buffers.setter
+    def _buffers(self, buffers: Any) -> None:
+        self.__dict__["_buffers"] = buffers
+
+    def __getattr__(self, name: str) -> Any:
+        if self._buffers_are_behind:  # nn.Module looks in __dict__, past the property.
+            self._renew_buffers()
+        return super().__getattr__(name)
+
+    def _check_shape(self, summary: Summary | None) -> None:
+        required = self._required_shape
+        if summary is not None and summary.count and required not in (None, summary.shape):
+            raise ValueError(
+                f"The policy scales observations of shape {required}, got {summary.shape}. Give "
+                "batches of them as the environment does, before adapt or SB3 rearranges them."
+            )
 
     def _take_settings(self, other: FittedScaler) -> None:
         for name in (*self._setting_names, "clip", "frozen"):
             setattr(self, "_" + name, getattr(other, "_" + name))
 
     def _restart(self, summary: Any) -> None:
-        self._common, self._own, self._frozen = None, None, True
-        self._publish(summary)
+        self._frozen = True
+        self._start_from(summary)
 
     def _start_from(self, common: Any) -> None:
         self._common, self._own = copy.deepcopy(common), None
@@ -169,6 +200,7 @@ class FittedScaler(ObservationScaler):
 
     def _plus(self, addition: Summary) -> tuple[Any, Any]:
         """The total and the own share that an addition would give. Changes nothing."""
+        self._check_shape(addition)
         if self._summary is not None and not self._summary.count:
             self._formula.check(addition.shape)
         own = None if self._common is None else combine(self._own, copy.deepcopy(addition))
@@ -200,7 +232,7 @@ class FittedScaler(ObservationScaler):
         return self
 
     def __getstate__(self) -> dict[str, Any]:
-        return {**super().__getstate__(), "_followers": []}
+        return {**super().__getstate__(), "_followers": [], "_required_shape": None}
 
     def __setstate__(self, state: Any) -> None:
         super().__setstate__(state)

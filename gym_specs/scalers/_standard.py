@@ -11,7 +11,7 @@ from gym_specs._arrays import require
 from gym_specs.scalers import _formula
 from gym_specs.scalers._fitted import FittedScaler, statistics_pair
 from gym_specs.scalers._registry import register_observation_scaler
-from gym_specs.scalers._statistics import Moments, Summary, combine
+from gym_specs.scalers._statistics import Moments, Summary
 
 
 @register_observation_scaler
@@ -71,14 +71,13 @@ class StandardObservationScaler(FittedScaler):
             )
         return result
 
-    def _learn_in_place(self, x: np.ndarray, gaps: np.ndarray) -> None:
-        """The step of a wrapper: checked observations, and their distances from the mean."""
-        summary = self._summary
-        summary.add_in_place(gaps)
-        if self._common is not None:
-            self._own = combine(self._own, Moments.of(x.reshape(-1, *summary.shape)))
-        if self._is_on_cpu:  # The buffers share the summary's memory.
-            self._formula.move(self._center_and_scale())
-            self._count[()] = summary.count
-        else:
-            self._publish(summary)
+    def _shares(self) -> tuple[Any, Any]:
+        """The own share is worked out here, so that a wrapper's step need not track it."""
+        common, total = self._common, self._summary
+        return common, total if common is None else total.without(common)
+
+    def _learn_in_place(self, gaps: np.ndarray) -> None:
+        """The step of a wrapper, given the distances of checked observations from the mean."""
+        self._summary.add_in_place(gaps)
+        self._formula.move(self._center_and_scale())
+        self.__dict__["_buffers_are_behind"] = True  # nn.Module's setattr takes microseconds.

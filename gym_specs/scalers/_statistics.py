@@ -79,6 +79,16 @@ class Moments:
         std = np.hypot(within, gap * math.sqrt(ours * theirs))
         return Moments(np.asarray(self.mean + gap * theirs), np.asarray(std), count)
 
+    def without(self, part: Moments) -> Moments | None:
+        """What was merged with ``part`` to give this, if anything was."""
+        count = self.count - part.count
+        if not count or not part.count:
+            return self if count else None
+        ours, theirs = count / self.count, part.count / self.count
+        gap = (self.mean - part.mean) / ours
+        variance = (self.std**2 - theirs * part.std**2) / ours - theirs * gap**2
+        return Moments(np.asarray(part.mean + gap), np.asarray(np.sqrt(variance.clip(0))), count)
+
     def add_in_place(self, gaps: np.ndarray) -> None:
         """:meth:`merged` for one observation or a batch, given as distances from the mean."""
         mean, std, before = self.mean, self.std, self.count

@@ -68,17 +68,17 @@ class Stream:
         steps = []
         for path, scaler, shape in self._learners:
             if force or not scaler._frozen:
-                step = _measure(scaler._summary, value, path, batch + shape, shape)
-                if step is None:  # The general path starts statistics, and names what is wrong.
+                gaps = _measure(scaler._summary, value, path, batch + shape, shape)
+                if gaps is None:  # The general path starts statistics, and names what is wrong.
                     self.learn([(value, slice(None) if batch else None)], force)
                     return self.transform(value)
-                steps.append((scaler, step))
+                steps.append((scaler, gaps))
         if not steps:
             return self.transform(value)
         if self._check_all:
             self._check_all(value)
-        for scaler, (x, gaps) in steps:
-            scaler._learn_in_place(x, gaps)
+        for scaler, gaps in steps:
+            scaler._learn_in_place(gaps)
         return self._transform_as_it_learns(value)
 
     def learn(self, parts: list[tuple[Any, Any]], force: bool) -> None:
@@ -110,7 +110,7 @@ def _plan(scaler: ObservationScaler, method: str) -> Any:
 
 
 def _measure(summary: Any, value: Any, path: _tree.Path, expected: Any, features: Any) -> Any:
-    """A leaf and its distances from the mean, or None unless it is finite and fits."""
+    """A leaf's distances from the mean, or None unless it is finite and fits."""
     if summary is None or not summary.count or summary.mean.shape != features:
         return None
     try:
@@ -121,7 +121,7 @@ def _measure(summary: Any, value: Any, path: _tree.Path, expected: Any, features
         return None
     gaps = x - summary.mean
     flat = gaps if gaps.ndim == 1 else gaps.ravel()
-    return (x, gaps) if math.isfinite(flat.dot(flat)) else None
+    return gaps if math.isfinite(flat.dot(flat)) else None
 
 
 def _check_leaf(shape: tuple[int, ...] | None, value: Any) -> None:
