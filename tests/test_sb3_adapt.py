@@ -179,6 +179,55 @@ def test_her_keeps_working():
     assert model.replay_buffer.sample(64).rewards.max() == 1  # Only relabelled goals are reached.
 
 
+class Goals(SpaceEnv):
+    def __init__(self, achieved, desired):
+        space = spaces.Dict(observation=Box(0, 1), achieved_goal=achieved, desired_goal=desired)
+        super().__init__(space, Box(-1, 1))
+
+    def compute_reward(self, achieved_goal, desired_goal, info):
+        self.given = [achieved_goal, desired_goal]
+        return np.zeros(len(info))
+
+
+@pytest.mark.parametrize(
+    ("goal", "tag"),
+    [
+        (Discrete(3, start=5), "state"),
+        (MultiDiscrete([[3, 3], [2, 4]], np.int8, start=[[5, -5], [0, 1]]), "state"),
+        (Box(0, 1, ()), "state"),
+        (Box(0, 255, (5, 6, 3), np.uint8), "state"),
+        (Box(0, 255, (5, 6, 3), np.uint8), "pixels"),
+        (Box(0, 255, (12, 8, 8), np.uint8), "pixels"),
+    ],
+)
+def test_compute_reward_gets_the_goals_of_the_environment(goal, tag):
+    inner, keys = Goals(goal, goal), ["achieved_goal", "desired_goal"]
+    env = sb3.adapt(inner, dict.fromkeys(keys, tag))
+    seen = [env.reset(seed=seed)[0] for seed in range(3)]
+    env.get_wrapper_attr("compute_reward")(
+        *(np.stack([o[k] for o in seen]) for k in keys), [{}] * 3
+    )
+    assert_same(inner.given, [np.stack([o[k] for o in inner.observations]) for k in keys])
+
+
+def test_her_refuses_a_text_goal():
+    env = sb3.adapt(Goals(spaces.Text(3), spaces.Text(3)))
+    ids = env.reset()[0]["achieved_goal"]
+    with pytest.raises(TypeError, match="text goal"):
+        env.get_wrapper_attr("compute_reward")(ids, ids, {})
+
+
+def test_a_constant_goal_is_scaled_like_those_that_her_puts_in_its_place():
+    env = Goals(Box(0, 9, (2,)), Box(1, 1, (2,)))
+    options = {"replay_buffer_class": HerReplayBuffer, "buffer_size": 100, "seed": 0}
+    model = SAC(
+        "MultiInputPolicy", env, policy_kwargs=sb3.policy_kwargs(env, "standard"), **options
+    )
+    scaler = sb3.get_scaler(model.learn(30, sb3.UpdateScalerCallback()))
+    assert scaler["desired_goal"].to_config() == scaler["achieved_goal"].to_config()
+    assert scaler["desired_goal"].std.min() > 1
+
+
 def test_a_tuple_to_drop_is_a_path_unless_it_is_ambiguous():
     env = SpaceEnv(spaces.Dict(arm=spaces.Dict(q=Box(0, 1), v=Box(0, 1)), v=Box(0, 1)))
     assert set(sb3.adapt(env, drop=("arm", "q")).observation_space) == {"arm/v", "v"}

@@ -24,7 +24,9 @@ from gym_specs.specs._images import channels_first, is_image, looks_like_image, 
 from gym_specs.specs._numeric import Numeric
 from gym_specs.wrappers._flatten_keys import remember
 
-Change = tuple[Spec, Callable[[Any], Any]] | None
+# A leaf's new spec, the function that gives its values, and its inverse for any leading axes.
+Change = tuple[Spec, Callable[[Any], Any], Callable[[Any], Any]] | None
+GOALS = (("achieved_goal",), ("desired_goal",))
 
 
 class LeafWrapper(gym.ObservationWrapper[Any, Any, Any], RecordConstructorArgs):
@@ -41,9 +43,19 @@ class LeafWrapper(gym.ObservationWrapper[Any, Any, Any], RecordConstructorArgs):
 
         self.observation_space = to_space(map_leaves(lambda *leaf: change_at(*leaf)[0], spec))
         self._plan = _tree.plan(_tree.build(lambda *leaf: change_at(*leaf)[1], spec))
+        if self._changes.keys() & GOALS:
+            self.compute_reward = self._compute_reward
+
+    def _compute_reward(self, achieved_goal: Any, desired_goal: Any, info: Any) -> Any:
+        """HER passes the goals that it saw, and the environment expects its own."""
+        goals = (
+            self._changes[path][2](np.asarray(goal)) if path in self._changes else goal
+            for path, goal in zip(GOALS, (achieved_goal, desired_goal), strict=True)
+        )
+        return self.env.get_wrapper_attr("compute_reward")(*goals, info)
 
     def _change(self, leaf: Spec) -> Change:
-        """A leaf's new spec and the function that gives its values, or None to leave it."""
+        """What becomes of a leaf, or None to leave it."""
         raise NotImplementedError
 
     def observation(self, observation: Any) -> Any:
@@ -70,7 +82,13 @@ class FlattenIndices(LeafWrapper):
             return None
         is_one = isinstance(leaf, specs.Categorical)
         new = specs.Categorical(leaf.n) if is_one else specs.MultiCategorical(leaf._sizes.ravel())
-        return new._labelled_as(leaf), partial(_from_zero, leaf._indices, new._shape)
+        forward = partial(_from_zero, leaf._indices, new._shape)
+        return new._labelled_as(leaf), forward, partial(_from_start, leaf, new.ndim)
+
+
+def _from_start(leaf: Any, ndim: int, value: np.ndarray) -> np.ndarray:
+    value = value.reshape(value.shape[: value.ndim - ndim] + leaf._shape)
+    return (value + leaf._low.astype(np.int64)).astype(leaf._numpy_dtype)
 
 
 def _from_zero(indices: Indices, shape: tuple[int, ...], value: Any) -> Any:
@@ -87,7 +105,7 @@ class UnsqueezeScalars(LeafWrapper):
             return None
         new = leaf.unsqueeze(0)
         remember(new, scalar=True)
-        return new, partial(_as_vector, leaf)
+        return new, partial(_as_vector, leaf), partial(np.squeeze, axis=-1)
 
 
 def _as_vector(leaf: Numeric, value: Any) -> np.ndarray:
@@ -116,7 +134,14 @@ class EncodeText(LeafWrapper):
         new = specs.Bounded(
             0, ids.highest, ids.length, dtype=dtype, metadata="text", meta=leaf.meta
         )
-        return new, partial(_as_ids, ids, dtype)
+        return new, partial(_as_ids, ids, dtype), _refuse_text_goal
+
+
+def _refuse_text_goal(_: Any) -> Any:
+    raise TypeError(
+        "compute_reward would get ids in the place of a text goal. For HER, let the environment "
+        "give its goals as numbers."
+    )
 
 
 def _as_ids(ids: Callable[[Any], list[int]], dtype: Any, text: Any) -> np.ndarray:
@@ -137,7 +162,8 @@ class ArrangeImages(LeafWrapper):
             return None
         if not is_image(leaf):
             widened = specs.Bounded(0, 255, leaf.shape, dtype=torch.int16)._labelled_as(leaf)
-            return widened, partial(_arrange, leaf._shape, (0, 1, 2), widened._shape, np.int16)
+            forward = partial(_arrange, leaf._shape, (0, 1, 2), widened._shape, np.int16)
+            return widened, forward, partial(np.asarray, dtype=np.uint8)
         axes = (0, 1, 2) if channels_first(leaf) else (2, 0, 1)
         shape = tuple(leaf._shape[axis] for axis in axes)
         shape = shape if smallest_side_first(shape) else (1, *shape)
@@ -146,7 +172,13 @@ class ArrangeImages(LeafWrapper):
         new = specs.Unbounded(shape, dtype=torch.uint8)._labelled_as(leaf)
         new.meta["channels"] = "first"
         remember(new, channels_last=not channels_first(leaf), extra_axis=len(shape) == 4)
-        return new, partial(_arrange, leaf._shape, axes, shape, np.uint8)
+        forward = partial(_arrange, leaf._shape, axes, shape, np.uint8)
+        return new, forward, partial(_put_back, len(shape) == 4, not channels_first(leaf))
+
+
+def _put_back(extra_axis: bool, channels_last: bool, images: np.ndarray) -> np.ndarray:
+    images = images.squeeze(-4) if extra_axis else images
+    return np.moveaxis(images, -3, -1) if channels_last else images
 
 
 def _arrange(old: Any, axes: Any, new: Any, dtype: Any, value: Any) -> np.ndarray:

@@ -5,6 +5,8 @@ from __future__ import annotations
 from typing import Any
 
 import numpy as np
+import torch
+from stable_baselines3 import HerReplayBuffer
 from stable_baselines3.common.callbacks import BaseCallback
 from stable_baselines3.common.vec_env import VecNormalize
 
@@ -20,6 +22,7 @@ from gym_specs.scalers import (
 from gym_specs.scalers._fitted import as_clip
 from gym_specs.scalers._sources import summarize
 from gym_specs.scalers._statistics import combine
+from gym_specs.wrappers._leaves import GOALS
 
 
 class UpdateScalerCallback(BaseCallback):
@@ -37,6 +40,9 @@ class UpdateScalerCallback(BaseCallback):
 
     def _init_callback(self) -> None:
         self._extractors = extractors_of(self.model)
+        # HER puts achieved goals in the place of desired ones, so each learns from both.
+        uses_her = isinstance(getattr(self.model, "replay_buffer", None), HerReplayBuffer)
+        self._goals: list[_tree.Path] = list(GOALS) if uses_her else []
 
     def _on_training_start(self) -> None:
         for extractor in self._extractors:
@@ -50,16 +56,15 @@ class UpdateScalerCallback(BaseCallback):
         totals = []
         for leaf in self._extractors[0]._inputs:
             if leaf.scaler is not None and leaf.scaler._is_fitted and not leaf.scaler._frozen:
-                x = as_tensor(_tree.get(self.locals["new_obs"], leaf.path))
+                paths = self._goals if leaf.path in self._goals else [leaf.path]
+                x = torch.cat([as_tensor(_tree.get(self.locals["new_obs"], p)) for p in paths])
                 with _tree.at(leaf.path):
                     new = summarize(
                         leaf.scaler._summary_type, leaf.as_in_environment(leaf.restore(x))
                     )
                 totals.append((leaf, combine(leaf.pending, new)))
-        for (
-            leaf,
-            total,
-        ) in totals:  # With the model, since the next learn() may have a new callback.
+        # Kept with the model, since the next learn() may have a new callback.
+        for leaf, total in totals:
             leaf.pending = total
         return True
 
