@@ -317,10 +317,17 @@ def test_long_unbounded_names_follow_the_dtype():
         ([(0, 1), (1, 0)], [(5, 1), (0, 3)], [(1, 0), (0, 1)]),
         ([Composite(a=Bounded(0, 1)), Composite(a=Bounded(5, 10))], {"a": 11.0}, {"a": 10}),
         (["a", "b"], "c", "a"),
+        ([1, [2, 3]], [[[2, 3]], [1]], [[[2, 3]], [1]]),
+        (["a", "b"], [["a"], ["c"]], [["a"], ["a"]]),
     ],
 )
 def test_a_choice_projects_to_the_nearest(choices, value, nearest):
     assert Choice(choices).project(value) == nearest
+
+
+@pytest.mark.parametrize("batch", [[[2, 3]], []])
+def test_a_batch_is_no_single_choice(batch):
+    assert not Choice([1, [2, 3]]).is_in([1, batch])
 
 
 def test_a_choice_of_numbers_has_a_zero_and_refuses_nan():

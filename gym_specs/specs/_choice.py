@@ -56,9 +56,12 @@ def _as_spec(choice: Any) -> Spec:
 def _holds(spec: Spec, value: Any) -> bool:
     """Whether a value is one member, and no batch."""
     try:
-        return not spec._check(value)
+        batch = spec._check(value)
     except (ValueError, TypeError):
         return False
+    if batch is None and isinstance(spec, ObjectSpec):  # Lists of lists, or an empty batch.
+        return spec._measure(value)[0] == spec._shape
+    return not batch
 
 
 def _gap(member: Any, value: Any) -> float:
