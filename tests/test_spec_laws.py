@@ -5,7 +5,7 @@ import pickle
 
 import pytest
 import torch
-from hypothesis import assume, given
+from hypothesis import assume, example, given, reject
 from hypothesis import strategies as st
 
 import gym_specs as gs
@@ -59,6 +59,7 @@ def test_one_seed_gives_one_result(spec, seed):
 
 
 @given(nested_specs)
+@example(torch.stack([gs.Bounded(-1, [[0], [0], [1]]), gs.Unbounded((3, 1))]))
 def test_operations_keep_metadata_and_members(spec):
     spec = spec.clone()
     spec.metadata.update(["action", "state"])
@@ -112,7 +113,11 @@ def test_round_trip_of_a_space_is_exact(space):
 def test_samples_cross_between_space_and_spec(space):
     spec = gs.from_space(space)
     space.seed(0)
-    spec.assert_is_in(spec.encode(space.sample()))
+    try:
+        sample = space.sample()
+    except ValueError:  # Gymnasium's Graph overflows on an int64 Box without an upper bound.
+        reject()
+    spec.assert_is_in(spec.encode(sample))
     assert spec.to_numpy(spec.rand(generator=seeded())) in space
     assert spec.to_numpy(spec.zero()) in space
 

@@ -165,14 +165,14 @@ class Stacked(Spec):
         return result
 
     def _gather(self, cells: np.ndarray, axes: Shape) -> Spec:
-        if cells.ndim == 0:
-            index = list(np.unravel_index(int(cells), axes))
-            spec = self.specs[index.pop(self.dim)]
-            return spec._rearranged(_axes.index(tuple(index), 0), len(index))
         if cells.size == 0:
             raise ValueError("This selects none of the stacked specs. Select at least one.")
-        if cells.strides[0] == 0:
+        if cells.ndim and cells.strides[0] == 0:
             return _repeated(self._gather(cells[0, ...], axes), 0, len(cells))
+        index = list(np.unravel_index(cells, axes))
+        owner, *others = np.unique(index.pop(self.dim))
+        if not others and (index or not cells.ndim):  # All from one spec, which so keeps its class.
+            return self.specs[owner]._rearranged(_axes.index(tuple(index), 0), len(index))
         return stack([self._gather(cells[row, ...], axes) for row in range(len(cells))])
 
 
