@@ -112,14 +112,14 @@ def test_round_trip_of_a_space_is_exact(space):
 @given(nested_spaces)
 def test_samples_cross_between_space_and_spec(space):
     spec = gs.from_space(space)
+    assert spec.to_numpy(spec.rand(generator=seeded())) in space
+    assert spec.to_numpy(spec.zero()) in space
     space.seed(0)
     try:
         sample = space.sample()
     except ValueError:  # Gymnasium's Graph overflows on an int64 Box without an upper bound.
         reject()
     spec.assert_is_in(spec.encode(sample))
-    assert spec.to_numpy(spec.rand(generator=seeded())) in space
-    assert spec.to_numpy(spec.zero()) in space
 
 
 @given(nested_spaces)
