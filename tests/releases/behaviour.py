@@ -1,0 +1,232 @@
+"""What an object does, through its public members alone, as builtins and arrays.
+
+The writer stores these results, and the tests compute them again.
+"""
+
+import copy
+import math
+import zlib
+
+import gymnasium as gym
+import numpy as np
+import torch
+from gymnasium import spaces
+from stable_baselines3 import DQN, PPO, SAC
+from stable_baselines3.common.preprocessing import preprocess_obs
+
+import gym_specs as gs
+from gym_specs import sb3
+from tests.releases import cases
+from tests.releases.environments import ACTIONS, draw, make
+
+_WEIGHTS = np.random.RandomState(0).uniform(-1, 1, 211)
+_ATTRIBUTES = {
+    "pixel": ("maximum", "clip"),
+    "min_max": ("minimum", "maximum", "count", "clip"),
+    "standard": ("mean", "std", "count", "eps", "clip"),
+    "quantile": ("lower", "upper", "count", "clip"),
+}
+
+
+def plain(value):
+    """A copy that names no class but NumPy's. A tensor stays apart from an array."""
+    if isinstance(value, torch.Tensor):
+        return {"tensor": value.detach().numpy().copy()}
+    if isinstance(value, dict):
+        return {key: plain(item) for key, item in value.items()}
+    if isinstance(value, tuple):
+        return tuple(map(plain, value))
+    if isinstance(value, list):
+        return list(map(plain, value))
+    return copy.copy(value)
+
+
+def _tensors(value):
+    if isinstance(value, dict):
+        return {key: _tensors(item) for key, item in value.items()}
+    return tuple(map(_tensors, value)) if isinstance(value, tuple) else torch.tensor(value)
+
+
+def set_weights(module):
+    """Give each parameter values that follow from its name. They repeat, so files compress."""
+    with torch.no_grad():
+        for name, parameter in module.named_parameters():
+            values = np.resize(np.roll(_WEIGHTS, zlib.crc32(name.encode())), parameter.shape)
+            scale = 1.5 / math.sqrt(parameter[0].numel()) if parameter.ndim > 1 else 0.1
+            parameter.copy_(torch.from_numpy(values * scale))
+
+
+def of_space(space):
+    """Its own == is approximate, and ignores the order of keys."""
+    if isinstance(space, spaces.Dict):
+        return [(key, of_space(member)) for key, member in space.items()]
+    if isinstance(space, spaces.Tuple):
+        return tuple(map(of_space, space))
+    kinds = [kind.__name__ for kind in type(space).__mro__ if kind.__name__ in spaces.__all__]
+    names = ("low", "high", "n", "nvec", "start", "max_length")
+    fields = {name: np.asarray(getattr(space, name)) for name in names if hasattr(space, name)}
+    return {"kind": kinds[0], "shape": space.shape, "dtype": str(space.dtype), **fields}
+
+
+def _meanings(space):
+    spec = gs.from_space(space)
+    return {tag: spec.paths(tag) for tag in ("pixels", "state", "text")}
+
+
+def of_env(env):
+    """Its spaces, what it shows, and what the bare environment receives, over a few steps."""
+    bare, random = env.unwrapped, np.random.RandomState(0)
+    results = {
+        "observation_space": of_space(env.observation_space),
+        "action_space": of_space(env.action_space),
+        "meanings": _meanings(env.observation_space),
+        "observations": [plain(env.reset(seed=0)[0])],
+        "received": [],
+    }
+    for _ in range(4):
+        results["observations"].append(plain(env.step(draw(env.action_space, random))[0]))
+        results["received"].append(plain(getattr(bare, "received", None)))
+    if "achieved_goal" in getattr(bare.observation_space, "spaces", ()):
+        results["reward"] = env.get_wrapper_attr("compute_reward")(
+            np.array([0, 4]), np.array([2, 1]), [{}, {}]
+        )
+    return results
+
+
+def of_adapted_spaces(pair):
+    """The pair that ``adapt`` gave, as ``policy_kwargs`` reads it without the wrappers."""
+    env = gym.Env()
+    env.observation_space, env.action_space = pair
+    return {
+        "spaces": [of_space(space) for space in pair],
+        "meanings": _meanings(env.observation_space),
+        "policy_kwargs": sb3.policy_kwargs(env, "auto")["features_extractor_kwargs"],
+    }
+
+
+def of_scaler(scaler, name):
+    """Both directions, whether a wrapper lets it learn, and where more data takes it."""
+    observation, _, size = cases.SCALERS[name]
+    x = cases.batch(observation, 3, seed=2)
+    results = {"type": scaler.get_type(), "built": scaler.built}
+    if scaler.built:
+        scaled = scaler.transform_numpy(x)
+        results["numpy"], results["torch"] = scaled, scaler.transform(_tensors(x))
+        results["reversed"] = scaler.reverse_transform_numpy(scaled)
+    for attribute in _ATTRIBUTES.get(scaler.get_type(), ()):
+        results[attribute] = plain(getattr(scaler, attribute))
+    results["wrapped"] = of_env(gs.ScaleObservation(make(observation), copy.deepcopy(scaler)))
+    if size:
+        scaler.partial_fit(cases.batch(observation, 9, seed=3))
+        results["after_more_data"] = scaler.transform_numpy(x)
+    return plain(results)
+
+
+def of_spec(spec):
+    zero = spec.zero()
+    return {
+        "type": type(spec).__name__,
+        "shape": tuple(spec.shape),
+        "dtype": str(spec.dtype),
+        "tags": sorted(tag.name for tag in spec.metadata),
+        "meta": spec.meta,
+        "paths": spec.paths(),
+        "zero": plain(zero),
+        "holds_its_samples": spec.is_in(spec.rand((3,))),
+        "space": of_space(gs.to_space(spec)),
+    }
+
+
+def of_discretizer(discretizer):
+    indices = discretizer.space
+    if isinstance(indices, gs.convert.OneHotSpace):
+        chosen = [np.int8([0, 1, 0, 0, 0, 1]), np.int8([1, 0, 0, 0, 1, 0])]
+    else:
+        chosen = [draw(indices, np.random.RandomState(seed)) for seed in range(5)]
+    actions = [discretizer.decode(index) for index in chosen]
+    return {
+        "space": of_space(indices),
+        "levels": plain(discretizer.levels),
+        "decoded": plain(actions),
+        "decoded_tensor": plain(discretizer.decode(_tensors(chosen[0]))),
+        "encoded": plain([discretizer.encode(action) for action in actions]),
+    }
+
+
+def of_sampler(sampler):
+    """The actions that it places, sorted, since k-means may number its clusters either way."""
+    discretizer = gs.ActionDiscretizer(ACTIONS["box"](), 4, sampler=sampler)
+    return np.unique(discretizer.decode(np.arange(discretizer.space.n)), axis=0)
+
+
+def of_preprocessor(preprocessor, name):
+    return plain(preprocessor(make(name).reset()[0]))
+
+
+def shown_to_model(model, steps=4):
+    """A batch of what a model's environment shows, for fixed actions."""
+    env, random = model.get_env(), np.random.RandomState(0)
+    env.seed(0)
+    shown = [plain(env.reset())]
+    for _ in range(steps - 1):
+        shown.append(plain(env.step(np.array([draw(env.action_space, random)]))[0]))
+    return cases.joined(shown)
+
+
+def of_extractor(extractor, observations, space, normalize_images=False):
+    with torch.no_grad():
+        prepared = preprocess_obs(_tensors(observations), space, normalize_images)
+        return extractor.eval()(prepared).numpy()
+
+
+def of_policy_kwargs(policy_kwargs, env):
+    """The features of a model that was saved with these arguments and with fixed weights."""
+    options = {**copy.deepcopy(policy_kwargs), "net_arch": [], "ortho_init": False}
+    model = PPO(
+        "MultiInputPolicy", env, n_steps=2, batch_size=2, policy_kwargs=options, device="cpu"
+    )
+    extractor = model.policy.features_extractor
+    set_weights(extractor)
+    return of_extractor(extractor, shown_to_model(model, 2), model.observation_space)
+
+
+def of_model(model, observations):
+    """Its actions, its values, and the features of actor, critics and targets."""
+    policy = model.policy
+    actions, _ = model.predict(observations, deterministic=True)
+    tensors = _tensors(observations)
+    with torch.no_grad():
+        if isinstance(model, DQN):
+            values = policy.q_net(tensors), policy.q_net_target(tensors)
+        elif isinstance(model, SAC):
+            scaled = torch.tensor(policy.scale_action(actions))
+            values = policy.critic(tensors, scaled), policy.critic_target(tensors, scaled)
+        else:
+            values = policy.evaluate_actions(tensors, torch.tensor(actions))
+    features = {
+        name: of_extractor(module, observations, model.observation_space, policy.normalize_images)
+        for name, module in policy.named_modules()
+        if isinstance(module, sb3.SpecFeaturesExtractor)
+    }
+    return {"actions": actions, "values": plain(values), "features": features}
+
+
+def train(model, case):
+    """A few steps, with at least two rollouts and one update."""
+    callback = sb3.UpdateScalerCallback() if case.learns_scaler else None
+    model.learn(8, callback=callback, reset_num_timesteps=False)
+
+
+def of_learnt_scaler(model):
+    """The statistics that ``get_scaler`` shows. The environment makes them, not the actions."""
+    return _standard_statistics(sb3.get_scaler(model))
+
+
+def _standard_statistics(scaler):
+    if isinstance(scaler, gs.DictObservationScaler):
+        return {key: _standard_statistics(part) for key, part in scaler.observation_scalers.items()}
+    if isinstance(scaler, gs.TupleObservationScaler):
+        return [_standard_statistics(part) for part in scaler.observation_scalers]
+    if isinstance(scaler, gs.StandardObservationScaler):
+        return plain([scaler.mean, scaler.std, scaler.count])
+    return scaler.get_type()

@@ -1,0 +1,316 @@
+"""The objects that a release stores, by name. Add entries, and change none."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import gymnasium as gym
+import numpy as np
+import torch
+from stable_baselines3 import DQN, PPO, SAC
+from stable_baselines3.common.vec_env import (
+    DummyVecEnv,
+    VecFrameStack,
+    VecNormalize,
+    VecTransposeImage,
+)
+
+import gym_specs as gs
+from gym_specs import sb3, wrappers
+from tests.releases.environments import (
+    ACTIONS,
+    OBSERVATIONS,
+    Mission,
+    ScriptedVector,
+    box,
+    doubled,
+    draw,
+    make,
+    renamed,
+)
+
+TAGS = {"view/small": "pixels", "grid": "state"}
+RECORDED_ACTIONS = np.random.RandomState(0).uniform([-2, 0], [2, 5], (40, 2))
+
+
+def everything(action="index"):
+    return sb3.adapt(make("everything", action), TAGS, drop=["debug"], text_length=20)
+
+
+def adapted(observation, tags=None, action="index", **options):
+    return sb3.adapt(make(observation, action), tags, **options)
+
+
+def vectorized(env):
+    return DummyVecEnv([lambda: env])
+
+
+def batch(observation, size, seed):
+    """Observations of one of ``OBSERVATIONS``, along a leading axis."""
+    space = gym.vector.utils.batch_space(OBSERVATIONS[observation](), 1)
+    random = np.random.RandomState(seed)
+    return joined([draw(space, random) for _ in range(size)])
+
+
+def joined(parts):
+    if isinstance(parts[0], dict):
+        return {key: joined([part[key] for part in parts]) for key in parts[0]}
+    if isinstance(parts[0], tuple):
+        return tuple(map(joined, zip(*parts, strict=True)))
+    return np.concatenate(parts)
+
+
+class ModelCase(NamedTuple):
+    """A saved model. Without ``policy_kwargs``, it names the extractor and nothing more.
+
+    ``is_corrected`` says that the release's ``policy_kwargs`` was wrong here. Today's may differ,
+    and the saved model still keeps its numbers.
+    """
+
+    algorithm: type
+    make_env: Callable
+    policy_kwargs: Callable | None
+    learns_scaler: bool = False
+    is_corrected: bool = False
+
+
+def _auto(env):
+    return sb3.policy_kwargs(env, "auto")
+
+
+def _small_auto(env):
+    return {**_auto(env), "net_arch": [8]}
+
+
+def _small_fitted(env):
+    scaler = gs.scaler_for(OBSERVATIONS["nested"]()).fit(batch("nested", 20, seed=1))
+    return {**sb3.policy_kwargs(env, scaler), "net_arch": [8]}
+
+
+MODELS = {
+    "ppo": ModelCase(PPO, lambda: everything("indices"), _auto, learns_scaler=True),
+    "ppo_unscaled": ModelCase(PPO, lambda: everything("boxes"), sb3.policy_kwargs),
+    "sac": ModelCase(
+        SAC,
+        lambda: everything("boxes"),
+        # SAC writes use_sde into the dict that it saves.
+        lambda env: {**_small_auto(env), "use_sde": False},
+        learns_scaler=True,
+    ),
+    "dqn": ModelCase(DQN, lambda: everything("start"), _small_auto, learns_scaler=True),
+    "dqn_fitted_scaler": ModelCase(
+        DQN,
+        lambda: sb3.adapt(gs.DiscretizeAction(make("nested", "box"), 3), drop="debug"),
+        _small_fitted,
+    ),
+    "ppo_standard_scaler": ModelCase(
+        PPO,
+        lambda: adapted("flat", action="indices"),
+        lambda env: sb3.policy_kwargs(env, "standard"),
+        learns_scaler=True,
+    ),
+    "ppo_extractor_alone": ModelCase(PPO, everything, None),
+    "ppo_stacked_bounds": ModelCase(
+        PPO,
+        lambda: VecFrameStack(vectorized(gym.make("Pendulum-v1")), 2),
+        _small_auto,
+        is_corrected=True,
+    ),
+    "ppo_normalized_dict": ModelCase(
+        PPO,
+        lambda: VecNormalize(vectorized(adapted("image_and_state", {"camera": "pixels"}))),
+        lambda env: {**sb3.policy_kwargs(env), "net_arch": [8]},
+        is_corrected=True,
+    ),
+    "ppo_normalized_image": ModelCase(
+        PPO,
+        lambda: VecNormalize(vectorized(adapted("channels_last", "pixels"))),
+        lambda env: {**sb3.policy_kwargs(env), "net_arch": [8]},
+        is_corrected=True,
+    ),
+}
+
+# Stacks on which policy_kwargs was right, and so must give the very same dict.
+STACKS = {
+    "everything": everything,
+    "bare_box": make,
+    "flat": lambda: adapted("flat"),
+    "odd_keys": lambda: adapted("odd_keys"),
+    "nested": lambda: adapted("nested"),
+    "dropped_key": lambda: adapted("nested", drop="debug"),
+    "dropped_position": lambda: adapted("nested", drop=[("arm", 1), "z"]),
+    "adapted_twice": lambda: sb3.adapt(adapted("nested", drop="debug"), drop="z"),
+    "scalar": lambda: adapted("scalar"),
+    "start": lambda: adapted("start"),
+    "text": lambda: adapted("text"),
+    "mission": lambda: adapted("mission"),
+    "channels_last": lambda: adapted("channels_last"),
+    "channels_last_unadapted": lambda: make("channels_last"),
+    "channels_first": lambda: adapted("channels_first"),
+    "almost_large": lambda: adapted("almost_large", "pixels"),
+    "planes": lambda: adapted("planes", "pixels"),
+    "planes_read_last": lambda: adapted("planes", "pixels_last"),
+    "gray": lambda: adapted("gray", "pixels"),
+    "depth": lambda: adapted("depth", "pixels"),
+    "grid": lambda: adapted("small", "state"),
+    "scaled_inside": lambda: sb3.adapt(
+        gs.ScaleObservation(gs.TagObservation(make("camera"), {"camera": "pixels"}))
+    ),
+    "scaled_outside": lambda: gs.ScaleObservation(adapted("camera", {"camera": "pixels"})),
+    "nested_scaled_outside": lambda: gs.ScaleObservation(adapted("nested", drop="debug")),
+    "mapped_leaf": lambda: gs.MapObservation(adapted("nested"), doubled, key="arm/1"),
+    "mapped_renamed": lambda: gs.MapObservation(adapted("nested"), renamed),
+    "tagged_outside": lambda: gs.TagObservation(adapted("nested"), {"z": "action"}),
+    "tagged_image_outside": lambda: gs.TagObservation(adapted("gray", "state"), "pixels"),
+    "vec": lambda: vectorized(everything()),
+    "vec_transposed": lambda: VecTransposeImage(vectorized(make("channels_last"))),
+    "vec_transposed_dict": lambda: VecTransposeImage(vectorized(make("image_and_state"))),
+    "vec_stacked": lambda: VecFrameStack(vectorized(adapted("channels_last")), 2),
+    "vec_stacked_unadapted": lambda: VecFrameStack(vectorized(make("channels_last")), 2),
+    "vec_stacked_dict": lambda: VecFrameStack(
+        vectorized(adapted("two_images", {"first": "pixels"})), 2
+    ),
+    "vec_stacked_gray": lambda: VecFrameStack(vectorized(adapted("gray", "pixels")), 2),
+    "vec_stacked_transposed": lambda: VecTransposeImage(
+        VecFrameStack(vectorized(make("channels_last")), 2)
+    ),
+}
+
+# Those whose spaces are pickled without their wrappers.
+ADAPTED = {
+    "indices": lambda: everything("indices"),
+    "boxes": lambda: adapted("nested", action="boxes", drop=[("arm", 1)]),
+    "planes": lambda: adapted("planes", "pixels", action="start"),
+}
+
+WRAPPERS = {
+    "adapt": lambda: everything("indices"),
+    "adapt_goals": lambda: adapted("goals"),
+    "adapt_planes": lambda: adapted("planes", "pixels"),
+    "flatten_keys": lambda: wrappers.FlattenKeys(make("nested"), [("arm", 1), "debug"]),
+    "flatten_indices": lambda: wrappers.FlattenIndices(make("start")),
+    "unsqueeze_scalars": lambda: wrappers.UnsqueezeScalars(make("scalar")),
+    "encode_text": lambda: wrappers.EncodeText(make("text")),
+    "encode_bytes": lambda: wrappers.EncodeText(make("mission"), 20),
+    "arrange_images": lambda: wrappers.ArrangeImages(make("small")),
+    "flatten_indices_action": lambda: wrappers.FlattenAction(make(action="indices")),
+    "flatten_boxes_action": lambda: wrappers.FlattenAction(make(action="boxes")),
+    "flatten_start_action": lambda: wrappers.FlattenAction(make(action="start")),
+    "discretize": lambda: gs.DiscretizeAction(make(action="box")),
+    "discretize_each": lambda: gs.DiscretizeAction(
+        make(action="box"), [3, 5], True, sampler="mu_law"
+    ),
+    "discretize_random": lambda: gs.DiscretizeAction(make(action="box"), 4, sampler="random"),
+    "discretize_key": lambda: gs.DiscretizeAction(
+        make(action="mixed"), 5, sampler="linspace", action_key="steer", out_action_key="wheel"
+    ),
+    "discretize_codebook": lambda: gs.DiscretizeAction(
+        make(action="box"), sampler=gs.CodebookSampler(RECORDED_ACTIONS[:5])
+    ),
+    "scale_auto": lambda: gs.ScaleObservation(make("camera")),
+    "scale_varying": lambda: gs.ScaleObservation(make("varying")),
+    "scale_standard": lambda: gs.ScaleObservation(make("nested"), "standard"),
+    "scale_fitted": lambda: gs.ScaleObservation(make("unbounded"), fitted("quantile")),
+    "scale_resumed": lambda: gs.ScaleObservation(
+        make("unbounded"), fitted("standard"), update=True
+    ),
+    "scale_to_tensors": lambda: gs.ScaleObservation(make(), device="cpu"),
+    "map": lambda: gs.MapObservation(make("nested"), "tests.releases.environments:doubled", "z"),
+    "tag": lambda: gs.TagObservation(make("camera"), {"camera": "state"}),
+    "registered_id": lambda: gym.make(
+        "gym_specs/DiscretePendulum-v1", num_intervals=5, sampler="linspace", scaler="auto"
+    ),
+}
+# These have no env.spec.
+VECTOR_WRAPPERS = {
+    "vector_discretize": lambda: wrappers.vector.DiscretizeAction(ScriptedVector(), 4),
+    "vector_scale": lambda: wrappers.vector.ScaleObservation(ScriptedVector()),
+}
+
+
+class ScalerCase(NamedTuple):
+    """A scaler for one of ``OBSERVATIONS``, fitted on ``size`` of them."""
+
+    observation: str
+    make_blank: Callable
+    size: int = 0
+
+
+SCALERS = {
+    "identity": ScalerCase("unbounded", gs.IdentityObservationScaler),
+    "pixel": ScalerCase("small", gs.PixelObservationScaler),
+    "pixel_depth": ScalerCase("depth", lambda: gs.PixelObservationScaler(4, clip=0.9)),
+    "min_max": ScalerCase("unbounded", gs.MinMaxObservationScaler, 20),
+    "min_max_given": ScalerCase("unbounded", lambda: gs.MinMaxObservationScaler(-2, 6, clip=1)),
+    "standard": ScalerCase("unbounded", gs.StandardObservationScaler, 20),
+    "standard_given": ScalerCase(
+        "unbounded", lambda: gs.StandardObservationScaler([1, 2, 3], [2, 1, 4], 0.1, clip=2)
+    ),
+    "standard_unbuilt": ScalerCase("unbounded", gs.StandardObservationScaler),
+    "quantile": ScalerCase("unbounded", lambda: gs.QuantileObservationScaler(0.1, 0.8), 50),
+    "quantile_sketch": ScalerCase("single", gs.QuantileObservationScaler, 7000),
+    "tuple": ScalerCase(
+        "pair",
+        lambda: gs.TupleObservationScaler(
+            [gs.MinMaxObservationScaler(), gs.StandardObservationScaler()]
+        ),
+        20,
+    ),
+    "dict": ScalerCase("nested", lambda: gs.scaler_for(OBSERVATIONS["nested"](), clip=3), 20),
+    "dict_odd_keys": ScalerCase("odd_keys", lambda: gs.scaler_for(OBSERVATIONS["odd_keys"]()), 20),
+}
+
+
+def fitted(name):
+    observation, make_blank, size = SCALERS[name]
+    return make_blank().fit(batch(observation, size, seed=1)) if size else make_blank()
+
+
+SPECS = {
+    "bounded": lambda: gs.Bounded([-1, 2], [3, 5], metadata="state", meta={"unit": "m"}),
+    "bounded_discrete": lambda: gs.BoundedDiscrete(1, 9, (2,)),
+    "unbounded": lambda: gs.Unbounded((4, 5, 3), dtype=torch.uint8, metadata="pixels"),
+    "binary": lambda: gs.Binary(3),
+    "categorical": lambda: gs.Categorical(4, start=10),
+    "masked": lambda: gs.Categorical(3, mask=torch.tensor([False, True, True])),
+    "multi_categorical": lambda: gs.MultiCategorical([2, 3], start=[1, -1]),
+    "one_hot": lambda: gs.OneHot(3),
+    "multi_one_hot": lambda: gs.MultiOneHot([2, 3]),
+    "text": lambda: gs.Text(4, charset="cab"),
+    "non_tensor": lambda: gs.NonTensor("note"),
+    "foreign": lambda: gs.from_space(Mission()),
+    "choice": lambda: gs.Choice(["left", "right"]),
+    "composite": lambda: gs.Composite(z=gs.Binary(2), arm={"tool": gs.Categorical(3)}),
+    "tuple": lambda: gs.Tuple([gs.Bounded(0, 1, (2,)), gs.Categorical(3)]),
+    "sequence": lambda: gs.Sequence(gs.Bounded(1, 2, (2,)), stack=True),
+    "graph": lambda: gs.Graph(gs.Bounded(1, 2, (2,)), gs.Categorical(3)),
+    "one_of": lambda: gs.OneOf([gs.Categorical(2), gs.Bounded(1, 2, (2,))]),
+    "stacked": lambda: torch.stack([gs.Bounded(0, 1, (2,)), gs.Unbounded((2,))]),
+    "stacked_composite": lambda: torch.stack(
+        [gs.Composite(a=gs.Bounded(0, 1, (2,))), gs.Composite(a=gs.Unbounded((2,)))]
+    ),
+}
+
+SAMPLERS = {
+    "strategy": lambda: gs.SamplingStrategy.HIGH,
+    "mu_law": lambda: gs.MuLawSampler(50),
+    "levels": lambda: gs.LevelsSampler([[-2, 0, 0.5, 1], [0, 1, 2, 5]]),
+    "quantile": lambda: gs.QuantileSampler(RECORDED_ACTIONS),
+    "codebook": lambda: gs.CodebookSampler(RECORDED_ACTIONS[:4]),
+    # Four clear clusters, which any version of scikit-learn finds.
+    "k_means": lambda: gs.KMeansSampler(np.repeat(RECORDED_ACTIONS[:4], 3, axis=0), seed=3),
+}
+
+DISCRETIZERS = {
+    "flat": lambda: gs.ActionDiscretizer(ACTIONS["box"](), [3, 4]),
+    "each": lambda: gs.ActionDiscretizer(ACTIONS["box"](), 5, True, sampler="linspace"),
+    "one_hot": lambda: gs.ActionDiscretizer(ACTIONS["box"](), 3, True, categorical=False),
+    "integers": lambda: gs.ActionDiscretizer(box([0, -2], [3, 2], np.int64)),
+    "nested": lambda: gs.ActionDiscretizer(ACTIONS["mixed"](), 4, sampler="low"),
+    "codebook": lambda: gs.ActionDiscretizer(ACTIONS["box"](), sampler=SAMPLERS["codebook"]()),
+}
+
+PREPROCESSORS = {
+    "everything": lambda: gs.Preprocessor(gs.from_space(OBSERVATIONS["everything"](), TAGS)),
+    "small": lambda: gs.Preprocessor(OBSERVATIONS["small"](), False, device="cpu"),
+    "varying": lambda: gs.Preprocessor(OBSERVATIONS["varying"]()),
+}

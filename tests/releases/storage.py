@@ -1,0 +1,34 @@
+"""The files of a release's folder."""
+
+import functools
+import gzip
+import json
+import pickle
+from pathlib import Path
+
+FOLDERS = sorted(path for path in Path(__file__).parent.glob("v*") if path.is_dir())
+
+
+def write_pickle(path, value):
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.write_bytes(gzip.compress(pickle.dumps(value, protocol=4), mtime=0))
+
+
+def read_pickle(path):
+    return pickle.loads(gzip.decompress(path.read_bytes()))
+
+
+def write_json(path, value):
+    """One entry a line."""
+    lines = (f"{json.dumps(key)}: {json.dumps(item)}" for key, item in value.items())
+    path.write_text("{\n" + ",\n".join(lines) + "\n}\n", encoding="utf-8")
+
+
+def read_json(path):
+    return json.loads(path.read_text(encoding="utf-8"))
+
+
+@functools.cache
+def results(folder):
+    """``{kind: {name: what the release gave}}``, in builtins and NumPy's arrays only."""
+    return read_pickle(folder / "results.pkl.gz")

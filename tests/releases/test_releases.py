@@ -1,0 +1,226 @@
+"""Today's code opens what each release stored, and gives the results that the release gave."""
+
+import importlib
+import pkgutil
+
+import gymnasium as gym
+import numpy as np
+import pytest
+import torch
+from gymnasium.envs.registration import EnvSpec
+
+import gym_specs as gs
+from gym_specs import sb3
+from tests.releases import behaviour, cases, interface
+from tests.releases.storage import FOLDERS, read_json, read_pickle, results
+
+# New advice is no break.
+pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
+
+each_release = pytest.mark.parametrize("folder", FOLDERS, ids=lambda folder: folder.name)
+
+
+def each(kind, where=lambda name: True):
+    """Run a test for each stored case of a kind, in each release."""
+    stored = [
+        pytest.param(folder, name, expected, id=f"{folder.name}-{name}")
+        for folder in FOLDERS
+        for name, expected in results(folder).get(kind, {}).items()
+        if where(name)
+    ]
+    assert stored, f"No release has stored {kind}."
+    return pytest.mark.parametrize(("folder", "name", "expected"), stored)
+
+
+def assert_close(actual, expected, path="result"):
+    """Equal in nesting, dtype and shape. Floats may differ as those of two CPUs do."""
+    if isinstance(expected, dict):
+        assert isinstance(actual, dict), path
+        assert actual.keys() == expected.keys(), path
+        for key in expected:
+            assert_close(actual[key], expected[key], f"{path}/{key}")
+    elif isinstance(expected, (list, tuple)):
+        assert (type(actual), len(actual)) == (type(expected), len(expected)), path
+        for position, item in enumerate(expected):
+            assert_close(actual[position], item, f"{path}/{position}")
+    elif isinstance(expected, (np.ndarray, np.generic)):
+        assert (actual.dtype, actual.shape) == (expected.dtype, expected.shape), path
+        if expected.dtype.kind == "f":
+            tolerance = 1e-9 if expected.dtype == np.float64 else 1e-4
+            np.testing.assert_allclose(actual, expected, tolerance, tolerance, err_msg=path)
+        else:
+            np.testing.assert_array_equal(actual, expected, err_msg=path)
+    else:
+        assert actual == expected, path
+
+
+def unpickle(folder, kind, name):
+    return read_pickle(folder / kind / f"{name}.pkl.gz")
+
+
+def load_model(folder, name, env=None, **options):
+    path = folder / "models" / f"{name}.zip"
+    return cases.MODELS[name].algorithm.load(path, env, device="cpu", **options)
+
+
+@each("models")
+def test_a_model_predicts_the_same(folder, name, expected):
+    outputs = behaviour.of_model(load_model(folder, name), expected["observations"])
+    assert_close(outputs, expected["outputs"])
+
+
+@each(
+    "models", lambda name: cases.MODELS[name].policy_kwargs and not cases.MODELS[name].is_corrected
+)
+def test_a_model_loads_with_todays_policy_kwargs(folder, name, expected):
+    case = cases.MODELS[name]
+    env = case.make_env()
+    model = load_model(folder, name, env, policy_kwargs=case.policy_kwargs(env))
+    observations = behaviour.shown_to_model(model)
+    assert_close(observations, expected["observations"])
+    assert_close(behaviour.of_model(model, observations), expected["outputs"])
+
+
+@each("models")
+def test_a_model_goes_on_training(folder, name, expected):
+    case = cases.MODELS[name]
+    model = load_model(folder, name, case.make_env())
+    before = model.policy.parameters_to_vector()
+    behaviour.train(model, case)
+    after = model.policy.parameters_to_vector()
+    assert np.isfinite(after).all()
+    assert (after != before).any()
+    if case.learns_scaler:
+        assert_close(behaviour.of_learnt_scaler(model), expected["learnt"])
+
+
+def stored_policy_kwargs(expected):
+    return {"features_extractor_class": sb3.SpecFeaturesExtractor, **expected["policy_kwargs"]}
+
+
+@each("policy_kwargs")
+def test_policy_kwargs_are_equal_as_load_compares_them(folder, name, expected):
+    env = cases.STACKS[expected["stack"]]()
+    assert sb3.policy_kwargs(env, expected["scaler"]) == stored_policy_kwargs(expected)
+
+
+@each("policy_kwargs")
+def test_stored_policy_kwargs_give_the_same_features(folder, name, expected):
+    env = cases.STACKS[expected["stack"]]()
+    features = behaviour.of_policy_kwargs(stored_policy_kwargs(expected), env)
+    assert_close(features, expected["features"])
+
+
+@each("extractors")
+def test_a_pickled_extractor(folder, name, expected):
+    extractor, space = unpickle(folder, "extractors", name)
+    features = behaviour.of_extractor(extractor, expected["observations"], space)
+    assert_close(features, expected["features"])
+
+
+@each("scalers")
+def test_a_scaler_file(folder, name, expected):
+    scaler = gs.load_scaler(folder / "scalers" / f"{name}.json")
+    assert_close(behaviour.of_scaler(scaler, name), expected["file"])
+
+
+@each("scalers")
+def test_a_scaler_state_dict(folder, name, expected):
+    scaler = cases.SCALERS[name].make_blank()
+    scaler.load_state_dict(torch.load(folder / "scalers" / f"{name}.pt", weights_only=True))
+    assert_close(behaviour.of_scaler(scaler, name), expected["state_dict"])
+
+
+@each("scalers")
+def test_a_pickled_scaler(folder, name, expected):
+    assert_close(behaviour.of_scaler(unpickle(folder, "scalers", name), name), expected["pickle"])
+
+
+@each("env_specs")
+def test_an_env_spec_record(folder, name, expected):
+    spec = EnvSpec.from_json(read_json(folder / "env_specs.json")[name])
+    assert_close(behaviour.of_env(gym.make(spec)), expected)
+
+
+@each("env_specs")
+def test_a_wrapper_built_today(folder, name, expected):
+    assert_close(behaviour.of_env(cases.WRAPPERS[name]()), expected)
+
+
+@each("wrappers")
+def test_a_pickled_wrapper(folder, name, expected):
+    assert_close(behaviour.of_env(unpickle(folder, "wrappers", name)), expected)
+
+
+@each_release
+@pytest.mark.parametrize("scaler", [None, "auto"])
+def test_policy_kwargs_of_a_pickled_stack(folder, scaler):
+    expected = results(folder)["policy_kwargs"][f"everything-{scaler}"]
+    env = unpickle(folder, "wrappers", "adapt")
+    assert sb3.policy_kwargs(env, scaler) == stored_policy_kwargs(expected)
+
+
+@each("spaces")
+def test_pickled_adapted_spaces(folder, name, expected):
+    pair, env = unpickle(folder, "spaces", name), cases.ADAPTED[name]()
+    assert pair == (env.observation_space, env.action_space)
+    assert_close(behaviour.of_adapted_spaces(pair), expected)
+
+
+@each("specs")
+def test_a_pickled_spec(folder, name, expected):
+    spec = unpickle(folder, "specs", name)
+    assert spec == cases.SPECS[name]()
+    assert_close(behaviour.of_spec(spec), expected)
+
+
+@each("samplers")
+def test_a_pickled_sampler(folder, name, expected):
+    assert_close(behaviour.of_sampler(unpickle(folder, "samplers", name)), expected)
+
+
+@each("discretizers")
+def test_a_pickled_discretizer(folder, name, expected):
+    assert_close(behaviour.of_discretizer(unpickle(folder, "discretizers", name)), expected)
+
+
+@each("preprocessors")
+def test_a_pickled_preprocessor(folder, name, expected):
+    assert_close(behaviour.of_preprocessor(unpickle(folder, "preprocessors", name), name), expected)
+
+
+@each_release
+def test_public_names_keep_their_arguments_and_defaults(folder):
+    changed = {}
+    for name, old in read_json(folder / "signatures.json").items():
+        module, _, member = name.partition(":")
+        assert member.partition(".")[0] in importlib.import_module(module).__all__, name
+        new = interface.describe(pkgutil.resolve_name(name))
+        if not interface.still_accepts(new, old):
+            changed[name] = {"released": old, "today": new}
+    assert not changed
+
+
+@each_release
+def test_ids_and_flags_stay(folder):
+    release = read_json(folder / "release.json")
+    assert set(release["ids"]) <= set(interface.ids())
+    assert set(release["flags"]) <= set(interface.flags())
+
+
+@pytest.mark.parametrize(
+    ("new", "is_allowed"),
+    [
+        (lambda a, b=1, *, c=2: None, True),
+        (lambda a, b=1, d=0, *, e=0, c=2, **more: None, True),
+        (lambda a, d=0, b=1, *, c=2: None, False),
+        (lambda a, b=1, *, c=2, d: None, False),
+        (lambda a, b=0, *, c=2: None, False),
+        (lambda a, *, b=1, c=2: None, False),
+        (lambda x, b=1, *, c=2: None, False),
+        (lambda a, b=1: None, False),
+    ],
+)
+def test_a_signature_may_only_gain_optional_arguments(new, is_allowed):
+    old = interface.describe(lambda a, b=1, *, c=2: None)
+    assert interface.still_accepts(interface.describe(new), old) == is_allowed

@@ -1,0 +1,185 @@
+"""Write the fixtures of the checked-out code into a new folder."""
+
+import argparse
+import io
+import platform
+import warnings
+import zipfile
+from collections import defaultdict
+from importlib.metadata import version
+from pathlib import Path
+
+import gymnasium as gym
+import numpy as np
+import torch
+from stable_baselines3 import PPO
+
+import gym_specs as gs
+from gym_specs import sb3
+from tests.releases import behaviour, cases, interface
+from tests.releases.storage import write_json, write_pickle
+
+
+def new_model(case):
+    env = case.make_env()
+    if case.policy_kwargs is None:
+        policy_kwargs = {"features_extractor_class": sb3.SpecFeaturesExtractor, "net_arch": [8]}
+    else:
+        policy_kwargs = case.policy_kwargs(env)
+    if case.algorithm is PPO:
+        options = {"n_steps": 4, "n_epochs": 1}
+    else:
+        options = {"buffer_size": 16, "learning_starts": 4, "train_freq": 4}
+    return case.algorithm(
+        "MultiInputPolicy",
+        env,
+        batch_size=4,
+        policy_kwargs=policy_kwargs,
+        seed=0,
+        device="cpu",
+        **options,
+    )
+
+
+def make_compressible(policy):
+    """Replace the weights and Adam's moments. Their names, shapes and order stay."""
+    behaviour.set_weights(policy)
+    optimizers = (getattr(module, "optimizer", None) for module in policy.modules())
+    for optimizer in filter(None, optimizers):
+        for state in optimizer.state.values():
+            state["exp_avg"].zero_()
+            state["exp_avg_sq"].fill_(0.01)
+
+
+def save_compressed(model, path):
+    """SB3's own archive, member for member, but deflated."""
+    saved = io.BytesIO()
+    model.save(saved)
+    path.parent.mkdir(exist_ok=True)
+    with (
+        zipfile.ZipFile(saved) as source,
+        zipfile.ZipFile(path, "w", zipfile.ZIP_DEFLATED, compresslevel=9) as target,
+    ):
+        for name in source.namelist():
+            target.writestr(name, source.read(name))
+
+
+def write_models(folder, results):
+    for name, case in cases.MODELS.items():
+        model, path = new_model(case), folder / "models" / f"{name}.zip"
+        behaviour.train(model, case)
+        make_compressible(model.policy)
+        save_compressed(model, path)
+        observations = behaviour.shown_to_model(new_model(case))
+        outputs = behaviour.of_model(model, observations)
+        for features in outputs["features"].values():
+            assert np.ptp(features, axis=0).max() > 0.01, f"{name} ignores its input"
+        results["models"][name] = {"observations": observations, "outputs": outputs}
+        if case.learns_scaler:
+            loaded = case.algorithm.load(path, case.make_env(), device="cpu")
+            behaviour.train(loaded, case)
+            results["models"][name]["learnt"] = behaviour.of_learnt_scaler(loaded)
+
+
+def write_extractors(folder, results):
+    case = cases.MODELS["ppo"]
+    model = new_model(case)
+    behaviour.train(model, case)
+    extractor, space = model.policy.features_extractor, model.observation_space
+    extractor.zero_grad()
+    behaviour.set_weights(extractor)
+    write_pickle(folder / "extractors" / "scaled.pkl.gz", (extractor, space))
+    observations = behaviour.shown_to_model(model)
+    features = behaviour.of_extractor(extractor, observations, space)
+    results["extractors"]["scaled"] = {"observations": observations, "features": features}
+
+
+def write_policy_kwargs(results):
+    for name, make_env in cases.STACKS.items():
+        for scaler in (None, "auto"):
+            policy_kwargs = sb3.policy_kwargs(make_env(), scaler)
+            features = behaviour.of_policy_kwargs(policy_kwargs, make_env())
+            assert policy_kwargs.pop("features_extractor_class") is sb3.SpecFeaturesExtractor
+            results["policy_kwargs"][f"{name}-{scaler}"] = {
+                "stack": name,
+                "scaler": scaler,
+                "policy_kwargs": policy_kwargs,
+                "features": features,
+            }
+
+
+def write_scalers(folder, results):
+    for name in cases.SCALERS:
+        scaler, stem = cases.fitted(name), folder / "scalers" / name
+        write_pickle(stem.with_suffix(".pkl.gz"), scaler)
+        scaler.save(stem.with_suffix(".json"))
+        torch.save(scaler.state_dict(), stem.with_suffix(".pt"))
+        from_state_dict = cases.SCALERS[name].make_blank()
+        from_state_dict.load_state_dict(scaler.state_dict())
+        # The three forms differ in whether the scaler goes on learning.
+        results["scalers"][name] = {
+            "file": behaviour.of_scaler(gs.load_scaler(stem.with_suffix(".json")), name),
+            "state_dict": behaviour.of_scaler(from_state_dict, name),
+            "pickle": behaviour.of_scaler(scaler, name),
+        }
+
+
+def write_wrappers(folder, results):
+    records = {}
+    for name, make_env in cases.WRAPPERS.items():
+        records[name] = make_env().spec.to_json()
+        results["env_specs"][name] = behaviour.of_env(make_env())
+    write_json(folder / "env_specs.json", records)
+    for name, make_env in {**cases.WRAPPERS, **cases.VECTOR_WRAPPERS}.items():
+        if name != "registered_id":  # Pickles of Gymnasium's environments are not ours to keep.
+            env = make_env()
+            behaviour.of_env(env)  # Those that learn are pickled midway.
+            write_pickle(folder / "wrappers" / f"{name}.pkl.gz", env)
+            results["wrappers"][name] = behaviour.of_env(env)
+
+
+def write_objects(folder, results):
+    def store(kind, name, thing, describe, *arguments):
+        write_pickle(folder / kind / f"{name}.pkl.gz", thing)
+        results[kind][name] = describe(thing, *arguments)
+
+    for name, make in cases.SPECS.items():
+        store("specs", name, make(), behaviour.of_spec)
+    for name, make in cases.SAMPLERS.items():
+        store("samplers", name, make(), behaviour.of_sampler)
+    for name, make in cases.DISCRETIZERS.items():
+        store("discretizers", name, make(), behaviour.of_discretizer)
+    for name, make in cases.PREPROCESSORS.items():
+        store("preprocessors", name, make(), behaviour.of_preprocessor, name)
+    for name, make in cases.ADAPTED.items():
+        env = make()
+        store(
+            "spaces", name, (env.observation_space, env.action_space), behaviour.of_adapted_spaces
+        )
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("folder", type=Path, help="such as tests/releases/v0_2_0")
+    folder = parser.parse_args().folder
+    if folder.exists():
+        parser.error(f"{folder} exists, and a release's fixtures are never written again.")
+    folder.mkdir(parents=True)
+    warnings.simplefilter("ignore", UserWarning)
+    results = defaultdict(dict)
+    write_objects(folder, results)
+    write_scalers(folder, results)
+    write_wrappers(folder, results)
+    write_policy_kwargs(results)
+    write_extractors(folder, results)
+    write_models(folder, results)
+    write_pickle(folder / "results.pkl.gz", dict(results))
+    write_json(folder / "signatures.json", interface.signatures())
+    versions = {name: version(name) for name in ("numpy", "stable-baselines3", "torch")}
+    versions |= {"gymnasium": gym.__version__, "python": platform.python_version()}
+    about = {"written_with": versions, "ids": interface.ids(), "flags": interface.flags()}
+    write_json(folder / "release.json", about)
+
+
+if __name__ == "__main__":
+    main()
