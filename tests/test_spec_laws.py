@@ -10,6 +10,7 @@ from hypothesis import strategies as st
 
 import gym_specs as gs
 from gym_specs import SpecMetadata
+from gym_specs.specs._axes import AtLeast
 from tests.helpers import assert_same, fields
 from tests.strategies import exact_boxes, leaf_specs, nested_spaces, nested_specs, shapes
 
@@ -44,7 +45,7 @@ def test_enumerate_lists_cardinality_members(spec):
     assume(spec.cardinality() <= 2000)
     members = spec.enumerate()
     spec.assert_is_in(members)
-    assert spec._check(members) in (None, (spec.cardinality(),))
+    assert spec._check(members) in (AtLeast(), (spec.cardinality(),))
     if isinstance(members, (list, torch.Tensor)):
         assert len(members) == spec.cardinality()
     if isinstance(members, torch.Tensor):

@@ -375,3 +375,82 @@ def test_paths_and_items_of_a_stack_of_composites():
     stack = torch.stack(specs)
     assert (stack.paths(), stack.paths("state")) == ([("a",), ("b",)], [("a",)])
     assert stack.values() == [stack["a"], Binary(shape=(2, 1))]
+
+
+@pytest.mark.parametrize(
+    "choice", [Composite(a=gs.Text(3)), Composite(b={"a": gs.Text(3)}), gs.Tuple([gs.Text(3)])]
+)
+def test_an_empty_batch_inside_a_container_is_no_single_value(choice):
+    assert Choice([choice, "x"]).is_in(["x", choice.zero()])
+    assert not Choice([choice, "x"]).is_in(["x", choice.zero((0,))])
+    assert not gs.Sequence(choice).is_in((choice.zero((0,)),))
+    assert not gs.OneOf([choice]).is_in((0, choice.zero((0,))))
+
+
+def test_batches_of_lists_agree_with_the_other_leaves():
+    spec = Composite(a=Choice([1, [2, 3]]), b=Bounded(0, 1))
+    assert spec.is_in({"a": [2, 3], "b": 0})
+    assert spec.is_in({"a": [[2, 3], 1], "b": [0, 0]})
+    assert spec.is_in({"a": [], "b": np.zeros((0, 4))})
+    assert not spec.is_in({"a": [], "b": 0})
+    assert not spec.is_in({"a": [[2, 3], 1], "b": [0, 0, 0]})
+    assert not Choice([spec.select("a"), "x"]).is_in(["x", {"a": [[2, 3]]}])
+
+
+def test_a_mask_in_gymnasiums_form():
+    mask = (np.int8([1, 0, 1]), np.int8([0, 1]))
+    spec = MultiCategorical([3, 2])
+    spec.update_mask(mask)
+    assert spec.enumerate().tolist() == [[0, 1], [2, 1]]
+    assert MultiOneHot([3, 2], mask=mask) == spec.to_one_hot_spec()
+    assert MultiCategorical([2, 2], mask=([0, 1], [1, 0])).enumerate().tolist() == [[1, 0]]
+    grid = MultiCategorical([[2], [3]], mask=(([0, 1],), ([0, 0, 1],)))
+    assert grid.enumerate().tolist() == [[[1], [2]]]
+    batched = MultiCategorical([3, 2], (2, 2), mask=([[1, 0, 0], [0, 0, 1]], [0, 1]))
+    assert batched.rand().tolist() == [[0, 1], [2, 1]]
+    for bad, message in [
+        (mask[::-1], "At '0'.*needs 3 flags"),
+        ((mask[0], [1]), "At '1'.*needs 2 flags"),
+        ((mask[0], [0, 0]), "allows nothing"),
+    ]:
+        with pytest.raises(ValueError, match=message):
+            spec.update_mask(bad)
+    assert spec.cardinality() == 2
+
+
+def test_a_one_hot_encodes_a_batch_of_indices():
+    assert torch.equal(OneHot(3).encode([0, 1, 2, 1]), torch.eye(3, dtype=bool)[[0, 1, 2, 1]])
+    assert MultiOneHot([2, 3]).encode([[1, 2]]).int().tolist() == [[0, 1, 0, 0, 1]]
+    assert OneHot(3).encode([0, 1, 0]).tolist() == [False, True, False]
+    for bad, message in [
+        ([0, 1, 2], "to_one_hot"),
+        ([1, 1, 0], "exactly one"),
+        ([0, 3], "from 0 to 2, got 3"),
+        ([0.0, 1.0, 0.0, 0.0], r"shape \(3,\)"),
+    ]:
+        with pytest.raises(ValueError, match=message):
+            OneHot(3).encode(bad)
+
+
+@pytest.mark.parametrize(
+    "key",
+    [
+        np.s_[0, :, [0, 1]],
+        np.s_[[0, 1], :, -1],
+        np.s_[torch.tensor(1), ..., torch.tensor([[0], [4]])],
+        np.s_[0, None, [2, 1]],
+        np.s_[[0, 1], :, [1, 2]],
+        np.s_[:, [0, 1], ..., [1, 2], :],
+        np.s_[1, :, torch.eye(4, 5, dtype=bool)],
+        np.s_[0, 1, 2, 3],
+    ],
+)
+def test_indexing_has_torchs_axis_order(key):
+    low = torch.arange(120.0).reshape(2, 3, 4, 5)
+    assert torch.equal(Bounded(low, low + 1)[key].low, low[key])
+
+
+@pytest.mark.parametrize("key", [np.s_[0, 0], np.s_[..., 0], np.s_[..., ...], 2])
+def test_an_index_past_the_batch_axes_is_refused(key):
+    with pytest.raises(IndexError):
+        OneHot(3, (2, 3))[key]

@@ -6,7 +6,7 @@ An operation takes an array and ``rest``, the trailing shape that it must leave 
 from __future__ import annotations
 
 import operator
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Collection, Iterable
 from typing import Any
 
 import numpy as np
@@ -16,6 +16,35 @@ from gym_specs._arrays import as_array
 
 Shape = tuple[int, ...]
 Operation = Callable[[np.ndarray, Shape], np.ndarray]
+
+
+class AtLeast(Shape):
+    """The first batch axes of a value that may have more.
+
+    An empty list hides the axes after its own, and a list that is one object may be a batch too.
+    """
+
+
+def common_batch(batches: Collection[Shape]) -> Shape:
+    """The batch axes that the parts of one value share. A value without parts fits any batch."""
+    longest: Shape = AtLeast()
+    for batch in batches:
+        if len(batch) > len(longest):
+            longest = batch
+    shared = longest
+    for batch in batches:
+        if type(batch) is AtLeast:
+            fits = batch == longest[: len(batch)]
+        else:
+            fits, shared = batch == longest, batch
+        if not fits:
+            raise ValueError(f"The parts of one value have different batch axes: {set(batches)}.")
+    return shared
+
+
+def ends_with(shape: Shape, last: Shape) -> bool:
+    """Whether ``last`` is the trailing axes of ``shape``."""
+    return len(shape) >= len(last) and shape[len(shape) - len(last) :] == last
 
 
 def as_shape(shape: Any, least: int = 0) -> Shape:
@@ -77,13 +106,43 @@ def batch_axis(dim: int, batch_ndim: int, event_ndim: int) -> int:
     return axis
 
 
-def index(key: Any, event_ndim: int) -> Operation:
-    parts = key if isinstance(key, tuple) else (key,)
-    parts = tuple(as_array(part) if isinstance(part, torch.Tensor) else part for part in parts)
+def index(key: object, event_ndim: int) -> Operation:
+    """``value[key]`` as torch reads it: integers drop their axes before any list takes effect."""
+    given = key if isinstance(key, tuple) else (key,)
+    parts = [as_array(part) if isinstance(part, torch.Tensor) else part for part in given]
     if not any(part is Ellipsis for part in parts):
-        parts += (Ellipsis,)
+        parts.append(Ellipsis)
     elif event_ndim and parts[-1] is not Ellipsis:
         parts, on_events = parts[:-event_ndim], parts[-event_ndim:]
         if not all(isinstance(part, slice) and part == slice(None) for part in on_events):
             raise IndexError(f"The index {key!r} reaches the event axes, which cannot change.")
-    return lambda array, rest: array[parts + (slice(None),) * len(rest)]
+    if sum(part is Ellipsis for part in parts) > 1:
+        raise IndexError(f"The index {key!r} has more than one '...'.")
+
+    def apply(array: np.ndarray, rest: Shape) -> np.ndarray:
+        ndim = array.ndim - len(rest)
+        unnamed = ndim - sum(_axes_taken(part) for part in parts)
+        if unnamed < 0:
+            raise IndexError(f"The index {key!r} is too long for {ndim} batch axes.")
+        integers: list[Any] = []
+        others: list[Any] = []
+        for part in parts:
+            if part is Ellipsis:
+                integers += [slice(None)] * unnamed
+                others += [slice(None)] * unnamed
+            elif np.ndim(part) == 0 and np.asarray(part).dtype.kind in "iu":
+                integers.append(operator.index(part))
+            else:
+                integers += [slice(None)] * _axes_taken(part)
+                others.append(part)
+        return array[(*integers, ...)][(*others, ...)]
+
+    return apply
+
+
+def _axes_taken(part: Any) -> int:
+    """How many axes one part of an index names."""
+    if part is None or part is Ellipsis:
+        return 0
+    array = np.asarray(part)
+    return array.ndim if array.dtype.kind == "b" else 1

@@ -9,10 +9,11 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from gym_specs import _tree
 from gym_specs._arrays import BOOL, INT64, Constants, as_array, as_tensor, convert, require
 from gym_specs._config import integer
 from gym_specs._indices import Indices
-from gym_specs.specs._axes import Shape, as_shape, compact
+from gym_specs.specs._axes import Shape, as_shape, compact, ends_with
 from gym_specs.specs._base import Device, Meta, as_dtype
 from gym_specs.specs._ranged import Ranged, rounded, show
 
@@ -28,9 +29,34 @@ def as_sizes(nvec: Any) -> np.ndarray:
 
 def shape_ending(shape: Any, event: Shape) -> Shape:
     full = event if shape is None else as_shape(shape)
-    if full[max(len(full) - len(event), 0) :] != event:
+    if not ends_with(full, event):
         raise ValueError(f"The shape must end with the event axes {event}, got {full}.")
     return full
+
+
+def _broadcast_mask(mask: Any, shape: Shape) -> np.ndarray:
+    flags = convert(as_array(mask), BOOL)
+    try:
+        return np.broadcast_to(flags, shape)
+    except ValueError:
+        raise ValueError(f"The mask must broadcast to {shape}, got {flags.shape}.") from None
+
+
+def _has_a_part_per_index(mask: object, sizes: np.ndarray) -> bool:
+    if not isinstance(mask, (tuple, list)) or len(mask) != len(sizes):
+        return False
+    return all(isinstance(part, (tuple, list)) or np.ndim(part) > 0 for part in mask)
+
+
+def _join_masks(mask: Any, sizes: np.ndarray, batch: Shape) -> np.ndarray:
+    """The masks of the indices, nested as ``sizes`` is, end to end along the last axis."""
+    if sizes.ndim:
+        parts = _tree.pair(lambda size, part: _join_masks(part, size, batch), tuple(sizes), mask)
+        return np.concatenate(parts, -1)
+    shape = as_array(mask).shape
+    if shape[-1:] != (sizes,):
+        raise ValueError(f"The mask of this index needs {sizes} flags, got the shape {shape}.")
+    return _broadcast_mask(mask, (*batch, int(sizes)))
 
 
 class CategoricalBase(Ranged):
@@ -89,21 +115,28 @@ class CategoricalBase(Ranged):
         return as_tensor(self._mask.copy()).to(self._device).expand(self._mask_shape)
 
     def update_mask(self, mask: Any) -> None:
-        """Allow only the categories that are True, in place. None allows all again."""
+        """Allow only some categories, in place.
+
+        :param mask: one flag for each entry of the one-hot form, or a tuple with the flags of each
+            index, as ``MultiDiscrete.sample`` takes it. None allows all again.
+        :raises ValueError: if the mask has another shape, or leaves an index without a category.
+        """
         if mask is not None:
-            flags = convert(as_array(mask), BOOL)
-            try:
-                flags = np.broadcast_to(flags, self._mask_shape)
-            except ValueError:
-                raise ValueError(
-                    f"The mask must broadcast to {self._mask_shape}, got {flags.shape}."
-                ) from None
-            mask = compact(flags)
+            mask = compact(self._as_flags(mask))
             if not self._by_index(mask).any(-1).all():
                 raise ValueError(f"The mask {show(mask)} allows nothing. Allow one of each index.")
         self._mask = mask
         for cache in ("_allowed", "_holds_zero"):
             vars(self).pop(cache, None)
+
+    def _as_flags(self, mask: Any) -> np.ndarray:
+        """A mask of either form, in the shape of the one-hot form."""
+        try:
+            return _broadcast_mask(mask, self._mask_shape)
+        except ValueError:
+            if not self._sizes.ndim or not _has_a_part_per_index(mask, self._sizes):
+                raise
+        return _join_masks(mask, self._sizes, self._mask_shape[:-1])
 
     def _by_index(self, flat: np.ndarray, padding: Any = False) -> np.ndarray:
         """An axis in one-hot form as ``(*nvec.shape, largest n)``."""

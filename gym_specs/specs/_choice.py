@@ -56,12 +56,9 @@ def _as_spec(choice: Any) -> Spec:
 def _holds(spec: Spec, value: Any) -> bool:
     """Whether a value is one member, and no batch."""
     try:
-        batch = spec._check(value)
+        return spec._check(value) == ()
     except (ValueError, TypeError):
         return False
-    if batch is None and isinstance(spec, ObjectSpec):  # Lists of lists, or an empty batch.
-        return spec._measure(value)[0] == spec._shape
-    return not batch
 
 
 def _gap(member: Any, value: Any) -> float:
@@ -250,7 +247,7 @@ class Choice(ObjectSpec):
         gaps = np.where((rows == target).all(event), -1, gaps)  # Huge integers round alike.
         return self._pick(options, as_tensor(gaps.argmin(0)))
 
-    def _check(self, value: Any) -> Shape | None:
+    def _check(self, value: Any) -> Shape:
         if self._dtype is None:
             return super()._check(value)
         batch = self._frame._check(value)

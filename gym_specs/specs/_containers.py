@@ -10,8 +10,8 @@ import torch
 
 from gym_specs import _tree
 from gym_specs.specs import _counting
-from gym_specs.specs._axes import Operation, Shape, as_shape
-from gym_specs.specs._base import Device, Meta, Spec, common_batch
+from gym_specs.specs._axes import Operation, Shape, as_shape, common_batch
+from gym_specs.specs._base import Device, Meta, Spec
 
 
 class Container(Spec, _tree.Branch):
@@ -53,7 +53,7 @@ class Container(Spec, _tree.Branch):
     def _zero(self, batch: Shape) -> Any:
         return _tree.each(lambda member: member._zero(batch), self._members)
 
-    def _check(self, value: Any) -> Shape | None:
+    def _check(self, value: Any) -> Shape:
         batches = _tree.pair(lambda member, part: member._check(part), self._members, value)
         return common_batch(batches if isinstance(batches, tuple) else batches.values())
 

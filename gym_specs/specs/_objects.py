@@ -17,7 +17,7 @@ from gym_specs import _tree
 from gym_specs._arrays import leading_axes
 from gym_specs._config import integer
 from gym_specs.specs import _counting
-from gym_specs.specs._axes import Shape, as_shape
+from gym_specs.specs._axes import AtLeast, Shape, as_shape
 from gym_specs.specs._base import Device, Meta, Spec, draw_below
 from gym_specs.specs._equality import same
 
@@ -100,11 +100,11 @@ class ObjectSpec(Spec):
     def _zero(self, batch: Shape) -> Any:
         return _fill(batch + self._shape, self._zero_one)
 
-    def _check(self, value: Any) -> Shape | None:
+    def _check(self, value: Any) -> Shape:
         shape, unclear = self._measure(value)
         batch = leading_axes(shape, self._shape)
         _map(self._check_one, value, shape)
-        return None if unclear else batch
+        return AtLeast(batch) if unclear else batch
 
     def _project(self, value: Any) -> Any:
         return self._each(self._project_one, value)

@@ -9,9 +9,19 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from gym_specs._arrays import BOOL, as_array, as_numbers, as_tensor, convert, leading_axes
+from gym_specs._arrays import (
+    BOOL,
+    Array,
+    as_array,
+    as_numbers,
+    as_tensor,
+    convert,
+    is_bool,
+    is_float,
+    leading_axes,
+)
 from gym_specs._indices import MAX_EYE
-from gym_specs.specs._axes import Operation, Shape
+from gym_specs.specs._axes import Operation, Shape, ends_with
 from gym_specs.specs._base import Device, Meta, Spec, as_dtype
 from gym_specs.specs._categorical import (
     Categorical,
@@ -21,6 +31,11 @@ from gym_specs.specs._categorical import (
     shape_ending,
 )
 from gym_specs.specs._ranged import refuse_nan
+
+_EXPECTED_FLAGS = (
+    "0 or 1, as this has the shape of a one-hot (for indices, use "
+    "spec.to_categorical_spec().to_one_hot(value))"
+)
 
 
 class OneHotBase(Spec):
@@ -107,11 +122,18 @@ class OneHotBase(Spec):
 
     def _encode(self, value: Any) -> Tensor:
         x = as_numbers(value)
-        if x.shape == self._index._shape != self._shape:  # An index, as TorchRL takes it.
+        if self._is_index(x):
             return self._spread(self._index.encode(x))
         if not isinstance(x, Tensor) or x.dtype is not self._dtype:
-            x = as_tensor(convert(as_array(x), BOOL).copy())
+            x = as_tensor(convert(as_array(x), BOOL, _EXPECTED_FLAGS).copy())
         return x.to(self._device, self._dtype)
+
+    def _is_index(self, x: Array) -> bool:
+        """Whether ``encode`` reads a value as indices. The values themselves never decide."""
+        if ends_with(x.shape, self._shape) or not ends_with(x.shape, self._index._shape):
+            return False
+        # A row of bools or floats is far more likely a one-hot of the wrong width.
+        return x.shape == self._index._shape or not (is_bool(x) or is_float(x))
 
     def _to_numpy(self, encoded: Tensor) -> np.ndarray:
         return as_array(encoded).astype(np.int8)

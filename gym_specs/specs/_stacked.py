@@ -12,8 +12,8 @@ import torch
 from gym_specs import _tree
 from gym_specs._arrays import as_tensor, leading_axes
 from gym_specs.specs import _axes, _counting
-from gym_specs.specs._axes import Operation, Shape
-from gym_specs.specs._base import Layout, Meta, Spec, common_batch
+from gym_specs.specs._axes import Operation, Shape, common_batch
+from gym_specs.specs._base import Layout, Meta, Spec
 from gym_specs.specs._containers import Composite
 from gym_specs.specs._equality import same
 
@@ -121,7 +121,7 @@ class Stacked(Spec):
     def _zero(self, batch: Shape) -> Any:
         return self._join([spec._zero(batch) for spec in self.specs])
 
-    def _check(self, value: Any) -> Shape | None:
+    def _check(self, value: Any) -> Shape:
         return common_batch(self._each("_check", value))
 
     def _project(self, value: Any) -> Any:

@@ -14,7 +14,7 @@ from gymnasium.spaces import GraphInstance
 from gym_specs import _tree
 from gym_specs._arrays import as_array
 from gym_specs.specs import _counting
-from gym_specs.specs._axes import as_shape
+from gym_specs.specs._axes import AtLeast, as_shape
 from gym_specs.specs._base import Device, Meta, Spec, draw_below
 from gym_specs.specs._categorical import Categorical
 from gym_specs.specs._objects import ObjectSpec
@@ -40,7 +40,7 @@ def _rows_as(kind: type, spec: Spec, rows: Any) -> Any:
 def _count_rows(spec: Spec, rows: Any) -> int:
     rows = _rows_as(list, spec, rows)
     batch = spec._check(rows)
-    if batch is None:
+    if isinstance(batch, AtLeast) and not batch:  # Each leaf's list passed for one object.
         return next((len(part) for _, part in _tree.leaves(rows)), 0)
     if len(batch) != 1:
         raise ValueError(f"Expected rows along one leading axis, got the batch axes {batch}.")
