@@ -13,6 +13,7 @@ from hypothesis import strategies as st
 
 import gym_specs as gs
 from gym_specs import ActionDiscretizer
+from gym_specs.discretize._levels import Grid
 from tests.helpers import acting, record_minari
 
 TORQUE = Box(-2, 2, (1,))
@@ -281,3 +282,41 @@ def test_the_index_of_a_batched_composite_has_no_batch_axes():
 def test_levels_that_are_no_list(given):
     with pytest.raises((TypeError, ValueError), match="list of levels|real numbers"):
         gs.LevelsSampler(given)
+
+
+@pytest.mark.parametrize("jitter", [0, 1e-4])
+def test_quantiles_of_a_resting_controller_point_to_kmeans(jitter):
+    rng = np.random.default_rng(0)
+    actions = np.concatenate([rng.normal(0, jitter, 700), rng.uniform(-2, 2, 300)])
+    with pytest.warns(UserWarning, match=r"dimensions \[0\] repeat.*KMeansSampler") as caught:
+        ActionDiscretizer(TORQUE, sampler=gs.QuantileSampler(actions))
+    assert len(caught) == 1
+
+
+@pytest.mark.filterwarnings("error")
+def test_quantiles_of_a_busy_controller_do_not_warn():
+    actions = np.random.default_rng(0).laplace(0, 0.1, 5000)
+    assert len(set(levels(TORQUE, sampler=gs.QuantileSampler(actions))[0])) == 11
+
+
+@pytest.mark.parametrize(
+    ("size", "options", "message"),
+    [
+        (2**11, {"sampler": gs.LevelsSampler(np.linspace(0, 1, 2049))}, "more than 4194304"),
+        (1, {"sampler": gs.LevelsSampler(np.zeros(2**22 + 1, bool))}, "more than 4194304"),
+        (100_000, {}, "does not fit int64"),
+        (100_000, {"sampler": "linspace"}, "does not fit int64"),
+        (100_000, {"sampler": gs.LevelsSampler([0, 1])}, "does not fit int64"),
+        (100_000, {"sampler": gs.QuantileSampler(np.zeros((1, 100_000)))}, "does not fit int64"),
+    ],
+)
+def test_limits_are_checked_before_any_level_is_placed(size, options, message, monkeypatch):
+    monkeypatch.setattr(Grid, "__init__", lambda *_: pytest.fail("Levels were placed."))
+    with pytest.raises(ValueError, match=message):
+        ActionDiscretizer(Box(-1, 1, (size,)), **options)
+
+
+def test_plot_of_actions_that_are_constant_up_to_rounding():
+    discretizer = ActionDiscretizer(Box(0, 1, (1,), float), 2)
+    figure = discretizer.plot([0.3, 0.1 + 0.2])
+    assert sum(bar.get_height() for bar in figure.axes[0].patches) == 2

@@ -93,6 +93,21 @@ def test_it_is_a_drop_in_for_gymnasiums(box, bins, multidiscrete):
         index, action = ours.action_space.sample(), box.sample()
         np.testing.assert_allclose(ours.action(index), theirs.action(index), atol=1e-6, strict=True)
         assert_same(ours.revert_action(action), theirs.revert_action(action))
+        assert_same(ours.revert_action(action.ravel()), theirs.revert_action(action))
+    assert_same(ours.bins, theirs.bins)
+    for our_row, their_row in zip(ours.bin_centers, theirs.bin_centers, strict=True):
+        np.testing.assert_allclose(our_row, their_row, atol=1e-6)
+
+
+def test_revert_action_takes_a_bare_number():
+    env = DiscretizeAction(gym.make("Pendulum-v1"), bins=5)
+    assert_same(env.revert_action(0.7), np.int64(3))
+    assert env.revert_action([[0.7]]).tolist() == [3]
+    assert pickle.loads(pickle.dumps(env)).revert_action(-2) == 0
+    with pytest.raises(ValueError, match=r"shape \(1,\)"):
+        env.revert_action([0.7, 0.7])
+    renamed = DiscretizeAction(acting(spaces.Dict(a=Box(0, 1, (1,)))), 2, out_action_key="b")
+    assert renamed.revert_action({"a": 0.7}) == {"b": 1}
 
 
 @pytest.mark.parametrize("kind", [gym.vector.SyncVectorEnv, gym.vector.AsyncVectorEnv])

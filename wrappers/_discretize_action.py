@@ -1,8 +1,11 @@
 from __future__ import annotations
 
+from collections.abc import Callable
+from functools import cached_property
 from typing import Any
 
 import gymnasium as gym
+import numpy as np
 from gymnasium.utils import RecordConstructorArgs
 
 from gym_specs.discretize import ActionDiscretizer
@@ -48,13 +51,27 @@ class DiscretizeAction(gym.ActionWrapper[Any, Any, Any], RecordConstructorArgs):
         self.action_space = self.discretizer.space
         self._decode = self.discretizer._decoder(lambda coder: coder.decode_one)
 
+    @cached_property
+    def bins(self) -> np.ndarray:
+        """The number of levels of each dimension, under Gymnasium's name."""
+        return np.array([len(levels) for levels in self.discretizer.levels])
+
+    @cached_property
+    def bin_centers(self) -> list[np.ndarray]:
+        """The levels of each dimension, under Gymnasium's name."""
+        return self.discretizer.levels
+
+    @cached_property
+    def _encode(self) -> Callable[[Any], Any]:
+        return self.discretizer._encoder(lambda coder: coder.encode_loosely)
+
     def action(self, action: Any) -> Any:
         """The environment's action for one of the agent's."""
         return self._decode(action)
 
     def revert_action(self, action: Any) -> Any:
         """The agent's action that is nearest to one of the environment's."""
-        return self.discretizer.encode(action)
+        return self._encode(action)
 
     def reset(self, *, seed: int | None = None, options: Any = None) -> Any:
         """Reset the environment. A seed also seeds the "random" sampler."""

@@ -27,14 +27,21 @@ from gym_specs._arrays import (
 )
 from gym_specs._config import warn
 from gym_specs._indices import Indices
-from gym_specs.discretize._levels import Codebook, FlatBox, Grid, RandomGrid
+from gym_specs.discretize._levels import (
+    FEWER_ACTIONS,
+    Codebook,
+    FlatBox,
+    Grid,
+    RandomGrid,
+    count_flat_actions,
+)
+from gym_specs.specs._axes import ends_with
 
 MANY_ACTIONS = 65_536
 # All actions are laid out in a table while that takes no more than this many numbers.
 MAX_TABLE_NUMBERS = 2**17
 
 _INTEGER_TYPES = frozenset({int, np.int64, np.int32})
-_ADVICE = "Use multidiscrete=True, or a codebook such as KMeansSampler."
 
 
 class Coder:
@@ -63,15 +70,13 @@ class Coder:
                 self._table_rows = index.n if categorical and self._shape else 0
 
     def _size(self) -> int:
-        counts = self.levels.counts.tolist()
-        digits = sum(map(math.log10, counts))
-        # Python refuses to print integers of several thousand digits.
-        size = math.prod(counts) if digits < 1000 else f"about 10**{digits:.0f}"
-        if isinstance(size, str) or size >= 2**63:
-            raise ValueError(f"One flat index for {size} actions does not fit int64. {_ADVICE}")
+        size = count_flat_actions(self.levels.counts.tolist())
         if size > MANY_ACTIONS and isinstance(self.levels, Grid):
             name = f" {_tree.text(self.box.path)!r}" if self.box.path else ""
-            warn(f"The flat action space{name} has {size} actions, too many to explore. {_ADVICE}")
+            warn(
+                f"The flat action space{name} has {size} actions, too many to explore. "
+                + FEWER_ACTIONS
+            )
         return size
 
     def _values(self, index: Array) -> Array:
@@ -120,3 +125,10 @@ class Coder:
         if self._is_one_hot:
             return self._indices.one_hot(index, BOOL if isinstance(x, Tensor) else INT8)
         return index[()]
+
+    def encode_loosely(self, action: Any) -> Array:
+        """As :meth:`encode`, but one action may come in any shape of its size, as in Gymnasium."""
+        x = as_numbers(action)
+        if math.prod(x.shape) == self.box.size and not ends_with(x.shape, self._shape):
+            x = x.reshape(self._shape)
+        return self.encode(x)

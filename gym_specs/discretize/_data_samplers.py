@@ -10,9 +10,12 @@ import numpy as np
 
 from gym_specs import _tree
 from gym_specs._arrays import FLOAT64, as_array, require
-from gym_specs._config import integer
+from gym_specs._config import integer, warn
 from gym_specs.discretize._levels import Codebook, FlatBox, Grid
 from gym_specs.discretize._samplers import DEFAULT_INTERVALS, Sampler, per_dimension
+
+# Quantiles count as one level where they are nearer than this share of an even step.
+_COINCIDENT = 0.01
 
 
 class RecordedActions:
@@ -60,6 +63,7 @@ class LevelsSampler(Sampler):
         if len(rows) != box.size:
             raise ValueError(f"Expected levels for {box.size} dimensions, got {len(rows)} lists.")
         counts = [len(row) for row in rows]
+        box.check_counts(counts)
         if num_intervals is not None and per_dimension(num_intervals, box) != counts:
             raise ValueError(
                 f"The levels fix the intervals at {brief(counts)}, got {brief(num_intervals)}. "
@@ -75,10 +79,31 @@ class QuantileSampler(Sampler):
         self._actions = RecordedActions(actions)
 
     def _resolve(self, box: FlatBox, num_intervals: Any) -> Grid:
+        counts = per_dimension(num_intervals, box)
         columns = self._actions.rows(box).astype(FLOAT64).T
         method: Any = "inverted_cdf" if box.is_integer else "linear"
-        shares = ((np.arange(count) + 0.5) / count for count in per_dimension(num_intervals, box))
-        return Grid(box, [np.quantile(column, next(shares), method=method) for column in columns])
+        levels = [
+            np.quantile(column, (np.arange(count) + 0.5) / count, method=method)
+            for column, count in zip(columns, counts, strict=True)
+        ]
+        grid = Grid(box, levels, warns=False)
+        _warn_of_crowding(box, grid, np.ptp(columns, axis=1))
+        return grid
+
+
+def _warn_of_crowding(box: FlatBox, grid: Grid, recorded_ranges: np.ndarray) -> None:
+    """Warn if quantiles coincide, as they do for a controller that mostly rests."""
+    crowded = []
+    for dimension, levels in enumerate(grid.levels):
+        even_step = recorded_ranges[dimension] / len(levels)
+        if np.any(np.diff(levels.astype(FLOAT64)) <= _COINCIDENT * even_step):
+            crowded.append(dimension)
+    if crowded:
+        what = box.name(f"Levels in the dimensions {brief(crowded)}")
+        warn(
+            f"{what} repeat, or nearly so, since many recorded actions are alike. Different "
+            "indices then give the same action. Use KMeansSampler, or fewer intervals."
+        )
 
 
 class CodebookSampler(Sampler):

@@ -68,7 +68,7 @@ class ActionDiscretizer(nn.Module):
         self._coders: dict[_tree.Path, Coder] = {}
         for path, leaf in _boxes(self._inner, action_key):
             with _tree.at(path):
-                box = FlatBox(leaf, path)
+                box = FlatBox(leaf, path, has_flat_index=not multidiscrete)
                 levels = chosen._resolve(box, num_intervals)
                 self._coders[path] = Coder(box, levels, multidiscrete, categorical)
 
@@ -113,8 +113,7 @@ class ActionDiscretizer(nn.Module):
 
     def encode(self, action: Any) -> Any:
         """The indices of the nearest levels; for "random", of the intervals that hold them."""
-        index = self._encode(action)
-        return index if self._renaming is None else _rename(*self._renaming, index)
+        return self._renamed(self._encode(action))
 
     def seed(self, seed: int) -> None:
         """Seed the "random" sampler's draws for arrays. Tensors use torch's global generator."""
@@ -134,6 +133,13 @@ class ActionDiscretizer(nn.Module):
         options = {**self._options, "num_intervals": counts[0] if len(counts) == 1 else counts}
         options["sampler"] = self._sampler_name
         return ", ".join(f"{name}={value!r}" for name, value in options.items())
+
+    def _renamed(self, index: Any) -> Any:
+        """Indices under the keys that the agent sees."""
+        return index if self._renaming is None else _rename(*self._renaming, index)
+
+    def _encoder(self, method: Callable[[Coder], Any]) -> Callable[[Any], Any]:
+        return partial(_in_turn, (self._plan(method), self._renamed))
 
     def _plan(self, method: Callable[[Coder], Any]) -> Callable[[Any], Any]:
         def of_leaf(path: _tree.Path, _: Spec) -> Any:

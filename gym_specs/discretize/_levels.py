@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from reprlib import repr as brief
 from typing import Any
 
@@ -23,15 +24,40 @@ from gym_specs._arrays import (
 from gym_specs._config import warn
 from gym_specs.specs._numeric import Numeric
 
+MAX_LEVELS = 2**22
+FEWER_ACTIONS = "Use multidiscrete=True, or a codebook such as KMeansSampler."
+
 # A codebook compares at most this many numbers at a time.
 _CHUNK = 2**22
 
 
-class FlatBox:
-    """The Box under discretization, with one bound per dimension."""
+def check_level_total(total: int) -> None:
+    """Refuse more levels than one Box may have."""
+    if total > MAX_LEVELS:
+        raise ValueError(f"{total} levels are more than {MAX_LEVELS}. Use fewer intervals.")
 
-    def __init__(self, spec: Numeric, path: _tree.Path) -> None:
-        self.spec, self.path = spec, path
+
+def count_flat_actions(counts: list[int]) -> int:
+    """The product of the numbers of levels, which must fit one int64 index."""
+    digits = sum(map(math.log10, counts))
+    if digits >= 1000:  # The product would be slow to compute, and too long to print.
+        shown = f"about 10**{digits:.0f}"
+    elif math.prod(counts) >= 2**63:
+        shown = str(math.prod(counts))
+    else:
+        return math.prod(counts)
+    raise ValueError(f"One flat index for {shown} actions does not fit int64. {FEWER_ACTIONS}")
+
+
+class FlatBox:
+    """The Box under discretization, with one bound per dimension.
+
+    ``has_flat_index`` says that one index will stand for all dimensions, so that a sampler can
+    refuse too many actions before it places any level.
+    """
+
+    def __init__(self, spec: Numeric, path: _tree.Path, has_flat_index: bool = False) -> None:
+        self.spec, self.path, self.has_flat_index = spec, path, has_flat_index
         self.low, self.high = (bound.ravel() for bound in spec._full_bounds())
         self.size, self.dtype = self.low.size, self.low.dtype
         self.is_integer = self.dtype.kind != "f"
@@ -61,10 +87,20 @@ class FlatBox:
         require((levels >= low) & (levels <= high), values, f"levels from {bounds}{where}")
         return levels
 
+    def check_counts(self, counts: list[int]) -> None:
+        """Refuse numbers of levels, one for each dimension, that pass a limit."""
+        check_level_total(sum(counts))
+        if self.has_flat_index:
+            count_flat_actions(counts)
+
+    def name(self, what: str) -> str:
+        """``what``, followed by the path of this Box if it has one."""
+        return f"{what} of {_tree.text(self.path)!r}" if self.path else what
+
     def warn_of_repeats(self, what: str) -> None:
-        name = f" of {_tree.text(self.path)!r}" if self.path else ""
+        """Warn that ``what``, which names some levels, are not distinct."""
         warn(
-            f"{what}{name} repeat, or collapse in {self.dtype}, so that different indices give "
+            f"{self.name(what)} repeat, or collapse in {self.dtype}, so that different indices give "
             "the same action. Use fewer of them, or a wider dtype if rounding is the cause."
         )
 
@@ -72,7 +108,7 @@ class FlatBox:
 class Grid:
     """Its own levels for each dimension."""
 
-    def __init__(self, box: FlatBox, levels: list[np.ndarray]) -> None:
+    def __init__(self, box: FlatBox, levels: list[np.ndarray], warns: bool = True) -> None:
         self.levels = [box.admit(row, dimension) for dimension, row in enumerate(levels)]
         self.counts = np.array([len(row) for row in self.levels])
         self._offsets = np.cumsum(self.counts) - self.counts
@@ -83,7 +119,7 @@ class Grid:
             Constants(borders=row[:-1] / 2 + row[1:] / 2, digits=first) for row, first in distinct
         ]
         repeated = np.flatnonzero([len(row) for row, _ in distinct] != self.counts).tolist()
-        if repeated:
+        if repeated and warns:
             box.warn_of_repeats(f"Levels in the dimensions {brief(repeated)}")
 
     def values(self, digits: Array) -> Array:

@@ -5,11 +5,34 @@ from __future__ import annotations
 import math
 from typing import Any
 
+import numpy as np
+
 from gym_specs import _tree
 from gym_specs.discretize._coder import Coder
 from gym_specs.discretize._data_samplers import RecordedActions
 
 MAX_PANELS = 64
+
+_BINS = 40
+# An axis cannot show a range that is narrower than this share of its numbers.
+_NARROWEST = 1e-9
+
+
+def printable(text: object) -> str:
+    """Text with its control characters spelled out, so that no terminal or SVG file obeys them."""
+    return "".join(char if char.isprintable() else repr(char)[1:-1] for char in str(text))
+
+
+def _histogram_range(numbers: np.ndarray) -> tuple[float, float] | None:
+    """The range of the numbers, widened if they are constant up to rounding."""
+    if not numbers.size:
+        return None
+    low, high = float(numbers.min()), float(numbers.max())
+    size = max(abs(low), abs(high))
+    if high - low > max(_NARROWEST * size, np.finfo(float).tiny):
+        return low, high
+    margin = max(0.5, 0.05 * size)
+    return low - margin, high + margin
 
 
 def new_panels(count: int) -> tuple[Any, list[Any]]:
@@ -26,11 +49,14 @@ def new_panels(count: int) -> tuple[Any, list[Any]]:
 
 
 def draw(panel: Any, title: str, values: Any, levels: Any = ()) -> None:
-    panel.set_title(title, parse_math=False, fontsize=10)  # A key may hold a dollar sign.
+    panel.set_title(
+        printable(title), parse_math=False, fontsize=10
+    )  # A key may hold a dollar sign.
     if values is None:
         panel.set_yticks([])
     else:
-        panel.hist(values.astype(float), bins=40, color="0.75")
+        numbers = values.astype(float)
+        panel.hist(numbers, bins=_BINS, range=_histogram_range(numbers), color="0.75")
         panel.set_ylabel("count")
     panel.vlines(levels, 0, 1, transform=panel.get_xaxis_transform(), colors="tab:blue")
 

@@ -11,10 +11,9 @@ import numpy as np
 
 from gym_specs._arrays import FLOAT64, as_array, require
 from gym_specs._config import integer, number
-from gym_specs.discretize._levels import Codebook, FlatBox, Grid, RandomGrid
+from gym_specs.discretize._levels import Codebook, FlatBox, Grid, RandomGrid, check_level_total
 
 DEFAULT_INTERVALS = 11
-MAX_LEVELS = 2**22
 
 
 class SamplingStrategy(enum.IntEnum):
@@ -41,13 +40,18 @@ def per_dimension(num_intervals: Any, box: FlatBox) -> list[int]:
         counts = [integer("num_intervals", count, 1) for count in table.flat]
     else:
         counts = [integer("num_intervals", given, 1)] * box.size
-    if sum(counts) > MAX_LEVELS:
-        raise ValueError(f"{sum(counts)} levels are more than {MAX_LEVELS}. Use fewer intervals.")
-    if not box.is_integer:
-        return counts
+    check_level_total(sum(counts))
+    if box.is_integer:
+        counts = _within_integers(counts, box, is_default=given is None)
+    box.check_counts(counts)
+    return counts
+
+
+def _within_integers(counts: list[int], box: FlatBox, is_default: bool) -> list[int]:
+    """No more levels than an integer Box has values. Only the default is lowered to fit."""
     room = [high - low + 1 for low, high in zip(box.low.tolist(), box.high.tolist(), strict=True)]
     for dimension, (count, most) in enumerate(zip(counts, room, strict=True)):
-        if count > most and given is not None:
+        if count > most and not is_default:
             raise ValueError(
                 f"Dimension {dimension} holds only {most} integers, so num_intervals must be at "
                 f"most {most}, got {count}."
