@@ -1,4 +1,7 @@
-"""Hypothesis strategies for nested spaces and specs."""
+"""Hypothesis strategies for nested spaces and specs.
+
+Gymnasium can sample every space of ``nested_spaces``. It cannot sample all ``exact_boxes``.
+"""
 
 import numpy as np
 import torch
@@ -35,11 +38,15 @@ exact_boxes = bounds().map(lambda pair: spaces.Box(*pair, dtype=pair[0].dtype))
 
 
 @st.composite
-def boxes(draw):
+def boxes(draw, in_graph=False):
     """Boxes that Gymnasium itself can sample."""
     dtype, shape = np.dtype(draw(st.sampled_from(DTYPES))), draw(shapes)
-    ends = [(0, 1)] + [(3, 100)] * (dtype.kind != "b")
-    ends += [(-np.inf, np.inf), (-np.inf, 5), (-3, np.inf)] * (dtype.kind in "if")
+    ends = [(0, 1)]
+    if dtype.kind != "b":
+        ends.append((3, 100))
+    # A Graph rebuilds its Box from the stored bounds, and then overflows at the ends of int64.
+    if dtype.kind in "if" and not (in_graph and dtype == np.int64):
+        ends += [(-np.inf, np.inf), (-np.inf, 5), (-3, np.inf)]
     return spaces.Box(*draw(st.sampled_from(ends)), shape, dtype)
 
 
@@ -62,9 +69,8 @@ texts = st.builds(
     min_length=st.integers(0, 2),
     charset=st.sampled_from(["ba", "é"]),
 )
-array_spaces = st.one_of(
-    boxes(), discretes(), multi_discretes(), (sizes | event_shapes).map(spaces.MultiBinary)
-)
+_index_spaces = discretes() | multi_discretes() | (sizes | event_shapes).map(spaces.MultiBinary)
+array_spaces = boxes() | _index_spaces
 
 
 def _containers(inner):
@@ -73,8 +79,10 @@ def _containers(inner):
 
 
 _rows = st.recursive(array_spaces, _containers, max_leaves=2)
-# The graphs of Gymnasium 1.0 take only a Box or a Discrete, and sample it as if start were 0.
-_features = _rows if NEW_GYMNASIUM else st.just(spaces.Box(0, 1, (2,))) | sizes.map(spaces.Discrete)
+if NEW_GYMNASIUM:
+    _features = st.recursive(boxes(in_graph=True) | _index_spaces, _containers, max_leaves=2)
+else:  # The graphs of Gymnasium 1.0 take only a Box or a Discrete, and sample as if start were 0.
+    _features = st.just(spaces.Box(0, 1, (2,))) | sizes.map(spaces.Discrete)
 nested_spaces = st.recursive(
     st.one_of(
         array_spaces,

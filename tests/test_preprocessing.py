@@ -1,6 +1,9 @@
+import gc
 import pickle
+import weakref
 from collections import OrderedDict
 
+import gymnasium as gym
 import numpy as np
 import pytest
 import torch
@@ -13,7 +16,8 @@ from torch import nn
 
 import gym_specs as gs
 from gym_specs import preprocess_obs
-from tests.helpers import assert_same
+from gym_specs.preprocessing import _cache
+from tests.helpers import SpaceEnv, assert_same
 from tests.strategies import boxes, nested_spaces, sizes
 
 IMAGE = Box(0, 255, (3, 8, 8), np.uint8)
@@ -51,7 +55,6 @@ def test_it_has_the_bits_of_sb3(space, batch, normalize):
         assert getattr(gs, name)(space) == getattr(theirs, name)(space)
 
 
-@pytest.mark.filterwarnings("ignore:invalid value encountered in cast")
 @given(nested_spaces)
 def test_every_space_is_covered(space):
     def numbers(value):
@@ -216,3 +219,154 @@ def test_sizes_of_nested_spaces():
 
 def test_a_given_device_follows_to():
     assert gs.Preprocessor(Box(0, 1), device="cpu").to("meta")([0.5]).is_meta
+
+
+@pytest.mark.parametrize("shape", [(4, 64, 64, 3), (84, 84)])
+@pytest.mark.filterwarnings("error")
+def test_bytes_that_may_be_pixels_ask_for_a_tag(shape):
+    space, obs = spaces.Dict(cam=Box(0, 255, shape, np.uint8)), {"cam": np.full(shape, 255)}
+    with pytest.warns(UserWarning, match=r"at 'cam'.*tags=\{'cam': 'pixels'\}") as caught:
+        assert preprocess_obs(obs, space)["cam"].max() == 255
+    assert caught[0].filename == __file__
+    with pytest.warns(UserWarning, match="tags='pixels'"):
+        gs.Preprocessor(space["cam"])
+    assert preprocess_obs(obs, gs.from_space(space, {"cam": "pixels"}))["cam"].max() == 1
+    assert preprocess_obs(obs, gs.from_space(space, "state"))["cam"].max() == 255
+    assert preprocess_obs(obs, space, False)["cam"].max() == 255
+
+
+@pytest.mark.parametrize(
+    ("feature", "stack"),
+    [
+        (Box(0, 1, (2,)), True),
+        (Box(0, 1, ()), True),
+        (Discrete(3), True),
+        (spaces.Text(2), True),
+        (spaces.Dict(a=Box(0, 1, (2,)), b=Discrete(2)), True),
+        (spaces.Tuple([Discrete(2), Discrete(3)]), True),
+        (spaces.Dict(a=Box(0, 1, (2,))), False),
+        (spaces.Tuple([Discrete(2), Discrete(3)]), False),
+    ],
+)
+def test_a_vector_batch_of_sequences_gives_one_result_per_environment(feature, stack):
+    space = spaces.Sequence(feature, stack=stack)
+    envs = gym.vector.SyncVectorEnv([lambda: SpaceEnv(space)] * 2)
+    module = gs.Preprocessor(space)
+    equally_long = (space.sample((2, None)), space.sample((2, None)))
+    for batch in (envs.reset(seed=0)[0], equally_long):
+        assert_same(module(batch), (module(batch[0]), module(batch[1])))
+
+
+def test_a_sequence_of_a_vector_batch_may_be_empty():
+    rows = np.float32([[0.5, 1]])
+    for stack, batch in [(True, (rows, rows[:0])), (False, (tuple(rows), ()))]:
+        full, empty = preprocess_obs(batch, spaces.Sequence(Box(0, 1, (2,)), stack=stack))
+        assert (full.tolist(), empty.shape) == ([[0.5, 1]], (0, 2))
+    one = preprocess_obs(((0.5, 1), (0, 0)), spaces.Sequence(Box(0, 1, (2,)), stack=True))
+    assert one.shape == (2, 2)
+
+
+def tagged(tag, dtype=np.uint8):
+    return gs.to_space(gs.from_space(Box(0, 255, (3, 2, 2), dtype), tag))
+
+
+def outcome(call):
+    try:
+        return call()
+    except ValueError as error:
+        return str(error)
+
+
+PIXELS = np.full((3, 2, 2), 100, np.uint8)
+GRAPH = spaces.GraphInstance(np.array([1]), np.array([1]), np.array([[0, 0]]))
+
+
+@pytest.mark.filterwarnings("ignore:The uint8 Box")
+@pytest.mark.parametrize("nest", [False, True])
+@pytest.mark.parametrize(
+    ("make", "obs", "change"),
+    [
+        (lambda: Box(0, 1, (2,)), [0, 1], "s.__init__(0, 1, (3,))"),
+        (lambda: Box(0, 255, (3, 2, 2)), PIXELS, "s.__init__(0, 255, (3, 2, 2), np.uint8)"),
+        (lambda: Box(0, 255, (3, 2, 2)), PIXELS, "s._gym_specs = tagged('pixels')._gym_specs"),
+        (lambda: Box(0, 255, (3, 2, 2), np.uint8), PIXELS, "s.high[2, 1, 1] = 9"),
+        (lambda: Box(0, 255, (3, 2, 2), np.uint8), PIXELS, "s.low[1, 0, 1] = 9"),
+        (lambda: tagged("pixels", np.float32), PIXELS, "s.high[0, 0, 0] = 400"),
+        (lambda: tagged("pixels"), PIXELS, "s._gym_specs['tags'][0] = 'STATE'"),
+        (lambda: tagged("pixels"), PIXELS, "s._gym_specs['meta']['is_pixel'] = False"),
+        (lambda: tagged("pixels"), PIXELS, "s._gym_specs['meta']['scaled'] = True"),
+        (lambda: tagged("pixels"), PIXELS, "s._gym_specs['meta']['white'] = 200"),
+        (lambda: tagged("state"), PIXELS, "del s._gym_specs"),
+        (lambda: Discrete(3), 1, "s.n += 1"),
+        (lambda: Discrete(3), 1, "s.start += 1"),
+        (lambda: MultiDiscrete([2, 3]), [1, 1], "s.nvec[0] = 4"),
+        (lambda: MultiDiscrete([2, 3]), [1, 1], "s.start[1] = 1"),
+        (lambda: spaces.MultiBinary(2), [1, 1], "s.__init__(3)"),
+        (lambda: spaces.Text(2, charset="b"), "b", "s.max_length = 3"),
+        (lambda: spaces.Text(2, charset="b"), "b", "s.__init__(2, charset='ab')"),
+        (lambda: spaces.Dict(a=Discrete(2)), {"a": 1}, "s['a'] = Discrete(3)"),
+        (lambda: {"a": Discrete(2), "b": Discrete(2)}, {"a": 1, "b": 0}, "s['a'] = s.pop('a')"),
+        (lambda: spaces.Sequence(Discrete(2)), (1,), "s.stack = True"),
+        (lambda: spaces.Sequence(Discrete(2)), (1,), "s.feature_space.n += 1"),
+        (lambda: spaces.Graph(Discrete(2), Discrete(2)), GRAPH, "s.edge_space.n += 1"),
+        (lambda: spaces.OneOf([Discrete(2), Discrete(2)]), (0, 1), "s.spaces[1].n += 1"),
+        (lambda: gs.from_space(tagged("pixels")), PIXELS, "s.metadata.add('state')"),
+        (lambda: gs.from_space(tagged("pixels")), PIXELS, "s.meta['is_pixel'] = False"),
+        (lambda: gs.Composite(a=gs.Binary(2)), {"a": [1, 0]}, "s['a'] = gs.Categorical(2, (2,))"),
+        (lambda: gs.Text(2), "a", "s.max_length = 3"),
+    ],
+)
+def test_a_space_that_changes_in_place_gets_a_new_plan(make, obs, change, nest):
+    changing = space = make()
+    if nest:
+        space, obs = {"x": (changing,)}, {"x": (obs,)}
+    before = [preprocess_obs(obs, space) for _ in range(2)][1]
+    exec(change, {**globals(), "s": changing})
+    after = outcome(lambda: preprocess_obs(obs, space))
+    assert_same(after, outcome(lambda: gs.Preprocessor(space)(obs)))
+    assert repr(after) != repr(before)
+
+
+def test_a_plan_is_kept_for_each_choice_of_options():
+    space = spaces.Dict(a=IMAGE, b=Discrete(2), c=gym.Space())
+    assert _cache.plan_for(space, True, None) is _cache.plan_for(space, True, None)
+    obs = {"a": IMAGE.high, "b": 0, "c": None}
+    assert [preprocess_obs(obs, space, flag)["a"].max() for flag in (True, False)] == [1, 255]
+    assert preprocess_obs(obs, space, device="meta")["a"].is_meta
+
+
+def test_a_converter_that_comes_later_counts():
+    class Dial(gym.Space):
+        n = 2
+
+    dial = Dial()
+    assert preprocess_obs(1, dial) == 1
+    gs.register_converter(Dial, lambda space: gs.Categorical(space.n))
+    assert preprocess_obs(1, dial).tolist() == [0, 1]
+    dial.n = 3
+    assert preprocess_obs(1, dial).tolist() == [0, 1, 0]
+
+
+def test_kept_plans_keep_no_space_alive_and_are_few():
+    box, foreign, spec = Box(0, 1), gym.Space(), gs.Categorical(2)
+    sequence = spaces.Sequence(foreign)
+    preprocess_obs({"a": [0], "b": None, "c": 0}, {"a": box, "b": foreign, "c": spec})
+    preprocess_obs(((),), (sequence,))
+    preprocess_obs([0], box)
+    key = (id(box), True, None)
+    assert key in _cache._entries
+    references = [weakref.ref(space) for space in (box, foreign, spec, sequence)]
+    del box, foreign, spec, sequence
+    gc.collect()
+    assert [reference() for reference in references] == [None] * 4
+    assert key not in _cache._entries
+    many = [Discrete(2) for _ in range(_cache.MAX_PLANS + 1)]
+    assert all(ones(preprocess_obs(1, space)) == [1] for space in many)
+    assert len(_cache._entries) <= _cache.MAX_PLANS
+
+
+def test_endless_nesting_is_refused():
+    loop = {}
+    loop["again"] = loop
+    with pytest.raises(ValueError, match="32 levels"):
+        preprocess_obs({}, loop)

@@ -3,9 +3,8 @@
 import copy
 import pickle
 
-import pytest
 import torch
-from hypothesis import assume, example, given, reject
+from hypothesis import assume, example, given
 from hypothesis import strategies as st
 
 import gym_specs as gs
@@ -109,18 +108,13 @@ def test_round_trip_of_a_space_is_exact(space):
     assert fields(gs.to_space(gs.from_space(space))) == fields(space)
 
 
-@pytest.mark.filterwarnings("ignore:invalid value encountered in cast")
 @given(nested_spaces)
 def test_samples_cross_between_space_and_spec(space):
     spec = gs.from_space(space)
     assert spec.to_numpy(spec.rand(generator=seeded())) in space
     assert spec.to_numpy(spec.zero()) in space
     space.seed(0)
-    try:
-        sample = space.sample()
-    except ValueError:  # Gymnasium's Graph overflows on an int64 Box without an upper bound.
-        reject()
-    spec.assert_is_in(spec.encode(sample))
+    spec.assert_is_in(spec.encode(space.sample()))
 
 
 @given(nested_spaces)

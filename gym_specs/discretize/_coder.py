@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from torch import Tensor
 
-from gym_specs import _tree, specs
+from gym_specs import specs
 from gym_specs._arrays import (
     BOOL,
     FLOAT64,
@@ -72,11 +72,8 @@ class Coder:
     def _size(self) -> int:
         size = count_flat_actions(self.levels.counts.tolist())
         if size > MANY_ACTIONS and isinstance(self.levels, Grid):
-            name = f" {_tree.text(self.box.path)!r}" if self.box.path else ""
-            warn(
-                f"The flat action space{name} has {size} actions, too many to explore. "
-                + FEWER_ACTIONS
-            )
+            name = self.box.name("The flat action space")
+            warn(f"{name} has {size} actions, too many to explore. {FEWER_ACTIONS}")
         return size
 
     def _values(self, index: Array) -> Array:

@@ -100,8 +100,8 @@ class FlatBox:
     def warn_of_repeats(self, what: str) -> None:
         """Warn that ``what``, which names some levels, are not distinct."""
         warn(
-            f"{self.name(what)} repeat, or collapse in {self.dtype}, so that different indices give "
-            "the same action. Use fewer of them, or a wider dtype if rounding is the cause."
+            f"{self.name(what)} repeat, or collapse in {self.dtype}, so that different indices "
+            "give the same action. Use fewer of them, or a wider dtype if rounding is the cause."
         )
 
 

@@ -49,9 +49,7 @@ def new_panels(count: int) -> tuple[Any, list[Any]]:
 
 
 def draw(panel: Any, title: str, values: Any, levels: Any = ()) -> None:
-    panel.set_title(
-        printable(title), parse_math=False, fontsize=10
-    )  # A key may hold a dollar sign.
+    panel.set_title(printable(title), parse_math=False, fontsize=10)  # A key may hold a $.
     if values is None:
         panel.set_yticks([])
     else:

@@ -13,21 +13,34 @@ from torch import Tensor
 
 from gym_specs import _tree, specs
 from gym_specs._arrays import FLOAT32, as_array, as_tensor, is_readable, leading_axes, to_unit
+from gym_specs._config import warn
 from gym_specs._indices import Indices
+from gym_specs.convert._tags import is_stated
+from gym_specs.preprocessing._batches import is_vector_batch
 from gym_specs.preprocessing._text import CharacterIds
 from gym_specs.specs import Spec
+from gym_specs.specs._base import Device
 from gym_specs.specs._categorical import CategoricalBase
-from gym_specs.specs._images import brightest, is_image
+from gym_specs.specs._images import brightest, holds_bytes, is_image
+from gym_specs.specs._numeric import Numeric
 
 Function = Callable[[Any], Any]
 
 
 class Options(NamedTuple):
+    """What a caller asked of preprocessing. Without a device, results stay where inputs are."""
+
     normalize_images: bool
     device: torch.device | None
 
+    @classmethod
+    def of(cls, normalize_images: bool, device: Device) -> Options:
+        """From the arguments as users give them."""
+        return cls(normalize_images, None if device is None else torch.device(device))
+
 
 def plan(spec: Spec, options: Options) -> Function:
+    """The picklable function that preprocesses values of a spec."""
     return _tree.plan(_tree.build(lambda _, leaf: _plan_leaf(leaf, options), spec))
 
 
@@ -37,7 +50,24 @@ def output_shape(spec: Spec) -> tuple[int, ...] | None:
         return (*spec._shape, spec.max_length)
     if isinstance(spec, CategoricalBase) and not isinstance(spec, specs.Binary):
         return (int(np.broadcast_to(spec._sizes, spec._shape).sum()),)
-    return None if spec.dtype is None or isinstance(spec, specs.Stacked) else spec._shape
+    if spec.dtype is None or isinstance(spec, specs.Stacked):
+        return None
+    return spec._shape
+
+
+def warn_of_untagged_images(spec: Spec, options: Options) -> None:
+    """Warn of bytes that may be pixels, but are not divided since they have not three axes."""
+    if not options.normalize_images:
+        return
+    for path, leaf in _tree.leaves(spec):
+        if holds_bytes(leaf) and leaf.ndim >= 2 and not is_image(leaf) and not is_stated(leaf):
+            where = f" at {_tree.text(path)!r}" if path else ""
+            tags = {_tree.text(path): "pixels"} if path else "pixels"
+            warn(
+                f"The uint8 Box{where} of shape {leaf._shape} is taken for STATE, and so is not "
+                f"divided by 255. If it holds images, pass from_space(space, tags={tags!r}) in "
+                "place of the space. If not, use the tag 'state'."
+            )
 
 
 @singledispatch
@@ -46,13 +76,19 @@ def _plan_leaf(spec: Spec, options: Options) -> Function:
 
 
 class _Floats:
-    def __init__(self, spec: Any, options: Options) -> None:
+    """Numbers as float32, with pixels divided by the value of white."""
+
+    def __init__(self, spec: Spec, options: Options) -> None:
         self._shape, self._device = spec._shape, options.device
-        self._brightest = brightest(spec) if options.normalize_images and is_image(spec) else 1.0
+        self._brightest = 1.0
+        if options.normalize_images and isinstance(spec, Numeric) and is_image(spec):
+            self._brightest = brightest(spec)
 
     def apply(self, value: Any) -> Tensor:
         x = value if type(value) is Tensor else as_tensor(value)
-        leading_axes(x.shape, self._shape)
+        shape = self._shape
+        if len(shape) != 1 or not x.ndim or x.shape[-1] != shape[0]:  # A vector skips the call.
+            leading_axes(x.shape, shape)
         if self._device is not None:
             x = x.to(self._device)  # Before widening, so that pixels cross as bytes.
         if self._brightest != 1:
@@ -69,9 +105,8 @@ def _plan_flags(spec: Spec, options: Options) -> Function:
 def _plan_indices(spec: CategoricalBase, options: Options) -> Function:
     indices = spec._indices
     if indices.shape != spec._shape:  # Like the MultiDiscrete that such a spec converts to.
-        indices = Indices(
-            *(np.broadcast_to(part, spec._shape) for part in (spec._sizes, spec._low))
-        )
+        sizes = np.broadcast_to(spec._sizes, spec._shape)
+        indices = Indices(sizes, np.broadcast_to(spec._low, spec._shape))
     return partial(_one_hot, indices, options.device)
 
 
@@ -111,8 +146,23 @@ def _stack(spec: specs.Stacked, apply: Function, value: Any) -> Any:
 @_plan_leaf.register(specs.Sequence)
 def _plan_sequence(spec: specs.Sequence, options: Options) -> Function:
     element = plan(spec.feature_spec, options)
-    one = element if spec.stack else partial(spec._each_element, element)
-    return partial(spec._each, one)
+    return partial(spec._each, partial(_sequence, spec, element))
+
+
+def _sequence(spec: specs.Sequence, element: Function, value: Any) -> Any:
+    """One sequence, or the tuple of them that a vector environment shows."""
+    if is_vector_batch(spec, value):
+        return _tree.each(partial(_sequence_of_one_env, spec, element), value)
+    return element(value) if spec.stack else spec._each_element(element, value)
+
+
+def _sequence_of_one_env(spec: specs.Sequence, element: Function, value: Any) -> Any:
+    feature = spec.feature_spec
+    if spec.stack or output_shape(feature) is None:
+        return _sequence(spec, element, value)
+    if value:  # A tuple of arrays or strings is a batch of them, and gives one tensor.
+        return element(value)
+    return element(feature.zero((1,)))[:0]
 
 
 @_plan_leaf.register(specs.Graph)
@@ -121,11 +171,13 @@ def _plan_graph(spec: specs.Graph, options: Options) -> Function:
     return partial(spec._each, partial(_graph, spec, plan(spec.node_spec, options), edges, options))
 
 
-def _graph(spec: specs.Graph, nodes: Function, edges: Any, options: Options, value: Any) -> Any:
+def _graph(
+    spec: specs.Graph, nodes: Function, edges: Function | None, options: Options, value: Any
+) -> GraphInstance:
     has_edges = spec._edge_spec_for(value) is not None
     with _tree.at(("nodes",)):
         graph = GraphInstance(nodes(value.nodes), None, None)
-    if not has_edges:
+    if edges is None or not has_edges:
         return graph
     links: Any = as_tensor(value.edge_links).to(options.device)
     with _tree.at(("edges",)):
@@ -156,6 +208,8 @@ class _Branches:
 
 
 def _zeroed(example: Any, device: torch.device | None) -> Any:
+    """A result with zeros for its tensors, and None for its other objects."""
+
     def zero(_: _tree.Path, leaf: Any) -> Any:
         if isinstance(leaf, GraphInstance):
             return GraphInstance(*_zeroed(tuple(leaf), device))

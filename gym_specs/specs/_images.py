@@ -14,6 +14,8 @@ from gym_specs.specs._numeric import Numeric
 SCALED = "scaled"
 # The key in ``meta`` for the value of white, in an image whose bounds do not tell it.
 WHITE = "white"
+# All the keys in ``meta`` that decide whether a leaf is divided, and by what.
+IMAGE_KEYS = ("is_pixel", SCALED, WHITE)
 
 
 def holds_bytes(spec: Spec) -> bool:

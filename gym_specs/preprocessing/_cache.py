@@ -1,0 +1,221 @@
+"""The plans that :func:`preprocess_obs` keeps between calls.
+
+Spaces and their tags are mutable, and tell nobody when they change. So each call takes a
+*fingerprint*: a copy of just those facts about the space that a plan depends on. A plan is used
+again only while the fingerprint is equal. A fingerprint holds no space.
+"""
+
+from __future__ import annotations
+
+import threading
+import weakref
+from collections.abc import Callable, Mapping
+from functools import singledispatch
+from typing import Any, NamedTuple
+
+import numpy as np
+from gymnasium import spaces
+from torch.compiler import is_compiling
+
+from gym_specs import specs
+from gym_specs.convert import OneHotSpace, SpecSpace, from_space
+from gym_specs.convert._spaces import ForeignSpace
+from gym_specs.convert._tags import ATTRIBUTE
+from gym_specs.convert._to_space import RESTORERS
+from gym_specs.preprocessing._leaves import Function, Options, plan, warn_of_untagged_images
+from gym_specs.specs import Spec
+from gym_specs.specs._base import Device
+from gym_specs.specs._categorical import CategoricalBase
+from gym_specs.specs._containers import Container
+from gym_specs.specs._images import IMAGE_KEYS
+from gym_specs.specs._numeric import Numeric
+
+MAX_PLANS = 256
+
+Fingerprint = tuple[object, ...]
+Key = tuple[int, bool, Device]
+
+
+class _Entry(NamedTuple):
+    """A plan, and the fingerprint that it was made for."""
+
+    fingerprint: Fingerprint
+    plan: Function
+    # Removes this entry when the space goes. Plain dicts and tuples cannot be watched.
+    watch: weakref.ref[object] | None
+
+
+class _NoFingerprint(Exception):
+    """The space has a part that might change unseen, so its plan is never kept."""
+
+
+# By the space's id. Another space may come to have that id, but then the fingerprint decides.
+_entries: dict[Key, _Entry] = {}
+_storing = threading.Lock()
+
+
+def plan_for(space: object, normalize_images: bool, device: Device) -> Function:
+    """The plan for a space as it is now: the kept one if that still holds, or else a new one."""
+    try:
+        current = fingerprint(space)
+    except (_NoFingerprint, RecursionError):  # Planning gives the error for endless nesting.
+        current = None
+    key = (id(space), normalize_images, device)
+    entry = _entries.get(key)
+    if entry is not None and entry.fingerprint == current:
+        return entry.plan
+
+    spec, options = from_space(space), Options.of(normalize_images, device)
+    warn_of_untagged_images(spec, options)
+    made = plan(spec, options)
+    if current is not None and not _plan_holds_a_space(spec) and not is_compiling():
+        _store(key, space, current, made)
+    return made
+
+
+def _store(key: Key, space: object, current: Fingerprint, made: Function) -> None:
+    forget = _entries.pop  # The space may outlive this module's globals.
+    try:
+        watch = weakref.ref(space, lambda _: forget(key, None))
+    except TypeError:
+        watch = None
+    with _storing:
+        if len(_entries) >= MAX_PLANS:
+            _entries.clear()
+        _entries[key] = _Entry(current, made, watch)
+
+
+def _plan_holds_a_space(spec: Spec) -> bool:
+    """The plan of a sequence, a graph or a union holds its spec, and so any foreign space in it."""
+    if isinstance(spec, Container):
+        return any(_plan_holds_a_space(member) for member in spec._parts())
+    inner = (part for part in spec._descendants() if part is not spec)
+    return any(isinstance(part, ForeignSpace) for part in inner)
+
+
+# singledispatch alone would take longer than preprocessing a Box does.
+_readers: dict[type, Callable[[Any], Fingerprint]] = {}
+
+
+def fingerprint(space: object) -> Fingerprint:
+    """What the plan of a space, of a spec, or of dicts and tuples of them depends on."""
+    if RESTORERS and isinstance(space, tuple(RESTORERS)):  # A user's converter may read anything.
+        raise _NoFingerprint
+    kind = type(space)
+    try:
+        read = _readers[kind]
+    except KeyError:
+        read = _readers[kind] = _read.dispatch(kind)
+    return read(space)
+
+
+@singledispatch
+def _read(space: object) -> Fingerprint:
+    raise _NoFingerprint
+
+
+def _copy(array: np.ndarray) -> Fingerprint:
+    return array.shape, array.dtype, array.tobytes()
+
+
+def _image_facts(meta: Mapping[str, Any]) -> list[object]:
+    return [meta.get(key) for key in IMAGE_KEYS] if meta else []
+
+
+@_read.register(spaces.Space)
+def _foreign(space: spaces.Space[Any]) -> Fingerprint:
+    return ("foreign",)  # Its values pass through, whatever it holds.
+
+
+@_read.register(spaces.Box)
+def _box(space: spaces.Box) -> Fingerprint:
+    labels = getattr(space, ATTRIBUTE, None)
+    if labels is None and space.dtype.char != "B":  # type: ignore[union-attr]
+        return "Box", space._shape, space.low.shape  # It is no image, so its bounds play no part.
+    box = ("Box", space._shape, space.dtype, _copy(space.low), _copy(space.high))
+    if labels is None:
+        return box
+    return box, list(labels["tags"]), labels["guessed"], _image_facts(labels["meta"])
+
+
+@_read.register(spaces.Discrete)
+def _discrete(space: spaces.Discrete) -> Fingerprint:
+    return "Discrete", int(space.n), int(space.start)
+
+
+@_read.register(spaces.MultiDiscrete)
+def _multi_discrete(space: spaces.MultiDiscrete) -> Fingerprint:
+    return "MultiDiscrete", _copy(space.nvec), _copy(space.start)
+
+
+@_read.register(spaces.MultiBinary)
+def _multi_binary(space: spaces.MultiBinary) -> Fingerprint:
+    return "MultiBinary", space.shape
+
+
+@_read.register(OneHotSpace)
+def _one_hot(space: OneHotSpace) -> Fingerprint:
+    return "OneHotSpace", space.shape, _copy(space.nvec)
+
+
+@_read.register(spaces.Text)
+def _text(space: spaces.Text) -> Fingerprint:
+    return "Text", space.min_length, space.max_length, frozenset(space.character_set)
+
+
+@_read.register(Mapping)
+def _mapping(members: Mapping[object, object]) -> Fingerprint:
+    return "Dict", list(members), [fingerprint(member) for member in members.values()]
+
+
+@_read.register(tuple)
+def _tuple(members: tuple[object, ...]) -> Fingerprint:
+    return "Tuple", [fingerprint(member) for member in members]
+
+
+@_read.register(spaces.Dict)
+def _dict_space(space: spaces.Dict) -> Fingerprint:
+    return _mapping(space.spaces)
+
+
+@_read.register(spaces.Tuple)
+def _tuple_space(space: spaces.Tuple) -> Fingerprint:
+    return _tuple(space.spaces)
+
+
+@_read.register(spaces.Sequence)
+def _sequence(space: spaces.Sequence) -> Fingerprint:
+    return "Sequence", space.stack, fingerprint(space.feature_space)
+
+
+@_read.register(spaces.Graph)
+def _graph(space: spaces.Graph) -> Fingerprint:
+    edges = None if space.edge_space is None else fingerprint(space.edge_space)
+    return "Graph", fingerprint(space.node_space), edges
+
+
+@_read.register(spaces.OneOf)
+def _one_of(space: spaces.OneOf) -> Fingerprint:
+    return "OneOf", _tuple(space.spaces)
+
+
+@_read.register(SpecSpace)
+def _spec_space(space: SpecSpace) -> Fingerprint:
+    raise _NoFingerprint
+
+
+@_read.register(specs.Composite)
+@_read.register(specs.Tuple)
+def _container(spec: Container) -> Fingerprint:
+    return fingerprint(spec._members)
+
+
+@_read.register(Numeric)
+def _numeric(spec: Numeric) -> Fingerprint:
+    numbers = ("Numeric", spec._shape, spec.dtype, _copy(spec._low), _copy(spec._high))
+    return numbers, spec.metadata._tags, spec.metadata._guessed, _image_facts(spec.meta)
+
+
+@_read.register(CategoricalBase)
+def _categorical(spec: CategoricalBase) -> Fingerprint:
+    return type(spec), spec._shape, _copy(spec._sizes), _copy(spec._low)

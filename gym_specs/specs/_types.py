@@ -1,0 +1,26 @@
+"""Names for the kinds of values and arguments that specs take."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping
+from typing import TYPE_CHECKING, Any, SupportsIndex, TypeAlias, Union
+
+import torch
+from gymnasium import Space
+from numpy.typing import ArrayLike, DTypeLike
+
+if TYPE_CHECKING:
+    from gym_specs.specs._base import Spec
+    from gym_specs.specs._metadata import SpecMetadata
+
+#: A tensor, an array, an object, or dicts and tuples of them. Only its spec tells which, so the
+#: type checker cannot.
+Value: TypeAlias = Any
+#: A key of a dict, a position in a tuple, a tuple of those, or their text such as ``"arm/0"``.
+Key: TypeAlias = Any
+
+Numbers: TypeAlias = ArrayLike | torch.Tensor
+ShapeLike: TypeAlias = SupportsIndex | Iterable[SupportsIndex]
+DType: TypeAlias = torch.dtype | DTypeLike | None
+TagsLike: TypeAlias = Union["SpecMetadata", str, Iterable[Union["SpecMetadata", str]], None]
+SpaceLike: TypeAlias = Union[Space[Any], "Spec", Mapping[Any, Any], tuple[Any, ...]]
