@@ -1,4 +1,8 @@
+import io
 import json
+import sys
+import warnings
+from xml.etree import ElementTree
 
 import gymnasium as gym
 import numpy as np
@@ -71,6 +75,7 @@ def test_levels_and_plot(capsys, tmp_path):
 def test_keys_stay_text_and_values_outside_are_reported(capsys, tmp_path):
     output = inspect(capsys, "tests/Liar-v0", "--steps", 4, "--plot", tmp_path / "p.svg")
     assert r"[bold]x[/red]\x1b$" in output
+    ElementTree.parse(tmp_path / "p.svg")
     assert "observed: 0.25 to 7" in output
     assert "outside its space 1 times, first in observation 2" in output
     assert json.loads(inspect(capsys, "tests/Liar-v0", "--json"))["id"] == "tests/Liar-v0"
@@ -129,3 +134,43 @@ def test_awkward_keys_and_actions_get_a_report_and_fixes_that_run(
     for finding in reversed(report["sb3"]):
         exec(finding["fixes"][0], names)
     assert isinstance(names["env"].action_space, spaces.Discrete)
+
+
+class Steady(SpaceEnv):
+    def __init__(self):
+        super().__init__(spaces.Box(-np.inf, np.inf, (4,), float))
+
+    def _observe(self):
+        values = np.array([0.3, 1e20, 0, -7e-300])
+        return np.nextafter(values, 1) if len(self.actions) % 2 else values
+
+
+def test_features_that_are_constant_up_to_rounding_are_drawn(capsys, tmp_path):
+    gym.register("tests/Steady-v0", Steady)
+    output = inspect(capsys, "tests/Steady-v0", "--steps", 4, "--plot", tmp_path / "p.png")
+    assert "observed: -7e-300 to 1e+20" in output
+    assert (tmp_path / "p.png").read_bytes().startswith(b"\x89PNG")
+
+
+def test_the_report_prints_in_any_encoding(monkeypatch):
+    observed = spaces.Dict({"é位": spaces.Sequence(spaces.Dict(a=spaces.Discrete(2)))})
+    gym.register("tests/Foreign-v0", lambda: SpaceEnv(observed))
+    monkeypatch.setattr(sys, "stdout", io.TextIOWrapper(io.BytesIO(), "cp1252"))
+    assert main(["inspect", "tests/Foreign-v0"]) == 0
+    output = sys.stdout.buffer.getvalue().decode("cp1252")
+    assert r"é\u4f4d: Sequence" in output
+    assert "`-- a: Categorical(n=2" in output
+
+
+def test_escape_codes_reach_stderr_as_text(capsys):
+    def noisy():
+        warnings.warn("About \x1b[2Jit", stacklevel=1)
+        return SpaceEnv()
+
+    gym.register("tests/Noisy-v0", noisy)
+    assert main(["inspect", "tests/Noisy-v0"]) == 0
+    assert main(["inspect", "Bad\x1b[2J-v0"]) == 1
+    with pytest.raises(SystemExit):
+        main(["inspect", "CartPole-v1", "\x1b[2J"])
+    errors = capsys.readouterr().err
+    assert ("\x1b" in errors, errors.count(r"\x1b[2J")) == (False, 3)

@@ -4,12 +4,23 @@ from __future__ import annotations
 
 import argparse
 import contextlib
+import io
 import json
 import sys
+import warnings
 from collections.abc import Sequence
+from typing import NoReturn
 
 from gym_specs._cli._render import render
-from gym_specs._cli._report import inspect_env
+from gym_specs._cli._report import Json, inspect_env
+from gym_specs.discretize._plot import printable
+
+
+class _Parser(argparse.ArgumentParser):
+    """Its errors quote arguments, which may hold escape codes."""
+
+    def error(self, message: str) -> NoReturn:
+        super().error(printable(message))
 
 
 def _count(text: str) -> int:
@@ -19,12 +30,10 @@ def _count(text: str) -> int:
 
 
 def _parser() -> argparse.ArgumentParser:
-    parser = argparse.ArgumentParser(prog="gym-specs")
+    parser = _Parser(prog="gym-specs")
+    commands = parser.add_subparsers(required=True, dest="command")
     summary = "show an environment's specs, its scalers, and what stock SB3 would get wrong"
-    command = parser.add_subparsers(required=True, dest="command").add_parser(
-        "inspect", help=summary, description=summary
-    )
-    add = command.add_argument
+    add = commands.add_parser("inspect", help=summary, description=summary).add_argument
     add("env_id", metavar="ENV_ID", help="a Gymnasium id, or module:Id")
     add("--num-intervals", type=_count, nargs="+", metavar="N", help="show this many action levels")
     add("--sampler", metavar="NAME", help="show the levels of this sampler, or of module:name")
@@ -35,24 +44,45 @@ def _parser() -> argparse.ArgumentParser:
     return parser
 
 
-def main(argv: Sequence[str] | None = None) -> int:
-    args = _parser().parse_args(argv)
+def _complain(kind: type, message: object) -> None:
+    """One line on standard error."""
+    # Gymnasium paints its own warnings yellow.
+    text = str(message).removeprefix("\x1b[33mWARN: ").removesuffix("\x1b[0m")
+    print(f"gym-specs: {kind.__name__}: {printable(' '.join(text.split()))}", file=sys.stderr)
+
+
+def _inspect(args: argparse.Namespace) -> Json:
     counts = args.num_intervals
+    # Some environments print as they start.
+    with contextlib.redirect_stdout(sys.stderr), warnings.catch_warnings():
+        warnings.showwarning = lambda message, kind, *_, **__: _complain(kind, message)
+        return inspect_env(
+            args.env_id,
+            num_intervals=counts[0] if counts and len(counts) == 1 else counts,
+            sampler=args.sampler,
+            steps=args.steps,
+            seed=args.seed,
+            plot=args.plot,
+        )
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    """Run the command.
+
+    :param argv: the arguments after the program's name. By default those of the process.
+    :returns: the exit status: 0, or 1 after one line on standard error.
+    :raises SystemExit: for bad arguments, and after ``--help``.
+    """
+    args = _parser().parse_args(argv)
     try:
-        with contextlib.redirect_stdout(sys.stderr):  # Some environments print as they start.
-            report = inspect_env(
-                args.env_id,
-                num_intervals=counts[0] if counts and len(counts) == 1 else counts,
-                sampler=args.sampler,
-                steps=args.steps,
-                seed=args.seed,
-                plot=args.plot,
-            )
+        report = _inspect(args)
     except Exception as error:  # An environment may raise anything.
-        print(f"gym-specs: {type(error).__name__}: {' '.join(str(error).split())}", file=sys.stderr)
+        _complain(type(error), error)
         return 1
     if args.json:
         print(json.dumps(report, indent=2, allow_nan=False))
-    else:
-        render(report)
+        return 0
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # Its encoding may lack a key's letters.
+    render(report)
     return 0

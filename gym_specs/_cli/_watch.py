@@ -6,6 +6,7 @@ import math
 from functools import partial
 from typing import Any
 
+import gymnasium as gym
 import numpy as np
 from rich.console import Console
 from rich.progress import track
@@ -30,14 +31,21 @@ def strict(numbers: Any) -> Any:
 
 
 class Watcher:
+    """Follows one leaf: its range, how often it left its spec, and a sample of its values.
+
+    Each observation goes to exactly one of :meth:`see` and :meth:`refuse`.
+    """
+
     def __init__(self, spec: Spec, steps: int) -> None:
-        self._spec, self._seen, self._outside = spec, 0, 0
+        self._spec = spec
+        self._seen = self._outside = 0
         self._first_outside: str | None = None
-        self._range: tuple[Any, Any] | None = None
+        self._range: tuple[float, float] | None = None
         self._stride = 1 + steps * math.prod(spec.shape) // _KEPT_NUMBERS
         self.kept: list[np.ndarray] = []
 
-    def see(self, value: Any) -> None:
+    def see(self, value: object) -> None:
+        """Take note of one value, which may be anything."""
         if self._spec.dtype is not None:
             self._measure(value)
         try:
@@ -48,23 +56,25 @@ class Watcher:
             self._seen += 1
 
     def refuse(self, error: Exception) -> None:
+        """Count one observation as outside the spec."""
         self._first_outside = self._first_outside or f"observation {self._seen}: {error}"
         self._outside += 1
         self._seen += 1
 
-    def _measure(self, value: Any) -> None:
+    def _measure(self, value: object) -> None:
         try:
             numbers = as_array(value).ravel()
         except (ValueError, TypeError):
             return  # It counts as outside.
         if numbers.size == math.prod(self._spec.shape) and self._seen % self._stride == 0:
             self.kept.append(numbers)
-        numbers = numbers[numbers == numbers]
+        numbers = numbers[~np.isnan(numbers)]
         if numbers.size:
             low, high = self._range or (numbers[0], numbers[0])
             self._range = min(low, numbers.min()), max(high, numbers.max())
 
     def result(self) -> dict[str, Any]:
+        """What was seen, as JSON data."""
         return {
             "range": None if self._range is None else strict(list(self._range)),
             "count": self._seen,
@@ -73,7 +83,8 @@ class Watcher:
         }
 
 
-def watch(env: Any, spec: Spec, steps: int, seed: int) -> dict[_tree.Path, Watcher]:
+def watch(env: gym.Env[Any, Any], spec: Spec, steps: int, seed: int) -> dict[_tree.Path, Watcher]:
+    """Take random steps, and give the watcher of each leaf."""
     watchers = {path: Watcher(leaf, steps) for path, leaf in _tree.leaves(spec)}
     see = _tree.plan(_tree.build(lambda path, _: watchers[path].see, spec))
     check_keys = _tree.nesting_check(spec)
