@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable, Iterator, Mapping
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping
 from functools import partial
 from reprlib import repr as brief
 from typing import Any
@@ -153,6 +153,13 @@ def text(path: Path) -> str:
 
 def find(tree: Any, key: Any) -> Path | None:
     """The path that a key, a path or the text of a path names. A real key wins."""
+    path = _find_by_keys(tree, key)
+    if path is None and isinstance(key, str):
+        return next((path for path, _ in nodes(tree) if path and text(path) == key), None)
+    return path
+
+
+def _find_by_keys(tree: Any, key: Any) -> Path | None:
     if isinstance(key, list):  # A path that went through JSON.
         key = tuple(key)
     for path in ((key,), key) if isinstance(key, tuple) else ((key,),):
@@ -167,8 +174,6 @@ def find(tree: Any, key: Any) -> Path | None:
             node = children[step]
         else:
             return path
-    if isinstance(key, str):
-        return next((path for path, _ in nodes(tree) if path and text(path) == key), None)
     return None
 
 
@@ -180,6 +185,19 @@ def resolve(tree: Any, key: Any) -> Path:
         hint = f"Use one of {known}." if known else "There are no keys, so give no path."
         raise KeyError(f"There is no path {key!r}. {hint}")
     return path
+
+
+def resolve_all(tree: Any, keys: Iterable[Any]) -> list[Path]:
+    """:func:`resolve` for many keys, with one walk of the tree."""
+    by_text: dict[str, Path] = {}
+    for path, _ in nodes(tree):
+        if path:
+            by_text.setdefault(text(path), path)
+    paths = []
+    for key in keys:
+        is_text = isinstance(key, str) and key in by_text and _find_by_keys(tree, key) is None
+        paths.append(by_text[key] if is_text else resolve(tree, key))
+    return paths
 
 
 class at:

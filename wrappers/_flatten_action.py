@@ -10,12 +10,12 @@ from gymnasium.utils import RecordConstructorArgs
 from gym_specs import _tree, specs
 from gym_specs._arrays import Array, Constants, as_array, cast, check_shape
 from gym_specs.convert import action_spec, to_space
+from gym_specs.pipeline._rules import has_awkward_indices
 from gym_specs.specs import Spec
 from gym_specs.specs._categorical import CategoricalBase
 from gym_specs.specs._containers import Container
 from gym_specs.specs._numeric import Numeric
 from gym_specs.specs._one_hot import OneHotBase
-from gym_specs.wrappers._leaves import has_awkward_indices
 
 
 def _check_leaf(_: _tree.Path, leaf: Spec) -> None:

@@ -1,3 +1,5 @@
+"""The wrapper that puts all leaves on one level."""
+
 from __future__ import annotations
 
 from typing import Any
@@ -6,23 +8,11 @@ import gymnasium as gym
 from gymnasium.utils import RecordConstructorArgs
 
 from gym_specs import _config, _tree
-from gym_specs.convert import observation_spec, to_space
-from gym_specs.specs import Composite, Spec, Tuple
-from gym_specs.specs._containers import Container, nest
-
-# The key in ``meta`` under which a leaf remembers the form it had in the environment.
-SOURCE = "source"
-
-
-def is_flat(spec: Spec) -> bool:
-    """Whether it is one leaf, or one level of string keys."""
-    if not isinstance(spec, Composite):
-        return not isinstance(spec, Container)
-    return all(isinstance(key, str) and not isinstance(m, Container) for key, m in spec.items())
-
-
-def remember(leaf: Spec, **facts: Any) -> None:
-    leaf.meta[SOURCE] = {**leaf.meta.get(SOURCE, {}), **facts}
+from gym_specs.convert import observation_spec
+from gym_specs.pipeline import Pipeline, Regroup
+from gym_specs.specs import Spec
+from gym_specs.specs._containers import Container
+from gym_specs.wrappers._shell import ObservationShell
 
 
 def _paths_to_drop(spec: Spec, drop: Any) -> list[_tree.Path]:
@@ -34,45 +24,40 @@ def _paths_to_drop(spec: Spec, drop: Any) -> list[_tree.Path]:
             )
         return [path]
     keys = drop if isinstance(drop, (list, tuple, set)) else [drop]
-    return [_tree.resolve(spec, key) for key in keys]
+    return _tree.resolve_all(spec, keys)
 
 
-class FlattenKeys(gym.ObservationWrapper[Any, Any, Any], RecordConstructorArgs):
-    """Turns nested Dicts and Tuples into one Dict with keys like ``"arm/0"``, less ``drop``."""
+class FlattenKeys(ObservationShell):
+    """Turns nested Dicts and Tuples into one Dict with keys like ``"arm/0"``.
+
+    :param env: the environment to wrap.
+    :param drop: a key, or a list of keys and paths, to leave out.
+    :raises KeyError: if ``drop`` names a path that the observation lacks.
+    :raises ValueError: if no leaf is left, or two paths would get the same key.
+    """
 
     __module__ = "gym_specs.wrappers"
 
     def __init__(self, env: gym.Env[Any, Any], drop: Any = ()) -> None:
         super().__init__(env)
-        spec = observation_spec(env)
-        dropped = _paths_to_drop(spec, drop)
+        dropped = _paths_to_drop(observation_spec(env), drop)
         RecordConstructorArgs.__init__(self, drop=_config.plain(dropped))
-        self._paths: dict[str, _tree.Path] = {}
-        flat = {}
-        for path, leaf in _tree.leaves(spec):
-            if any(path[: len(prefix)] == prefix for prefix in dropped):
+        self._build(dropped)
+
+    def _build(self, drop: list[Any]) -> None:
+        spec = observation_spec(self.env)
+        dropped = _tree.resolve_all(spec, drop)
+        unwanted = set(dropped)
+        paths: dict[str, _tree.Path] = {}
+        for path in spec.paths():
+            if any(path[:depth] in unwanted for depth in range(len(path) + 1)):
                 continue
             name = _tree.text(path)
-            if name in flat:
+            if name in paths:
                 raise ValueError(
-                    f"The paths {self._paths[name]} and {path} both read {name!r}. Rename or "
-                    "drop one."
+                    f"The paths {paths[name]} and {path} both read {name!r}. Rename or drop one."
                 )
-            parents = [_tree.get(spec, path[:depth]) for depth in range(len(path))]
-            lengths = [len(parent) if isinstance(parent, Tuple) else None for parent in parents]
-            if "path" not in leaf.meta.get(SOURCE, {}):
-                remember(leaf, path=list(path), tuple_lengths=lengths)
-            self._paths[name], flat[name] = path, leaf
-        if not flat or not isinstance(spec, Container):
+            paths[name] = path
+        if not paths or not isinstance(spec, Container):
             raise ValueError(f"Expected a Dict or a Tuple with a leaf left after drop={drop!r}.")
-        if dropped:
-            first = flat[min(flat)]  # One leaf is enough to remember it.
-            before = first.meta[SOURCE].get("dropped", [])
-            remember(first, dropped=before + [list(path) for path in dropped])
-        self.observation_space = to_space(nest(flat))
-        self._check_nesting = _tree.nesting_check(spec)
-
-    def observation(self, observation: Any) -> dict[str, Any]:
-        """The leaves, by the text of their paths."""
-        observation = self._check_nesting(observation)
-        return {name: _tree.get(observation, path) for name, path in self._paths.items()}
+        self._follow(Pipeline(spec, [Regroup.into_dict(spec, paths, dropped)]))

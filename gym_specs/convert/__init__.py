@@ -1,12 +1,8 @@
 """Gymnasium spaces and example data to specs, and back."""
 
 from gym_specs.convert._from_data import from_data, make_composite_from_td
-from gym_specs.convert._from_space import (
-    action_spec,
-    from_space,
-    observation_spec,
-    register_converter,
-)
+from gym_specs.convert._from_env import observation_spec
+from gym_specs.convert._from_space import action_spec, from_space, register_converter
 from gym_specs.convert._spaces import OneHotSpace, SpecSpace
 from gym_specs.convert._to_space import to_space
 

@@ -36,11 +36,6 @@ def from_space(space: Any, tags: Any = None) -> Any:
     return spec
 
 
-def observation_spec(env: Any, tags: Any = None) -> Any:
-    """The spec of one observation of an environment, or of a vector environment."""
-    return from_space(getattr(env, "single_observation_space", env.observation_space), tags)
-
-
 def action_spec(env: Any) -> Any:
     """The spec of one action of an environment, with every leaf tagged ACTION."""
     return as_actions(getattr(env, "single_action_space", env.action_space))

@@ -10,9 +10,9 @@ from gymnasium import Space
 
 from gym_specs import _tree
 from gym_specs._config import plain
-from gym_specs.specs import NonTensor, Spec, SpecMetadata, Text
+from gym_specs.specs import Composite, NonTensor, Spec, SpecMetadata, Text
 from gym_specs.specs._containers import Container
-from gym_specs.specs._images import is_image
+from gym_specs.specs._images import is_image, looks_like_image
 from gym_specs.specs._metadata import as_tag, listed
 from gym_specs.specs._numeric import Numeric
 
@@ -34,15 +34,41 @@ def set_labels(spec: Spec, labels: Mapping[str, Any]) -> None:
 
 
 def write(spec: Spec, space: Space[Any]) -> None:
-    if spec.metadata or spec.meta:
-        setattr(space, ATTRIBUTE, labels_of(spec))
+    attribute = _attribute_of(spec)
+    if isinstance(spec, Composite):
+        # SB3's VecNormalize overwrites the images in a Dict, so the Dict keeps their labels too.
+        images = {key: _attribute_of(leaf) for key, leaf in spec.items() if looks_like_image(leaf)}
+        if images:
+            attribute["images"] = images
+    if attribute["tags"] or attribute["meta"] or attribute.keys() & {"record", "images"}:
+        setattr(space, ATTRIBUTE, attribute)
     else:
         vars(space).pop(ATTRIBUTE, None)
 
 
+def _attribute_of(spec: Spec) -> dict[str, Any]:
+    attribute = labels_of(spec)
+    if spec._record:
+        attribute["record"] = spec._record
+    return attribute
+
+
 def read(space: Any, spec: Spec) -> None:
     if hasattr(space, ATTRIBUTE):
-        set_labels(spec, getattr(space, ATTRIBUTE))
+        _read_attribute(getattr(space, ATTRIBUTE), spec)
+
+
+def read_overwritten_image(parent: Space[Any], key: str, spec: Spec) -> bool:
+    """Give a spec the labels of the image that a Dict held under this key. False if it had none."""
+    images = getattr(parent, ATTRIBUTE, {}).get("images", {})
+    if key in images:
+        _read_attribute(images[key], spec)
+    return key in images
+
+
+def _read_attribute(attribute: Mapping[str, Any], spec: Spec) -> None:
+    set_labels(spec, attribute)
+    spec._record = attribute.get("record", ())
 
 
 def is_stated(spec: Spec) -> bool:
@@ -74,7 +100,7 @@ def by_path(spec: Spec, tags: Any) -> list[tuple[_tree.Path, Any]]:
     """``tags=`` as paths, the shortest first, so that a longer one can overrule it."""
     if not isinstance(tags, Mapping):
         return [((), tags)]
-    pairs = [(_tree.resolve(spec, key), tag) for key, tag in tags.items()]
+    pairs = zip(_tree.resolve_all(spec, tags), tags.values(), strict=True)
     return sorted(pairs, key=lambda pair: len(pair[0]))
 
 

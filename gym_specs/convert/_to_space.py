@@ -37,7 +37,8 @@ def to_space(spec: Spec) -> Any:
     if isinstance(spec, ObjectSpec) and spec.dtype is None and spec.ndim:
         space: Space[Any] = spaces.Tuple(map(to_space, spec.unbind()))
     elif isinstance(spec, ForeignSpace):
-        if not (_tags.is_stated(spec) or spec.meta or hasattr(spec.space, _tags.ATTRIBUTE)):
+        has_labels = _tags.is_stated(spec) or spec.meta or spec._record
+        if not (has_labels or hasattr(spec.space, _tags.ATTRIBUTE)):
             return spec.space  # A copy would not equal it, unless its class says so.
         space = copy.deepcopy(spec.space)
     else:

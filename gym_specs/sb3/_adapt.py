@@ -6,11 +6,8 @@ from typing import Any
 
 import gymnasium as gym
 
-from gym_specs import _config, _tree, wrappers
-from gym_specs.convert import observation_spec
-from gym_specs.sb3._findings import doubt, refusal
-from gym_specs.specs import Spec
-from gym_specs.wrappers._flatten_keys import is_flat
+from gym_specs import wrappers
+from gym_specs.sb3._adapt_observation import adapt_observation, check_environment
 
 
 def adapt(
@@ -25,38 +22,7 @@ def adapt(
     >>> sb3.adapt(gym.make("Blackjack-v1")).observation_space
     Dict('0': Discrete(32), '1': Discrete(11), '2': Discrete(2))
     """
-    if not isinstance(env, gym.Env):
-        raise TypeError(
-            f"Expected one gymnasium.Env, got {type(env).__name__}. Adapt each environment "
-            "before you vectorize, as in make_vec_env(..., wrapper_class=adapt)."
-        )
-    if tags is not None:
-        env = wrappers.TagObservation(env, tags)
-    if drop not in ((), [], None) or not is_flat(observation_spec(env)):
-        env = wrappers.FlattenKeys(env, () if drop is None else drop)
-    _check_leaves(observation_spec(env))
-    for kind, options in (
-        (wrappers.FlattenIndices, {}),
-        (wrappers.UnsqueezeScalars, {}),
-        (wrappers.EncodeText, {"text_length": text_length}),
-        (wrappers.ArrangeImages, {}),
-    ):
-        wrapped = kind(env, **options)
-        env = wrapped if wrapped._changes else env
+    check_environment(env)
+    env = adapt_observation(env, tags, drop, text_length)
     packed = wrappers.FlattenAction(env)
     return packed if packed._packing.is_needed else env
-
-
-def _check_leaves(spec: Spec) -> None:
-    doubts = []
-    for path, leaf in _tree.leaves(spec):
-        if reason := refusal(path, leaf):
-            with _tree.at(path):
-                raise TypeError(f"{reason.problem} Use {' or '.join(reason.fixes)}.")
-        if guess := doubt(path, leaf):
-            doubts += [
-                f"{guess.where}: {guess.problem} Say which:",
-                *(f"  {f}" for f in guess.fixes),
-            ]
-    if doubts:
-        _config.warn("\n".join(doubts))

@@ -19,7 +19,8 @@ from gym_specs import _config, _tree, specs
 from gym_specs._arrays import Constants
 from gym_specs.convert import from_space
 from gym_specs.discretize import ActionDiscretizer
-from gym_specs.sb3._inputs import without_dropped
+from gym_specs.pipeline import take_routes
+from gym_specs.sb3._placing import without_dropped
 from gym_specs.sb3._policy_kwargs import has_scaling_wrapper
 from gym_specs.scalers import DictObservationScaler, ObservationScaler
 from gym_specs.specs._numeric import Numeric
@@ -50,7 +51,9 @@ def export_policy(
             "that step. Pass the wrapper's scaler, or scaler_from_vec_normalize(), as scaler=."
         )
     if scaler is not None and isinstance(spec, specs.Composite) and _tree.members(scaler):
-        leaves = _tree.leaves(without_dropped(scaler, spec))  # As adapt has flattened the keys.
+        leaves = _tree.leaves(
+            without_dropped(scaler, take_routes(spec))
+        )  # As adapt has flattened the keys.
         scaler = DictObservationScaler({_tree.text(path): leaf for path, leaf in leaves})
     program = _Program(model.policy, discretizer, scaler).cpu().eval().requires_grad_(False)
     example = spec.zero((2,))  # With a batch of 1, torch would fix that size.

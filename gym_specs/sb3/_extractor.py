@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import copy
-import weakref
 from collections.abc import Callable, Mapping
 from functools import partial
 from typing import Any
@@ -18,15 +16,14 @@ from gym_specs import _config, _tree
 from gym_specs._arrays import require
 from gym_specs.preprocessing._shapes import probe
 from gym_specs.sb3._encoders import default_encoder, is_text
-from gym_specs.sb3._inputs import Input, attach, flat_path, own_nesting, read_inputs
+from gym_specs.sb3._inputs import Input, flat_path, read_inputs
+from gym_specs.sb3._ownership import Modules, own_modules
+from gym_specs.sb3._placing import Placement
 from gym_specs.scalers import ObservationScaler
-from gym_specs.scalers._choosing import scaler_from_option, take_bounds
+from gym_specs.scalers._choosing import take_bounds
 from gym_specs.specs import Spec, SpecMetadata
 from gym_specs.specs._images import is_image
 from gym_specs.specs._metadata import as_tag
-
-# The weights and buffers of all living extractors.
-_OWNED: weakref.WeakValueDictionary[int, Tensor] = weakref.WeakValueDictionary()
 
 
 def factories(spec: Spec, given: Mapping[Any, Any] | None) -> dict[Any, Any]:
@@ -95,21 +92,23 @@ class SpecFeaturesExtractor(BaseFeaturesExtractor):
         if scaler is not None:
             # From plain data, so that no two extractors share it.
             plain = scaler.to_config() if isinstance(scaler, ObservationScaler) else scaler
-            self.scaler = scaler_from_option(plain, own_nesting(self._inputs)[0])
-            scaled = attach(self.scaler, self._inputs)
+            placement = Placement.of(self._inputs)
+            self.scaler = placement.scaler_from_option(plain)
+            scaled = placement.attach(self.scaler, self._inputs)
             take_bounds(scaled, only_finite=True)
             for part, spec in scaled.values():
                 if part._is_fitted:
                     part._required_shape = spec._shape
         # Lists, since a user's key may be no valid name for a module.
         self.adapters, self.encoders = nn.ModuleList(), nn.ModuleList()
-        adapters, encoders = factories(self._spec, adapters), factories(self._spec, encoders)
+        adapter_of, encoder_of = factories(self._spec, adapters), factories(self._spec, encoders)
         self._given: list[nn.Module] = []
         for leaf in self._inputs:
             with _tree.at(leaf.path):
-                self.adapters.append(self._make(adapters, leaf, lambda _: nn.Identity()))
-                self.encoders.append(self._make(encoders, leaf, default_encoder))
-        self._own_the_weights()
+                self.adapters.append(self._make(adapter_of, leaf, lambda _: nn.Identity()))
+                self.encoders.append(self._make(encoder_of, leaf, default_encoder))
+        modules = Modules(self.adapters, self.encoders, self._given)
+        self.adapters, self.encoders, self._given = own_modules(modules, (adapters, encoders))
         self._features_dim = sum(map(_width, self._inputs, self.adapters, self.encoders))
 
     def _make(self, by_key: dict[Any, Any], leaf: Input, default: Any) -> nn.Module:
@@ -123,13 +122,6 @@ class SpecFeaturesExtractor(BaseFeaturesExtractor):
         if factory is not default:
             self._given.append(module)
         return module
-
-    def _own_the_weights(self) -> None:
-        """A factory may return one module again. SB3 zeroes weights that a target shares."""
-        if any(id(tensor) in _OWNED for tensor in (*self.parameters(), *self.buffers())):
-            copied = copy.deepcopy((self.adapters, self.encoders, self._given))
-            self.adapters, self.encoders, self._given = copied
-        _OWNED.update({id(tensor): tensor for tensor in (*self.parameters(), *self.buffers())})
 
     def apply(self, fn: Callable[[nn.Module], None]) -> Any:
         """As torch's, but PPO's and A2C's ``ortho_init`` leaves the factories' weights alone."""

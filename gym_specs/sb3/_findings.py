@@ -6,28 +6,27 @@ import math
 from collections.abc import Iterator
 from typing import NamedTuple
 
+import torch
 from torch import nn
 
 from gym_specs import _tree
 from gym_specs.convert._tags import holds_strings, is_stated
 from gym_specs.discretize._coder import MANY_ACTIONS
 from gym_specs.discretize._samplers import DEFAULT_INTERVALS
+from gym_specs.pipeline._rules import IMAGES, is_flat, rule_for
 from gym_specs.specs import Spec
 from gym_specs.specs._images import (
     as_channels_first,
-    channels_first,
     holds_bytes,
     is_image,
     looks_like_image,
-    smallest_side_first,
 )
 from gym_specs.specs._numeric import Numeric
 from gym_specs.wrappers._flatten_action import Packing
-from gym_specs.wrappers._flatten_keys import is_flat
-from gym_specs.wrappers._leaves import has_awkward_indices
 
 # The smallest side that SB3's NatureCNN takes.
 NATURE_SIDE = 36
+_MOST_CHANNELS = 16
 
 _ADAPT = "env = sb3.adapt(env)"
 _POLICY = 'PPO("MultiInputPolicy", env, policy_kwargs=sb3.policy_kwargs(env))'
@@ -66,6 +65,8 @@ def doubt(path: _tree.Path, leaf: Spec) -> Finding | None:
         problem = "is taken for PIXELS, but is so small that it may be a symbolic grid"
     elif not is_image(leaf) and holds_bytes(leaf) and leaf.ndim in (2, 4):
         problem = "is taken for STATE, but may be an image or a stack of frames"
+    elif not is_image(leaf) and _is_shaped_like_image(leaf):
+        problem = "is taken for STATE, but may be an image"
     else:
         return None
     tags = ({_tree.text(path): tag} if path else tag for tag in ("state", "pixels"))
@@ -73,21 +74,20 @@ def doubt(path: _tree.Path, leaf: Spec) -> Finding | None:
     return Finding(_where(path), f"The shape {leaf._shape} {problem}.", fixes)
 
 
+def _is_shaped_like_image(leaf: Spec) -> bool:
+    """Whether numbers that SB3 would flatten have a height and a width, as a depth image has."""
+    if not isinstance(leaf, Numeric) or leaf.ndim not in (2, 3):
+        return False
+    if leaf.dtype is not torch.uint16 and leaf.domain != "continuous":
+        return False
+    *channels, short_side, _ = sorted(leaf.shape)
+    return short_side >= NATURE_SIDE and all(count <= _MOST_CHANNELS for count in channels)
+
+
 def _misreading(path: _tree.Path, leaf: Spec) -> Finding | None:
-    if holds_strings(leaf):
-        problem, fix = "SB3 cannot store text.", _ADAPT
-    elif has_awkward_indices(leaf):
-        problem, fix = (
-            "SB3 needs indices from 0, on one axis, whose total fits their dtype.",
-            _ADAPT,
-        )
-    elif isinstance(leaf, Numeric) and not leaf.ndim:
-        problem, fix = "SB3 cannot flatten a Box without axes.", _ADAPT
-    elif looks_like_image(leaf) and not is_image(leaf):
-        problem, fix = "SB3 would take this for an image, and divide it by 255.", _ADAPT
-    elif looks_like_image(leaf) and channels_first(leaf) != smallest_side_first(leaf._shape):
-        fixes = [f"{_ADAPT}; {_POLICY}"]
-        return Finding(_where(path), "SB3 would take the wrong axis for the channels.", fixes)
+    rule = rule_for(leaf)
+    if rule and (problem := rule.problem(leaf)):
+        fix = f"{_ADAPT}; {_POLICY}" if rule is IMAGES else _ADAPT
     elif is_image(leaf) and not looks_like_image(leaf):
         problem, fix = "SB3 would flatten this image, and not scale it.", _POLICY
     elif is_image(leaf) and min(as_channels_first(leaf)[1:]) < NATURE_SIDE:

@@ -6,16 +6,19 @@ from collections.abc import Mapping
 from typing import Any
 
 import torch
+from gymnasium import Space
 from torch import Tensor
 
 from gym_specs import _tree, specs
 from gym_specs.convert import _tags, from_space
+from gym_specs.pipeline import CHANNELS_TO_FRONT, Chain, Route, Step, take_routes
+from gym_specs.pipeline._legacy import route_of_notes, with_route, without_route
+from gym_specs.pipeline._own_form import axes_undone
+from gym_specs.pipeline._rules import is_flat, rule_for
 from gym_specs.sb3._encoders import is_text
-from gym_specs.scalers import IdentityObservationScaler, ObservationScaler
-from gym_specs.scalers._choosing import nest_scalers, scaled_leaves
-from gym_specs.specs import Spec
+from gym_specs.sb3._through_wrappers import FRAMES_IN_WIDTH
+from gym_specs.specs import Spec, SpecMetadata
 from gym_specs.specs._categorical import CategoricalBase
-from gym_specs.specs._containers import nest
 from gym_specs.specs._images import (
     as_channels_first,
     brightest,
@@ -23,64 +26,71 @@ from gym_specs.specs._images import (
     is_image,
     looks_like_image,
 )
-from gym_specs.wrappers._flatten_keys import SOURCE, is_flat
-from gym_specs.wrappers._leaves import has_awkward_indices
+
+# What a policy must know of one leaf, as plain data: SB3 may drop it from the space.
+Description = Mapping[str, Any]
+
+_NO_STEP = Chain(())
 
 
 def check_adapted(spec: Spec) -> None:
-    leaves = [leaf for _, leaf in _tree.leaves(spec)]
-    is_awkward = (leaf.dtype is None or has_awkward_indices(leaf) for leaf in leaves)
-    if not is_flat(spec) or any(is_awkward):
+    if not is_flat(spec) or not all(_can_be_read(leaf) for _, leaf in _tree.leaves(spec)):
         raise TypeError(f"SB3 cannot read this observation. Use sb3.adapt(env) first.\n{spec!r}")
+
+
+def _can_be_read(leaf: Spec) -> bool:
+    rule = rule_for(leaf)
+    return leaf.dtype is not None and not (rule and rule.is_required)
+
+
+def flat_key(key: Any) -> Any:
+    """What a key or a path of the environment's own nesting is called in the adapted spec."""
+    if isinstance(key, (tuple, list)) and key:
+        return _tree.text(tuple(key))
+    return str(key) if type(key) is int else key
 
 
 def flat_path(spec: Spec, key: Any) -> _tree.Path:
     """Where a path of the environment's own nesting is in the adapted spec."""
-    is_path = isinstance(key, (tuple, list)) and len(key) > 0
-    return _tree.resolve(
-        spec, _tree.text(tuple(key)) if is_path else str(key) if type(key) is int else key
-    )
+    return _tree.resolve(spec, flat_key(key))
 
 
-def describe(spec: Spec) -> dict[str, Any]:
-    """What a policy must know of its leaves, as plain data: SB3 may drop it from the space."""
-    leaves = _tree.leaves(spec)
-    return {_tree.text(p): {"shape": list(s._shape), **_tags.labels_of(s)} for p, s in leaves}
-
-
-# The key in ``meta`` for the number of frames that VecFrameStack has put side by side.
-FRAMES_IN_WIDTH = "frames_in_width"
+def describe(spec: Spec, routes: Mapping[_tree.Path, Route]) -> dict[str, Description]:
+    """The descriptions of all leaves, by name."""
+    descriptions = {}
+    for path, leaf in _tree.leaves(spec):
+        description = {"shape": list(leaf.shape), **_tags.labels_of(leaf)}
+        descriptions[_tree.text(path)] = with_route(description, routes[path])
+    return descriptions
 
 
 class Input:
-    def __init__(self, path: _tree.Path, seen: Spec, description: Mapping[str, Any] | None) -> None:
-        """Without a description, SB3 is taken to have divided what it thinks are images."""
-        self.path, self.spec = path, seen.clone()
-        self._is_divided = description is None and looks_like_image(seen)
-        self._is_transposed = False
-        if description is not None:
-            shape = tuple(description["shape"])
-            if shape != seen._shape:
-                self._is_transposed = looks_like_image(seen) and seen._shape == (
-                    shape[-1],
-                    *shape[:-1],
-                )
-                if not self._is_transposed:
-                    raise ValueError(
-                        f"policy_kwargs saw the shape {shape}, and the model sees {seen._shape}. "
-                        "Call policy_kwargs on the very environment that the model gets."
-                    )
-                self.spec = specs.Unbounded(shape, dtype=seen.dtype)
-            _tags.set_labels(self.spec, description)
-        self._source = self.spec.meta.get(SOURCE, {})
-        self._is_image, self._is_text = is_image(self.spec), is_text(self.spec)
-        self._brightest = brightest(self.spec) if self._is_image else 1.0  # type: ignore[arg-type]
-        self._moves_channels = (
-            self._is_image and self.spec.ndim > 2 and not channels_first(self.spec)
-        )
-        self._frames = 1 if self._moves_channels else self.spec.meta.get(FRAMES_IN_WIDTH, 1)
+    """One leaf of the observation. :meth:`prepare` makes a batch of it a batch of ``encoded``.
+
+    On that way it undoes what SB3 did to the leaf, and scales it in the axes that the scaler
+    knows. Images end up channels first, and text as int64.
+
+    :param path: where the leaf is in the model's observation.
+    :param spec: the leaf before SB3 had it, with its labels.
+    :param route: the steps that made it from the environment's.
+    :param is_divided: whether SB3 has divided it by 255.
+    :param is_transposed: whether SB3 has moved its last axis to the front.
+    """
+
+    def __init__(
+        self, path: _tree.Path, spec: Any, route: Route, is_divided: bool, is_transposed: bool
+    ) -> None:
+        self.path, self.spec, self.route = path, spec, route
+        self._is_divided = is_divided
+        self._transposition: Step = CHANNELS_TO_FRONT if is_transposed else _NO_STEP
+        self._is_image, self._is_text = is_image(spec), is_text(spec)
+        self._brightest = brightest(spec) if self._is_image else 1.0
+        self._moves_channels = self._is_image and spec.ndim > 2 and not channels_first(spec)
+        self._frames = 1 if self._moves_channels else spec.meta.get(FRAMES_IN_WIDTH, 1)
         self.encoded = self._encoded_spec()
         self.scaler: Any = None
+        # From the axes that the scaler knows to those of ``spec``.
+        self.from_scaler: Step = _NO_STEP
         # What UpdateScalerCallback has collected since the statistics last changed.
         self.pending: Any = None
 
@@ -99,118 +109,80 @@ class Input:
 
     def restore(self, x: Tensor) -> Tensor:
         """Undo SB3's transposition."""
-        return x.movedim(1, -1) if self._is_transposed else x
+        return self._transposition.decode(x)
 
     def as_in_environment(self, x: Tensor) -> Tensor:
-        """Undo what ``adapt`` did to the axes, since that is the form that scalers know."""
-        if self._source.get("scalar") and x.shape[1:] == (1,):
-            return x[:, 0]
-        if self._source.get("extra_axis") and x.shape[1] == 1:
-            x = x[:, 0]
-        return x.movedim(-3, -1) if self._source.get("channels_last") else x
-
-    def source_spec(self) -> Spec:
-        if not self._source or isinstance(self.spec, CategoricalBase):
-            return self.spec
-        shape = self.as_in_environment(torch.empty(()).expand(1, *self.spec.shape)).shape[1:]
-        if self._source.get("scalar"):
-            return self.spec.reshape(shape)
-        if looks_like_image(self.spec) or self._source.get("extra_axis"):
-            return specs.Unbounded(shape, dtype=self.spec.dtype)._labelled_as(self.spec)
-        return self.spec
+        """A restored batch in the axes that the scaler knows."""
+        return self.from_scaler.decode(x)
 
     def prepare(self, x: Tensor) -> Tensor:
-        x = self.restore((x * 255).round() if self._is_divided else x)
+        """A batch as SB3 hands it over, as the adapter takes it."""
+        if self._is_divided:
+            x = (x * 255).round()
+        x = self.restore(x)
         if self.scaler is not None and self.scaler.built:
-            scaled = self.scaler(self.as_in_environment(x))
-            if self._source.get("channels_last"):
-                scaled = scaled.movedim(-1, -3)
-            x = scaled.reshape(x.shape)
+            x = self.from_scaler.encode(self.scaler(self.from_scaler.decode(x)))
         elif self._brightest != 1:
             x = x / self._brightest
         if self._moves_channels:
-            x = x.movedim(-1, -3)
+            x = CHANNELS_TO_FRONT.encode(x)
         elif self._is_image and self._frames > 1:
             x = x.unflatten(-1, (self._frames, -1)).movedim(-2, 1)
         x = x.reshape(x.shape[0], *self.encoded._shape)
         return x.long() if self._is_text else x
 
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state)
+        if "route" not in state:  # A pickle of 0.1.0.
+            self.route = route_of_notes(vars(self).pop("_source"))
+            self.from_scaler = axes_undone(self.spec, self.route)[1]
+            is_transposed = vars(self).pop("_is_transposed")
+            self._transposition = CHANNELS_TO_FRONT if is_transposed else _NO_STEP
 
-def read_inputs(space: Any, descriptions: Mapping[str, Any] | None) -> tuple[Spec, list[Input]]:
+
+def read_inputs(
+    space: Space[Any], descriptions: Mapping[str, Description] | None
+) -> tuple[Spec, list[Input]]:
+    """The spec of a model's observation space, and its leaves that are features.
+
+    Without descriptions, SB3 is taken to have divided what it thinks are images.
+    """
     spec = from_space(space)
     check_adapted(spec)
     names = [_tree.text(path) for path in spec.paths()]
-    if descriptions is not None and set(names) != set(descriptions):
-        raise ValueError(
-            f"policy_kwargs saw the keys {list(descriptions)}, and the model sees {names}. "
-            "Call policy_kwargs on the very environment that the model gets."
-        )
-
-    def read(path: _tree.Path, leaf: Spec) -> Input:
-        return Input(path, leaf, None if descriptions is None else descriptions[_tree.text(path)])
-
-    inputs = [leaf for _, leaf in _tree.leaves(_tree.build(read, spec))]
+    if descriptions is None:
+        routes = take_routes(spec)
+        inputs = [
+            Input(path, leaf.clone(), routes[path], looks_like_image(leaf), is_transposed=False)
+            for path, leaf in _tree.leaves(spec)
+        ]
+    elif set(names) == set(descriptions):
+        inputs = [
+            _described_input(path, leaf, descriptions[_tree.text(path)])
+            for path, leaf in _tree.leaves(spec)
+        ]
+    else:
+        raise _other_environment(f"the keys {list(descriptions)}", names)
+    features = [leaf for leaf in inputs if SpecMetadata.MASK not in leaf.spec.metadata]
     # By name, since wrappers re-sort a Dict and the weights must keep their meaning.
-    return spec, sorted(inputs, key=lambda leaf: _tree.text(leaf.path))
+    return spec, sorted(features, key=lambda leaf: _tree.text(leaf.path))
 
 
-def own_nesting(inputs: list[Input]) -> tuple[Spec, dict[_tree.Path, Input]]:
-    """The spec that the environment had before ``adapt``, and each leaf's path in it."""
-    by_path = {tuple(leaf._source.get("path", leaf.path)): leaf for leaf in inputs}
-
-    def rebuild(paths: list[_tree.Path], depth: int) -> Any:
-        if not paths:
-            return specs.NonTensor()  # A position that was dropped.
-        leaf = by_path[paths[0]]
-        if len(paths[0]) == depth:
-            return leaf.source_spec()
-        groups: dict[Any, list[_tree.Path]] = {}
-        for path in paths:
-            groups.setdefault(path[depth], []).append(path)
-        length = leaf._source.get("tuple_lengths", [None])[depth]
-        if length is None:
-            return {key: rebuild(group, depth + 1) for key, group in groups.items()}
-        return tuple(rebuild(groups.get(position, []), depth + 1) for position in range(length))
-
-    return nest(rebuild(list(by_path), 0)), by_path
+def _described_input(path: _tree.Path, seen: Spec, description: Description) -> Input:
+    labels, route = without_route(description)
+    shape, spec = tuple(description["shape"]), seen.clone()
+    is_transposed = shape != seen.shape
+    if is_transposed:
+        if not looks_like_image(seen) or seen.shape != (shape[-1], *shape[:-1]):
+            with _tree.at(path):
+                raise _other_environment(f"the shape {shape}", tuple(seen.shape))
+        spec = CHANNELS_TO_FRONT.input_spec(seen)
+    _tags.set_labels(spec, labels)
+    return Input(path, spec, route, is_divided=False, is_transposed=is_transposed)
 
 
-def without_dropped(scaler: ObservationScaler, spec: Spec) -> ObservationScaler:
-    """A scaler in the environment's own nesting, less the leaves that ``adapt`` has dropped."""
-    sources = (leaf.meta.get(SOURCE, {}) for _, leaf in _tree.leaves(spec))
-    dropped = {tuple(path) for source in sources for path in source.get("dropped", ())}
-
-    def prune(node: Any, path: _tree.Path) -> Any:
-        children = _tree.members(node)
-        if path in dropped or children is None:
-            return None if path in dropped else node
-        kept = {key: prune(child, (*path, key)) for key, child in _tree.entries(children)}
-        if path and not any(child is not None for child in kept.values()):
-            return None
-        if isinstance(children, tuple):
-            return tuple(IdentityObservationScaler() if c is None else c for c in kept.values())
-        return {key: child for key, child in kept.items() if child is not None}
-
-    return nest_scalers(prune(scaler, ())) if dropped else scaler
-
-
-def attach(scaler: ObservationScaler, inputs: list[Input]) -> dict[_tree.Path, Any]:
-    """Give each input its leaf of a scaler that has the environment's own nesting and shapes."""
-    spec, by_path = own_nesting(inputs)
-    try:
-        leaves = scaled_leaves(scaler, spec)
-    except (ValueError, TypeError) as error:
-        # It may have been made for the adapted space instead.
-        by_path = {leaf.path: leaf for leaf in inputs}
-        flat = (
-            by_path[()].spec if () in by_path else {p[0]: leaf.spec for p, leaf in by_path.items()}
-        )
-        try:
-            leaves = scaled_leaves(scaler, nest(flat))
-        except (ValueError, TypeError):
-            raise error from None
-        for leaf in inputs:
-            leaf._source = {}
-    for path, (leaf_scaler, _) in leaves.items():
-        by_path[path].scaler = leaf_scaler
-    return leaves
+def _other_environment(saw: str, sees: object) -> ValueError:
+    return ValueError(
+        f"policy_kwargs saw {saw}, and the model sees {sees}. "
+        "Call policy_kwargs on the very environment that the model gets."
+    )

@@ -2,29 +2,24 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from typing import Any
-
-from gymnasium.wrappers import NormalizeObservation
-from stable_baselines3.common.env_util import is_wrapped
-from stable_baselines3.common.vec_env import VecNormalize, VecTransposeImage
 
 from gym_specs import _config, _tree
 from gym_specs.convert import _tags, from_space
+from gym_specs.pipeline import Route, take_routes
 from gym_specs.sb3._extractor import SpecFeaturesExtractor, factories
-from gym_specs.sb3._inputs import (
-    FRAMES_IN_WIDTH,
-    attach,
-    check_adapted,
-    describe,
-    flat_path,
-    own_nesting,
-    read_inputs,
-    without_dropped,
+from gym_specs.sb3._inputs import check_adapted, describe, flat_key
+from gym_specs.sb3._placing import Placement, without_dropped
+from gym_specs.sb3._through_wrappers import (
+    mark_normalized_images,
+    normalizes,
+    spec_through_wrappers,
 )
-from gym_specs.scalers._choosing import scaler_from_option, warn_if_scaled
+from gym_specs.scalers import scaler_from_config
+from gym_specs.scalers._choosing import take_bounds, warn_if_scaled
 from gym_specs.specs import Spec
-from gym_specs.specs._images import SCALED, channels_first, is_image, looks_like_image
+from gym_specs.specs._images import SCALED
 
 
 def policy_kwargs(
@@ -47,23 +42,26 @@ def policy_kwargs(
         ``(channels, height, width)``, and indices come one-hot.
     :param adapters: likewise, for a module in front of the encoder that keeps its input's shape.
     :param check_finite: name the leaf that holds a NaN or an inf. On a GPU it waits for the check.
+    :returns: plain data and the given factories, for the ``policy_kwargs=`` of any algorithm.
+    :raises TypeError: if SB3 cannot read the observation, which :func:`adapt` mends.
+    :raises KeyError: if an argument names a path that the observation lacks.
+    :raises ValueError: if the scaler does not fit the observation.
     """
     if not hasattr(env, "observation_space"):
         raise TypeError(f"Expected an environment or a VecEnv, got {env!r}. Use gymnasium.make.")
-    spec = _spec_through_wrappers(env)
+    spec = spec_through_wrappers(env)
     check_adapted(spec)
+    routes = take_routes(spec)
     if isinstance(tags, Mapping):
-        tags = {flat_path(spec, key): tag for key, tag in tags.items()}
+        tags = {flat_key(key): tag for key, tag in tags.items()}
     if tags is not None:
         _tags.apply(spec, tags)
+    mark_normalized_images(env, spec)
     for given in (encoders, adapters):
         factories(spec, given)
-    leaves = describe(spec)
+    leaves = describe(spec, routes)
     if scaler is not None:
-        _, inputs = read_inputs(env.observation_space, leaves)
-        built = without_dropped(scaler_from_option(scaler, own_nesting(inputs)[0]), spec)
-        warn_if_scaled(attach(built, inputs), _normalizes(env))
-        scaler = built.to_config()
+        scaler = _scaler_config(env, scaler, spec, routes)
     return {
         "features_extractor_class": SpecFeaturesExtractor,
         "features_extractor_kwargs": {
@@ -77,43 +75,21 @@ def policy_kwargs(
     }
 
 
+def _scaler_config(
+    env: Any, option: Any, spec: Spec, routes: Mapping[_tree.Path, Route]
+) -> dict[str, Any]:
+    placement = Placement(spec, routes)
+    scaler = without_dropped(placement.scaler_from_option(option), routes)
+    placement.check_unambiguous(scaler)
+    if spec != from_space(env.observation_space):
+        # The extractor would take missing bounds from the space, which has them wrong.
+        scaler = scaler_from_config(scaler.to_config())
+        take_bounds(placement.match(scaler)[1], only_finite=True)
+    warn_if_scaled(placement.match(scaler)[1], normalizes(env))
+    return scaler.to_config()
+
+
 def has_scaling_wrapper(env: Any) -> bool:
     """Whether a wrapper is seen to scale what an environment or a ``VecEnv`` shows."""
-    leaves = _tree.leaves(_spec_through_wrappers(env))
-    return _normalizes(env) or any(leaf.meta.get(SCALED) for _, leaf in leaves)
-
-
-def _normalizes(env: Any) -> bool:
-    *wrappers, innermost = _layers(env)
-    envs = getattr(innermost, "envs", [innermost])  # Worker processes may have ended.
-    return any(is_wrapped(one, NormalizeObservation) for one in envs) or any(
-        isinstance(layer, VecNormalize) and layer.norm_obs for layer in wrappers
-    )
-
-
-def _layers(env: Any) -> Iterator[Any]:
-    yield env
-    if hasattr(env, "venv"):
-        yield from _layers(env.venv)
-
-
-def _spec_through_wrappers(env: Any) -> Spec:
-    """SB3's vector wrappers make new spaces, so the tags come from the environment inside."""
-    spec = from_space(env.observation_space)
-    *wrappers, innermost = _layers(env)
-    if not wrappers:
-        return spec
-    inner = dict(_tree.leaves(from_space(innermost.observation_space)))
-    transposes = any(isinstance(layer, VecTransposeImage) and not layer.skip for layer in wrappers)
-    for path, leaf in _tree.leaves(spec):
-        source = inner.get(path)
-        if source is None or source.ndim != leaf.ndim or _tags.is_stated(leaf):
-            continue
-        leaf._labelled_as(source)
-        if is_image(source):
-            is_first = channels_first(source) or (transposes and looks_like_image(source))
-            leaf.meta["channels"] = "first" if is_first else "last"
-            is_wider = leaf._shape[:-1] == source._shape[:-1] and leaf._shape != source._shape
-            if is_wider and (leaf.ndim < 3 or channels_first(source)):
-                leaf.meta[FRAMES_IN_WIDTH] = leaf._shape[-1] // source._shape[-1]
-    return spec
+    leaves = _tree.leaves(spec_through_wrappers(env))
+    return normalizes(env) or any(leaf.meta.get(SCALED) for _, leaf in leaves)

@@ -52,6 +52,8 @@ class Spec(ABC):
     """
 
     _event_ndim = 0
+    # The pipelines that made this leaf, as plain data that copies share and never change.
+    _record: tuple[Mapping[str, Any], ...] = ()
 
     def __init__(
         self, shape: Shape, device: Device, dtype: torch.dtype | None, metadata: Any, meta: Meta
@@ -323,6 +325,7 @@ class Spec(ABC):
 
     def _labelled_as(self: S, other: Spec) -> S:
         self._metadata, self.meta = Tags(other._metadata), copy.deepcopy(other.meta)
+        self._record = other._record
         return self
 
     def _on_batch(self, operation: Operation) -> Any:

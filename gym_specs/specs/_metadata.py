@@ -8,12 +8,16 @@ from typing import Any
 
 
 class SpecMetadata(enum.Enum):
-    """The meaning of a leaf. PIXELS, STATE and TEXT exclude each other."""
+    """The meaning of a leaf. PIXELS, STATE, TEXT and MASK exclude each other.
+
+    A MASK says which actions are allowed. It is no feature, so nothing encodes or scales it.
+    """
 
     PIXELS = 0
     STATE = 1
     ACTION = 2
     TEXT = 3
+    MASK = 4
 
 
 def as_tag(tag: Any) -> SpecMetadata:
@@ -23,7 +27,7 @@ def as_tag(tag: Any) -> SpecMetadata:
         return SpecMetadata[tag.upper()]
     raise (ValueError if isinstance(tag, str) else TypeError)(
         f"{tag!r} is no tag. Use a SpecMetadata member or its name: "
-        "'pixels', 'state', 'action' or 'text'."
+        "'pixels', 'state', 'action', 'text' or 'mask'."
     )
 
 

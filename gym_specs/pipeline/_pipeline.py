@@ -1,0 +1,67 @@
+"""The way between an environment and a network, as one object."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+from gym_specs import _tree
+from gym_specs.convert._plain import Config, spec_from_config, spec_to_config
+from gym_specs.pipeline._nesting import Chain, unchained
+from gym_specs.pipeline._step import Origins, Step
+from gym_specs.specs import Spec
+
+
+class Pipeline:
+    """Steps that take the members of ``source`` to members of ``target``, and back.
+
+    ``source`` is on the environment's side, for actions too. Observations are encoded and actions
+    are decoded, so an agent is ``actions.decode(policy(observations.encode(x)))``.
+    """
+
+    def __init__(self, source: Spec, steps: Iterable[Step] = ()) -> None:
+        self._chain = Chain(tuple(unchained(Chain(tuple(steps)))))
+        self.source = source
+        self.target = self._chain.output_spec(source)
+
+    @property
+    def steps(self) -> tuple[Step, ...]:
+        """In the order of :meth:`encode`. None of them is a chain."""
+        return self._chain.steps
+
+    def encode(self, x: Any) -> Any:
+        """From ``source`` to ``target``, for arrays or tensors with any leading axes."""
+        return self._chain.encode(x)
+
+    def decode(self, y: Any) -> Any:
+        """From ``target`` back to ``source``."""
+        return self._chain.decode(y)
+
+    def origins(self) -> Origins:
+        """Which leaves of ``source`` each leaf of ``target`` is made from."""
+        return self._chain.origins(self.source)
+
+    def then(self, other: Pipeline) -> Pipeline:
+        """This pipeline, followed by one that starts where this one ends."""
+        if _shapes(self.target) != _shapes(other.source):
+            raise ValueError(
+                f"One pipeline ends in\n{self.target!r}\nand the next starts from\n{other.source!r}"
+            )
+        return Pipeline(self.source, self.steps + other.steps)
+
+    def to_config(self) -> Config:
+        """JSON data from which :meth:`from_config` makes the same pipeline."""
+        steps = [step.to_config() for step in self.steps]
+        return {"source": spec_to_config(self.source), "steps": steps}
+
+    @staticmethod
+    def from_config(config: Mapping[str, Any]) -> Pipeline:
+        """The pipeline that :meth:`to_config` described."""
+        return Pipeline(spec_from_config(config["source"]), map(Step.from_config, config["steps"]))
+
+    def __repr__(self) -> str:
+        return f"Pipeline({', '.join(type(step).__name__ for step in self.steps)})"
+
+
+def _shapes(spec: Spec) -> dict[_tree.Path, tuple[int, ...]]:
+    return {path: tuple(leaf.shape) for path, leaf in _tree.leaves(spec)}

@@ -1,0 +1,125 @@
+"""What every step is, and its form as JSON data."""
+
+from __future__ import annotations
+
+import dataclasses
+from abc import ABC, abstractmethod
+from collections.abc import Mapping
+from functools import cached_property
+from typing import Any, ClassVar
+
+import numpy as np
+
+from gym_specs import _tree
+from gym_specs.convert._plain import (
+    Config,
+    array_from_config,
+    array_to_config,
+    spec_from_config,
+    spec_to_config,
+)
+from gym_specs.specs import Spec
+
+# For each leaf of a result, the leaves of the input that it is made from.
+Origins = dict[_tree.Path, tuple[_tree.Path, ...]]
+
+_KINDS: dict[str, type[Step]] = {}
+
+
+class Step(ABC):
+    """One change of a value on its way between an environment and a network.
+
+    A subclass is a ``@dataclass(frozen=True, eq=False)`` whose fields are numbers, strings,
+    arrays, dtypes, specs, steps, and tuples and dicts of these. It obeys four laws, for every
+    member ``x`` of a ``spec`` that it suits, with any leading axes:
+
+    - ``encode(x)`` is a member of ``output_spec(spec)``;
+    - ``decode(encode(x))`` equals ``x``, unless its docstring says what is lost;
+    - arrays give arrays and tensors give tensors, with the same values;
+    - ``Step.from_config(step.to_config())`` equals the step, also after a trip through JSON.
+
+    No method writes to its argument. Files hold the names of the class and of its fields.
+    """
+
+    # Whether it handles Python objects, which an exported graph cannot. Such a step is done
+    # outside the graph, and inside it passes its own results through.
+    runs_on_host: ClassVar[bool] = False
+
+    def __init_subclass__(cls) -> None:
+        known = _KINDS.setdefault(cls.__name__, cls)
+        if known.__module__ != cls.__module__:
+            raise TypeError(f"{known} has this name already, and files could not tell them apart.")
+
+    @abstractmethod
+    def output_spec(self, spec: Any) -> Spec:
+        """The spec of what :meth:`encode` makes of the members of ``spec``."""
+
+    @abstractmethod
+    def encode(self, x: Any) -> Any:
+        """Towards the network."""
+
+    @abstractmethod
+    def decode(self, y: Any) -> Any:
+        """Back towards the environment."""
+
+    def origins(self, spec: Spec) -> Origins:
+        """Which leaves of ``spec`` each leaf of the result is made from. By default, all."""
+        sources = tuple(spec.paths())
+        return dict.fromkeys(self.output_spec(spec).paths(), sources)
+
+    def to_config(self) -> Config:
+        """JSON data from which :meth:`from_config` makes an equal step."""
+        names = [field.name for field in dataclasses.fields(self)]  # type: ignore[arg-type]
+        params = {name: _field_to_config(getattr(self, name)) for name in names}
+        return {"type": type(self).__name__, "params": params}
+
+    @staticmethod
+    def from_config(config: Mapping[str, Any]) -> Step:
+        """The step that :meth:`to_config` described."""
+        if config["type"] not in _KINDS:
+            raise ValueError(
+                f"Unknown step {config['type']!r}. A newer gym-specs may have written it."
+            )
+        params = {name: _field_from_config(value) for name, value in config["params"].items()}
+        return _KINDS[config["type"]](**params)
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Step) and self.to_config() == other.to_config()
+
+    def __getstate__(self) -> dict[str, Any]:
+        kind, state = type(self), vars(self).items()
+        return {k: v for k, v in state if not isinstance(getattr(kind, k, None), cached_property)}
+
+
+def _field_to_config(value: Any) -> Any:
+    """Tuples become lists. All else that JSON lacks becomes ``{its kind: its data}``."""
+    if isinstance(value, Step):
+        return {"step": value.to_config()}
+    if isinstance(value, Spec):
+        return {"spec": spec_to_config(value)}
+    if isinstance(value, np.ndarray):
+        return {"array": array_to_config(value)}
+    if isinstance(value, np.dtype):
+        return {"dtype": value.name}
+    if isinstance(value, Mapping):
+        return {"dict": _field_to_config(list(value.items()))}
+    if isinstance(value, (tuple, list)):
+        return [_field_to_config(item) for item in value]
+    return value.item() if isinstance(value, np.generic) else value
+
+
+def _field_from_config(config: Any) -> Any:
+    if isinstance(config, list):
+        return tuple(map(_field_from_config, config))
+    if not isinstance(config, Mapping):
+        return config
+    ((kind, data),) = config.items()
+    if kind == "step":
+        return Step.from_config(data)
+    if kind == "spec":
+        return spec_from_config(data)
+    if kind == "array":
+        return array_from_config(data)
+    if kind == "dtype":
+        return np.dtype(data)
+    return dict(_field_from_config(data))

@@ -1,0 +1,64 @@
+"""Any observation, made acceptable to stock SB3."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import gymnasium as gym
+
+from gym_specs import _config, _tree, wrappers
+from gym_specs.convert import observation_spec
+from gym_specs.pipeline._rules import is_flat
+from gym_specs.sb3._findings import doubt, refusal
+from gym_specs.specs import Spec
+
+
+def check_environment(env: object) -> None:
+    """Refuse anything but one Gymnasium environment."""
+    if isinstance(env, gym.Env):
+        return
+    if any(kind.__module__.startswith("pettingzoo.") for kind in type(env).__mro__):
+        raise TypeError(
+            f"{type(env).__name__} is a PettingZoo environment, which has several agents, and "
+            "adapt takes one gymnasium.Env. Write a gymnasium.Env that plays one agent, with its "
+            "observation_space(agent) and action_space(agent), and moves the others in its step."
+        )
+    raise TypeError(
+        f"Expected one gymnasium.Env, got {type(env).__name__}. Adapt each environment "
+        "before you vectorize, as in make_vec_env(..., wrapper_class=adapt)."
+    )
+
+
+def adapt_observation(
+    env: gym.Env[Any, Any], tags: Any, drop: Any, text_length: int
+) -> gym.Env[Any, Any]:
+    """The environment inside just those observation wrappers that it needs."""
+    text_length = _config.integer("text_length", text_length, 1)
+    if tags is not None:
+        env = wrappers.TagObservation(env, tags)
+    if drop not in ((), [], None) or not is_flat(observation_spec(env)):
+        env = wrappers.FlattenKeys(env, () if drop is None else drop)
+    spec = observation_spec(env)
+    _check_leaves(spec)
+    for kind, options in (
+        (wrappers.FlattenIndices, {}),
+        (wrappers.UnsqueezeScalars, {}),
+        (wrappers.EncodeText, {"text_length": text_length}),
+        (wrappers.ArrangeImages, {}),
+    ):
+        if kind._is_needed_by(spec):
+            env = kind(env, **options)
+    return env
+
+
+def _check_leaves(spec: Spec) -> None:
+    doubts = []
+    for path, leaf in _tree.leaves(spec):
+        if reason := refusal(path, leaf):
+            with _tree.at(path):
+                raise TypeError(f"{reason.problem} Use {' or '.join(reason.fixes)}.")
+        if guess := doubt(path, leaf):
+            doubts.append(f"{guess.where}: {guess.problem} Say which:")
+            doubts.extend(f"  {fix}" for fix in guess.fixes)
+    if doubts:
+        _config.warn("\n".join(doubts))

@@ -1,0 +1,96 @@
+"""Which leaf of a policy's input each leaf of its scaler belongs to."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import Any
+
+from gym_specs import _tree
+from gym_specs.pipeline import OwnForm, Route, dropped_paths, first_place
+from gym_specs.sb3._inputs import Input
+from gym_specs.scalers import IdentityObservationScaler, ObservationScaler
+from gym_specs.scalers._choosing import Leaves, nest_scalers, scaled_leaves, scaler_from_option
+from gym_specs.specs import Spec
+from gym_specs.specs._containers import nest
+
+
+class Placement:
+    """The two forms in which a scaler may know a policy's inputs.
+
+    It is first tried on the environment's own form, and then on the adapted one.
+
+    :param spec: the features of the observation, with their labels.
+    :param routes: the steps that made each leaf from the environment's.
+    """
+
+    def __init__(self, spec: Spec, routes: Mapping[_tree.Path, Route]) -> None:
+        self._routes = routes
+        self._own, self._adapted = OwnForm(spec, routes), OwnForm(spec, {})
+
+    @staticmethod
+    def of(inputs: list[Input]) -> Placement:
+        """The placement among the inputs of an extractor."""
+        first = inputs[0]
+        spec = nest({leaf.path[0]: leaf.spec for leaf in inputs}) if first.path else first.spec
+        return Placement(spec, {leaf.path: leaf.route for leaf in inputs})
+
+    def scaler_from_option(self, option: Any) -> ObservationScaler:
+        """What ``scaler=`` means. A name scales every leaf, so each needs a place."""
+        form = self._adapted if self._own.is_stale else self._own
+        return scaler_from_option(option, form.pipeline.source)
+
+    def match(self, scaler: ObservationScaler) -> tuple[OwnForm, Leaves]:
+        """The form that a scaler fits, and its leaves with their specs in that form."""
+        try:
+            return self._own, scaled_leaves(scaler, self._own.pipeline.source)
+        except (ValueError, TypeError) as error:
+            try:
+                return self._adapted, scaled_leaves(scaler, self._adapted.pipeline.source)
+            except (ValueError, TypeError):
+                raise error from None
+
+    def check_unambiguous(self, scaler: ObservationScaler) -> None:
+        """Refuse a scaler for a leaf that a later wrapper has split, since it would miss a part."""
+        form, leaves = self.match(scaler)
+        if form is not self._own:
+            return
+        for path, route in self._routes.items():
+            place = first_place(route)
+            if place and place.path in leaves and form.paths[place.path] != path:
+                parts = sorted(map(_tree.text, (path, form.paths[place.path])))
+                with _tree.at(place.path):
+                    raise ValueError(
+                        f"A wrapper has split this leaf into {parts}. Give a scaler for the keys "
+                        'of the adapted observation, or a name such as "auto".'
+                    )
+
+    def attach(self, scaler: ObservationScaler, inputs: list[Input]) -> Leaves:
+        """Give each input its leaf of the scaler."""
+        form, leaves = self.match(scaler)
+        by_path = {leaf.path: leaf for leaf in inputs}
+        for path, (leaf_scaler, _) in leaves.items():
+            leaf = by_path[form.paths[path]]
+            leaf.scaler, leaf.from_scaler = leaf_scaler, form.steps[path]
+        return leaves
+
+
+def without_dropped(
+    scaler: ObservationScaler, routes: Mapping[_tree.Path, Route]
+) -> ObservationScaler:
+    """A scaler in the environment's own nesting, less the leaves that ``adapt`` has dropped."""
+    dropped = dropped_paths(routes)
+
+    def prune(node: ObservationScaler, path: _tree.Path) -> Any:
+        if path in dropped:
+            return None
+        children = _tree.members(node)
+        if children is None:
+            return node
+        kept = {key: prune(child, (*path, key)) for key, child in _tree.entries(children)}
+        if path and all(child is None for child in kept.values()):
+            return None
+        if isinstance(children, tuple):
+            return tuple(IdentityObservationScaler() if c is None else c for c in kept.values())
+        return {key: child for key, child in kept.items() if child is not None}
+
+    return nest_scalers(prune(scaler, ())) if dropped else scaler

@@ -1,0 +1,71 @@
+"""What an environment's observations mean once SB3's vector wrappers have had them."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from gymnasium.wrappers import NormalizeObservation
+from stable_baselines3.common.env_util import is_wrapped
+from stable_baselines3.common.vec_env import VecExtractDictObs, VecNormalize, VecTransposeImage
+
+from gym_specs import _tree
+from gym_specs.convert import _tags, observation_spec
+from gym_specs.convert._from_env import before_normalizing, layers
+from gym_specs.specs import Spec
+from gym_specs.specs._images import SCALED, channels_first, is_image, looks_like_image
+
+# The key in ``meta`` for the number of frames that VecFrameStack has put side by side.
+FRAMES_IN_WIDTH = "frames_in_width"
+
+
+def spec_through_wrappers(env: Any) -> Spec:
+    """SB3's vector wrappers make new spaces, so the labels come from the environment inside."""
+    spec = observation_spec(env)
+    *wrappers, innermost = layers(env)
+    if not wrappers:
+        return spec
+    inner = dict(_tree.leaves(before_normalizing(innermost)))
+    transposes = any(isinstance(layer, VecTransposeImage) and not layer.skip for layer in wrappers)
+    for path, leaf in _tree.leaves(spec):
+        source = inner.get(path)
+        if source is None or source.ndim != leaf.ndim or _tags.is_stated(leaf):
+            continue
+        leaf._labelled_as(source)
+        if is_image(source):
+            is_first = channels_first(source) or (transposes and _stays_bytes(source, leaf))
+            leaf.meta["channels"] = "first" if is_first else "last"
+            is_wider = leaf.shape[:-1] == source.shape[:-1] and leaf.shape != source.shape
+            if is_wider and (leaf.ndim < 3 or channels_first(source)):
+                leaf.meta[FRAMES_IN_WIDTH] = leaf.shape[-1] // source.shape[-1]
+    return spec
+
+
+def _stays_bytes(source: Spec, leaf: Spec) -> bool:
+    """Whether VecTransposeImage met this image before VecNormalize made floats of it."""
+    return looks_like_image(source) and (looks_like_image(leaf) or leaf.shape[0] != source.shape[0])
+
+
+def mark_normalized_images(env: Any, spec: Spec) -> None:
+    """Say which images VecNormalize has scaled, so that nothing divides them again."""
+    for path in normalized_paths(env):
+        if path in spec.paths() and is_image(_tree.get(spec, path)):
+            _tree.get(spec, path).meta[SCALED] = True
+
+
+def normalized_paths(env: Any) -> set[_tree.Path]:
+    """The leaves that a VecNormalize scales."""
+    paths: set[_tree.Path] = set()
+    for layer in reversed(layers(env)):
+        if isinstance(layer, VecExtractDictObs):
+            paths = {()} if (layer.key,) in paths else set()
+        elif isinstance(layer, VecNormalize) and layer.norm_obs:
+            keys = layer.norm_obs_keys
+            paths |= {()} if keys is None else {(key,) for key in keys}
+    return paths
+
+
+def normalizes(env: Any) -> bool:
+    """Whether one of SB3's or Gymnasium's wrappers is seen to standardize the observations."""
+    innermost = layers(env)[-1]
+    envs = getattr(innermost, "envs", [innermost])  # Worker processes may have ended.
+    return bool(normalized_paths(env)) or any(is_wrapped(e, NormalizeObservation) for e in envs)
