@@ -210,11 +210,14 @@ def test_compute_reward_gets_the_goals_of_the_environment(goal, tag):
     assert_same(inner.given, [np.stack([o[k] for o in inner.observations]) for k in keys])
 
 
-def test_her_refuses_a_text_goal():
-    env = sb3.adapt(Goals(spaces.Text(3), spaces.Text(3)))
-    ids = env.reset()[0]["achieved_goal"]
-    with pytest.raises(TypeError, match="text goal"):
-        env.get_wrapper_attr("compute_reward")(ids, ids, {})
+def test_compute_reward_gets_text_goals_as_strings():
+    inner, keys = Goals(spaces.Text(3), spaces.Text(3)), ["achieved_goal", "desired_goal"]
+    env = sb3.adapt(inner)
+    seen = [env.reset(seed=seed)[0] for seed in range(3)]
+    goals = [np.stack([observation[key] for observation in seen]) for key in keys]
+    env.get_wrapper_attr("compute_reward")(*goals, [{}] * 3)
+    expected = [[observation[key] for observation in inner.observations] for key in keys]
+    assert [goal.tolist() for goal in inner.given] == expected
 
 
 def test_a_constant_goal_is_scaled_like_those_that_her_puts_in_its_place():

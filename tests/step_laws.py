@@ -1,0 +1,58 @@
+"""The four laws of a step, as one check."""
+
+import json
+
+import numpy as np
+import torch
+
+from gym_specs import _tree
+from gym_specs._arrays import as_array, as_tensor
+from gym_specs.pipeline import Pipeline, Step
+
+
+def leaves(value):
+    return {
+        path: as_array(leaf) if isinstance(leaf, torch.Tensor) else np.asarray(leaf)
+        for path, leaf in _tree.leaves(value)
+    }
+
+
+def assert_close(actual, expected, tolerance=0):
+    actual, expected = leaves(actual), leaves(expected)
+    assert actual.keys() == expected.keys()
+    for path, leaf in expected.items():
+        assert actual[path].shape == leaf.shape, path
+        if leaf.dtype.kind in "biuf":
+            assert actual[path].dtype == leaf.dtype, path
+        if tolerance and leaf.dtype.kind == "f":
+            np.testing.assert_allclose(actual[path], leaf, rtol=tolerance, atol=tolerance)
+        else:
+            assert actual[path].tolist() == leaf.tolist(), path
+
+
+def as_tensors(value):
+    def convert(_, leaf):
+        return as_tensor(leaf) if np.asarray(leaf).dtype.kind in "biuf" else leaf
+
+    return _tree.build(convert, value)
+
+
+def assert_obeys_the_laws(step, spec, x, *, is_lossless=True, tolerance=0):
+    """``x`` is a member of ``spec`` in NumPy, with any leading axes."""
+    before = {path: leaf.copy() for path, leaf in leaves(x).items()}
+    y = step.encode(x)
+    step.output_spec(spec).assert_is_in(y)
+    if is_lossless:
+        assert_close(step.decode(y), x, tolerance)
+    assert_close(step.encode(step.decode(y)), y, tolerance)
+    if not step.runs_on_host:
+        assert_close(step.encode(as_tensors(x)), y, tolerance)
+        assert_close(step.decode(as_tensors(y)), step.decode(y), tolerance)
+
+    copied = Step.from_config(json.loads(json.dumps(step.to_config(), allow_nan=False)))
+    assert copied == step
+    assert_close(copied.encode(x), y)
+    pipeline = Pipeline(spec, [step])
+    stored = Pipeline.from_config(json.loads(json.dumps(pipeline.to_config(), allow_nan=False)))
+    assert (stored.source, stored.target) == (pipeline.source, pipeline.target)
+    assert all(leaf.tolist() == before[path].tolist() for path, leaf in leaves(x).items())
