@@ -163,6 +163,11 @@ class Regroup(Step):
         return {new: (old,) for new, old in self.sources.items()}
 
     @cached_property
+    def first_path(self) -> _tree.Path:
+        """The path of the result whose text comes first."""
+        return min(self.sources, key=_tree.text)
+
+    @cached_property
     def _check_nesting(self) -> Function:
         return _tree.nesting_check(self.before)
 
