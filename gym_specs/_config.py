@@ -83,6 +83,7 @@ def number(name: str, value: Any, *, least: float = -math.inf, above: float = -m
 
 
 def integer(name: str, value: Any, least: int) -> int:
+    """A Python int. A bool or a float is refused."""
     if hasattr(value, "tolist"):
         value = value.tolist()
     if isinstance(value, bool) or not isinstance(value, numbers.Integral) or int(value) < least:
@@ -90,7 +91,7 @@ def integer(name: str, value: Any, least: int) -> int:
     return int(value)
 
 
-def flag(name: str, value: Any) -> bool:
+def flag(name: str, value: object) -> bool:
     """A bool. The string "false" is refused, not read as true."""
     if value not in (True, False):
         raise TypeError(f"{name} must be True or False, got {brief(value)}.")

@@ -19,7 +19,7 @@ class Branch:
     _members: Any
 
 
-def members(node: Any) -> Members | None:
+def members(node: object) -> Members | None:
     """The children of a branch, or None for a leaf. A named tuple is a leaf."""
     if isinstance(node, Branch):
         return node._members
@@ -38,7 +38,7 @@ def check_depth(depth: int) -> None:
         )
 
 
-def nodes(tree: Any, path: Path = ()) -> Iterator[tuple[Path, Any]]:
+def nodes(tree: object, path: Path = ()) -> Iterator[tuple[Path, Any]]:
     """Every branch and leaf with its path, parents first."""
     check_depth(len(path))
     yield path, tree
@@ -46,11 +46,12 @@ def nodes(tree: Any, path: Path = ()) -> Iterator[tuple[Path, Any]]:
         yield from nodes(child, (*path, key))
 
 
-def leaves(tree: Any) -> Iterator[tuple[Path, Any]]:
+def leaves(tree: object) -> Iterator[tuple[Path, Any]]:
+    """Every leaf with its path, in the tree's order."""
     return ((path, node) for path, node in nodes(tree) if members(node) is None)
 
 
-def build(fn: Callable[[Path, Any], Any], tree: Any, path: Path = ()) -> Any:
+def build(fn: Callable[[Path, Any], Any], tree: object, path: Path = ()) -> Any:
     """Plain dicts and tuples of ``fn(path, leaf)``."""
     check_depth(len(path))
     children = members(tree)
@@ -126,12 +127,13 @@ def unchanged(value: Any) -> Any:
     return value
 
 
-def nesting_check(tree: Any) -> Callable[[Any], Any]:
+def nesting_check(tree: object) -> Callable[[Any], Any]:
     """A function that returns a value of this nesting, and refuses any other."""
     return plan(build(lambda *_: unchanged, tree))
 
 
 def get(value: Any, path: Path) -> Any:
+    """The node at a path."""
     for key in path:
         value = (value._members if isinstance(value, Branch) else value)[key]
     return value
@@ -148,10 +150,11 @@ def replace(tree: Any, path: Path, fn: Callable[[Any], Any]) -> Any:
 
 
 def text(path: Path) -> str:
+    """A path as users write it: ``"arm/0"``."""
     return "/".join(map(str, path))
 
 
-def find(tree: Any, key: Any) -> Path | None:
+def find(tree: object, key: Any) -> Path | None:
     """The path that a key, a path or the text of a path names. A real key wins."""
     path = _find_by_keys(tree, key)
     if path is None and isinstance(key, str):
@@ -159,7 +162,7 @@ def find(tree: Any, key: Any) -> Path | None:
     return path
 
 
-def _find_by_keys(tree: Any, key: Any) -> Path | None:
+def _find_by_keys(tree: object, key: Any) -> Path | None:
     if isinstance(key, list):  # A path that went through JSON.
         key = tuple(key)
     for path in ((key,), key) if isinstance(key, tuple) else ((key,),):
@@ -177,7 +180,7 @@ def _find_by_keys(tree: Any, key: Any) -> Path | None:
     return None
 
 
-def resolve(tree: Any, key: Any) -> Path:
+def resolve(tree: object, key: Any) -> Path:
     """As :func:`find`, with an error that lists the paths."""
     path = find(tree, key)
     if path is None:
@@ -187,7 +190,7 @@ def resolve(tree: Any, key: Any) -> Path:
     return path
 
 
-def resolve_all(tree: Any, keys: Iterable[Any]) -> list[Path]:
+def resolve_all(tree: object, keys: Iterable[Any]) -> list[Path]:
     """:func:`resolve` for many keys, with one walk of the tree."""
     by_text: dict[str, Path] = {}
     for path, _ in nodes(tree):
@@ -209,7 +212,7 @@ class at:
     def __enter__(self) -> None:
         pass
 
-    def __exit__(self, kind: Any, error: BaseException | None, traceback: Any) -> None:
+    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
         if isinstance(error, (ValueError, TypeError)) and self.path:
             _locate(error, self.path)
 

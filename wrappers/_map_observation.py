@@ -1,3 +1,5 @@
+"""The wrapper that applies a function to an observation, and works out the new space."""
+
 from __future__ import annotations
 
 from typing import Any
@@ -15,12 +17,20 @@ from gym_specs.specs._numeric import Numeric
 
 
 class MapObservation(gym.ObservationWrapper[Any, Any, Any], RecordConstructorArgs):
-    """Applies ``fn``, a function or ``"module:name"``, to the observation or its part at ``key``.
+    """Applies a function to the observation, or to a part of it.
 
     The new space is the most tolerant one for ``fn(spec.zero())``. Numbers keep their tags if
     they keep their number of axes, and stay at their path or are only moved or sliced. Indices that
     pass through stay indices. If an image comes out in another dtype than uint8, ``fn`` is also
     tried on a speckled and a white one, to learn what to divide by.
+
+    :func:`~gym_specs.sb3.export_agent` cannot reproduce it. Start the agent outside it.
+
+    :param env: the environment to wrap.
+    :param fn: the function, or its ``"module:name"``, which keeps ``env.spec`` JSON.
+    :param key: the key or path of the part. By default ``fn`` gets the whole observation.
+    :raises KeyError: if the observation has no such part.
+    :raises TypeError: if ``fn`` cannot be called.
 
     >>> env = MapObservation(gym.make("minigrid:MiniGrid-Empty-5x5-v0"), len, key="mission")
     >>> observation_spec(env)["mission"]
@@ -33,7 +43,8 @@ class MapObservation(gym.ObservationWrapper[Any, Any, Any], RecordConstructorArg
         super().__init__(env)
         RecordConstructorArgs.__init__(self, fn=fn, key=_config.plain(key), _disable_deepcopy=True)
         spec = observation_spec(env)
-        self._fn, self._path = _config.function(fn), () if key is None else _tree.resolve(spec, key)
+        self._fn = _config.function(fn)
+        self._path = () if key is None else _tree.resolve(spec, key)
         if not callable(self._fn):
             raise TypeError(f"fn must be a function or 'module:name', got {fn!r}.")
         self._result = from_function(self._fn, _tree.get(spec, self._path))
@@ -55,9 +66,9 @@ def _conform(spec: Spec, value: Any) -> Any:
     try:
         array = as_array(value)
         check_shape(array.shape, spec._shape)
-        return (
-            convert(array, spec._low.dtype) if isinstance(spec, Numeric) else spec.to_numpy(array)
-        )
+        if isinstance(spec, Numeric):
+            return convert(array, spec._low.dtype)
+        return spec.to_numpy(array)
     except ValueError as error:
         raise ValueError(
             f"{error} The space follows what fn gave for zero(), so make fn always return one "

@@ -1,3 +1,5 @@
+"""The wrapper that says what an observation means."""
+
 from __future__ import annotations
 
 from typing import Any
@@ -9,7 +11,12 @@ from gym_specs.convert import _tags, observation_spec, to_space
 
 
 class TagObservation(gym.Wrapper[Any, Any, Any, Any], RecordConstructorArgs):
-    """Says what the observation means. ``tags`` is as for :func:`~gym_specs.from_space`.
+    """Says what the observation means. The values pass unchanged.
+
+    :param env: the environment to wrap.
+    :param tags: one tag for every leaf, or ``{path: tag}``, as for :func:`~gym_specs.from_space`.
+    :raises KeyError: if ``tags`` names a path that the observation lacks.
+    :raises ValueError: for an unknown tag, or PIXELS on what holds no Box.
 
     >>> env = TagObservation(gym.make("minigrid:MiniGrid-Empty-5x5-v0"), {"image": "state"})
     >>> observation_spec(env)["image"].metadata

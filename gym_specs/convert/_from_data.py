@@ -20,6 +20,10 @@ def from_data(example: Any) -> Any:
 
     A Python float counts as float64, an int as int64, and a list as an object.
 
+    :param example: one value, in any nesting of dicts and tuples.
+    :returns: an :class:`Unbounded` for each array or number, and a :class:`NonTensor` for the rest.
+    :raises ValueError: if it is nested more than 32 levels deep.
+
     >>> from_data({"position": torch.zeros(3), "name": "arm"})
     Composite
     ├── 'position': Unbounded(shape=(3,), dtype=float32)
@@ -29,13 +33,18 @@ def from_data(example: Any) -> Any:
 
 
 def make_composite_from_td(data: Mapping[Any, Any]) -> Composite:
-    """TorchRL's name for :func:`from_data`, for any mapping."""
+    """TorchRL's name for :func:`from_data`, for any mapping.
+
+    :param data: one value, such as a ``TensorDict`` or a dict.
+    :returns: its most tolerant spec.
+    :raises TypeError: if ``data`` is no mapping.
+    """
     if not isinstance(data, Mapping):
         raise TypeError(f"Expected a mapping, got {brief(data)}. Use from_data() for the rest.")
     return from_data(data)
 
 
-def _leaf(path: _tree.Path, example: Any) -> Spec:
+def _leaf(path: _tree.Path, example: object) -> Spec:
     if isinstance(example, Tensor):
         return Unbounded(example.shape, example.device, example.dtype)
     if isinstance(example, (np.ndarray, np.generic, int, float)):

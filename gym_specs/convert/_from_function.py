@@ -22,6 +22,7 @@ _ROUNDING = 1e-3
 
 
 def from_function(fn: Callable[[Any], Any], before: Spec) -> Spec:
+    """The spec of ``fn(member)``, found by trying ``fn`` on the spec's zero."""
     given = before.to_numpy(before.zero())
     sources = dict(_tree.leaves(before))
     inputs = {path: _tree.get(given, path) for path, s in sources.items() if s.dtype is not None}

@@ -22,9 +22,14 @@ from gym_specs.specs._containers import nest
 def from_space(space: Any, tags: Any = None) -> Any:
     """The spec of a space, of a spec (a copy), or of plain dicts and tuples of them.
 
-    ``tags`` is one tag for every leaf, or ``{path: tag}``. Beside the :class:`SpecMetadata`
-    members and their names, it takes ``"pixels_first"`` and ``"pixels_last"``, which also say
-    where the channels are. Each leaf left untagged is guessed to be PIXELS, TEXT or STATE.
+    :param space: what to convert. A space of an unknown type becomes a :class:`NonTensor`.
+    :param tags: one tag for every leaf, or ``{path: tag}``. Beside the :class:`SpecMetadata`
+        members and their names, it takes ``"pixels_first"`` and ``"pixels_last"``, which also say
+        where the channels are. Each leaf left untagged is guessed to be PIXELS, TEXT or STATE.
+    :returns: a new spec, with the tags and ``meta`` that the space carried.
+    :raises TypeError: if ``space`` is none of these.
+    :raises KeyError: if ``tags`` names a path that the space lacks.
+    :raises ValueError: for an unknown tag, or PIXELS on what holds no Box.
 
     >>> from_space(gym.spaces.Box(0, 255, (7, 7, 3), np.uint8), tags="state")
     Unbounded(shape=(7, 7, 3), dtype=uint8) {STATE}
@@ -37,11 +42,16 @@ def from_space(space: Any, tags: Any = None) -> Any:
 
 
 def action_spec(env: Any) -> Any:
-    """The spec of one action of an environment, with every leaf tagged ACTION."""
+    """The spec of one action of an environment.
+
+    :param env: a Gymnasium environment or vector environment, or one of SB3's ``VecEnv``.
+    :returns: a new spec, with every leaf tagged ACTION.
+    """
     return as_actions(getattr(env, "single_action_space", env.action_space))
 
 
 def as_actions(space: Any) -> Any:
+    """As :func:`from_space`, with the tag ACTION in the place of guesses."""
     spec = _convert(space, 0)
     for leaf in _tags.taggable(spec):
         if leaf.metadata._guessed:
@@ -55,7 +65,12 @@ def register_converter(
     to_spec: Callable[[Any], Spec],
     to_space: Callable[[Any], spaces.Space[Any]] | None = None,
 ) -> None:
-    """Teach :func:`from_space` a space type, and :func:`to_space` the way back to it."""
+    """Teach :func:`from_space` a space type, and :func:`to_space` the way back to it.
+
+    :param space_type: the class of the space.
+    :param to_spec: gives the spec of such a space. Any other result is a ``TypeError`` at use.
+    :param to_space: gives such a space for that spec. Without it, the spec's usual space is made.
+    """
 
     def convert(space: Any, depth: int) -> Spec:
         spec = to_spec(space)

@@ -18,7 +18,12 @@ from gym_specs.specs._base import draw_below
 
 
 class OneHotSpace(spaces.MultiBinary):
-    """A ``MultiBinary`` that samples and contains only valid one-hots, of sizes ``nvec``."""
+    """A ``MultiBinary`` that samples and contains only valid one-hots, end to end.
+
+    :param nvec: the size of each one-hot.
+    :param batch: axes in front of them.
+    :param seed: as for any space.
+    """
 
     __module__ = "gym_specs.convert"  # Saved models name this class.
 
@@ -57,7 +62,10 @@ def _batch_one_hots(space: OneHotSpace, n: int = 1) -> OneHotSpace:
 
 
 class SpecSpace(spaces.Space[Any]):
-    """The space of a spec that no Gymnasium space can hold, such as a :class:`NonTensor`."""
+    """The space of a spec that no Gymnasium space can hold, such as a :class:`NonTensor`.
+
+    :param spec: samples and checks the members.
+    """
 
     __module__ = "gym_specs.convert"
 

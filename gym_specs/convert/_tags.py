@@ -34,6 +34,7 @@ def set_labels(spec: Spec, labels: Mapping[str, Any]) -> None:
 
 
 def write(spec: Spec, space: Space[Any]) -> None:
+    """Leave a spec's labels and record on its space."""
     attribute = _attribute_of(spec)
     if isinstance(spec, Composite):
         # SB3's VecNormalize overwrites the images in a Dict, so the Dict keeps their labels too.
@@ -53,7 +54,8 @@ def _attribute_of(spec: Spec) -> dict[str, Any]:
     return attribute
 
 
-def read(space: Any, spec: Spec) -> None:
+def read(space: object, spec: Spec) -> None:
+    """Give a spec what :func:`write` left on its space."""
     if hasattr(space, ATTRIBUTE):
         _read_attribute(getattr(space, ATTRIBUTE), spec)
 
@@ -89,11 +91,17 @@ def taggable(spec: Spec) -> Iterator[Spec]:
 
 
 def guess(spec: Spec) -> None:
+    """Tag each leaf that has no tag, and mark that tag as a guess."""
     for leaf in taggable(spec):
         if not leaf.metadata:
-            other = SpecMetadata.TEXT if holds_strings(leaf) else SpecMetadata.STATE
-            leaf.metadata.add(SpecMetadata.PIXELS if is_image(leaf) else other)
+            leaf.metadata.add(_likely_tag(leaf))
             leaf.metadata._guessed = True
+
+
+def _likely_tag(leaf: Spec) -> SpecMetadata:
+    if is_image(leaf):
+        return SpecMetadata.PIXELS
+    return SpecMetadata.TEXT if holds_strings(leaf) else SpecMetadata.STATE
 
 
 def by_path(spec: Spec, tags: Any) -> list[tuple[_tree.Path, Any]]:
@@ -105,6 +113,7 @@ def by_path(spec: Spec, tags: Any) -> list[tuple[_tree.Path, Any]]:
 
 
 def apply(spec: Spec, tags: Any) -> None:
+    """Put ``tags=`` on the leaves of a spec, in place."""
     for path, given in by_path(spec, tags):
         target = _tree.get(spec, path)
         for tag in listed(given):
@@ -116,7 +125,8 @@ def apply(spec: Spec, tags: Any) -> None:
             for leaf in taggable(target):
                 if member is not SpecMetadata.PIXELS or isinstance(leaf, Numeric):
                     leaf.metadata.add(member)
-                    leaf.meta.update({"channels": channels} if channels else {})
+                    if channels:
+                        leaf.meta["channels"] = channels
 
 
 def _has_numbers(spec: Spec) -> bool:

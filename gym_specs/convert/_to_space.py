@@ -29,6 +29,12 @@ RESTORERS: dict[type, Callable[[Any], Space[Any]] | None] = {}
 def to_space(spec: Spec) -> Any:
     """The Gymnasium space of a spec. It carries the tags and ``meta``, but no mask.
 
+    :param spec: what to convert.
+    :returns: a new space: one of Gymnasium's, a :class:`~gym_specs.convert.OneHotSpace` or a
+        :class:`~gym_specs.convert.SpecSpace`.
+    :raises TypeError: if ``spec`` is no spec.
+    :raises ValueError: if there are more categories than the spec's dtype can count.
+
     >>> to_space(Categorical(3, start=-1))
     Discrete(3, start=-1)
     """

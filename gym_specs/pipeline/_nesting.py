@@ -146,7 +146,7 @@ class Regroup(Step):
         spec: Spec, paths: Mapping[Any, _tree.Path], dropped: Iterable[_tree.Path] = ()
     ) -> Regroup:
         """One flat dict, with the leaf at each of these paths under its key."""
-        sources = {(key,): path for key, path in paths.items()}
+        sources: dict[_tree.Path, _tree.Path] = {(key,): path for key, path in paths.items()}
         return Regroup(layout_of(spec), dict.fromkeys(paths), sources, tuple(dropped))
 
     def output_spec(self, spec: Spec) -> Spec:
