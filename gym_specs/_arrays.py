@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Callable, Mapping
 from reprlib import repr as brief
 from typing import Any
 
@@ -58,6 +59,30 @@ def as_numbers(value: Any) -> Array:
     return value if isinstance(value, Tensor) else as_array(value)
 
 
+def map_numbers(function: Callable[[Any], Any], value: Any, kinds: type | tuple[type, ...]) -> Any:
+    """Apply a function to the parts of these kinds, in dicts, tuples and graphs of any nesting."""
+    if isinstance(value, kinds):
+        return function(value)
+    if isinstance(value, Mapping):
+        return {key: map_numbers(function, part, kinds) for key, part in value.items()}
+    if not isinstance(value, (tuple, list)):
+        return value
+    parts = [map_numbers(function, part, kinds) for part in value]
+    return value._make(parts) if hasattr(value, "_make") else type(value)(parts)
+
+
+def refuse_masked(value: Any) -> None:
+    """NumPy drops the mask when it converts a masked array, or a list of them."""
+    if type(value) is np.ndarray:
+        return
+    parts = value if isinstance(value, (list, tuple)) else [value]
+    if any(isinstance(part, np.ma.MaskedArray) and np.ma.is_masked(part) for part in parts):
+        raise ValueError(
+            "Got a masked array, whose hidden values would be counted. Drop those rows, as "
+            "np.ma.compress_rows does, or fill them."
+        )
+
+
 def library(x: Array) -> Any:
     return torch if isinstance(x, Tensor) else np
 
@@ -94,9 +119,14 @@ def is_float(x: Array) -> bool:
     return x.is_floating_point() if isinstance(x, Tensor) else x.dtype.kind == "f"
 
 
+def is_tracing() -> bool:
+    """Whether torch is recording a graph, in which values that Python reads would be fixed."""
+    return is_compiling() or torch._C._is_tracing()
+
+
 def is_readable(x: Array) -> bool:
     """Whether Python can look at the values without waiting for a device or breaking a trace."""
-    return not isinstance(x, Tensor) or (x.is_cpu and not is_compiling())
+    return not isinstance(x, Tensor) or (x.is_cpu and not is_tracing())
 
 
 def require(ok: Array, values: Array, expected: str) -> None:
@@ -187,6 +217,14 @@ class Constants:
         self._arrays = {name: np.array(value) for name, value in arrays.items()}
         self.numpy: Any = _Named(self._arrays)
         self._tensors: dict[torch.device, _Named] = {}
+        self._prepare_for_export()
+
+    def _prepare_for_export(self) -> None:
+        """A strict torch.export loses the values of arrays, and keeps those of tensors."""
+        self._on_cpu: dict[str, Tensor] | None = None
+        if not is_tracing():
+            with torch.inference_mode(False):  # Autograd refuses tensors made for inference.
+                self._on_cpu = {name: torch.from_numpy(a) for name, a in self._arrays.items()}
 
     def like(self, x: Array) -> Any:
         return (
@@ -194,15 +232,20 @@ class Constants:
         )
 
     def on(self, device: torch.device) -> Any:
-        if is_compiling():  # What a trace makes must not outlive it.
+        if is_tracing():  # What a trace makes must not outlive it.
             return self._copy_to(device)
         if device not in self._tensors:
-            with torch.inference_mode(False):  # Autograd refuses tensors made for inference.
+            with torch.inference_mode(False):
                 self._tensors[device] = self._copy_to(device)
         return self._tensors[device]
 
     def _copy_to(self, device: torch.device) -> _Named:
-        return _Named({name: torch.as_tensor(a, device=device) for name, a in self._arrays.items()})
+        values = self._arrays if self._on_cpu is None else self._on_cpu
+        return _Named({name: torch.as_tensor(v, device=device) for name, v in values.items()})
 
     def __getstate__(self) -> dict[str, Any]:
-        return {**vars(self), "_tensors": {}}
+        return {**vars(self), "_tensors": {}, "_on_cpu": None}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state)
+        self._prepare_for_export()

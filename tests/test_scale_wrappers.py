@@ -154,7 +154,7 @@ def test_scaling_twice_warns():
 
 def test_every_tensor_leaf_arrives_on_the_device(device):
     space = spaces.Dict({**MIXED.spaces, "graph": spaces.Graph(FREE, spaces.Discrete(2))})
-    env, arrived = ScaleObservation(SpaceEnv(space), device=device), []
+    env, arrived = ScaleObservation(SpaceEnv(space), device=device, elements=False), []
     pixels = env.scaler["image"]
     pixels.transform = lambda x, original=pixels.transform: arrived.append(x) or original(x)
     value = run(env)[-1]
@@ -164,7 +164,7 @@ def test_every_tensor_leaf_arrives_on_the_device(device):
     }
     assert isinstance(value["words"], str)
     if device != "meta":
-        expected = run(ScaleObservation(SpaceEnv(space)))[-1]
+        expected = run(ScaleObservation(SpaceEnv(space), elements=False))[-1]
         np.testing.assert_allclose(value["more"][1].cpu(), expected["more"][1], atol=1e-6)
 
 

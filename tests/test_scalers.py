@@ -221,7 +221,7 @@ def test_quantile_rank_error_is_small(order, batch):
         Quantile().fit(iter(np.array_split(half, len(half) // batch))) for half in np.split(data, 2)
     ]
     shares = np.linspace(0, 1, 101)
-    sketch = halves[0].merge(halves[1])._summary
+    sketch = halves[0].merge(halves[1])._state.summary
     assert abs(sketch.quantiles(shares) / len(ranks) - shares).max() < 0.004
 
 

@@ -1,29 +1,39 @@
 from __future__ import annotations
 
-from typing import Any
+from typing import Any, SupportsFloat
 
 import gymnasium as gym
+import torch
 from gymnasium.utils import RecordConstructorArgs
 
 from gym_specs import _config
 from gym_specs.convert import observation_spec
 from gym_specs.scalers import ObservationScaler
+from gym_specs.scalers._choosing import ScalerLike
 from gym_specs.scalers._stream import Stream
 
 _NORMALIZERS = (gym.wrappers.NormalizeObservation, gym.wrappers.vector.NormalizeObservation)
+_GOAL_KEYS = {("achieved_goal",), ("desired_goal",)}
 
 
 class Scaling:
     """What the single and the vector wrapper share."""
 
-    def __init__(self, env: Any, scaler: Any, device: Any, update: bool | None) -> None:
+    def __init__(
+        self,
+        env: Any,
+        scaler: ScalerLike,
+        device: torch.device | str | None,
+        update: bool | None,
+        elements: bool | None,
+        batch: tuple[int, ...] = (),
+    ) -> None:
         self.update = update
         inner = env
         while hasattr(inner, "env") and not isinstance(inner, _NORMALIZERS):
             inner = inner.env
-        self._stream = Stream(
-            observation_spec(env), scaler, device, isinstance(inner, _NORMALIZERS)
-        )
+        normalized = isinstance(inner, _NORMALIZERS)
+        self._stream = Stream(observation_spec(env), scaler, device, normalized, elements, batch)
 
     @property
     def scaler(self) -> ObservationScaler:
@@ -39,15 +49,29 @@ class Scaling:
     def update(self, update: bool | None) -> None:
         self._update = None if update is None else _config.flag("update", update)
 
+    @property
+    def learns(self) -> bool:
+        """Whether the next observation will change any statistics."""
+        return self._update is not False and self._stream.learns(self._update is True)
+
 
 class ScaleObservation(gym.ObservationWrapper[Any, Any, Any], Scaling, RecordConstructorArgs):
     """Scales each leaf of the observation.
 
+    ``model.save`` does not keep its statistics, and HER would compute rewards from scaled goals.
+    A scaler inside the policy has neither problem.
+
+    :param env: the environment.
     :param scaler: "auto" for :func:`~gym_specs.scaler_for` the space, the name of one type for
         all numbers that are not pixels, plain data, or a scaler, which is used and not copied.
     :param device: give tensors on this device, and not arrays. Such a wrapper belongs outermost.
     :param update: whether standard scalers learn from each observation. By default they do,
         unless a constructor, ``fit``, a file or ``freeze()`` fixed their statistics.
+    :param elements: for "auto" or a name, whether to scale inside a Sequence, a Graph or a OneOf.
+        By default those are left alone, with a warning.
+    :raises ValueError: if the scaler's keys or shapes do not fit the space, and from ``reset``
+        and ``step`` if an observation's do not.
+    :raises TypeError: if a scaler of one Box stands at anything else.
 
     >>> ScaleObservation(gym.make("Pendulum-v1")).observation_space
     Box(-1.0, 1.0, (3,), float32)
@@ -58,24 +82,66 @@ class ScaleObservation(gym.ObservationWrapper[Any, Any, Any], Scaling, RecordCon
     def __init__(
         self,
         env: gym.Env[Any, Any],
-        scaler: Any = "auto",
+        scaler: ScalerLike = "auto",
         *,
-        device: Any = None,
+        device: torch.device | str | None = None,
         update: bool | None = None,
+        elements: bool | None = None,
     ) -> None:
         gym.ObservationWrapper.__init__(self, env)
-        Scaling.__init__(self, env, scaler, device, update)
-        device = None if device is None else str(self._stream.device)
+        Scaling.__init__(self, env, scaler, device, update, elements)
+        # Gymnasium compares these with stored records, and older ones have no "elements".
+        options = {} if elements is None else {"elements": _config.flag("elements", elements)}
         RecordConstructorArgs.__init__(
-            self, scaler=self._stream.option, device=device, update=self._update
+            self,
+            scaler=self._stream.option,
+            device=None if device is None else str(self._stream.device),
+            update=self._update,
+            **options,
         )
         self.observation_space = self._stream.space
+        if any(path[:1] in _GOAL_KEYS for path in self._stream.shapes):
+            self.compute_reward = _RewardOfScaledGoals(env)
+
+    def reset(
+        self, *, seed: int | None = None, options: dict[str, Any] | None = None
+    ) -> tuple[Any, dict[str, Any]]:
+        """Reset the environment, and scale the one observation that it shows."""
+        observation, info = self.env.reset(seed=seed, options=options)
+        self._stream.check(observation)
+        return self.observation(observation), info
+
+    def step(self, action: Any) -> tuple[Any, SupportsFloat, bool, bool, dict[str, Any]]:
+        """Step the environment, and scale the one observation that it shows."""
+        observation, reward, terminated, truncated, info = self.env.step(action)
+        self._stream.check(observation)
+        return self.observation(observation), reward, terminated, truncated, info
 
     def observation(self, observation: Any) -> Any:
-        """Learn from one observation where that is on, and scale it."""
-        stream, update = self._stream, self._update
-        if update is not False:
-            for scaler in stream.standard_scalers:
-                if update or not scaler._frozen:
-                    return stream.learn_and_transform(observation, (), update is True)
-        return stream.transform(observation)
+        """Learn from one observation where that is on, and scale it.
+
+        While nothing learns, it may also be a batch.
+        """
+        statistics = self._stream.direct
+        if statistics is not None and not statistics.shown:
+            state = statistics.state
+            if state.frozen and not self._update:
+                return state.formula.on_array(observation)
+        if self._update is False:
+            return self._stream.transform(observation)
+        return self._stream.learn_and_transform(observation, self._update is True)
+
+
+class _RewardOfScaledGoals:
+    """Passes HER's calls of ``compute_reward`` on, and says that their goals are scaled."""
+
+    def __init__(self, env: gym.Env[Any, Any]) -> None:
+        self._env = env
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        compute_reward = self._env.get_wrapper_attr("compute_reward")
+        _config.warn(
+            "compute_reward gets goals that ScaleObservation has scaled, so HER's rewards are "
+            'wrong. Remove the wrapper, and scale in the policy: sb3.policy_kwargs(env, "auto").'
+        )
+        return compute_reward(*args, **kwargs)

@@ -3,16 +3,22 @@
 from __future__ import annotations
 
 from functools import partial as _partial
+from itertools import compress as _compress
 from typing import Any
 
 import gymnasium as _gym
 import numpy as _np
+import torch as _torch
 from gymnasium.vector.utils import batch_space as _batch_space
+from gymnasium.vector.utils import iterate as _iterate
 
 from gym_specs.discretize import ActionDiscretizer as _ActionDiscretizer
+from gym_specs.scalers._choosing import ScalerLike as _ScalerLike
 from gym_specs.wrappers._scale_observation import Scaling as _Scaling
 
 __all__ = ["DiscretizeAction", "ScaleObservation"]
+
+_OBJECTS = _np.dtype(object)
 
 
 class DiscretizeAction(_gym.vector.VectorActionWrapper):
@@ -49,49 +55,81 @@ class DiscretizeAction(_gym.vector.VectorActionWrapper):
 class ScaleObservation(_gym.vector.VectorWrapper, _Scaling):
     """:class:`gym_specs.ScaleObservation` with one set of statistics for all environments.
 
-    In every autoreset mode each observation counts once, and ``info["final_obs"]`` is scaled too.
+    It takes the same options and raises the same errors. In every autoreset mode each observation
+    counts once, and ``info["final_obs"]`` is scaled too.
     """
 
     def __init__(
-        self, env: Any, scaler: Any = "auto", *, device: Any = None, update: bool | None = None
+        self,
+        env: _gym.vector.VectorEnv,
+        scaler: _ScalerLike = "auto",
+        *,
+        device: _torch.device | str | None = None,
+        update: bool | None = None,
+        elements: bool | None = None,
     ) -> None:
         _gym.vector.VectorWrapper.__init__(self, env)
-        _Scaling.__init__(self, env, scaler, device, update)
         self._batch = (env.num_envs,)
+        _Scaling.__init__(self, env, scaler, device, update, elements, self._batch)
         self.single_observation_space = self._stream.space
         self.observation_space = _batch_space(self._stream.space, env.num_envs)
 
     def reset(self, *, seed: Any = None, options: Any = None) -> Any:
         """Reset the environments. With ``reset_mask``, only the new observations count."""
-        rows = slice(None)
+        mask = None
         if options is not None:
             options = dict(options)  # Gymnasium takes the mask out of the dict that it is given.
             if "autoreset_mode" in self.env.metadata:  # Gymnasium 1.0 ignores the mask.
-                rows = options.get("reset_mask", rows)
+                mask = options.get("reset_mask")
         observations, info = self.env.reset(seed=seed, options=options)
         if isinstance(info, list):  # It would hide final_obs.
             raise TypeError("Got the infos as a list. Put DictInfoToList outside this wrapper.")
-        self._learn([(observations, rows)])
+        self._stream.check(observations)
+        if self.learns:
+            self._learn([observations if mask is None else self._rows(observations, mask)])
         return self._stream.transform(observations), info
 
     def step(self, actions: Any) -> Any:
         """Step the environments, and scale what they show."""
         observations, rewards, terminated, truncated, info = self.env.step(actions)
+        self._stream.check(observations)
         if "final_obs" not in info:
             return self.observations(observations), rewards, terminated, truncated, info
-        finals, ended = info["final_obs"].copy(), _np.flatnonzero(info["_final_obs"])
-        self._learn([(observations, slice(None)), *((finals[row], None) for row in ended)])
-        for row in ended:
-            finals[row] = self._stream.transform(finals[row])
-        scaled = self._stream.transform(observations)
-        return scaled, rewards, terminated, truncated, {**info, "final_obs": finals}
+        ended = info.get("_final_obs", _np.logical_or(terminated, truncated))
+        info = {**info, "final_obs": self._scale_finals(observations, info["final_obs"], ended)}
+        return self._stream.transform(observations), rewards, terminated, truncated, info
 
     def observations(self, observations: Any) -> Any:
         """Learn from one observation of each environment where that is on, and scale them."""
         if self._update is False:
             return self._stream.transform(observations)
-        return self._stream.learn_and_transform(observations, self._batch, self._update is True)
+        return self._stream.learn_and_transform(observations, self._update is True)
 
-    def _learn(self, parts: list[tuple[Any, Any]]) -> None:
-        if self._update is not False:
-            self._stream.learn(parts, self._update is True)
+    def _scale_finals(self, observations: Any, finals: Any, ended: _np.ndarray) -> Any:
+        """Learn from a step that ended episodes, and scale their last observations."""
+        if getattr(finals, "dtype", None) != _OBJECTS:  # ALE gives a whole batch.
+            self._stream.check(finals)
+            if self.learns:
+                self._learn([observations, self._rows(finals, ended)])
+            return self._stream.transform(finals)
+        rows = _np.flatnonzero(ended)
+        for row in rows:
+            self._stream.check_one(finals[row])
+        if self.learns:
+            self._learn([observations, self._stream.batch_of(list(finals[rows]))])
+        scaled = finals.copy()
+        for row in rows:
+            scaled[row] = self._stream.transform_one(finals[row])
+        return scaled
+
+    def _rows(self, batch: Any, mask: _np.ndarray) -> Any:
+        singles = _iterate(self.env.observation_space, batch)
+        return self._stream.batch_of(list(_compress(singles, mask)))
+
+    def _learn(self, batches: list[Any]) -> None:
+        self._stream.learn(batches, self._update is True)
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state)
+        if self._stream.batch != self._batch:  # In a pickle of 0.1.0, the stream does not know it.
+            self._stream.rebatch(self._batch)

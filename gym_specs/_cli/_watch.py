@@ -13,7 +13,7 @@ from rich.progress import track
 
 from gym_specs import _tree
 from gym_specs._arrays import as_array
-from gym_specs.scalers._sources import random_observations
+from gym_specs.scalers._rollouts import random_observations
 from gym_specs.specs import Spec
 from gym_specs.specs._variable import check_single
 

@@ -7,22 +7,39 @@ from typing import Any
 import numpy as np
 import torch
 from stable_baselines3 import HerReplayBuffer
-from stable_baselines3.common.callbacks import BaseCallback
+from stable_baselines3.common.base_class import BaseAlgorithm
+from stable_baselines3.common.callbacks import BaseCallback, EventCallback
 from stable_baselines3.common.vec_env import VecNormalize
+from torch import nn
 
 from gym_specs import _tree
 from gym_specs._arrays import as_tensor
-from gym_specs.sb3._extractor import extractors_of
+from gym_specs.sb3._extractor import SpecFeaturesExtractor
 from gym_specs.scalers import (
     DictObservationScaler,
     IdentityObservationScaler,
     ObservationScaler,
     StandardObservationScaler,
 )
-from gym_specs.scalers._fitted import as_clip
-from gym_specs.scalers._sources import summarize
-from gym_specs.scalers._statistics import combine
+from gym_specs.scalers._online import collect, is_learning, publish, share_statistics
+from gym_specs.scalers._settings import as_clip
 from gym_specs.wrappers._leaves import GOALS
+
+
+def link_scalers(model: BaseAlgorithm | nn.Module) -> list[SpecFeaturesExtractor]:
+    """Make critics and targets use the actor's statistics. Returns the extractors, actor first."""
+    extractors: list[SpecFeaturesExtractor] = []
+    actors_scaler = None
+    policy: Any = getattr(model, "policy", model)
+    for module in policy.modules():
+        if isinstance(module, SpecFeaturesExtractor) and module.scaler is not None:
+            if actors_scaler is None:
+                actors_scaler = module.scaler
+            share_statistics(actors_scaler, module.scaler)
+            extractors.append(module)
+    if not extractors:
+        raise ValueError("This policy has no scaler. Use sb3.policy_kwargs(env, scaler=...).")
+    return extractors
 
 
 class UpdateScalerCallback(BaseCallback):
@@ -30,8 +47,12 @@ class UpdateScalerCallback(BaseCallback):
 
     The statistics change only when a rollout starts, in actor, critics and targets alike, since
     a change between a rollout and its update would shift PPO's ratios. Until the first change a
-    leaf is not scaled. After it, results stay within ``clip``, unless the leaf has its own: a
-    feature that was constant at first would otherwise reach thousands.
+    leaf is not scaled.
+
+    :param clip: after the first change, results stay within ``[-clip, clip]``, unless the leaf has
+        its own: a feature that was constant at first would otherwise reach thousands.
+    :raises ValueError: from ``learn``, if the policy has no scaler, or if this callback stands
+        inside an event callback such as ``EveryNTimesteps``, which hides the start of a rollout.
     """
 
     def __init__(self, clip: float | None = 10.0) -> None:
@@ -39,12 +60,20 @@ class UpdateScalerCallback(BaseCallback):
         self._clip = as_clip(clip)
 
     def _init_callback(self) -> None:
-        self._extractors = extractors_of(self.model)
+        self._extractors = link_scalers(self.model)
         # HER puts achieved goals in the place of desired ones, so each learns from both.
         uses_her = isinstance(getattr(self.model, "replay_buffer", None), HerReplayBuffer)
         self._goals: list[_tree.Path] = list(GOALS) if uses_her else []
 
+    def _refuse_a_parent(self) -> None:
+        if isinstance(self.parent, EventCallback):
+            raise ValueError(
+                f"Inside {type(self.parent).__name__}, UpdateScalerCallback is not told when a "
+                "rollout starts, and would never learn. Pass it to learn() itself, or in a list."
+            )
+
     def _on_training_start(self) -> None:
+        self._refuse_a_parent()
         for extractor in self._extractors:
             extractor._has_callback = True
 
@@ -53,40 +82,44 @@ class UpdateScalerCallback(BaseCallback):
             extractor._has_callback = False
 
     def _on_step(self) -> bool:
+        self._refuse_a_parent()  # Some parents do not pass on the start of training either.
         totals = []
         for leaf in self._extractors[0]._inputs:
-            if leaf.scaler is not None and leaf.scaler._is_fitted and not leaf.scaler._frozen:
+            if is_learning(leaf.scaler):
                 paths = self._goals if leaf.path in self._goals else [leaf.path]
                 x = torch.cat([as_tensor(_tree.get(self.locals["new_obs"], p)) for p in paths])
                 with _tree.at(leaf.path):
-                    new = summarize(
-                        leaf.scaler._summary_type, leaf.as_in_environment(leaf.restore(x))
-                    )
-                totals.append((leaf, combine(leaf.pending, new)))
+                    rows = leaf.as_in_environment(leaf.restore(x))
+                    totals.append((leaf, collect(leaf.scaler, rows, leaf.pending)))
         # Kept with the model, since the next learn() may have a new callback.
         for leaf, total in totals:
             leaf.pending = total
         return True
 
     def _on_rollout_start(self) -> None:
-        for leaf in self._extractors[0]._inputs:
-            addition, leaf.pending, scaler = leaf.pending, None, leaf.scaler
-            if addition is not None and not scaler._frozen:
-                if not scaler.built and scaler.clip is None:
-                    scaler._clip = self._clip
-                scaler._update(*scaler._plus(addition))
+        inputs = self._extractors[0]._inputs
+        publish({leaf.path: (leaf.scaler, leaf.pending) for leaf in inputs}, self._clip)
+        for leaf in inputs:
+            leaf.pending = None
 
 
-def get_scaler(model: Any) -> ObservationScaler:
+def get_scaler(model: BaseAlgorithm | nn.Module) -> ObservationScaler:
     """The scaler inside a model's policy, in the environment's own nesting.
 
-    Fitting or freezing it changes the statistics of actor, critics and targets alike.
+    :param model: a model, or its policy.
+    :returns: the scaler itself. Any change of it reaches actor, critics and targets alike.
+    :raises ValueError: if the policy has no scaler.
     """
-    return extractors_of(model)[0].scaler  # type: ignore[return-value]
+    return link_scalers(model)[0].scaler  # type: ignore[return-value]
 
 
 def scaler_from_vec_normalize(vec_normalize: VecNormalize) -> ObservationScaler:
-    """A fixed scaler that gives what a ``VecNormalize`` gives for observations."""
+    """A fixed scaler that gives what a ``VecNormalize`` gives for observations.
+
+    :param vec_normalize: the wrapper, with the statistics that it has learned.
+    :returns: a standard scaler, or a dict of them for the keys that it normalizes.
+    :raises TypeError: if it is no ``VecNormalize``.
+    """
     if not isinstance(vec_normalize, VecNormalize):
         raise TypeError(f"Expected a VecNormalize, got {type(vec_normalize).__name__}.")
     if not vec_normalize.norm_obs:

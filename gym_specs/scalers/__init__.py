@@ -2,6 +2,11 @@
 
 from gym_specs.scalers._base import ObservationScaler
 from gym_specs.scalers._choosing import scaler_for
+from gym_specs.scalers._elements import (
+    GraphObservationScaler,
+    OneOfObservationScaler,
+    SequenceObservationScaler,
+)
 from gym_specs.scalers._nested import DictObservationScaler, TupleObservationScaler
 from gym_specs.scalers._ranges import MinMaxObservationScaler, QuantileObservationScaler
 from gym_specs.scalers._registry import load_scaler, register_observation_scaler, scaler_from_config
@@ -10,11 +15,14 @@ from gym_specs.scalers._stateless import IdentityObservationScaler, PixelObserva
 
 __all__ = [
     "DictObservationScaler",
+    "GraphObservationScaler",
     "IdentityObservationScaler",
     "MinMaxObservationScaler",
     "ObservationScaler",
+    "OneOfObservationScaler",
     "PixelObservationScaler",
     "QuantileObservationScaler",
+    "SequenceObservationScaler",
     "StandardObservationScaler",
     "TupleObservationScaler",
     "load_scaler",

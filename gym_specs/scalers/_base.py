@@ -2,39 +2,54 @@
 
 from __future__ import annotations
 
+import copy
 import inspect
 import os
-from collections.abc import Callable, Iterable
-from functools import partial
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from torch import nn
 
 from gym_specs import _config, _tree
-from gym_specs._arrays import as_array, as_tensor
-from gym_specs.convert import observation_spec
-from gym_specs.scalers import _distributed, _files, _sources
-from gym_specs.scalers._statistics import Summary, combine
+from gym_specs._arrays import as_array, as_tensor, refuse_masked
+from gym_specs.scalers import _datasets, _distributed, _files, _rollouts
+from gym_specs.scalers._state import State
+from gym_specs.scalers._statistics import LOCK, change
+from gym_specs.scalers._summaries import Moments, Summary, combine
 
 if TYPE_CHECKING:
     from gym_specs.scalers._fitted import FittedScaler
 
 S = TypeVar("S", bound="ObservationScaler")
 Summaries = dict[_tree.Path, Summary | None]
+# Called with the path of a leaf scaler, that scaler, and a batch of its values.
+Visitor = Callable[[_tree.Path, Any, Any], None]
 
 
 class ObservationScaler(nn.Module):
     """The base of all scalers. Calling one transforms.
 
     Methods that change statistics work in place and return the scaler. If they fail, every
-    statistic is as it was.
+    statistic is as it was. A copy, shallow or deep, has statistics of its own.
 
     A subclass overrides :meth:`get_type`, :meth:`transform` and :meth:`reverse_transform`, and
-    keeps each argument of its constructor in an attribute of the same name.
+    keeps each argument of its constructor in an attribute of the same name. The NumPy methods
+    follow from those.
     """
 
     # Whether the scaler has statistics that fitting sets.
     _is_fitted = False
+    # What scaler_for knew of the space, to tell actions from observations in a dataset.
+    _made_for: _datasets.Outline | None = None
+
+    def __init_subclass__(cls, **options: Any) -> None:
+        """A NumPy method must not be inherited past a new version of its torch twin."""
+        super().__init_subclass__(**options)
+        for name in ("transform", "reverse_transform"):
+            twin = name + "_numpy"
+            nearest = next(base for base in cls.__mro__ if {name, twin} & vars(base).keys())
+            if twin not in vars(nearest):
+                setattr(cls, twin, getattr(ObservationScaler, twin))
 
     @staticmethod
     def get_type() -> str:
@@ -47,149 +62,290 @@ class ObservationScaler(nn.Module):
         return True
 
     def transform(self, x: Any) -> Any:
-        """Scale tensors with any leading axes, on their device."""
+        """Scale tensors, on their device.
+
+        :param x: an observation, or a batch with any leading axes.
+        :returns: float32 tensors in the same nesting.
+        :raises ValueError: if the scaler is not built, or a key or a shape does not fit.
+        """
         raise NotImplementedError(f"{type(self).__name__} must override transform().")
 
     def reverse_transform(self, x: Any) -> Any:
-        """Undo :meth:`transform`, up to rounding and clipping."""
+        """Undo :meth:`transform`, up to rounding and clipping.
+
+        :param x: scaled tensors, with any leading axes.
+        :returns: tensors in the units of the data.
+        :raises ValueError: as :meth:`transform` does.
+        """
         raise NotImplementedError(f"{type(self).__name__} must override reverse_transform().")
 
     def transform_numpy(self, x: Any) -> Any:
         """As :meth:`transform`, for arrays."""
-        return as_array(self.transform(as_tensor(x)))
+        return self._through_torch(self.transform, x)
 
     def reverse_transform_numpy(self, x: Any) -> Any:
         """As :meth:`reverse_transform`, for arrays."""
-        return as_array(self.reverse_transform(as_tensor(x)))
+        return self._through_torch(self.reverse_transform, x)
 
     def forward(self, x: Any) -> Any:
         """The same as :meth:`transform`."""
         return self.transform(x)
 
-    def fit(self: S, data: Any, *, progress: bool = False) -> S:
+    def fit(self: S, data: Any, *, field: str = "observations", progress: bool = False) -> S:
         """Set the statistics afresh, in one pass, and fix them.
 
-        ``data`` is one batch (an array or a tensor with one leading axis, or dicts and tuples of
-        them), a list or an iterator of batches or of d3rlpy episodes, a Minari dataset, or a
-        replay buffer of SB3 or d3rlpy.
+        :param data: one batch (an array or a tensor with one leading axis, or dicts and tuples of
+            them), a list or an iterator of batches or of episodes, a Minari dataset, or a replay
+            buffer of SB3 or d3rlpy.
+        :param field: what to read of episodes, datasets and buffers: "observations", "actions"
+            or "rewards".
+        :param progress: show a progress bar.
+        :returns: the scaler.
+        :raises ValueError: if there is no data, or it is not finite, or its shapes or keys differ.
+        :raises TypeError: if ``data`` is none of the above.
         """
-        batches = _sources.batches(data, list(self._fitted()))
-        return self._fit(_sources.with_bar(batches, data) if progress else batches, {})
+        batches = _datasets.batches(self, data, field)
+        return self._fit(_datasets.with_bar(batches, data) if progress else batches, {})
 
     def partial_fit(self: S, batch: Any) -> S:
-        """Add one batch to the statistics."""
-        return self._absorb(self._summarize([batch], self._fitted()))
+        """Add one batch to the statistics.
+
+        :param batch: values along one leading axis, in the scaler's nesting.
+        :returns: the scaler.
+        :raises ValueError: if the batch is not finite, or its shapes or keys do not fit.
+        """
+        return self._change(State.with_addition, self._summarize([batch], self._fitted()))
 
     def merge(self: S, other: ObservationScaler) -> S:
-        """Add the data that another scaler of the same kind has seen."""
-        ours, theirs = (
-            {path: type(leaf).__name__ for path, leaf in _tree.leaves(s)} for s in (self, other)
-        )
-        if ours != theirs:
+        """Add the data that another scaler has seen.
+
+        :param other: a scaler of the same kind and nesting. It is not changed.
+        :returns: the scaler.
+        :raises TypeError: if the kinds differ.
+        :raises ValueError: if shapes or shared axes differ, or a mean came without a count.
+        """
+        if not isinstance(other, ObservationScaler) or _kinds(self) != _kinds(other):
             raise TypeError(f"Only scalers of one kind merge, got {self!r} and {other!r}.")
-        additions: Summaries = {}
-        for path, leaf in other._fitted().items():
-            with _tree.at(path):
-                additions[path] = leaf._mergeable()
-        return self._absorb(additions)
+        with LOCK:
+            states = {path: leaf._state for path, leaf in other._fitted().items()}
+        return self._change(_merged, states)
 
     def sync(self: S, group: Any = None) -> S:
-        """Merge across a ``torch.distributed`` group. Every process in it must call this.
+        """Merge across processes. Every process in the group must call this.
 
         Repeated calls count no sample twice, nor do equal statistics from ``fit`` or a file.
+
+        :param group: a ``torch.distributed`` process group; by default all processes.
+        :returns: the scaler.
+        :raises RuntimeError: if there are several processes and no group was initialized.
+        :raises ValueError: if the processes' scalers differ in keys or shapes.
         """
-        leaves = self._fitted()
-        totals = _distributed.totals({path: leaf._shares() for path, leaf in leaves.items()}, group)
-        for path, leaf in leaves.items():
-            leaf._start_from(totals[path])
-        return self
+        with LOCK:  # What another thread added in between would be lost.
+            states = {path: leaf._state for path, leaf in self._fitted().items()}
+            shares = {path: (s.shares.common, s.own_share()) for path, s in states.items()}
+            return self._change(State.synced, _distributed.totals(shares, group))
 
     def freeze(self: S) -> S:
-        """Stop learning online. Calls to ``fit`` and ``partial_fit`` still work."""
-        for leaf in self._fitted().values():
-            leaf._set_frozen(True)
-        return self
+        """Stop learning online. Calls to ``fit`` and ``partial_fit`` still work.
 
-    def fit_with_env(self: S, env: Any, *, steps: int = 10_000, seed: int = 0) -> S:
-        """Take min-max bounds from the space, and other statistics from seeded random steps."""
-        spec, known = observation_spec(env), {}
-        for path, leaf in self._fitted().items():
-            part = _tree.get(spec, _tree.resolve(spec, path))
-            with _tree.at(path):
-                known[path] = leaf._summary_of_bounds(part)
-        known = {path: summary for path, summary in known.items() if summary is not None}
+        :returns: the scaler.
+        """
+        return self._change(State.with_frozen, dict.fromkeys(self._fitted(), True))
+
+    def fit_with_env(
+        self: S, env: Any, *, steps: int = 10_000, seed: int = 0, field: str = "observations"
+    ) -> S:
+        """Take min-max bounds from the space, and other statistics from seeded random steps.
+
+        :param env: an environment, or a vector environment of Gymnasium or SB3. If it is scaled by
+            this very scaler, the values before that scaling count.
+        :param steps: the number of random steps.
+        :param seed: seeds the environment and the actions.
+        :param field: "observations", or "actions" for samples of the action space.
+        :returns: the scaler.
+        :raises ValueError: if a min-max leaf is unbounded, or an observation is not finite.
+        """
         steps = _config.integer("steps", steps, 1)
+        source = _rollouts.source_of(self, env, field)
+        known: Summaries = {}
+        for path, leaf in self._fitted().items():
+            spec = source.spec_at(path)
+            with _tree.at(path):
+                if (bounds := leaf._state.settings.summary_of_bounds(spec)) is not None:
+                    known[path] = bounds
         needs_steps = len(known) < len(self._fitted())
-        return self._fit(
-            _sources.random_steps(self, env, steps, seed) if needs_steps else (), known
-        )
+        return self._fit(source.batches(steps, seed) if needs_steps else (), known)
 
     def fit_with_transition_picker(
-        self: S, episodes: Iterable[Any], transition_picker: Callable[..., Any]
+        self: S,
+        episodes: Iterable[Any],
+        transition_picker: Callable[..., Any],
+        *,
+        field: str = "observations",
     ) -> S:
-        """Fit on the observation of each transition that a d3rlpy picker takes."""
-        return self._fit(_sources.picked(self, episodes, transition_picker), {})
+        """Fit on each transition that a d3rlpy picker takes.
+
+        :param episodes: d3rlpy episodes.
+        :param transition_picker: gives a transition for an episode and a step.
+        :param field: "observations", "actions" or "rewards".
+        :returns: the scaler.
+        :raises ValueError: as :meth:`fit` does.
+        """
+        return self._fit(_datasets.picked(self, episodes, transition_picker, field), {})
 
     def fit_with_trajectory_slicer(
-        self: S, episodes: Iterable[Any], trajectory_slicer: Callable[..., Any]
+        self: S,
+        episodes: Iterable[Any],
+        trajectory_slicer: Callable[..., Any],
+        *,
+        field: str = "observations",
     ) -> S:
-        """Fit on each whole episode, as a d3rlpy slicer gives it."""
-        whole = (trajectory_slicer(e, e.size() - 1, e.size()).observations for e in episodes)
-        return self._fit(whole, {})
+        """Fit on each whole episode, as a d3rlpy slicer gives it.
+
+        :param episodes: d3rlpy episodes.
+        :param trajectory_slicer: gives a trajectory for an episode, its last step and a size.
+        :param field: "observations", "actions" or "rewards".
+        :returns: the scaler.
+        :raises ValueError: as :meth:`fit` does.
+        """
+        whole = (trajectory_slicer(e, e.size() - 1, e.size()) for e in episodes)
+        return self.fit(whole, field=field)
 
     def to_config(self) -> dict[str, Any]:
-        """JSON data from which :func:`scaler_from_config` makes an equal scaler."""
+        """The scaler as plain data.
+
+        :returns: JSON data from which :func:`scaler_from_config` makes an equal scaler.
+        :raises TypeError: if an argument of a subclass has no JSON form.
+        """
         return {"type": self.get_type(), "params": _config.plain(self._params())}
 
     def save(self, path: str | os.PathLike[str]) -> None:
-        """Write one JSON file, atomically, for :func:`load_scaler`."""
+        """Write one JSON file, atomically, for :func:`load_scaler`.
+
+        :param path: the file. ``~`` stands for the home folder, and missing folders are made.
+        :raises OSError: if it cannot be written. An earlier file is then as it was.
+        """
+        for leaf in leaf_scalers(self).values():
+            if not is_described_by_config(leaf):
+                _config.warn(
+                    f"{type(leaf).__name__} will load as a plain {leaf.get_type()!r} scaler, "
+                    "without its own transform. Override get_type(), and register the class."
+                )
         _files.write(path, self.to_config())
+
+    def load_state_dict(
+        self, state_dict: Mapping[str, Any], strict: bool = True, assign: bool = False
+    ) -> Any:
+        """As torch's, but a state that is refused in any part changes nothing."""
+        with LOCK:
+            states = {path: leaf._state for path, leaf in self._fitted().items()}
+            tensors = copy.deepcopy(self.state_dict())
+            try:
+                return super().load_state_dict(state_dict, strict, assign)
+            except Exception:
+                super().load_state_dict(tensors, strict=False)
+                self._change(State.replaced, states)
+                raise
+
+    def __copy__(self: S) -> S:
+        return copy.deepcopy(self)
+
+    # What a scaler with parts overrides.
+
+    def _named_scalers(self) -> Mapping[Hashable, ObservationScaler] | None:
+        """The scalers inside this one, named as the parts of its spec are. None for a leaf."""
+        return None
+
+    def _visit_rows(self, visit: Visitor, batch: Any, path: _tree.Path = ()) -> None:
+        """Hand each leaf scaler its share of a batch."""
+        visit(path, self, batch)
+
+    def _batch_of(self, values: Sequence[Any]) -> Any:
+        """Single values as one batch. Only a leaf with statistics needs its own."""
+        if not self._is_fitted:
+            return None
+        refuse_masked(values)
+        return as_array([as_array(value) for value in values])
+
+    def _on_rows(self, method: str, batch: Any) -> Any:
+        """One of the four transforms of a batch in Gymnasium's form."""
+        return getattr(self, method)(batch)
+
+    def _through_torch(self, function: Callable[[Any], Any], x: Any) -> Any:
+        device = next((parameter.device for parameter in self.parameters()), "cpu")
+        return as_array(function(as_tensor(x).to(device)))
 
     def _params(self) -> dict[str, Any]:
         parameters = inspect.signature(type(self)).parameters.values()
         named = (p.name for p in parameters if p.kind not in (p.VAR_POSITIONAL, p.VAR_KEYWORD))
         return {name: getattr(self, name) for name in named}
 
+    # The steps of fitting.
+
     def _fitted(self) -> dict[_tree.Path, FittedScaler]:
-        return {path: leaf for path, leaf in _tree.leaves(self) if leaf._is_fitted}
+        return {path: leaf for path, leaf in leaf_scalers(self).items() if leaf._is_fitted}
 
     def _summarize(
-        self, batches: Iterable[Any], leaves: dict[_tree.Path, FittedScaler]
+        self, batches: Iterable[Any], leaves: Mapping[_tree.Path, FittedScaler]
     ) -> Summaries:
+        settings = {path: leaf._state.settings for path, leaf in leaves.items()}
         totals: Summaries = dict.fromkeys(leaves)
 
-        def add(path: _tree.Path, batch: Any) -> None:
+        def add(path: _tree.Path, _: ObservationScaler, rows: Any) -> None:
             if path in leaves:
-                addition = _sources.summarize(leaves[path]._summary_type, batch)
-                totals[path] = combine(totals[path], addition)
+                totals[path] = combine(totals[path], settings[path].summarize(rows))
 
-        add_all = _tree.plan(_tree.build(lambda path, _: partial(add, path), self), extra=True)
         for batch in batches:
-            add_all(batch)
+            self._visit_rows(add, batch)
         return totals
 
     def _fit(self: S, batches: Iterable[Any], known: Summaries) -> S:
-        leaves = self._fitted()
-        unknown = {path: leaf for path, leaf in leaves.items() if path not in known}
+        unknown = {path: leaf for path, leaf in self._fitted().items() if path not in known}
         totals = {**self._summarize(batches, unknown), **known}
-        for path, leaf in _tree.leaves(self):
+        for path, leaf in leaf_scalers(self).items():
             with _tree.at(path):
-                if path in leaves and totals[path] is None:
+                if leaf._is_fitted and totals[path] is None:
                     raise ValueError("There is no data to fit on. Give at least one observation.")
-                if path not in leaves and not leaf.built:
+                if not leaf._is_fitted and not leaf.built:
                     raise TypeError(f"{type(leaf).__name__} learns in its own way. Fit it first.")
-                if path in leaves:
-                    leaf._check_shape(totals[path])
-        for path, leaf in leaves.items():
-            leaf._restart(totals[path])
+        return self._change(State.refitted, totals)
+
+    def _change(self: S, step: Callable[[State, Any], State], given: Mapping[Any, Any]) -> S:
+        """Make ``step(state, given[path])`` the state of each leaf that ``given`` names."""
+        leaves = self._fitted()
+        change((path, leaves[path]._statistics, step, value) for path, value in given.items())
         return self
 
-    def _absorb(self: S, additions: Summaries) -> S:
-        leaves, updates = self._fitted(), []
-        for path, addition in additions.items():
-            if addition is not None:
-                with _tree.at(path):
-                    updates.append((leaves[path], leaves[path]._plus(addition)))
-        for leaf, update in updates:
-            leaf._update(*update)
-        return self
+
+def leaf_scalers(scaler: ObservationScaler, path: _tree.Path = ()) -> dict[_tree.Path, Any]:
+    """The scalers without parts, at any depth, by a path such as ``("jobs", "element", 0)``."""
+    _tree.check_depth(len(path))
+    parts = scaler._named_scalers()
+    if parts is None:
+        return {path: scaler}
+    leaves: dict[_tree.Path, Any] = {}
+    for name, part in parts.items():
+        leaves |= leaf_scalers(part, (*path, name))
+    return leaves
+
+
+def is_described_by_config(scaler: ObservationScaler) -> bool:
+    """False for a subclass that transforms in its own way under the type name of its parent."""
+    names = {"get_type", "transform", "reverse_transform"}
+    nearest = next(base for base in type(scaler).__mro__ if names & vars(base).keys())
+    return "get_type" in vars(nearest)
+
+
+def _kinds(scaler: ObservationScaler) -> dict[_tree.Path, str]:
+    return {path: type(leaf).__name__ for path, leaf in leaf_scalers(scaler).items()}
+
+
+def _merged(state: State, other: State) -> State:
+    if state.settings.shared_axes != other.settings.shared_axes:
+        raise ValueError(
+            f"Scalers with shared_axes={state.settings.shared_axes} and "
+            f"{other.settings.shared_axes} do not merge. Give both the same."
+        )
+    if isinstance(other.summary, Moments) and not other.summary.count:
+        raise ValueError("Statistics that came without count= have no weight in a merge.")
+    return state.with_addition(other.summary)

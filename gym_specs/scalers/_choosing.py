@@ -1,58 +1,213 @@
-"""Which scaler a spec gets, and whether a given scaler suits it."""
+"""Which scaler a spec gets."""
 
 from __future__ import annotations
 
-from functools import partial
+import copy
+from collections.abc import Hashable, Mapping
+from reprlib import repr as brief
 from typing import Any
 
+import numpy as np
 import torch
 
-from gym_specs import _config, _tree
+from gym_specs import _config, _tree, specs
+from gym_specs._arrays import FLOAT64
 from gym_specs.convert import from_space
-from gym_specs.scalers._base import ObservationScaler
-from gym_specs.scalers._nested import DictObservationScaler, TupleObservationScaler
-from gym_specs.scalers._ranges import MinMaxObservationScaler
+from gym_specs.scalers._base import ObservationScaler, leaf_scalers
+from gym_specs.scalers._datasets import Outline
+from gym_specs.scalers._elements import (
+    GraphObservationScaler,
+    OneOfObservationScaler,
+    SequenceObservationScaler,
+)
+from gym_specs.scalers._matching import Leaves, scaled_leaves, take_bounds, warn_if_scaled, where
+from gym_specs.scalers._nested import CompoundScaler, DictObservationScaler, TupleObservationScaler
+from gym_specs.scalers._paths import VARIABLE_SPECS, resolve, spec_parts
 from gym_specs.scalers._registry import as_scaler
 from gym_specs.scalers._stateless import IdentityObservationScaler, PixelObservationScaler
 from gym_specs.specs import Spec, SpecMetadata
-from gym_specs.specs._images import SCALED, brightest, is_image
+from gym_specs.specs._images import brightest, is_image
+from gym_specs.specs._metadata import as_tag
 from gym_specs.specs._numeric import Numeric
 
-Leaves = dict[_tree.Path, tuple[Any, Numeric]]
+__all__ = [
+    "Leaves",
+    "nest_scalers",
+    "scaled_leaves",
+    "scaler_for",
+    "scaler_from_option",
+    "take_bounds",
+    "warn_if_scaled",
+]
+
+# A scaler, the name of a type, or a config.
+ScalerLike = ObservationScaler | str | Mapping[str, Any]
+
+# Over a wider range, float32 results no longer tell a number from the next whole one.
+_WIDEST_USEFUL_RANGE = 2**24
 
 
 def scaler_for(
-    space_or_spec: Any, state: str | None = None, *, clip: float | None = None
+    space_or_spec: Any,
+    state: str | None = None,
+    *,
+    clip: float | None = None,
+    overrides: Mapping[Any, ScalerLike] | None = None,
+    elements: bool | None = None,
 ) -> ObservationScaler:
     """A scaler for each leaf, by its meaning.
 
     PIXELS get a pixel scaler. Numbers with finite bounds get min-max from those bounds, other
-    numbers a standard scaler that is not yet built, and the rest is left untouched. ``state``
-    names one type for all numbers that are not pixels, and ``clip`` bounds their results.
+    numbers a standard scaler that is not yet built, and the rest is left untouched.
+
+    :param space_or_spec: what is to be scaled.
+    :param state: the name of one type for all numbers that are not pixels.
+    :param clip: bounds the results for those numbers, and for overrides that are names.
+    :param overrides: for a path or a tag, a scaler, its name or its config. A path wins over a
+        tag, and a longer path over a shorter. A scaler at its own path is used as it is; one that
+        covers a tag or a container is copied for each Box.
+    :param elements: whether to scale the elements of a Sequence, the nodes and edges of a Graph
+        and the branches of a OneOf. By default they are left alone, with a warning.
+    :returns: a scaler in the nesting of the space.
+    :raises ValueError: for an unknown type, or an override whose statistics have another shape.
+    :raises TypeError: for an override that does not suit its part of the space.
+    :raises KeyError: for a path that the space lacks.
 
     >>> scaler_for(gym.make("CartPole-v1").observation_space)
     StandardObservationScaler(not built, eps=0.001)
     """
-    if state is not None:
-        as_scaler({"type": state})  # An unknown name is an error even if no leaf would use it.
-    params = {} if clip is None else {"clip": clip}
+    spec = from_space(space_or_spec)
+    chooser = _Chooser(spec, state, clip, overrides, elements)
+    scaler = chooser.choose(spec, (), None)
+    take_bounds(scaled_leaves(scaler, spec), only_finite=True)
+    chooser.warn()
+    if scaler._made_for is None:
+        scaler._made_for = Outline.of(spec)
+    return scaler
 
-    def choose(_: _tree.Path, leaf: Spec) -> ObservationScaler:
-        if not isinstance(leaf, Numeric) or SpecMetadata.TEXT in leaf.metadata:
+
+class _Chooser:
+    """The options of :func:`scaler_for`, and the paths that deserve a warning."""
+
+    def __init__(
+        self,
+        spec: Spec,
+        state: str | None,
+        clip: float | None,
+        overrides: Mapping[Any, ScalerLike] | None,
+        elements: bool | None,
+    ) -> None:
+        if state is not None:
+            as_scaler({"type": state})  # An unknown name is an error even if no leaf would use it.
+        self._state, self._clip = state, clip
+        self._elements = None if elements is None else _config.flag("elements", elements)
+        self._overrides = _by_path_and_tag(spec, {} if overrides is None else overrides)
+        self._left_alone: list[_tree.Path] = []
+        self._too_wide: list[_tree.Path] = []
+
+    def choose(
+        self, spec: Spec, path: _tree.Path, inherited: ScalerLike | None, is_inside: bool = False
+    ) -> ObservationScaler:
+        """``inherited`` is the override of a container. ``is_inside`` marks parts of elements."""
+        given, parts = self._overrides.get(path), spec_parts(spec)
+        if given is not None and (parts is None or isinstance(as_scaler(given), CompoundScaler)):
+            return self._from_override(given, spec)
+        if parts is None:
+            return self._choose_leaf(spec, path, inherited, is_inside)
+        inherited = inherited if given is None else given
+        is_inside = is_inside or isinstance(spec, VARIABLE_SPECS)
+        members = {
+            name: self.choose(part, (*path, name), inherited, is_inside)
+            for name, part in parts.items()
+        }
+        return _join(spec, members)
+
+    def _choose_leaf(
+        self, leaf: Spec, path: _tree.Path, inherited: ScalerLike | None, is_inside: bool
+    ) -> ObservationScaler:
+        if not isinstance(leaf, Numeric) or "text" in leaf.metadata or "mask" in leaf.metadata:
             return IdentityObservationScaler()
+        if inherited is not None:
+            return self._from_override(copy.deepcopy(inherited), leaf)
+        # ACTION comes beside another tag, and is the more specific.
+        tags = sorted(leaf.metadata, key=lambda tag: tag is not SpecMetadata.ACTION)
+        tagged = next((self._overrides[tag] for tag in tags if tag in self._overrides), None)
+        is_flags = leaf.dtype is torch.bool and not is_image(leaf)
+        if is_flags and self._state is None and tagged is None:
+            return IdentityObservationScaler()
+        if is_inside and not self._elements:
+            self._left_alone.append(path)
+            return IdentityObservationScaler()
+        if tagged is not None:
+            return self._from_override(copy.deepcopy(tagged), leaf)
         if is_image(leaf):
-            dtype = None if brightest(leaf) == 1 else leaf._low.dtype.name
-            return PixelObservationScaler(brightest(leaf), dtype=dtype)
-        if leaf.dtype is torch.bool and state is None:
-            return IdentityObservationScaler()
-        is_bounded = not leaf._unbounded_dimensions()
-        kind = state or ("min_max" if is_bounded else "standard")
-        scaler = as_scaler({"type": kind, "params": params})
-        if isinstance(scaler, MinMaxObservationScaler) and is_bounded:
-            scaler._restart(scaler._summary_of_bounds(leaf))
-        return scaler
+            return _pixel_scaler(leaf)
+        if self._state is not None:
+            return self._named(self._state)
+        if leaf._unbounded_dimensions():
+            return self._named("standard")
+        if np.any(leaf._high.astype(FLOAT64) - leaf._low.astype(FLOAT64) > _WIDEST_USEFUL_RANGE):
+            self._too_wide.append(path)
+        return self._named("min_max")
 
-    return nest_scalers(_tree.build(choose, from_space(space_or_spec)))
+    def _named(self, name: str) -> ObservationScaler:
+        takes_clip = self._clip is not None and name != "identity"
+        return as_scaler({"type": name, "params": {"clip": self._clip} if takes_clip else {}})
+
+    def _from_override(self, given: ScalerLike, spec: Spec) -> ObservationScaler:
+        if given == "pixel" and isinstance(spec, Numeric) and is_image(spec):
+            return _pixel_scaler(spec)
+        return self._named(given) if isinstance(given, str) else as_scaler(given)
+
+    def warn(self) -> None:
+        if self._left_alone and self._elements is None:
+            _config.warn(
+                f"The numbers{where(self._left_alone)} lie inside a Sequence, a Graph or a OneOf, "
+                "and are not scaled. Pass elements=True to scale them, or elements=False to leave "
+                "them."
+            )
+        if self._too_wide:
+            _config.warn(
+                f"The bounds{where(self._too_wide)} are more than {_WIDEST_USEFUL_RANGE:,} apart, "
+                "so min-max scaling gives nearly one result for all small values. If they stand "
+                'for "no bound", use "standard". If they are real, name "min_max".'
+            )
+
+
+def _by_path_and_tag(
+    spec: Spec, overrides: Mapping[Any, ScalerLike]
+) -> dict[_tree.Path | SpecMetadata, ScalerLike]:
+    if not isinstance(overrides, Mapping):
+        raise TypeError(f"overrides must be {{path or tag: scaler}}, got {brief(overrides)}.")
+    result: dict[_tree.Path | SpecMetadata, ScalerLike] = {}
+    for key, given in overrides.items():
+        with _tree.at((key,)):
+            as_scaler(given)  # A bad one is an error even if no leaf would use it.
+        is_name = isinstance(key, str) and key.upper() in SpecMetadata.__members__
+        is_tag = isinstance(key, SpecMetadata) or (is_name and _tree.find(spec, key) is None)
+        result[as_tag(key) if is_tag else resolve(spec, key, spec_parts)] = given
+    return result
+
+
+def _pixel_scaler(image: Numeric) -> PixelObservationScaler:
+    dtype = None if brightest(image) == 1 else image._low.dtype.name
+    return PixelObservationScaler(brightest(image), dtype=dtype)
+
+
+def _join(spec: Spec, members: dict[Hashable, ObservationScaler]) -> ObservationScaler:
+    """The scaler of a spec with parts, from those of its parts."""
+    if isinstance(spec, specs.Tuple):
+        return TupleObservationScaler(list(members.values()))
+    if not isinstance(spec, VARIABLE_SPECS):
+        return DictObservationScaler(members)
+    leaves = (leaf for member in members.values() for leaf in leaf_scalers(member).values())
+    if all(type(leaf) is IdentityObservationScaler for leaf in leaves):
+        return IdentityObservationScaler()
+    if isinstance(spec, specs.Sequence):
+        return SequenceObservationScaler(*members.values(), stack=spec.stack)
+    if isinstance(spec, specs.Graph):
+        return GraphObservationScaler(members["nodes"], members.get("edges"))
+    return OneOfObservationScaler(list(members.values()))
 
 
 def nest_scalers(tree: Any) -> ObservationScaler:
@@ -63,53 +218,10 @@ def nest_scalers(tree: Any) -> ObservationScaler:
     return (TupleObservationScaler if isinstance(tree, tuple) else DictObservationScaler)(members)
 
 
-def scaler_from_option(option: Any, spec: Spec) -> ObservationScaler:
+def scaler_from_option(
+    option: ScalerLike, spec: Spec, elements: bool | None = None
+) -> ObservationScaler:
     """What ``scaler=`` means: "auto", the name of a type, plain data or a scaler."""
     if isinstance(option, str):
-        return scaler_for(spec, None if option == "auto" else option)
+        return scaler_for(spec, None if option == "auto" else option, elements=elements)
     return as_scaler(option)
-
-
-def scaled_leaves(scaler: ObservationScaler, spec: Spec) -> Leaves:
-    """Each leaf that a scaler changes, with its spec, once it is certain that they fit."""
-    pairs = {}
-
-    def match(path: _tree.Path, leaf: Any, part: Any) -> None:
-        if isinstance(leaf, IdentityObservationScaler):
-            return
-        if not isinstance(part, Numeric):
-            raise TypeError(
-                f"A {type(leaf).__name__} scales one Box, got {type(part).__name__}. Use "
-                "scaler_for(), or a DictObservationScaler or TupleObservationScaler over the Boxes."
-            )
-        if leaf._is_fitted and leaf.built:
-            if leaf._summary.count and leaf._summary.shape != part._shape:
-                raise ValueError(
-                    f"The scaler was fitted on observations of shape {leaf._summary.shape}, and "
-                    f"these have {part._shape}. Fit it on batches of them, with one leading axis."
-                )
-            leaf._formula.check(part._shape)
-        pairs[path] = leaf, part
-
-    matchers = _tree.build(lambda path, leaf: partial(match, path, leaf), scaler)
-    _tree.plan(matchers, extra=True)(_tree.build(lambda _, leaf: leaf, spec))
-    return pairs
-
-
-def take_bounds(leaves: Leaves, only_finite: bool = False) -> None:
-    """Build each min-max leaf that has no statistics from the bounds of its spec."""
-    bounds = []
-    for path, (scaler, spec) in leaves.items():
-        is_waiting = isinstance(scaler, MinMaxObservationScaler) and not scaler.built
-        if is_waiting and not (only_finite and spec._unbounded_dimensions()):
-            with _tree.at(path):
-                bounds.append((scaler, scaler._summary_of_bounds(spec)))
-    for scaler, summary in bounds:
-        scaler._restart(summary)
-
-
-def warn_if_scaled(leaves: Leaves, normalized: bool) -> None:
-    again = [path for path, (_, spec) in leaves.items() if normalized or spec.meta.get(SCALED)]
-    if again:
-        names = f" at {[_tree.text(path) for path in again]}" if again != [()] else ""
-        _config.warn(f"The observations{names} are already scaled. Keep only one of the scalers.")

@@ -9,12 +9,15 @@ from typing import Any
 import torch.distributed as dist
 
 from gym_specs import _tree
-from gym_specs.scalers._statistics import combine
+from gym_specs.scalers._summaries import Summary, combine
 from gym_specs.specs._equality import same
 
+# What other processes may have too, and what only this one has.
+Share = tuple[Summary | None, Summary | None]
 
-def totals(shares: dict[_tree.Path, tuple[Any, Any]], group: Any) -> dict[_tree.Path, Any]:
-    """From each leaf's ``(common, own)`` summaries, the same total in every process."""
+
+def totals(shares: dict[_tree.Path, Share], group: Any) -> dict[_tree.Path, Summary | None]:
+    """From each leaf's share in each process, the same total in all of them."""
     gathered: list[Any] = [shares]
     if dist.is_available() and dist.is_initialized():
         gathered *= dist.get_world_size(group)
@@ -30,12 +33,17 @@ def totals(shares: dict[_tree.Path, tuple[Any, Any]], group: Any) -> dict[_tree.
     return result
 
 
-def _total(shares: list[tuple[Any, Any]]) -> Any:
-    parts: list[Any] = []
+def _total(shares: list[Share]) -> Summary | None:
+    parts: list[Summary] = []
     for common, _ in shares:
-        if common is not None and not any(same(vars(common), vars(seen)) for seen in parts):
+        if common is not None and not any(_have_same_data(common, seen) for seen in parts):
             parts.append(common)
     parts += [own for _, own in shares if own is not None]
     if len({type(part) for part in parts}) > 1:
         raise TypeError("The processes have scalers of different kinds.")
     return reduce(combine, parts, None)
+
+
+def _have_same_data(first: Summary, second: Summary) -> bool:
+    """A file may lack the resolution of the fit that it came from."""
+    return same({**vars(first), "resolution": 0}, {**vars(second), "resolution": 0})

@@ -12,11 +12,13 @@ from typing import Any
 
 FORMAT = "gym-specs-scaler"
 VERSION = 1
+_SHOWN_CHARACTERS = 60
 
 
 def write(path: str | os.PathLike[str], config: Any) -> None:
+    """Write a scaler file. A failure leaves the old one."""
     text = json.dumps({"format": FORMAT, "version": VERSION, "scaler": config}, allow_nan=False)
-    target = Path(path).resolve()
+    target = Path(path).expanduser().resolve()
     draft = target.with_name(f".{uuid.uuid4().hex}.tmp")
     target.parent.mkdir(parents=True, exist_ok=True)
     try:
@@ -29,11 +31,30 @@ def write(path: str | os.PathLike[str], config: Any) -> None:
         draft.unlink(missing_ok=True)
 
 
-def read(path: str | os.PathLike[str]) -> Any:
+def read_json(path: str | os.PathLike[str]) -> Any:
+    """The contents of a JSON file, or an error that shows the place at fault."""
     try:
-        content = json.loads(Path(path).read_bytes(), object_pairs_hook=_without_repeats)
-    except (json.JSONDecodeError, UnicodeDecodeError, RecursionError) as error:
-        raise ValueError(f"It is truncated or is not JSON: {error}.") from error
+        return json.loads(Path(path).expanduser().read_bytes(), object_pairs_hook=_without_repeats)
+    except json.JSONDecodeError as error:
+        line = error.doc.split("\n")[error.lineno - 1].rstrip("\r")
+        start = max(error.colno - 1 - _SHOWN_CHARACTERS // 2, 0)
+        shown = line[start : start + _SHOWN_CHARACTERS]
+        raise ValueError(
+            f"It is truncated or is not JSON: {error}, in {shown!r}. "
+            "Keep only the JSON, without comments or fences."
+        ) from error
+    except UnicodeDecodeError as error:
+        raise ValueError(
+            f"The byte {error.object[error.start]:#04x} at position {error.start} is not "
+            f"{error.encoding.upper()}. Save the file as UTF-8."
+        ) from error
+    except RecursionError as error:
+        raise ValueError(f"It is not JSON of a depth that can be read: {error}.") from error
+
+
+def read(path: str | os.PathLike[str]) -> Any:
+    """The configuration in a scaler file."""
+    content = read_json(path)
     if not isinstance(content, dict) or content.get("format") != FORMAT:
         raise ValueError(
             f'It lacks "format": "{FORMAT}". For a bare configuration, or an entry of '

@@ -1,162 +1,109 @@
-"""The state of a scaler with statistics."""
+"""A scaler with statistics: the ``nn.Module`` view of one :class:`Statistics`."""
 
 from __future__ import annotations
 
-import copy
-import math
-from collections.abc import Callable
-from reprlib import repr as brief
+import contextlib
+from collections.abc import Callable, Iterator, Mapping
+from functools import partial
 from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
+from torch.compiler import is_compiling
 
-from gym_specs import _config
-from gym_specs._arrays import FLOAT64, as_array, as_tensor, require
+from gym_specs._arrays import as_array, as_tensor
 from gym_specs.scalers._base import ObservationScaler
-from gym_specs.scalers._formula import Formula
-from gym_specs.scalers._statistics import Summary, combine
-from gym_specs.specs import Spec
-
-
-def statistic(name: str, value: Any) -> np.ndarray:
-    """Finite float64 numbers. Strings count, since YAML reads ``1e-3`` as one."""
-    try:
-        array = as_array(value) if isinstance(value, Tensor) else np.asarray(value)
-        numbers = np.array(array.tolist() if array.dtype.kind == "U" else array, FLOAT64)
-        if array.dtype.kind not in "biufU":
-            raise TypeError
-        if isinstance(value, (list, bool)) and bool in map(type, np.array(value, object).flat):
-            raise TypeError  # NumPy would read a stray "true" in a file as 1.
-    except (TypeError, ValueError, OverflowError):
-        raise ValueError(f"{name} must be an array of numbers, got {brief(value)}.") from None
-    require(np.isfinite(numbers), array, f"finite numbers for {name}")
-    return numbers
-
-
-def statistics_pair(count: Any, **given: Any) -> tuple[np.ndarray, np.ndarray, int] | None:
-    """Two statistics of one shape and their count, or None if neither is given."""
-    count, (first, second) = _config.integer("count", count, 0), given
-    if count >= 2**63:
-        raise ValueError(f"count must fit int64, got {brief(count)}.")
-    missing = [name for name, value in given.items() if value is None]
-    if len(missing) == 2 and not count:
-        return None
-    if missing:
-        raise ValueError(f"{missing[0]} is missing. Give both {first} and {second}, or neither.")
-    a, b = (statistic(name, value) for name, value in given.items())
-    if a.shape != b.shape and (count or (a.ndim and b.ndim)):
-        raise ValueError(f"{first} has the shape {a.shape}, but {second} has {b.shape}.")
-    a, b = (np.array(part, order="C") for part in np.broadcast_arrays(a, b))
-    return a, b, count
-
-
-def as_clip(clip: Any) -> float | None:
-    return None if clip is None else _config.number("clip", clip, above=0)
+from gym_specs.scalers._buffers import Buffers, as_params, buffer_names
+from gym_specs.scalers._settings import Settings
+from gym_specs.scalers._state import Shares, State
+from gym_specs.scalers._statistics import LOCK, ShapeClaim, Statistics, change
+from gym_specs.scalers._summaries import Shape, Summary
 
 
 class FittedScaler(ObservationScaler):
-    """Keeps a summary in NumPy, and shows copies of it as buffers.
+    """Shows a :class:`Statistics`, which other scalers may share, as a module with buffers.
 
-    Copies, since torch writes to buffers (DistributedDataParallel) and moves their memory
-    (multiprocessing). Changes go through :meth:`_publish`, which derives all the rest. A wrapper's
-    step only marks the buffers as behind, and the next read renews them.
+    Law: it scales by what its buffers show. They are made when they are read, so that a wrapper's
+    step costs no tensors, and a write into them is taken over at the next use.
+
+    A kind gives its :class:`Settings` and a summary to the constructor, and names the type of its
+    settings in ``_settings_type``.
     """
 
     _is_fitted = True
-    _summary_type: type[Summary]
-    # The constructor's arguments that are settings, and those that are arrays of statistics.
-    _setting_names: tuple[str, ...]
-    _statistic_names: tuple[str, ...]
-    _summary: Any
-    _buffers_are_behind = False
-    # Set by a policy, whose networks take no other shape.
-    _required_shape: tuple[int, ...] | None = None
+    _settings_type: type[Settings]
+    # The buffers that were made last. They are behind once the statistics no longer list them.
+    _shown: Buffers | None = None
+    _hides_buffers = False
 
-    def __init__(self, summary: Any, clip: Any) -> None:
+    def __init__(self, settings: Settings, summary: Summary | None) -> None:
         super().__init__()
-        self._clip, self._frozen = as_clip(clip), summary is not None
-        self._device, self._formula = torch.device("cpu"), Formula()
-        # For sync(): what other processes may have too, and what this one has added since.
-        self._common: Any = copy.deepcopy(summary)
-        self._own: Any = None
-        # The scalers of a policy's critics and targets, which take over every change of this one.
-        self._followers: list[FittedScaler] = []
-        self._publish(summary)
+        self._statistics = Statistics(State.of(settings, summary, frozen=summary is not None))
+        self._device = torch.device("cpu")
+        self._put_buffers({})
 
     @property
     def clip(self) -> float | None:
         """The results stay within [-clip, clip]."""
-        return self._clip
+        return self._state.settings.clip
+
+    @property
+    def shared_axes(self) -> Shape:
+        """The axes of one observation that pool their statistics."""
+        return self._state.settings.shared_axes
 
     @property
     def built(self) -> bool:
         """Whether it has statistics."""
-        return self._summary is not None
+        return self._state.summary is not None
 
-    # What each kind provides.
+    @property
+    def _state(self) -> State:
+        # A trace cannot look into tensors. torch.export has read the buffers before it starts.
+        return self._statistics.state if is_compiling() else self._statistics.current()
 
-    def _statistics(self) -> dict[str, np.ndarray]:
-        return {name: getattr(self._summary, name) for name in self._statistic_names}
+    def _own_setting(self, name: str) -> float:
+        return getattr(self._state.settings, name)
 
-    def _center_and_scale(self) -> tuple[np.ndarray, np.ndarray]:
-        raise NotImplementedError
-
-    def _ends(self) -> Any:
-        """The values that must become exactly -1 and 1, if there are any."""
+    @property
+    def _required_shape(self) -> None:
         return None
 
-    def _summary_of_bounds(self, spec: Spec) -> Summary | None:
-        """The statistics that a space's bounds give, for the kinds that take them from there."""
-        return None
-
-    # Transforms.
+    @_required_shape.setter
+    def _required_shape(self, shape: Shape) -> None:
+        self._claim = ShapeClaim(self._statistics, shape)
 
     def transform(self, x: Any) -> Tensor:
-        return self._formula.on_tensor(as_tensor(x))
+        return self._state.formula.on_tensor(as_tensor(x))
 
     def reverse_transform(self, x: Any) -> Tensor:
-        return self._formula.reverse(as_tensor(x))
+        return self._state.formula.reverse(as_tensor(x))
 
     def transform_numpy(self, x: Any) -> np.ndarray:
-        return self._formula.on_array(x)
+        return self._statistics.current().formula.on_array(x)
 
     def reverse_transform_numpy(self, x: Any) -> np.ndarray:
-        return np.asarray(self._formula.reverse(as_array(x)))
+        return np.asarray(self._statistics.current().formula.reverse(as_array(x)))
 
-    # Changes of statistics.
+    def _params(self) -> dict[str, Any]:
+        return self._state.params()
 
-    def _publish(self, summary: Any) -> None:
-        self._summary = summary
-        if summary is None:
-            self._formula.reset(None, None)
-        else:
-            self._formula.reset(
-                self._center_and_scale(), self._clip, not summary.count, self._ends()
-            )
-        self._renew_buffers()
-        for follower in self._followers:
-            follower._take_settings(self)
-            follower._publish(summary)
+    def extra_repr(self) -> str:
+        settings, summary = self._state.settings, self._state.summary
+        parts = [
+            "not built" if summary is None else f"shape={summary.shape}, count={summary.count}"
+        ]
+        for name in (*settings.own_names, "clip", "shared_axes"):
+            if getattr(settings, name) not in (None, ()):
+                parts.append(f"{name}={getattr(settings, name)}")
+        return ", ".join(parts)
 
-    def _renew_buffers(self) -> None:
-        self._buffers_are_behind, summary = False, self._summary
-        arrays: dict[str, Any] = dict.fromkeys(self._statistic_names)
-        if summary is not None:
-            arrays = self._statistics()
-        settings = [getattr(self, name) for name in self._setting_names]
-        arrays["count"] = np.array(0 if summary is None else summary.count)
-        arrays["settings"] = np.array([*settings, self._clip or math.inf, self._frozen], FLOAT64)
-        for name, array in arrays.items():
-            self._buffers[name] = (
-                None if array is None else torch.from_numpy(np.array(array)).to(self._device)
-            )
+    # The buffers.
 
     @property
     def _buffers(self) -> Any:
-        if self._buffers_are_behind:
-            self._renew_buffers()
+        self._renew_buffers()
         return self.__dict__["_buffers"]
 
     @_buffers.setter
@@ -164,80 +111,65 @@ class FittedScaler(ObservationScaler):
         self.__dict__["_buffers"] = buffers
 
     def __getattr__(self, name: str) -> Any:
-        if self._buffers_are_behind:  # nn.Module looks in __dict__, past the property.
+        if name in self.__dict__.get("_buffers", ()):  # nn.Module looks there, past the property.
             self._renew_buffers()
         return super().__getattr__(name)
 
-    def _check_shape(self, summary: Summary | None) -> None:
-        required = self._required_shape
-        if summary is not None and summary.count and required not in (None, summary.shape):
-            raise ValueError(
-                f"The policy scales observations of shape {required}, got {summary.shape}. Give "
-                "batches of them as the environment does, before adapt or SB3 rearranges them."
-            )
+    def register_buffer(self, name: str, tensor: Tensor | None, persistent: bool = True) -> None:
+        """As torch's. To assign to a statistic is to load it."""
+        if name not in self._buffer_names():
+            super().register_buffer(name, tensor, persistent)
+            return
+        tensors = {key: self._buffers[key] for key in self._buffer_names()} | {name: tensor}
+        given = {key: value for key, value in tensors.items() if value is not None}
+        change([((), self._statistics, State.overwritten, self._reader()(given))])
 
-    def _take_settings(self, other: FittedScaler) -> None:
-        for name in (*self._setting_names, "clip", "frozen"):
-            setattr(self, "_" + name, getattr(other, "_" + name))
+    def _buffer_names(self) -> tuple[str, ...]:
+        return buffer_names(self._statistics.state.settings)
 
-    def _restart(self, summary: Any) -> None:
-        self._frozen = True
-        self._start_from(summary)
+    def _put_buffers(self, tensors: Mapping[str, Tensor]) -> None:
+        self.__dict__["_buffers"].update({name: tensors.get(name) for name in self._buffer_names()})
 
-    def _start_from(self, common: Any) -> None:
-        self._common, self._own = copy.deepcopy(common), None
-        self._publish(common)
+    def _renew_buffers(self) -> None:
+        statistics = self.__dict__.get("_statistics")
+        if statistics is None or self._hides_buffers or is_compiling():
+            return
+        with LOCK:
+            statistics.take_over_if_valid()
+            if self._shown not in statistics.shown:
+                statistics.state.formula.settle()  # A trace may follow.
+                self._shown = Buffers(statistics.state, self._device, self._reader())
+                statistics.shown = [*statistics.shown, self._shown]
+                self._put_buffers(self._shown.tensors)
 
-    def _set_frozen(self, frozen: bool) -> None:
-        self._frozen = frozen
-        self._publish(self._summary)
+    @contextlib.contextmanager
+    def _without_our_buffers(self) -> Iterator[None]:
+        """Let nn.Module's own code see only what a subclass has added."""
+        with LOCK:
+            self._put_buffers({})
+            self._hides_buffers = True
+            try:
+                yield
+            finally:
+                self._hides_buffers = False
+                self._put_buffers({} if self._shown is None else self._shown.tensors)
 
-    def _mergeable(self) -> Any:
-        return copy.deepcopy(self._summary)
+    def _reader(self) -> Callable[[Mapping[str, Tensor]], State]:
+        """The function that checks buffers as the constructor would, and gives their state."""
+        kind = next(base for base in type(self).__mro__ if "_settings_type" in vars(base))
+        return partial(_state_of_buffers, kind, self._statistics.state.settings)
 
-    def _shares(self) -> tuple[Any, Any]:
-        return (None, self._summary) if self._common is None else (self._common, self._own)
-
-    def _plus(self, addition: Summary) -> tuple[Any, Any]:
-        """The total and the own share that an addition would give. Changes nothing."""
-        self._check_shape(addition)
-        if self._summary is not None and not self._summary.count:
-            self._formula.check(addition.shape)
-        own = None if self._common is None else combine(self._own, copy.deepcopy(addition))
-        return combine(self._summary, addition), own
-
-    def _update(self, total: Any, own: Any) -> None:
-        self._own = own
-        self._publish(total)
-
-    # Configuration and nn.Module's state.
-
-    def _params(self) -> dict[str, Any]:
-        params = {name: getattr(self, name) for name in (*self._setting_names, "clip")}
-        if self._summary is not None:
-            params |= {**self._statistics(), "count": self._summary.count}
-        return params
-
-    def extra_repr(self) -> str:
-        names = self._setting_names + ("clip",) * (self._clip is not None)
-        state = "not built"
-        if self._summary is not None:
-            state = f"shape={self._summary.shape}, count={self._summary.count}"
-        return ", ".join([state, *(f"{name}={getattr(self, name)}" for name in names)])
+    # nn.Module's moves, loads and pickles.
 
     def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> Any:
         """Follow ``to`` to its device, but keep float64 through ``half()`` and ``float()``."""
-        self._device = fn(torch.empty(0, device=self._device)).device
-        self._publish(self._summary)
+        device = fn(torch.empty(0, device=self._device)).device
+        with self._without_our_buffers():
+            self._statistics.current()
+            super()._apply(fn, recurse)
+            if device != self._device:
+                self._device, self._shown = device, None
         return self
-
-    def __getstate__(self) -> dict[str, Any]:
-        return {**super().__getstate__(), "_followers": [], "_required_shape": None}
-
-    def __setstate__(self, state: Any) -> None:
-        super().__setstate__(state)
-        self._device = self.get_buffer("count").device  # Where map_location has put it.
-        self._publish(self._summary)
 
     def _load_from_state_dict(
         self,
@@ -250,25 +182,57 @@ class FittedScaler(ObservationScaler):
         error_msgs: list[str],
     ) -> None:
         """Takes statistics of any shape, or none, and checks them as the constructor does."""
-        given = {k.removeprefix(prefix): v for k, v in state_dict.items() if k.startswith(prefix)}
-        unexpected = [prefix + name for name in given if name not in self._buffers]
-        missing = [prefix + name for name in ("settings", "count") if name not in given]
+        names = {prefix + name: name for name in self._buffer_names()}
+        ours = {names[key]: value for key, value in state_dict.items() if key in names}
+        rest = {key: value for key, value in state_dict.items() if key not in names}
+        unexpected: list[str] = []
+        with self._without_our_buffers():
+            super()._load_from_state_dict(
+                rest, prefix, local_metadata, strict, missing_keys, unexpected, error_msgs
+            )
+        missing = [prefix + name for name in ("settings", "count") if name not in ours]
         unexpected_keys += unexpected
         missing_keys += missing
         if unexpected or missing:
             return
-        *settings, clip, frozen = given.pop("settings").tolist()
         try:
-            params = dict(zip(self._setting_names, settings, strict=True))
-            loaded = self._kind()(**params, **given, clip=None if clip == math.inf else clip)
-        except ValueError as error:
+            change([((), self._statistics, State.replaced, self._reader()(ours))])
+        except (ValueError, TypeError) as error:
             error_msgs.append(f"The state of the scaler {prefix!r} is not valid: {error}")
-            return
-        loaded._frozen = bool(frozen)
-        self._take_settings(loaded)
-        self._start_from(loaded._summary)
 
-    @classmethod
-    def _kind(cls) -> Any:
-        """The built-in class, whose constructor is known, behind any subclass."""
-        return next(base for base in cls.__mro__ if "_statistic_names" in vars(base))
+    def __getstate__(self) -> dict[str, Any]:
+        state = super().__getstate__()
+        state["_buffers"] = {**state["_buffers"], **dict.fromkeys(self._buffer_names())}
+        state["_shown"] = None
+        state.pop("_claim", None)
+        state["_device"] = torch.empty(0, device=self._device)  # For map_location to move.
+        return state
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        if "_statistics" not in state:
+            state = _upgraded(state, self._settings_type)
+        super().__setstate__({**state, "_device": state["_device"].device})
+        self._put_buffers({})
+
+
+def _state_of_buffers(kind: Any, like: Settings, tensors: Mapping[str, Tensor]) -> State:
+    params, frozen = as_params(tensors, like)
+    return kind(**params)._statistics.state._replace(frozen=frozen)
+
+
+def _upgraded(pickled: dict[str, Any], settings_type: type[Settings]) -> dict[str, Any]:
+    """The attributes of a scaler that 0.1.0 pickled, in today's form."""
+    state = dict(pickled)
+    own_settings = {name: float(state.pop("_" + name)) for name in settings_type.own_names}
+    settings = settings_type(state.pop("_clip"), (), **own_settings)
+    summary, common, own = (state.pop(name) for name in ("_summary", "_common", "_own"))
+    if common is None:
+        own = summary
+    elif hasattr(summary, "without"):  # Its steps did not track the own share.
+        own = summary.without(common)
+    shares = Shares(common, own, summary)
+    state["_statistics"] = Statistics(State.of(settings, summary, state.pop("_frozen"), shares))
+    state["_device"] = state["_buffers"]["count"]
+    for name in ("_formula", "_followers", "_required_shape", "_buffers_are_behind"):
+        state.pop(name, None)
+    return state

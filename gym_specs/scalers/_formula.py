@@ -2,30 +2,17 @@
 
 from __future__ import annotations
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from torch import Tensor
 from torch.compiler import is_dynamo_compiling
 
-from gym_specs._arrays import (
-    FLOAT32,
-    FLOAT64,
-    Array,
-    Constants,
-    as_array,
-    cast,
-    leading_axes,
-)
+from gym_specs._arrays import FLOAT32, FLOAT64, Array, Constants, as_array, cast, leading_axes
+from gym_specs.scalers._summaries import Shape
 
 # In float32, the centre's rounding error, in units of the result, grows with |center| / scale.
 _MAX_FLOAT32_OFFSET = 8
-
-
-def _standardize(x: Array, center: Array, scale: Array) -> Array:
-    result = x - center
-    result /= scale
-    return result
 
 
 def clipped(x: Array, clip: float | None) -> Array:
@@ -37,102 +24,152 @@ def nonzero(scale: np.ndarray) -> np.ndarray:
     return np.where(scale > 0, scale, 1.0)
 
 
-class Formula:
-    """Works in float64, or in float32 for inputs that fit it when that is as good.
+def _standardize(x: Array, center: Array, scale: Array) -> Array:
+    result = x - center
+    result /= scale
+    return result
 
-    A scaler keeps one for life, so that a wrapper can call it without nn.Module in between.
+
+class Features(NamedTuple):
+    """The shapes that statistics serve: their own, with any size on the ``free`` axes."""
+
+    shape: Shape
+    free: Shape
+    # Measured statistics belong to one number of axes. Given ones broadcast.
+    is_measured: bool
+
+    def check_values(self, shape: Shape) -> None:
+        """Refuse a shape that is not one of these after any leading axes."""
+        extra = len(shape) - len(self.shape)
+        if self.is_measured and not self.free:
+            leading_axes(shape, self.shape)
+        elif extra < 0 or not self._matches(shape[extra:]):
+            raise ValueError(
+                f"Statistics of shape {self.shape} do not broadcast to {tuple(shape)}."
+            )
+
+    def check_observation(self, shape: Shape) -> None:
+        """Refuse a shape that is not that of one observation."""
+        if self.is_measured and not (len(shape) == len(self.shape) and self._matches(shape)):
+            raise ValueError(
+                f"The scaler was fitted on observations of shape {self.shape}, and "
+                f"these have {shape}. Fit it on batches of them, with one leading axis."
+            )
+        self.check_values(shape)
+
+    def _matches(self, shape: Shape) -> bool:
+        return all(axis in self.free or size == self.shape[axis] for axis, size in enumerate(shape))
+
+
+class Formula:
+    """``(x - center) / scale`` for one set of statistics, clipped, as float32.
+
+    It works in float64, or in float32 for inputs that fit it when that is as good. To *settle* is
+    to make that choice. It takes longer than a wrapper's step, so it waits until it is needed.
+    ``ends`` are values that must come out as exactly -1 and 1.
     """
 
-    def __init__(self) -> None:
-        self.reset(None, None)
+    _is_settled = False
+    # One observation of this shape skips the general checks.
+    _quick_shape: Shape | None = None
 
-    def reset(
-        self, terms: Any, clip: float | None, broadcast: bool = False, ends: Any = None
+    def __init__(
+        self,
+        center: np.ndarray,
+        scale: np.ndarray,
+        clip: float | None,
+        features: Features,
+        ends: tuple[np.ndarray, np.ndarray] | None = None,
     ) -> None:
-        """``terms`` are the centre and the scale. ``ends`` must come out as exactly -1 and 1."""
-        self._clip, self._broadcast, self._ends = clip, broadcast, ends
-        self._shape = None if terms is None else terms[0].shape
-        self._vector_shape = self._shape or None  # On scalars, NumPy gives no arrays.
-        self.move(terms)
-        if terms is not None:  # Now, since torch.compile cannot trace it.
-            self._settle()
+        self._center, self._scale, self._clip = center, scale, clip
+        self.features, self._ends = features, ends
 
-    def move(self, terms: Any) -> None:
-        """New terms of the same shape. All that follows from them waits until it is needed."""
-        self._terms, self._is_settled = terms, False
-        self._terms_by_dtype: dict[np.dtype, Any] = {}
-        self._unclipped_float32: np.dtype | None = None
-
-    def _settle(self) -> None:
-        center, scale = terms = self._terms
-        if ((scale > 1e-30) & (scale < 1e30) & (abs(center) / _MAX_FLOAT32_OFFSET <= scale)).all():
-            narrow = center.astype(FLOAT32), scale.astype(FLOAT32)
-            ends = self._ends
-            if ends is None or (abs(_standardize(np.array(ends, FLOAT32), *narrow)) == 1).all():
-                terms = narrow
+    def settle(self) -> None:
+        """Choose the precision for small dtypes, and prepare the terms for torch."""
+        if self._is_settled:
+            return
+        self._narrow_center, self._narrow_scale = self._terms_for_float32()
+        self._wide = Constants(center=self._center, scale=self._scale)
+        self._narrow = Constants(center=self._narrow_center, scale=self._narrow_scale)
+        self._stays_float32 = self._narrow_center is not self._center and self._clip is None
         self._is_settled = True
-        self._wide = Constants(center=center, scale=scale)
-        self._narrow = Constants(center=terms[0], scale=terms[1])
-        self._terms_by_dtype = {FLOAT32: terms, FLOAT64: self._terms}
-        self._float32_center, self._float32_scale = terms
-        if terms is not self._terms and self._clip is None:
-            self._unclipped_float32 = FLOAT32
+        self._quick_shape = self.features.shape or None  # On scalars, NumPy gives no arrays.
 
-    def check(self, shape: tuple[int, ...]) -> None:
-        features = self._shape
-        if features is None:
-            raise ValueError(
-                "This scaler is not built. Call fit() or fit_with_env(), or give its constructor "
-                "the statistics."
-            )
-        if not self._broadcast or len(shape) < len(features):
-            leading_axes(shape, features)
-        elif any(
-            n not in (1, given) for n, given in zip(features[::-1], shape[::-1], strict=False)
-        ):
-            raise ValueError(f"Statistics of shape {features} do not broadcast to {tuple(shape)}.")
+    def _terms_for_float32(self) -> tuple[np.ndarray, np.ndarray]:
+        center, scale = self._center, self._scale
+        is_moderate = (scale > 1e-30) & (scale < 1e30)
+        if not (is_moderate & (abs(center) / _MAX_FLOAT32_OFFSET <= scale)).all():
+            return center, scale
+        narrow = center.astype(FLOAT32), scale.astype(FLOAT32)
+        if self._ends is None:
+            return narrow
+        keeps_ends = (abs(_standardize(np.array(self._ends, FLOAT32), *narrow)) == 1).all()
+        return narrow if keeps_ends else (center, scale)
 
     def on_array(self, x: Any) -> np.ndarray:
-        if type(x) is np.ndarray and x.shape == self._vector_shape:
+        """Scale an array."""
+        # A wrapper's step is written out, since each call would cost 5% of it.
+        if type(x) is np.ndarray and x.shape == self._quick_shape:
             dtype = x.dtype
-            if dtype is self._unclipped_float32:  # The commonest step. A call would cost 5% of it.
-                result = x - self._float32_center
-                result /= self._float32_scale
-                return result
-            if terms := self._terms_by_dtype.get(dtype):
-                result = _standardize(x, terms[0], terms[1])
-                return (result if self._clip is None else clipped(result, self._clip)).astype(
-                    FLOAT32
-                )
+            if dtype is FLOAT32:
+                result = x - self._narrow_center
+                result /= self._narrow_scale
+                if self._stays_float32:
+                    return result
+                return clipped(result, self._clip).astype(FLOAT32)
+            if dtype is FLOAT64 and self._clip is None:
+                result = x - self._center
+                result /= self._scale
+                return result.astype(FLOAT32)
         x = as_array(x)
-        fixed = self._constants(x, x.itemsize < 4 or x.dtype == FLOAT32)
-        return np.asarray(clipped(_standardize(x, fixed.center, fixed.scale), self._clip), FLOAT32)
+        terms = self._terms(x, narrow=x.itemsize < 4 or x.dtype == FLOAT32)
+        return np.asarray(clipped(_standardize(x, terms.center, terms.scale), self._clip), FLOAT32)
 
     def on_learned_array(self, x: Any) -> np.ndarray:
         """If a checked ``x`` has just moved the terms, float64 is quicker than to settle them."""
         if self._is_settled or type(x) is not np.ndarray or not x.ndim:
             return self.on_array(x)
-        center, scale = self._terms
-        result = _standardize(x, center, scale)
-        return (result if self._clip is None else clipped(result, self._clip)).astype(FLOAT32)
-
-    def _constants(self, x: Array, narrow: bool) -> Any:
-        self.check(x.shape)
-        if not self._is_settled:
-            if is_dynamo_compiling():  # It cannot trace the choice of float32.
-                return Constants(center=self._terms[0], scale=self._terms[1]).like(x)
-            self._settle()
-        return (self._narrow if narrow else self._wide).like(x)
+        result = x - self._center
+        result /= self._scale
+        return clipped(result, self._clip).astype(FLOAT32)
 
     def on_tensor(self, x: Tensor) -> Tensor:
+        """Scale a tensor, on its device."""
         dtype = x.dtype
-        fixed = self._constants(
-            x, dtype.itemsize < 4 or (dtype.itemsize == 4 and dtype.is_floating_point)
-        )
-        if dtype != fixed.center.dtype:
-            x = x.to(fixed.center.dtype)
-        return clipped(_standardize(x, fixed.center, fixed.scale), self._clip).float()
+        is_small = dtype.itemsize < 4 or (dtype.itemsize == 4 and dtype.is_floating_point)
+        terms = self._terms(x, narrow=is_small)
+        if dtype != terms.center.dtype:
+            x = x.to(terms.center.dtype)
+        return clipped(_standardize(x, terms.center, terms.scale), self._clip).float()
 
-    def reverse(self, x: Array) -> Array:
-        fixed = self._constants(x, narrow=False)
-        return cast(cast(x, FLOAT64) * fixed.scale + fixed.center, FLOAT32)
+    def reverse(self, x: Array, dtype: np.dtype = FLOAT32) -> Array:
+        """Undo the scaling of an array or a tensor."""
+        terms = self._terms(x, narrow=False)
+        return cast(cast(x, FLOAT64) * terms.scale + terms.center, dtype)
+
+    def _terms(self, x: Array, narrow: bool) -> Any:
+        self.features.check_values(x.shape)
+        if not self._is_settled:
+            if is_dynamo_compiling():  # It cannot trace the choice of float32.
+                return Constants(center=self._center, scale=self._scale).like(x)
+            self.settle()
+        return (self._narrow if narrow else self._wide).like(x)
+
+
+class NoFormula(Formula):
+    """Stands in while there are no statistics, and refuses every value."""
+
+    def __init__(self) -> None:
+        pass
+
+    def settle(self) -> None:
+        pass
+
+    def on_learned_array(self, x: Any) -> np.ndarray:
+        return self.on_array(x)
+
+    def _terms(self, x: Array, narrow: bool) -> Any:
+        raise ValueError(
+            "This scaler is not built. Call fit() or fit_with_env(), or give its constructor "
+            "the statistics."
+        )

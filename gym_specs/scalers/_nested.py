@@ -1,49 +1,56 @@
-"""One scaler for each member of a tuple or a dict."""
+"""Scalers that hold other scalers: one for each member of a tuple or a dict."""
 
 from __future__ import annotations
 
-import copy
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from reprlib import repr as brief
 from types import MappingProxyType
 from typing import Any
 
-from gym_specs import _tree
-from gym_specs.scalers._base import ObservationScaler
+import numpy as np
+from torch import Tensor
+
+from gym_specs import _config, _tree
+from gym_specs._arrays import as_array, as_tensor, map_numbers
+from gym_specs.scalers._base import ObservationScaler, Visitor, leaf_scalers
+from gym_specs.scalers._paths import resolve
 from gym_specs.scalers._registry import as_scaler, register_observation_scaler
 
 
-class NestedScaler(ObservationScaler, _tree.Branch):
-    def __init__(self, members: _tree.Members) -> None:
-        super().__init__()
-        self._members = _tree.each(as_scaler, members)
-        for key, scaler in _tree.entries(self._members):
-            self.add_module(_module_name(key), scaler)
-        _tree.check_depth(max(len(path) for path, _ in _tree.nodes(self)))
+class CompoundScaler(ObservationScaler):
+    """A scaler made of parts. Law: each transform is that of the parts, on their share of a value.
+
+    A subclass gives its parts by name, and ``_each``, which takes a value apart and puts it back.
+    """
+
+    def _named_scalers(self) -> Mapping[Hashable, ObservationScaler]:
+        raise NotImplementedError
+
+    def _each(self, method: str, x: Any) -> Any:
+        raise NotImplementedError
+
+    def _adopt_parts(self) -> None:
+        for name, scaler in self._named_scalers().items():
+            self.add_module(_module_name(name), scaler)
         places: dict[int, _tree.Path] = {}
         for path, leaf in self._fitted().items():
-            if (first := places.setdefault(id(leaf), path)) != path:
+            if (first := places.setdefault(id(leaf._statistics), path)) != path:
                 raise ValueError(
                     f"One scaler stands at {_tree.text(first)!r} and {_tree.text(path)!r}, where "
                     "fitting would mix up its statistics. Make one for each, or copy.deepcopy it."
                 )
 
-    @property
-    def observation_scalers(self) -> Any:
-        """The members, read-only."""
-        members = self._members
-        return members if isinstance(members, tuple) else MappingProxyType(members)
-
     def __getitem__(self, key: Any) -> ObservationScaler:
-        return _tree.get(self, _tree.resolve(self, key))
+        """The scaler at a key, a path or the text of a path."""
+        scaler: Any = self
+        for name in resolve(self, key, lambda node: node._named_scalers()):
+            scaler = scaler._named_scalers()[name]
+        return scaler
 
     @property
     def built(self) -> bool:
-        """Whether every member is."""
-        return all(leaf.built for _, leaf in _tree.leaves(self))
-
-    def _each(self, method: str, x: Any) -> Any:
-        return _tree.pair(lambda s, part: getattr(s, method)(part), self._members, x, extra=True)
+        """Whether every part is."""
+        return all(leaf.built for leaf in leaf_scalers(self).values())
 
     def transform(self, x: Any) -> Any:
         return self._each("transform", x)
@@ -57,22 +64,15 @@ class NestedScaler(ObservationScaler, _tree.Branch):
     def reverse_transform_numpy(self, x: Any) -> Any:
         return self._each("reverse_transform_numpy", x)
 
-    def load_state_dict(self, state_dict: Any, strict: bool = True, assign: bool = False) -> Any:
-        """As torch's, but a state that one member refuses changes none of them."""
-        ObservationScaler.load_state_dict(copy.deepcopy(self), state_dict, strict)
-        return super().load_state_dict(state_dict, strict, assign)
+    def to_config(self) -> dict[str, Any]:
+        return {"type": self.get_type(), "params": self._params()}  # The parts give plain data.
 
-    def _params(self) -> dict[str, Any]:
-        configs = _tree.each(lambda scaler: scaler.to_config(), self._members)
-        if isinstance(configs, dict) and not all(isinstance(key, str) for key in configs):
-            configs = list(configs.items())  # JSON would turn the key 1 into "1".
-        return {"observation_scalers": configs}
-
-    def __repr__(self) -> str:
-        return f"{type(self).__name__}({self._members!r})"
+    def _through_torch(self, function: Callable[[Any], Any], x: Any) -> Any:
+        result = function(map_numbers(as_tensor, x, (np.ndarray, np.generic)))
+        return map_numbers(as_array, result, Tensor)
 
 
-def _module_name(key: Any) -> str:
+def _module_name(key: Hashable) -> str:
     """A name that does not depend on the order of keys, and that torch and SB3 take as it is.
 
     torch refuses dots, and SB3 blends any buffer with "running_" in its name into its target.
@@ -81,9 +81,69 @@ def _module_name(key: Any) -> str:
     return f"{'key' if isinstance(key, str) else 'item'}-{escaped}"
 
 
+class NestedScaler(CompoundScaler, _tree.Branch):
+    """The scaler of a dict or a tuple, whose members it finds by key."""
+
+    def __init__(self, members: _tree.Members) -> None:
+        super().__init__()
+        self._members = _tree.each(as_scaler, members)
+        self._adopt_parts()
+
+    @property
+    def observation_scalers(self) -> Any:
+        """The members, read-only."""
+        members = self._members
+        return members if isinstance(members, tuple) else MappingProxyType(members)
+
+    def _named_scalers(self) -> Mapping[Hashable, ObservationScaler]:
+        return dict(_tree.entries(self._members))
+
+    def _by_key(self, function: Callable[[Any, Any], Any], value: Any) -> Any:
+        """``function(key, part)`` for the parts of a value that have a member."""
+        members = self._members
+        keys = tuple(range(len(members))) if isinstance(members, tuple) else {k: k for k in members}
+        return _tree.pair(function, keys, value, extra=True)
+
+    def _each(self, method: str, x: Any) -> Any:
+        return _tree.pair(lambda s, part: getattr(s, method)(part), self._members, x, extra=True)
+
+    def _visit_rows(self, visit: Visitor, batch: Any, path: _tree.Path = ()) -> None:
+        self._by_key(
+            lambda key, part: self._members[key]._visit_rows(visit, part, (*path, key)), batch
+        )
+
+    def _batch_of(self, values: Sequence[Any]) -> Any:
+        columns = _tree.each(lambda _: [], self._members)
+        for value in values:
+            _tree.pair(list.append, columns, value, extra=True)
+        return _tree.pair(lambda member, column: member._batch_of(column), self._members, columns)
+
+    def _on_rows(self, method: str, batch: Any) -> Any:
+        if not any(isinstance(leaf, CompoundScaler) for _, leaf in _tree.leaves(self)):
+            return super()._on_rows(method, batch)  # Only elements tell a batch from one value.
+        return _tree.pair(lambda s, part: s._on_rows(method, part), self._members, batch, True)
+
+    def _params(self) -> dict[str, Any]:
+        configs = [(key, scaler.to_config()) for key, scaler in _tree.entries(self._members)]
+        if isinstance(self._members, tuple):
+            return {"observation_scalers": [config for _, config in configs]}
+        if all(isinstance(key, str) for key in self._members):
+            return {"observation_scalers": dict(configs)}
+        # Pairs, since JSON would turn the key 1 into "1".
+        return {"observation_scalers": [[_config.plain(key), config] for key, config in configs]}
+
+    def __repr__(self) -> str:
+        return f"{type(self).__name__}({self._members!r})"
+
+
 @register_observation_scaler
 class TupleObservationScaler(NestedScaler):
-    """One scaler for each position of a tuple."""
+    """One scaler for each position of a tuple.
+
+    :param observation_scalers: scalers, which are used and not copied, or their names or configs.
+    :raises TypeError: if they are not a list or a tuple of those.
+    :raises ValueError: if one scaler with statistics stands at two paths.
+    """
 
     def __init__(self, observation_scalers: Sequence[Any]) -> None:
         if not isinstance(observation_scalers, (list, tuple)):
@@ -98,6 +158,11 @@ class TupleObservationScaler(NestedScaler):
 @register_observation_scaler
 class DictObservationScaler(NestedScaler):
     """One scaler for each key of a dict. A key without one is untouched.
+
+    :param observation_scalers: for each key, a scaler, which is used and not copied, or its name
+        or config.
+    :raises TypeError: if they are not a dict of those.
+    :raises ValueError: if one scaler with statistics stands at two paths.
 
     >>> scaler = DictObservationScaler({"image": "pixel"})
     >>> scaler.transform_numpy({"image": np.array([51]), "name": "arm"})

@@ -2,59 +2,83 @@
 
 from __future__ import annotations
 
+from abc import abstractmethod
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from reprlib import repr as brief
 from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from gym_specs import _config
 from gym_specs._arrays import as_array, require
-from gym_specs.scalers import _formula
-from gym_specs.scalers._fitted import FittedScaler, statistic, statistics_pair
+from gym_specs.scalers._fitted import FittedScaler
+from gym_specs.scalers._formula import nonzero
 from gym_specs.scalers._registry import register_observation_scaler
+from gym_specs.scalers._settings import (
+    Settings,
+    as_axes,
+    as_clip,
+    has_shared_axes,
+    statistic,
+    statistics_pair,
+)
 from gym_specs.scalers._sketch import MAX_VALUES, Sketch
-from gym_specs.scalers._statistics import Extremes
+from gym_specs.scalers._summaries import Extremes
 from gym_specs.specs import Spec
 from gym_specs.specs._numeric import Numeric
 
+# A range of up to this many rounding steps is noise on a constant.
+_ROUNDING_STEPS = 4
 
-def _to_unit_range(low: np.ndarray, high: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    return np.asarray(low / 2 + high / 2), _formula.nonzero(high / 2 - low / 2)
+
+def is_within_rounding(low: np.ndarray, high: np.ndarray, resolution: float) -> np.ndarray:
+    """Where a range is no range, in a dtype with that relative rounding step."""
+    magnitude = np.maximum(abs(low), abs(high))
+    return high / 2 - low / 2 <= _ROUNDING_STEPS / 2 * resolution * magnitude
 
 
-@register_observation_scaler
-class MinMaxObservationScaler(FittedScaler):
-    """``(x - minimum) / (maximum - minimum) * 2 - 1``. A constant feature becomes 0.
+@dataclass(frozen=True)
+class RangeSettings(Settings):
+    """Maps a range to [-1, 1]. One within the rounding of the data counts as a constant."""
 
-    Given statistics broadcast, unless ``count`` says that they were measured.
+    @abstractmethod
+    def range(self, summary: Any) -> tuple[np.ndarray, np.ndarray]:
+        """The values that become -1 and 1."""
 
-    >>> MinMaxObservationScaler(0, 10).transform(torch.tensor([0, 5, 10]))
-    tensor([-1.,  0.,  1.])
-    """
+    def center_and_scale(self, summary: Any) -> tuple[np.ndarray, np.ndarray]:
+        low, high = self.range(summary)
+        is_constant = is_within_rounding(low, high, summary.resolution)
+        return np.asarray(low / 2 + high / 2), nonzero(np.where(is_constant, 0, high / 2 - low / 2))
 
-    _summary_type = Extremes
-    _setting_names = ()
-    _statistic_names = ("minimum", "maximum")
+    def _resolution_if_needed(self, summary: Any) -> dict[str, np.ndarray]:
+        """It is stored only where it changes a result, so other files keep their form."""
+        if not summary.resolution:
+            return {}
+        low, high = self.range(summary)
+        matters = (is_within_rounding(low, high, summary.resolution) & (low < high)).any()
+        return {"resolution": np.array(summary.resolution)} if matters else {}
 
-    def __init__(
-        self, minimum: Any = None, maximum: Any = None, *, clip: float | None = None, count: int = 0
-    ) -> None:
-        given = statistics_pair(count, minimum=minimum, maximum=maximum)
-        if given is not None:
-            require(given[0] <= given[1], given[0], "a minimum that does not exceed the maximum")
-        super().__init__(None if given is None else Extremes(*given), clip)
 
-    @staticmethod
-    def get_type() -> str:
-        return "min_max"
+@dataclass(frozen=True)
+class MinMaxSettings(RangeSettings):
+    """The range is that of all the data, or the bounds of a space."""
 
-    def _center_and_scale(self) -> tuple[np.ndarray, np.ndarray]:
-        return _to_unit_range(self._summary.minimum, self._summary.maximum)
+    summary_type = Extremes
+    own_names = ()
+    statistic_names = ("minimum", "maximum")
 
-    def _ends(self) -> Any:
-        return self._summary.minimum, self._summary.maximum
+    def range(self, summary: Extremes) -> tuple[np.ndarray, np.ndarray]:
+        return summary.minimum, summary.maximum
 
-    def _summary_of_bounds(self, spec: Spec) -> Extremes:
+    def ends(self, summary: Extremes) -> tuple[np.ndarray, np.ndarray]:
+        return self.range(summary)
+
+    def statistics(self, summary: Extremes) -> dict[str, np.ndarray]:
+        return super().statistics(summary) | self._resolution_if_needed(summary)
+
+    def summary_of_bounds(self, spec: Spec) -> Extremes:
         if not isinstance(spec, Numeric):
             raise TypeError(f"Min-max scaling needs a Box, got {spec._summary()}.")
         if unbounded := spec._unbounded_dimensions():
@@ -62,20 +86,87 @@ class MinMaxObservationScaler(FittedScaler):
                 f"The dimensions {brief(unbounded)} are unbounded, so min-max scaling has no "
                 "range. Use fit() on data, or a standard scaler."
             )
-        return Extremes.of(np.stack(spec._full_bounds()))
+        bounds = Extremes.of(np.stack(spec._full_bounds()), self.pooled_axes(spec._shape))
+        return replace(bounds, resolution=0.0)  # Bounds are meant, however close they are.
+
+
+@dataclass(frozen=True)
+class QuantileSettings(RangeSettings):
+    """The range lies between two quantiles."""
+
+    lower: float
+    upper: float
+
+    summary_type = Sketch
+    own_names = ("lower", "upper")
+    statistic_names = ("sketch", "level_sizes")
+
+    def range(self, summary: Sketch) -> tuple[np.ndarray, np.ndarray]:
+        low, high = summary.quantiles([self.lower, self.upper])
+        return low, high
+
+    def statistics(self, summary: Sketch) -> dict[str, np.ndarray]:
+        arrays = {"sketch": summary.rows(), "level_sizes": np.array(summary.sizes())}
+        return arrays | self._resolution_if_needed(summary)
+
+
+@register_observation_scaler
+class MinMaxObservationScaler(FittedScaler):
+    """``(x - minimum) / (maximum - minimum) * 2 - 1``. A constant feature becomes 0.
+
+    :param minimum: given with ``maximum``, or else set by fitting. Given statistics broadcast.
+    :param maximum: the values that become 1.
+    :param clip: keeps the results within ``[-clip, clip]``.
+    :param count: the number of values behind each given statistic. It fixes their shape.
+    :param shared_axes: axes of one observation that pool their statistics.
+    :param resolution: the relative rounding step of the data, which fitting takes from its dtype.
+        A range of up to four such steps counts as a constant.
+    :raises ValueError: for statistics that are not finite, do not match, or are out of order.
+
+    >>> MinMaxObservationScaler(0, 10).transform(torch.tensor([0, 5, 10]))
+    tensor([-1.,  0.,  1.])
+    """
+
+    _settings_type = MinMaxSettings
+
+    def __init__(
+        self,
+        minimum: ArrayLike | None = None,
+        maximum: ArrayLike | None = None,
+        *,
+        clip: float | None = None,
+        count: int = 0,
+        shared_axes: int | Sequence[int] = (),
+        resolution: float = 0.0,
+    ) -> None:
+        settings = MinMaxSettings(as_clip(clip), as_axes(shared_axes))
+        resolution = _config.number("resolution", resolution, least=0)
+        given = statistics_pair(count, settings.shared_axes, minimum=minimum, maximum=maximum)
+        if given is not None:
+            require(given[0] <= given[1], given[0], "a minimum that does not exceed the maximum")
+        super().__init__(settings, None if given is None else Extremes(*given, resolution))
+
+    @staticmethod
+    def get_type() -> str:
+        return "min_max"
 
 
 @register_observation_scaler
 class QuantileObservationScaler(FittedScaler):
     """Maps the ``lower`` and ``upper`` quantiles to -1 and 1, so outliers do not set the range.
 
-    The quantiles are exact up to 6,656 observations, and within 0.4% in rank after that.
-    ``sketch``, ``level_sizes`` and ``count`` are the summary, as ``to_config`` gives it.
+    The quantiles are exact up to 6,656 values, and within 0.4% in rank after that.
+
+    :param lower: the share of the data that falls below -1.
+    :param upper: the share of the data that falls below 1.
+    :param clip: keeps the results within ``[-clip, clip]``.
+    :param sketch: with ``level_sizes`` and ``count``, the summary as ``to_config`` gives it.
+    :param shared_axes: axes of one observation that pool their statistics.
+    :param resolution: as for :class:`MinMaxObservationScaler`.
+    :raises ValueError: unless ``0 <= lower < upper <= 1``, or if the summary's parts do not match.
     """
 
-    _summary_type = Sketch
-    _setting_names = ("lower", "upper")
-    _statistic_names = ("sketch", "level_sizes")
+    _settings_type = QuantileSettings
 
     def __init__(
         self,
@@ -83,17 +174,28 @@ class QuantileObservationScaler(FittedScaler):
         upper: float = 0.99,
         *,
         clip: float | None = None,
-        sketch: Any = None,
-        level_sizes: Any = None,
+        sketch: ArrayLike | None = None,
+        level_sizes: ArrayLike | None = None,
         count: int = 0,
+        shared_axes: int | Sequence[int] = (),
+        resolution: float = 0.0,
     ) -> None:
-        self._lower = _config.number("lower", lower, least=0)
-        self._upper = _config.number("upper", upper, above=self._lower)
-        if self._upper > 1:
+        lower = _config.number("lower", lower, least=0)
+        upper = _config.number("upper", upper, above=lower)
+        if upper > 1:
             raise ValueError(f"upper is a share of the data, at most 1, got {upper!r}.")
+        settings = QuantileSettings(as_clip(clip), as_axes(shared_axes), lower, upper)
         count = _config.integer("count", count, 0)
-        is_empty = sketch is None and level_sizes is None and not count
-        super().__init__(None if is_empty else _read_sketch(sketch, level_sizes, count), clip)
+        resolution = _config.number("resolution", resolution, least=0)
+        summary = None
+        if sketch is not None or level_sizes is not None or count:
+            summary = _read_sketch(sketch, level_sizes, count, resolution)
+            if not has_shared_axes(summary.shape, settings.shared_axes):
+                raise ValueError(
+                    f"A sketch of shape {summary.shape} was not fitted with "
+                    f"shared_axes={settings.shared_axes}. Give both as to_config() did."
+                )
+        super().__init__(settings, summary)
 
     @staticmethod
     def get_type() -> str:
@@ -102,25 +204,19 @@ class QuantileObservationScaler(FittedScaler):
     @property
     def lower(self) -> float:
         """The share of the data that falls below -1."""
-        return self._lower
+        return self._own_setting("lower")
 
     @property
     def upper(self) -> float:
         """The share of the data that falls below 1."""
-        return self._upper
-
-    def _statistics(self) -> dict[str, np.ndarray]:
-        return {"sketch": self._summary.rows(), "level_sizes": np.array(self._summary.sizes())}
-
-    def _center_and_scale(self) -> tuple[np.ndarray, np.ndarray]:
-        return _to_unit_range(*self._summary.quantiles([self._lower, self._upper]))
+        return self._own_setting("upper")
 
 
-def _read_sketch(sketch: Any, level_sizes: Any, count: int) -> Sketch:
+def _read_sketch(sketch: Any, level_sizes: Any, count: int, resolution: float) -> Sketch:
     rows = np.atleast_1d(statistic("sketch", sketch))
     sizes = [_config.integer("level_sizes", size, 0) for size in as_array(level_sizes).ravel()]
     if len(sizes) < 64 and 0 < len(rows) == sum(sizes) <= MAX_VALUES:
-        summary = Sketch.from_rows(rows, sizes)
+        summary = Sketch.from_rows(rows, sizes, resolution)
         if summary.count == count < 2**63:
             return summary
     raise ValueError(

@@ -13,10 +13,18 @@ from gym_specs.scalers._base import ObservationScaler
 C = TypeVar("C", bound=type[ObservationScaler])
 
 TYPES: dict[str, type[ObservationScaler]] = {}
+# The levels of JSON that the statistics of the innermost scaler may take.
+_MAX_ARRAY_DEPTH = 64
 
 
 def register_observation_scaler(cls: C) -> C:
-    """Let files and configuration name a scaler class by its ``get_type()``. Also a decorator."""
+    """Let files and configuration name a scaler class by its ``get_type()``. Also a decorator.
+
+    :param cls: a subclass of :class:`ObservationScaler`.
+    :returns: the class.
+    :raises TypeError: if it is no such subclass.
+    :raises ValueError: if another class has its name.
+    """
     if not (isinstance(cls, type) and issubclass(cls, ObservationScaler)):
         raise TypeError(f"Expected a subclass of ObservationScaler, got {cls!r}.")
     name = cls.get_type()
@@ -31,6 +39,11 @@ def register_observation_scaler(cls: C) -> C:
 def scaler_from_config(config: Any) -> ObservationScaler:
     """The scaler that a name, ``to_config()`` or an entry of d3rlpy's params.json describes.
 
+    :param config: the name of a type, or ``{"type": name, "params": {...}}``.
+    :returns: a new scaler.
+    :raises ValueError: for an unknown type, or statistics that are not valid.
+    :raises TypeError: for data of another form, or a parameter that the type does not take.
+
     >>> scaler_from_config({"type": "standard", "params": {"eps": "1e-5"}})
     StandardObservationScaler(not built, eps=1e-05)
     """
@@ -42,7 +55,8 @@ def scaler_from_config(config: Any) -> ObservationScaler:
 
 def _check_depth(config: Any, depth: int = 0) -> None:
     """Before any recursion, since YAML can describe a scaler that holds itself."""
-    _tree.check_depth(depth // 4)  # A level of scalers takes at most four levels of JSON.
+    # A level of scalers takes at most four levels of JSON. The constructors count exactly.
+    _tree.check_depth((depth - _MAX_ARRAY_DEPTH) // 4)
     if isinstance(config, (Mapping, list, tuple)):
         for item in config.values() if isinstance(config, Mapping) else config:
             if not isinstance(item, float):
@@ -54,7 +68,12 @@ def as_scaler(given: Any) -> ObservationScaler:
 
 
 def load_scaler(path: str | os.PathLike[str]) -> ObservationScaler:
-    """Read a file that ``save`` wrote. It needs no environment, and runs no code from the file."""
+    """Read a file that ``save`` wrote. It needs no environment, and runs no code from the file.
+
+    :param path: the file. ``~`` stands for the home folder.
+    :returns: the scaler, with its statistics fixed.
+    :raises ValueError: with the cause, if the file is not a valid scaler file.
+    """
     try:
         return scaler_from_config(_files.read(path))
     except (ValueError, TypeError) as error:

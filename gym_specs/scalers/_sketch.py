@@ -13,7 +13,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from gym_specs._arrays import FLOAT64, require
-from gym_specs.scalers._statistics import FINITE
+from gym_specs.scalers._summaries import FINITE, Shape, pooled_shape, resolution_of
 
 # The most values that the heaviest level keeps. Each lighter level keeps two thirds as many.
 _TOP_CAPACITY = 2048
@@ -23,23 +23,30 @@ MAX_VALUES = 3 * _TOP_CAPACITY + 64 * _LEAST_CAPACITY
 
 @dataclass
 class Sketch:
+    """A weighted sample of each feature, whose ranks are close to those of all the data."""
+
     # Level k has the shape (features, values), and each of its values stands for 2**k samples.
     levels: list[np.ndarray]
-    shape: tuple[int, ...]
+    shape: Shape
     count: int
+    # The relative rounding step of the data's dtype, or 0 where every range is meant.
+    resolution: float = 0.0
 
     @classmethod
-    def of(cls, batch: np.ndarray) -> Sketch:
+    def of(cls, batch: np.ndarray, pooled: Shape = ()) -> Sketch:
         require(np.isfinite(batch), batch, FINITE)
-        values = np.array(batch.reshape(len(batch), -1).T, FLOAT64, order="C")
-        return cls([values], batch.shape[1:], len(batch))._compacted()
+        shape, sampled = pooled_shape(batch.shape[1:], pooled), [0, *(axis + 1 for axis in pooled)]
+        count = math.prod(batch.shape[axis] for axis in sampled)
+        samples_last = np.moveaxis(batch, sampled, range(-len(sampled), 0))
+        values = np.array(samples_last, FLOAT64, order="C").reshape(-1, count)
+        return cls([values], shape, count, resolution_of(batch.dtype))._compacted()
 
     @classmethod
-    def from_rows(cls, rows: np.ndarray, sizes: list[int]) -> Sketch:
+    def from_rows(cls, rows: np.ndarray, sizes: list[int], resolution: float) -> Sketch:
         """The inverse of :meth:`rows`, given the number of values in each level."""
         levels = np.split(rows.reshape(len(rows), -1).T, np.cumsum(sizes)[:-1], axis=1)
         count = sum(size << height for height, size in enumerate(sizes))
-        return cls([level.copy() for level in levels], rows.shape[1:], count)
+        return cls([level.copy() for level in levels], rows.shape[1:], count, resolution)
 
     def rows(self) -> np.ndarray:
         values = np.concatenate(self.levels, axis=1).T
@@ -52,9 +59,11 @@ class Sketch:
         pairs = zip(self.levels, other.levels, strict=False)
         levels = [np.concatenate(pair, axis=1) for pair in pairs]
         levels += max(self.levels, other.levels, key=len)[len(levels) :]
-        return Sketch(levels, self.shape, self.count + other.count)._compacted()
+        resolution = max(self.resolution, other.resolution)
+        return Sketch(levels, self.shape, self.count + other.count, resolution)._compacted()
 
     def _compacted(self) -> Sketch:
+        """Halve levels until the values fit. Only for a sketch that nobody else holds yet."""
         levels = self.levels
         while sum(self.sizes()) > MAX_VALUES:
             height = next(h for h, size in enumerate(self.sizes()) if size > self._capacity(h))

@@ -2,47 +2,84 @@
 
 from __future__ import annotations
 
-from typing import Any
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
+from numpy.typing import ArrayLike
+from torch import Tensor
 
 from gym_specs import _config
 from gym_specs._arrays import require
-from gym_specs.scalers import _formula
-from gym_specs.scalers._fitted import FittedScaler, statistics_pair
+from gym_specs.scalers._fitted import FittedScaler
+from gym_specs.scalers._formula import nonzero
 from gym_specs.scalers._registry import register_observation_scaler
-from gym_specs.scalers._statistics import Moments, Summary
+from gym_specs.scalers._settings import Settings, as_axes, as_clip, statistics_pair
+from gym_specs.scalers._summaries import Moments
+
+_IMAGES_PER_SUMMARY = 256
+
+
+@dataclass(frozen=True)
+class StandardSettings(Settings):
+    """The centre is the mean, and the scale is the standard deviation plus ``eps``."""
+
+    eps: float
+
+    summary_type = Moments
+    own_names = ("eps",)
+    statistic_names = ("mean", "std")
+
+    @cached_property
+    def _eps_array(self) -> np.ndarray:
+        return np.array(self.eps)  # NumPy adds it sooner than a float.
+
+    def center_and_scale(self, summary: Moments) -> tuple[np.ndarray, np.ndarray]:
+        return summary.mean, summary.std + self._eps_array if self.eps else nonzero(summary.std)
+
+    def least_chunk_rows(self, rows: np.ndarray | Tensor) -> int:
+        if self.shared_axes and rows.dtype.itemsize == 1:  # Moments works through them in blocks.
+            return _IMAGES_PER_SUMMARY
+        return super().least_chunk_rows(rows)
 
 
 @register_observation_scaler
 class StandardObservationScaler(FittedScaler):
     """``(x - mean) / (std + eps)``, with the population standard deviation.
 
-    Given statistics broadcast. With ``count``, the number of observations behind them, they fix
-    the shape instead, and learning can go on from them.
+    :param mean: given with ``std``, or else set by fitting. Given statistics broadcast.
+    :param std: the standard deviation.
+    :param eps: what is added to ``std``. With 0, a constant feature is only moved to 0.
+    :param clip: keeps the results within ``[-clip, clip]``.
+    :param count: the number of values behind each given statistic. It fixes their shape, and lets
+        learning go on from them.
+    :param shared_axes: axes of one observation that pool their statistics: ``(0,)`` for a list of
+        cars, ``(0, 1)`` for one mean per channel of an image with its channels last.
+    :raises ValueError: for statistics that are not finite, do not match, or have a negative std.
 
     >>> StandardObservationScaler(eps=0).fit(np.array([[1.0], [3.0]])).transform_numpy([4.0])
     array([2.], dtype=float32)
     """
 
-    _summary_type = Moments
-    _setting_names = ("eps",)
-    _statistic_names = ("mean", "std")
+    _settings_type = StandardSettings
 
     def __init__(
         self,
-        mean: Any = None,
-        std: Any = None,
+        mean: ArrayLike | None = None,
+        std: ArrayLike | None = None,
         eps: float = 1e-3,
         *,
         clip: float | None = None,
         count: int = 0,
+        shared_axes: int | Sequence[int] = (),
     ) -> None:
-        self._eps = np.array(_config.number("eps", eps, least=0))  # Adds sooner than a float.
-        given = statistics_pair(count, mean=mean, std=std)
+        eps = _config.number("eps", eps, least=0)
+        settings = StandardSettings(as_clip(clip), as_axes(shared_axes), eps)
+        given = statistics_pair(count, settings.shared_axes, mean=mean, std=std)
         if given is not None:
             require(given[1] >= 0, given[1], "a std that is not negative")
-        super().__init__(None if given is None else Moments(*given), clip)
+        super().__init__(settings, None if given is None else Moments(*given))
 
     @staticmethod
     def get_type() -> str:
@@ -51,33 +88,4 @@ class StandardObservationScaler(FittedScaler):
     @property
     def eps(self) -> float:
         """What is added to the standard deviation."""
-        return float(self._eps)
-
-    def _center_and_scale(self) -> tuple[np.ndarray, np.ndarray]:
-        summary, eps = self._summary, self._eps
-        return summary.mean, summary.std + eps if eps else _formula.nonzero(summary.std)
-
-    def _mergeable(self) -> Any:
-        if self._summary is not None and not self._summary.count:
-            raise ValueError("Statistics that came without count= have no weight in a merge.")
-        return super()._mergeable()
-
-    def _plus(self, addition: Summary) -> tuple[Any, Any]:
-        result = super()._plus(addition)
-        if self._summary is not None and not self._summary.count:
-            _config.warn(
-                "New data replaces the given mean and std, since they came without a count. "
-                "Pass count= to go on from them."
-            )
-        return result
-
-    def _shares(self) -> tuple[Any, Any]:
-        """The own share is worked out here, so that a wrapper's step need not track it."""
-        common, total = self._common, self._summary
-        return common, total if common is None else total.without(common)
-
-    def _learn_in_place(self, gaps: np.ndarray) -> None:
-        """The step of a wrapper, given the distances of checked observations from the mean."""
-        self._summary.add_in_place(gaps)
-        self._formula.move(self._center_and_scale())
-        self.__dict__["_buffers_are_behind"] = True  # nn.Module's setattr takes microseconds.
+        return self._own_setting("eps")

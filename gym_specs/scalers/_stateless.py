@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 import math
-from typing import Any
+from collections.abc import Callable
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor
+from torch.compiler import is_compiling
 
 from gym_specs import _config
 from gym_specs._arrays import (
@@ -22,9 +24,10 @@ from gym_specs._arrays import (
     to_unit,
 )
 from gym_specs.scalers._base import ObservationScaler
-from gym_specs.scalers._fitted import as_clip
+from gym_specs.scalers._buffers import Watch
 from gym_specs.scalers._formula import clipped
 from gym_specs.scalers._registry import register_observation_scaler
+from gym_specs.scalers._settings import as_clip
 
 _DTYPES = tuple(TORCH_DTYPES)
 
@@ -43,24 +46,15 @@ class IdentityObservationScaler(ObservationScaler):
     reverse_transform = transform_numpy = reverse_transform_numpy = transform
 
 
-@register_observation_scaler
-class PixelObservationScaler(ObservationScaler):
-    """``x / maximum``. The reverse gives the nearest pixel from 0 to ``maximum``, in ``dtype``.
+class _PixelSettings(NamedTuple):
+    """The checked arguments of a pixel scaler."""
 
-    By default that is the smallest unsigned dtype that holds a whole ``maximum`` above 1, and
-    float32 for any other.
-    """
+    maximum: float
+    dtype: np.dtype
+    clip: float | None
 
-    settings: Tensor
-
-    def __init__(
-        self, maximum: float = 255, *, dtype: str | None = None, clip: float | None = None
-    ) -> None:
-        super().__init__()
-        self._configure(maximum, dtype, clip)
-        self.register_load_state_dict_post_hook(_read_settings)
-
-    def _configure(self, maximum: Any, dtype: Any, clip: Any) -> None:
+    @classmethod
+    def checked(cls, maximum: Any, dtype: Any, clip: Any) -> _PixelSettings:
         top = _config.number("maximum", maximum, above=0)
         if dtype is None:
             dtype = np.min_scalar_type(int(top)) if top.is_integer() and top > 1 else FLOAT32
@@ -69,11 +63,41 @@ class PixelObservationScaler(ObservationScaler):
         )
         if pixel not in _DTYPES or top > limits(pixel)[1]:
             raise ValueError(f"dtype must be numeric and hold the maximum {top:g}, got {dtype}.")
-        self._maximum, self._dtype, self._clip = top, pixel, as_clip(clip)
-        device = self.settings.device if "settings" in self._buffers else None
-        settings = np.array([top, _DTYPES.index(pixel), self._clip or math.inf])
-        # The bits of float64 in an integer tensor, which half() and float() leave alone.
-        self.register_buffer("settings", torch.tensor(settings.view(np.int64), device=device))
+        return cls(top, pixel, as_clip(clip))
+
+    @classmethod
+    def from_buffer(cls, buffer: Tensor) -> _PixelSettings:
+        maximum, position, clip = as_array(buffer).view(FLOAT64).tolist()
+        if position not in range(len(_DTYPES)):
+            raise ValueError(f"The settings {buffer.tolist()} are not those of a pixel scaler.")
+        return cls.checked(maximum, _DTYPES[int(position)], None if clip == math.inf else clip)
+
+    def as_buffer(self, device: torch.device | None) -> Tensor:
+        """The bits of float64 in an integer tensor, which half() and float() leave alone."""
+        numbers = np.array([self.maximum, _DTYPES.index(self.dtype), self.clip or math.inf])
+        with torch.inference_mode(False):  # Nothing could write to a tensor made for inference.
+            return torch.tensor(numbers.view(np.int64), device=device)
+
+
+@register_observation_scaler
+class PixelObservationScaler(ObservationScaler):
+    """``x / maximum``. The reverse gives the nearest pixel from 0 to ``maximum``.
+
+    :param maximum: the value that becomes 1.
+    :param dtype: what the reverse gives. By default that is the smallest unsigned dtype that holds
+        a whole ``maximum`` above 1, and float32 for any other.
+    :param clip: keeps the results within ``[-clip, clip]``.
+    :raises ValueError: if ``maximum`` is not positive, or ``dtype`` cannot hold it.
+    """
+
+    settings: Tensor
+
+    def __init__(
+        self, maximum: float = 255, *, dtype: str | None = None, clip: float | None = None
+    ) -> None:
+        super().__init__()
+        self._show(_PixelSettings.checked(maximum, dtype, clip), None)
+        self.register_load_state_dict_post_hook(_read_settings)
 
     @staticmethod
     def get_type() -> str:
@@ -82,38 +106,75 @@ class PixelObservationScaler(ObservationScaler):
     @property
     def maximum(self) -> float:
         """The value that becomes 1."""
-        return self._maximum
+        return self._current().maximum
 
     @property
     def dtype(self) -> str:
         """The name of the dtype that the reverse gives."""
-        return self._dtype.name
+        return self._current().dtype.name
 
     @property
     def clip(self) -> float | None:
         """The results stay within [-clip, clip]."""
-        return self._clip
-
-    def _reverse(self, x: Array) -> Array:
-        pixels = (cast(x, FLOAT64) * self._maximum).clip(0, self._maximum)
-        return cast(pixels if self._dtype.kind == "f" else pixels.round(), self._dtype)
+        return self._current().clip
 
     def transform(self, x: Any) -> Tensor:
-        return clipped(to_unit(as_tensor(x), self._maximum), self._clip)
+        return self._scale(as_tensor(x))
 
     def reverse_transform(self, x: Any) -> Tensor:
         return self._reverse(as_tensor(x))
 
     def transform_numpy(self, x: Any) -> np.ndarray:
-        return clipped(to_unit(as_array(x), self._maximum), self._clip)
+        return self._scale(as_array(x))
 
     def reverse_transform_numpy(self, x: Any) -> np.ndarray:
         return np.asarray(self._reverse(as_array(x)))
 
     def extra_repr(self) -> str:
-        return f"maximum={self._maximum:g}"
+        return f"maximum={self.maximum:g}"
+
+    def _scale(self, x: Array) -> Array:
+        settings = self._current()
+        return clipped(to_unit(x, settings.maximum), settings.clip)
+
+    def _reverse(self, x: Array) -> Array:
+        maximum, dtype, _ = self._current()
+        pixels = (cast(x, FLOAT64) * maximum).clip(0, maximum)
+        return cast(pixels if dtype.kind == "f" else pixels.round(), dtype)
+
+    def _show(self, settings: _PixelSettings, device: torch.device | None) -> None:
+        self._settings = settings
+        self.register_buffer("settings", settings.as_buffer(device))
+        self._watch = Watch(self.settings)
+
+    def _current(self) -> _PixelSettings:
+        """The settings, once any write into the buffer has been taken over."""
+        if not is_compiling() and self._watch.is_touched():
+            _read_settings(self)
+        return self._settings
+
+    def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> Any:
+        settings = self._current()
+        super()._apply(fn, recurse)
+        self._show(settings, self.settings.device)
+        return self
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {**super().__getstate__(), "_settings": self._current(), "_watch": None}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        super().__setstate__(state)
+        # 0.1.0 pickled the settings one by one.
+        settings = state.get("_settings") or _PixelSettings(
+            state["_maximum"], state["_dtype"], state["_clip"]
+        )
+        self._show(settings, self.settings.device)
 
 
-def _read_settings(scaler: PixelObservationScaler, _: Any) -> None:
-    maximum, dtype, clip = as_array(scaler.settings).view(FLOAT64).tolist()
-    scaler._configure(maximum, _DTYPES[int(dtype)], None if clip == math.inf else clip)
+def _read_settings(scaler: PixelObservationScaler, _: object = None) -> None:
+    """Scale by what the buffer shows, or put it back if that is not valid."""
+    settings = scaler._settings
+    try:
+        settings = _PixelSettings.from_buffer(scaler.settings)
+    finally:
+        scaler._show(settings, scaler.settings.device)

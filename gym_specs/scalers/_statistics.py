@@ -1,139 +1,131 @@
-"""Mergeable float64 summaries of data."""
+"""The one owner of a scaler's statistics, and the one way in which they change."""
 
 from __future__ import annotations
 
-import math
-from dataclasses import dataclass
-from typing import Any, Protocol, TypeVar
+import os
+import threading
+import weakref
+from collections.abc import Callable, Iterable
+from typing import Any
 
-import numpy as np
+from gym_specs import _tree
+from gym_specs.scalers._buffers import Buffers
+from gym_specs.scalers._state import State
+from gym_specs.scalers._summaries import Extremes, Moments, Shape
 
-from gym_specs._arrays import FLOAT64, require
+# Pickles of 0.1.0 look for the two summaries here.
+__all__ = ["LOCK", "Extremes", "Moments", "ShapeClaim", "Statistics", "change"]
 
-FINITE = "finite observations"
-
-
-class Summary(Protocol):
-    # The number of observations, or 0 for statistics that were given and not measured.
-    count: int
-
-    @property
-    def shape(self) -> tuple[int, ...]: ...
-
-    @classmethod
-    def of(cls, batch: np.ndarray) -> Any:
-        """The summary of one or more observations along a leading axis."""
-
-    def merged(self, other: Any) -> Any: ...
+# One lock for all statistics, so that the leaves of a nested scaler change together.
+LOCK = threading.RLock()
+if hasattr(os, "register_at_fork"):  # A worker must not inherit it from another thread.
+    os.register_at_fork(
+        before=LOCK.acquire, after_in_parent=LOCK.release, after_in_child=LOCK.release
+    )
 
 
-S = TypeVar("S", bound=Summary)
+class Statistics:
+    """Owns the state that one or more scalers show, and counts its versions.
+
+    Law: a state is never changed, only replaced. A change checks its input, computes the new state
+    and swaps it in while it holds ``LOCK``. So readers need no lock, and a refused call leaves
+    nothing behind.
+    """
+
+    def __init__(self, state: State) -> None:
+        self.state = state
+        self.version = 0
+        # The buffers that show this version. While there are any, read through current().
+        self.shown: list[Buffers] = []
+        self.claims: weakref.WeakSet[ShapeClaim] = weakref.WeakSet()
+
+    def current(self) -> State:
+        """The state, once any write into a scaler's buffers has been taken over."""
+        for buffers in self.shown:
+            if buffers.are_touched():
+                self._take_over(buffers)
+        return self.state
+
+    def check(self, state: State) -> None:
+        """Refuse statistics that a wrapper or a policy could not use."""
+        if state.summary is not None:
+            for claim in self.claims:
+                claim.check(state)
+
+    def swap(self, state: State) -> None:
+        """Replace the state by one that was checked. The caller holds ``LOCK``."""
+        self.state = state
+        self.version += 1
+        if self.shown:
+            self.shown = []
+
+    def _take_over(self, buffers: Buffers) -> None:
+        with LOCK:
+            if buffers not in self.shown or not buffers.differ_from(self.state):
+                buffers.watch()
+                return
+            try:
+                state = self.state.overwritten(buffers.read())
+                self.check(state)
+            except ValueError as error:
+                self.swap(self.state)  # So that the buffers are made anew.
+                raise ValueError(
+                    f"A write into the scaler's buffers was undone: {error} Change statistics "
+                    "with fit() or load_state_dict()."
+                ) from error
+            self.swap(state)
+            buffers.watch()
+            self.shown = [buffers]  # Their writer may hold them, and go on writing.
+
+    def take_over_if_valid(self) -> None:
+        """For a reader of buffers, who may be halfway through writing them."""
+        with LOCK:
+            for buffers in self.shown:
+                if buffers.are_touched() and buffers.are_valid():
+                    self._take_over(buffers)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Statistics, (self.current(),)
 
 
-def combine(first: S | None, second: S | None) -> S | None:
-    if first is None or second is None:
-        return second if first is None else first
-    if first.shape != second.shape and first.count and second.count:
-        raise ValueError(
-            f"Expected observations of shape {first.shape}, as before, got {second.shape}. "
-            "A batch has exactly one leading axis."
-        )
-    return first.merged(second)
+class ShapeClaim:
+    """While it lives, statistics must suit observations of a shape.
+
+    The wrapper or the policy holds it. So a copy of those keeps the claim, and a copy of the
+    scaler alone is free.
+    """
+
+    def __init__(self, statistics: Statistics, shape: Shape) -> None:
+        self._statistics, self._shape = statistics, shape
+        statistics.claims.add(self)
+
+    def check(self, state: State) -> None:
+        """Refuse a state whose statistics have another shape."""
+        try:
+            state.formula.features.check_observation(self._shape)
+        except ValueError:
+            raise ValueError(
+                f"A wrapper or a policy uses this scaler on observations of shape {self._shape}, "
+                f"got {state.summary.shape}. Give batches of them as the environment does, before "
+                "adapt or SB3 rearranges them, or change a copy of the scaler."
+            ) from None
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return ShapeClaim, (self._statistics, self._shape)
 
 
-@dataclass
-class Moments:
-    """The mean and the population standard deviation."""
-
-    mean: np.ndarray
-    std: np.ndarray
-    count: int
-
-    @property
-    def shape(self) -> tuple[int, ...]:
-        return self.mean.shape
-
-    @classmethod
-    def of(cls, batch: np.ndarray) -> Moments:
-        count, shape = len(batch), batch.shape[1:]
-        rows, weights = batch.astype(FLOAT64).reshape(count, -1), np.full(count, 1 / count)
-        with np.errstate(invalid="ignore", over="ignore"):
-            first = rows[0].copy()  # Measured from here, a constant feature comes out exact.
-            rows -= first
-            shift = weights.dot(rows)
-            rows -= shift
-            rows *= rows
-            variance = weights.dot(rows)
-            if not math.isfinite(variance.sum()):
-                require(np.isfinite(batch), batch, FINITE)
-                raise ValueError(f"Values up to {abs(batch).max():g} overflow float64 if squared.")
-        return cls((first + shift).reshape(shape), np.sqrt(variance).reshape(shape), count)
-
-    def merged(self, other: Moments) -> Moments:
-        if not self.count:
-            return other
-        count = self.count + other.count
-        ours, theirs = self.count / count, other.count / count
-        gap = other.mean - self.mean
-        within = np.hypot(self.std * math.sqrt(ours), other.std * math.sqrt(theirs))
-        std = np.hypot(within, gap * math.sqrt(ours * theirs))
-        return Moments(np.asarray(self.mean + gap * theirs), np.asarray(std), count)
-
-    def without(self, part: Moments) -> Moments | None:
-        """What was merged with ``part`` to give this, if anything was."""
-        count = self.count - part.count
-        if not count or not part.count:
-            return self if count else None
-        ours, theirs = count / self.count, part.count / self.count
-        gap = (self.mean - part.mean) / ours
-        variance = (self.std**2 - theirs * part.std**2) / ours - theirs * gap**2
-        return Moments(np.asarray(part.mean + gap), np.asarray(np.sqrt(variance.clip(0))), count)
-
-    def add_in_place(self, gaps: np.ndarray) -> None:
-        """:meth:`merged` for one observation or a batch, given as distances from the mean."""
-        mean, std, before = self.mean, self.std, self.count
-        if gaps.ndim == mean.ndim:
-            self.count = count = before + 1
-            # NumPy takes a third longer over a Python float than over an array that holds it.
-            factor = np.array(count**-0.5)
-            gaps = gaps * factor
-            mean += gaps * factor
-            factor[()] = math.sqrt(before / count)
-            np.multiply(np.hypot(std, gaps), factor, std)
-            return
-        self.count = count = before + len(gaps)
-        if mean.ndim != 1:  # Views, so that the changes reach the arrays.
-            gaps, mean, std = gaps.reshape(len(gaps), -1), mean.reshape(-1), std.reshape(-1)
-        weights = np.empty(len(gaps))
-        weights.fill(1 / count)
-        shift = weights.dot(gaps)
-        variance = weights.dot(gaps * gaps)
-        mean += shift
-        shift *= shift
-        variance -= shift
-        std *= std
-        std *= before / count
-        std += variance
-        np.sqrt(std, std)
+# Where it is for messages, whose state changes, the step to the next state, and its argument.
+Change = tuple[_tree.Path, Statistics, Callable[[State, Any], State], Any]
 
 
-@dataclass
-class Extremes:
-    minimum: np.ndarray
-    maximum: np.ndarray
-    count: int
-
-    @property
-    def shape(self) -> tuple[int, ...]:
-        return self.minimum.shape
-
-    @classmethod
-    def of(cls, batch: np.ndarray) -> Extremes:
-        low, high = np.array(batch.min(0), FLOAT64), np.array(batch.max(0), FLOAT64)
-        if not (np.isfinite(low).all() and np.isfinite(high).all()):
-            require(np.isfinite(batch), batch, FINITE)
-        return cls(low, high, len(batch))
-
-    def merged(self, other: Extremes) -> Extremes:
-        low, high = np.minimum(self.minimum, other.minimum), np.maximum(self.maximum, other.maximum)
-        return Extremes(np.asarray(low), np.asarray(high), self.count + other.count)
+def change(changes: Iterable[Change]) -> None:
+    """Make ``step(state, argument)`` the state of each owner: of all of them, or of none."""
+    with LOCK:
+        checked = []
+        for path, statistics, step, argument in changes:
+            with _tree.at(path):
+                state = step(statistics.current(), argument)
+                statistics.check(state)
+            checked.append((statistics, state))
+        for statistics, state in checked:
+            statistics.swap(state)

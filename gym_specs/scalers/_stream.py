@@ -3,153 +3,256 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Callable, Iterable
 from functools import partial
-from typing import Any
+from typing import Any, TypeGuard
 
 import numpy as np
 import torch
 
-from gym_specs import _tree
-from gym_specs._arrays import FLOAT32, as_array, as_tensor, check_shape, leading_axes
-from gym_specs.convert import to_space
+from gym_specs import _config, _tree
+from gym_specs._arrays import (
+    as_array,
+    as_numbers,
+    as_tensor,
+    check_shape,
+    map_numbers,
+    refuse_masked,
+)
+from gym_specs.convert import from_space, to_space
 from gym_specs.scalers._base import ObservationScaler
-from gym_specs.scalers._choosing import (
+from gym_specs.scalers._choosing import ScalerLike, scaler_from_option
+from gym_specs.scalers._elements import ElementScaler
+from gym_specs.scalers._fitted import FittedScaler
+from gym_specs.scalers._matching import (
     scaled_leaves,
-    scaler_from_option,
+    scaled_spec,
     take_bounds,
     warn_if_scaled,
+    where,
 )
-from gym_specs.scalers._fitted import FittedScaler
-from gym_specs.scalers._ranges import MinMaxObservationScaler
+from gym_specs.scalers._nested import NestedScaler
+from gym_specs.scalers._online import claim_shapes
 from gym_specs.scalers._standard import StandardObservationScaler
-from gym_specs.scalers._stateless import PixelObservationScaler
-from gym_specs.scalers._statistics import Moments
-from gym_specs.specs import Bounded, NonTensor, Spec
-from gym_specs.specs._containers import map_leaves
-from gym_specs.specs._images import SCALED
-from gym_specs.specs._numeric import Numeric
+from gym_specs.scalers._state import State
+from gym_specs.scalers._statistics import LOCK, Statistics
+from gym_specs.scalers._summaries import Shape
+from gym_specs.specs import NonTensor, Spec
 
 
 class Stream:
-    def __init__(self, spec: Spec, option: Any, device: Any, normalized: bool) -> None:
-        self.device: Any = None if device is None else torch.device(device)
-        self.scaler = scaler_from_option(option, spec)
+    """Checks, learns from and scales observations, one at a time or in batches of ``batch``.
+
+    Law: an observation counts once in each leaf that learns, or in none if any leaf refuses it.
+    With ``force``, standard scalers learn even if they are frozen.
+    """
+
+    def __init__(
+        self,
+        spec: Spec,
+        option: ScalerLike,
+        device: torch.device | str | None,
+        normalized: bool,
+        elements: bool | None,
+        batch: Shape,
+    ) -> None:
+        self.device = None if device is None else torch.device(device)
+        self.batch = batch
+        self.scaler = scaler_from_option(option, spec, elements)
         self.option = option if isinstance(option, str) else self.scaler.to_config()
         leaves = scaled_leaves(self.scaler, spec)
         warn_if_scaled(leaves, normalized)
         take_bounds(leaves)
-        self.space = to_space(
-            map_leaves(lambda path, leaf: _result(*leaves[path]) if path in leaves else leaf, spec)
-        )
-        self._learners = [
-            (path, scaler, leaf._shape)
-            for path, (scaler, leaf) in leaves.items()
-            if isinstance(scaler, StandardObservationScaler)
-        ]
-        self.standard_scalers = [scaler for _, scaler, _ in self._learners]
-        # No leaf may learn from an observation that another leaf is about to refuse.
-        checks = _tree.build(
-            lambda p, leaf: partial(_check_leaf, leaf._shape if p in leaves else None), spec
-        )
-        self._check_all = _tree.plan(checks, extra=True) if () not in leaves else None
-        self.transform: Any = _plan(self.scaler, "on_array")
-        self._transform_as_it_learns: Any = _plan(self.scaler, "on_learned_array")
-        if self.device is not None:
-            self._move = _tree.plan(
-                _tree.build(lambda _, leaf: partial(_move, self.device, leaf), spec)
+        self.space = to_space(scaled_spec(leaves, spec))
+        self._plan(spec)
+        waiting = [p for p, (s, _) in leaves.items() if not s.built and p not in self._learners]
+        if waiting:
+            _config.warn(
+                f"The scaler{where(waiting)} has no statistics, and only standard scalers learn "
+                "them online. Call scaler.fit() or scaler.fit_with_env() before reset()."
             )
-            self.transform = self._transform_as_it_learns = self._transform_on_device
+
+    def _plan(self, spec: Spec) -> None:
+        """Decide all that does not depend on a value. Only the shapes of ``spec`` count."""
+        leaves = scaled_leaves(self.scaler, spec)
+        self._claims = claim_shapes(leaves)
+        self.shapes = {path: leaf._shape for path, (_, leaf) in leaves.items()}
+        self._learners = {
+            path: scaler
+            for path, (scaler, _) in leaves.items()
+            if isinstance(scaler, StandardObservationScaler)
+        }
+        scalers = dict(_tree.leaves(self.scaler))
+        # Each learner with the shape of its values, or None where only the general path serves.
+        self._steppers = [
+            (path, scaler._statistics, self.batch + self.shapes[path] if path in scalers else None)
+            for path, scaler in self._learners.items()
+        ]
+        # The statistics of a bare Box's stock scaler, which a wrapper may use without any plan.
+        self.direct: Statistics | None = None
+        if _is_stock(self.scaler) and self.device is None:
+            self.direct = self.scaler._statistics
+        self.check, self.check_one = self._checker(spec, self.batch), self._checker(spec, ())
+        self.transform = self._transformer(spec, self.batch, _on_array)
+        self.transform_one = self._transformer(spec, (), _on_array)
+        self._transform_learned = self._transformer(spec, self.batch, _on_learned_array)
+
+    def _checker(self, spec: Spec, batch: Shape) -> Callable[[Any], Any]:
+        """A function that refuses anything but one observation, or a batch of exactly that size."""
+        scalers = dict(_tree.leaves(self.scaler))
+
+        def of_leaf(path: _tree.Path, _: Spec) -> Callable[[Any], Any]:
+            if isinstance(scalers.get(path), ElementScaler):
+                return partial(_check_elements, scalers[path], self.shapes, path, batch)
+            if path in self.shapes:
+                return partial(_check_leaf, batch + self.shapes[path])
+            return _tree.unchanged
+
+        return _tree.plan(_tree.build(of_leaf, spec), extra=True)
+
+    def _transformer(
+        self, spec: Spec, batch: Shape, stock: Callable[[Statistics, Any], Any]
+    ) -> Callable[[Any], Any]:
+        if (device := self.device) is not None:
+            moves = _tree.plan(_tree.build(lambda _, leaf: partial(_move, device, leaf), spec))
+            return partial(_on_device, moves, _bound(self.scaler, "transform", batch))
+
+        def of_scaler(scaler: Any) -> Any:
+            if _is_stock(scaler):
+                return partial(stock, scaler._statistics)
+            members = _tree.members(scaler)
+            if members is None or type(scaler).transform_numpy is not NestedScaler.transform_numpy:
+                return _bound(scaler, "transform_numpy", batch)
+            return _tree.each(of_scaler, members)
+
+        return _tree.plan(of_scaler(self.scaler), extra=True)
+
+    def learns(self, force: bool) -> bool:
+        """Whether an observation would change any statistics."""
+        return any(force or not s.current().frozen for _, s, _ in self._steppers)
+
+    def learn_and_transform(self, value: Any, force: bool) -> Any:
+        """Learn from one observation, or one of each environment, and scale it."""
+        with LOCK:
+            steps = []
+            for path, statistics, shape in self._steppers:
+                state = statistics.current() if statistics.shown else statistics.state
+                if force or not state.frozen:
+                    gaps = _gaps(state, value, path, shape, self.shapes[path])
+                    if gaps is None:  # The general path starts statistics, and names what is wrong.
+                        self.check(value)
+                        self.learn([value if self.batch else self.batch_of([value])], force)
+                        return self.transform(value)
+                    steps.append((statistics, state.with_gaps(gaps)))
+            if not steps:
+                return self.transform(value)
+            if self.direct is None:
+                self.check(value)
+            for statistics, state in steps:
+                statistics.swap(state)
+            return self._transform_learned(value)
+
+    def batch_of(self, observations: list[Any]) -> Any:
+        """Single observations as a batch for :meth:`learn`, or None if there are none."""
+        return self.scaler._batch_of(observations) if observations else None
+
+    def learn(self, batches: Iterable[Any], force: bool) -> None:
+        """Learn from batches of any length, whose shapes were checked."""
+        learners = {p: s for p, s in self._learners.items() if force or not s._state.frozen}
+        if learners:
+            batches = (batch for batch in batches if batch is not None)
+            self.scaler._change(State.with_addition, self.scaler._summarize(batches, learners))
+
+    def __getstate__(self) -> dict[str, Any]:
+        names = ("device", "batch", "scaler", "option", "space")
+        return {name: getattr(self, name) for name in names}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        self.device, self.scaler = state["device"], state["scaler"]
+        self.option, self.space = state["option"], state["space"]
+        self.rebatch(state.get("batch", ()))  # In a pickle of 0.1.0, only the wrapper knows it.
+
+    def rebatch(self, batch: Shape) -> None:
+        """Plan anew, for batches of another size."""
+        self.batch = batch
+        self._plan(from_space(self.space))
 
     def _transform_on_device(self, observation: Any) -> Any:
-        return self.scaler.transform(self._move(observation))
-
-    def learn_and_transform(self, value: Any, batch: tuple[int, ...], force: bool) -> Any:
-        """The leaves that are not frozen learn, or with ``force`` all that can."""
-        steps = []
-        for path, scaler, shape in self._learners:
-            if force or not scaler._frozen:
-                gaps = _measure(scaler._summary, value, path, batch + shape, shape)
-                if gaps is None:  # The general path starts statistics, and names what is wrong.
-                    self.learn([(value, slice(None) if batch else None)], force)
-                    return self.transform(value)
-                steps.append((scaler, gaps))
-        if not steps:
-            return self.transform(value)
-        if self._check_all:
-            self._check_all(value)
-        for scaler, gaps in steps:
-            scaler._learn_in_place(gaps)
-        return self._transform_as_it_learns(value)
-
-    def learn(self, parts: list[tuple[Any, Any]], force: bool) -> None:
-        """Each part is ``(batch, index of its rows)``, or ``(one observation, None)``."""
-        learners = [entry for entry in self._learners if force or not entry[1]._frozen]
-        if not learners:
-            return
-        if self._check_all:
-            for observations, _ in parts:
-                self._check_all(observations)
-        updates = []
-        for path, scaler, shape in learners:
-            with _tree.at(path):
-                batches = [as_array(_tree.get(value, path))[rows] for value, rows in parts]
-                for batch in batches:
-                    check_shape(batch.shape[1:], shape)
-                batch = batches[0] if len(batches) == 1 else np.concatenate(batches)
-                updates.append((scaler, scaler._plus(Moments.of(batch))))
-        for scaler, update in updates:
-            scaler._update(*update)
+        """Pickles of 0.1.0 name this method."""
+        return self.transform(observation)
 
 
-def _plan(scaler: ObservationScaler, method: str) -> Any:
-    def of_leaf(_: _tree.Path, leaf: Any) -> Any:
-        is_stock = type(leaf).transform_numpy is FittedScaler.transform_numpy
-        return getattr(leaf._formula, method) if is_stock else leaf.transform_numpy
-
-    return _tree.plan(_tree.build(of_leaf, scaler), extra=True)
+def _is_stock(scaler: ObservationScaler) -> TypeGuard[FittedScaler]:
+    return type(scaler).transform_numpy is FittedScaler.transform_numpy
 
 
-def _measure(summary: Any, value: Any, path: _tree.Path, expected: Any, features: Any) -> Any:
-    """A leaf's distances from the mean, or None unless it is finite and fits."""
-    if summary is None or not summary.count or summary.mean.shape != features:
+def _bound(scaler: ObservationScaler, method: str, batch: Shape) -> Callable[[Any], Any]:
+    """A transform for a stream, which knows whether it gets one value or a batch."""
+    if batch:
+        return partial(scaler._on_rows, method)
+    if isinstance(scaler, ElementScaler):
+        return partial(scaler._on_one, method)
+    return getattr(scaler, method)
+
+
+def _on_array(statistics: Statistics, x: Any) -> np.ndarray:
+    return (statistics.current() if statistics.shown else statistics.state).formula.on_array(x)
+
+
+def _on_learned_array(statistics: Statistics, x: Any) -> np.ndarray:
+    state = statistics.current() if statistics.shown else statistics.state
+    return state.formula.on_learned_array(x)
+
+
+def _on_device(move: Callable[[Any], Any], transform: Callable[[Any], Any], value: Any) -> Any:
+    return transform(move(value))
+
+
+def _gaps(
+    state: State, value: Any, path: _tree.Path, shape: Shape | None, features: Shape
+) -> np.ndarray | None:
+    """A leaf's distances from the mean, or None unless it is finite and of the plainest kind."""
+    summary = state.summary
+    if shape is None or summary is None or not summary.count or summary.mean.shape != features:
         return None
     try:
-        x = as_array(_tree.get(value, path) if path else value)
+        x = _tree.get(value, path) if path else value
+        if type(x) is not np.ndarray or x.dtype.kind not in "biuf":
+            refuse_masked(x)
+            x = as_array(x)
     except (LookupError, ValueError, TypeError):
         return None
-    if x.shape != expected:
+    if x.shape != shape:
         return None
     gaps = x - summary.mean
     flat = gaps if gaps.ndim == 1 else gaps.ravel()
     return gaps if math.isfinite(flat.dot(flat)) else None
 
 
-def _check_leaf(shape: tuple[int, ...] | None, value: Any) -> None:
-    if shape is not None:
-        leading_axes(as_array(value).shape, shape)
+def _check_leaf(shape: Shape, value: Any) -> None:
+    if type(value) is not np.ndarray or value.shape != shape or value.dtype.kind not in "biuf":
+        check_shape(tuple(as_numbers(value).shape), shape)
 
 
-def _result(scaler: ObservationScaler, spec: Numeric) -> Spec:
-    """The spec of a scaled leaf. It does not depend on statistics that are learned online."""
-    reach = getattr(scaler, "clip", None) or math.inf
-    low, high = np.array(-reach, FLOAT32), np.array(reach, FLOAT32)
-    if isinstance(scaler, (PixelObservationScaler, MinMaxObservationScaler)):
-        with np.errstate(over="ignore"):
-            low, high = scaler.transform_numpy(np.stack(spec._full_bounds()))
-    result = Bounded(low, high, spec._shape)._labelled_as(spec)
-    result.meta[SCALED] = True
-    return result
+def _check_elements(
+    scaler: ElementScaler,
+    shapes: dict[_tree.Path, Shape],
+    path: _tree.Path,
+    batch: Shape,
+    value: Any,
+) -> None:
+    def check_rows(inner_path: _tree.Path, _: ObservationScaler, rows: Any) -> None:
+        if inner_path in shapes and rows is not None and len(rows):
+            check_shape(tuple(as_numbers(rows).shape[1:]), shapes[inner_path])
+
+    scaler._visit_rows(check_rows, value if batch else [value], path)
 
 
 def _move(device: torch.device, spec: Spec, value: Any) -> Any:
     """All the numbers of one leaf as tensors on a device, in their own dtype."""
     if spec.dtype is not None:
         return as_tensor(value).to(device)
-    if isinstance(spec, NonTensor) or value is None or isinstance(value, str):
+    if isinstance(spec, NonTensor):
         return value
-    if hasattr(value, "_make"):  # A graph.
-        return value._make(_move(device, spec, part) for part in value)
-    children = _tree.members(value)
-    if children is None:
-        return as_tensor(value).to(device)
-    return _tree.each(partial(_move, device, spec), children)
+    numbers = (np.ndarray, np.generic, torch.Tensor, int, float, list)
+    return map_numbers(lambda part: as_tensor(part).to(device), value, numbers)

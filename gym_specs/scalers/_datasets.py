@@ -1,0 +1,205 @@
+"""Batches out of recorded data, whatever holds it. No library of theirs is imported."""
+
+from __future__ import annotations
+
+import itertools
+import zlib
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from reprlib import repr as brief
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import numpy as np
+from gymnasium import Space
+from torch import Tensor
+
+from gym_specs import _config, _tree
+from gym_specs._arrays import as_numbers
+from gym_specs.convert import from_space
+from gym_specs.scalers._summaries import Shape
+from gym_specs.specs import Spec
+from gym_specs.specs._numeric import Numeric
+
+if TYPE_CHECKING:
+    from gym_specs.scalers._base import ObservationScaler
+
+FIELDS = ("observations", "actions", "rewards")
+_STEPS_PER_BATCH = 64
+
+
+class Outline(NamedTuple):
+    """Enough of a space to know it again: the shape of each leaf, and a checksum of its bounds."""
+
+    shapes: dict[_tree.Path, Shape]
+    bounds: dict[_tree.Path, int]
+
+    @classmethod
+    def of(cls, spec: Spec) -> Outline:
+        leaves = dict(_tree.leaves(spec))
+        bounds = {
+            path: zlib.crc32(leaf._low.tobytes() + leaf._high.tobytes())
+            for path, leaf in leaves.items()
+            if isinstance(leaf, Numeric)
+        }
+        return cls({path: leaf._shape for path, leaf in leaves.items()}, bounds)
+
+
+def check_field(field: str, known: Sequence[str] = FIELDS) -> None:
+    if field not in known:
+        raise ValueError(f"field must be one of {list(known)}, got {brief(field)}.")
+
+
+def batches(scaler: ObservationScaler, data: Any, field: str) -> Iterator[Any]:
+    """The batches of one field in anything that ``fit`` takes."""
+    check_field(field)
+    check_spaces(scaler, data, field)
+    if hasattr(data, "iterate_episodes"):  # A Minari dataset.
+        data = data.iterate_episodes()
+    elif hasattr(data, "episodes"):  # A d3rlpy replay buffer.
+        data = data.episodes
+    elif hasattr(data, "obs_shape") and hasattr(data, "pos"):
+        yield _filled_part(data, field)
+        return
+    elif _is_batch(scaler, data):
+        yield _column(scaler, data, field)
+        return
+    elif _is_episode(data):
+        data = [data]
+    if not isinstance(data, Iterable) or isinstance(data, (str, bytes)):
+        raise TypeError(f"Expected a batch, batches, episodes or a buffer, got {brief(data)}.")
+    for position, item in enumerate(data):
+        if _is_episode(item):
+            if position == 0:
+                _check_episode(scaler, item, field)
+            yield getattr(item, field)
+        else:
+            batch = _column(scaler, item, field)
+            _refuse_one_observation(scaler, batch, is_listed=isinstance(data, Sequence))
+            yield batch
+
+
+def _is_episode(item: Any) -> bool:
+    return hasattr(item, "observations")
+
+
+def _is_batch(scaler: ObservationScaler, data: Any) -> bool:
+    if hasattr(data, "shape") or _tree.members(data) is not None:
+        return True
+    # Values whose size varies cannot be stacked, so a list of them is one batch.
+    has_elements = _tree.members(scaler) is None and scaler._named_scalers() is not None
+    return has_elements and isinstance(data, list) and not any(map(_is_episode, data))
+
+
+def _column(scaler: ObservationScaler, batch: Any, field: str) -> Any:
+    """A dict of columns, as D4RL gives, holds the batch under the name of the field."""
+    if not isinstance(batch, Mapping) or field not in batch:
+        return batch
+    members = _tree.members(scaler)
+    is_own_nesting = isinstance(members, Mapping) and members.keys() <= batch.keys()
+    return batch if is_own_nesting else batch[field]
+
+
+def _refuse_one_observation(scaler: ObservationScaler, batch: Any, is_listed: bool) -> None:
+    """One of many batches must not be a single observation, whose first axis is no batch axis."""
+    scalers = dict(_tree.leaves(scaler))
+    # Fitting will name a key that is missing.
+    parts = {path: _tree.get(batch, path) for path in scalers if _tree.find(batch, path) == path}
+    fitted = [path for path, leaf in scalers.items() if leaf._is_fitted]
+    is_flat = bool(fitted) and all(path in parts and _is_flat(parts[path]) for path in fitted)
+    lengths = {
+        np.shape(part)[:1]
+        for path, part in parts.items()
+        if isinstance(part, (np.ndarray, np.generic, Tensor, int, float))
+        or (path in fitted and isinstance(part, list))
+    }
+    if (is_listed and is_flat) or len(lengths) > 1:
+        raise ValueError(
+            f"Expected many batches, but {brief(batch)} looks like one observation. "
+            "Join observations with np.stack, and 1-D batches with np.concatenate."
+        )
+
+
+def _is_flat(part: Any) -> bool:
+    return _tree.members(part) is None and as_numbers(part).ndim < 2
+
+
+def check_spaces(scaler: ObservationScaler, source: Any, field: str) -> None:
+    """Refuse to fit a scaler that was made for a source's actions on its observations."""
+    if field != "observations" or scaler._made_for is None:
+        return
+    spaces = [getattr(source, name, None) for name in ("observation_space", "action_space")]
+    if all(isinstance(space, Space) for space in spaces):
+        observed, acted = (Outline.of(from_space(space)) for space in spaces)
+        _refuse_if_for_actions(scaler._made_for, observed, acted)
+
+
+def _check_episode(scaler: ObservationScaler, episode: Any, field: str) -> None:
+    """As :func:`check_spaces`, where only the shapes can show it."""
+    if field == "observations" and scaler._made_for is not None and hasattr(episode, "actions"):
+        observed, acted = _row_shapes(episode.observations), _row_shapes(episode.actions)
+        _refuse_if_for_actions(scaler._made_for.shapes, observed, acted)
+
+
+def _row_shapes(batch: Any) -> dict[_tree.Path, Shape]:
+    return {path: tuple(getattr(part, "shape", ()))[1:] for path, part in _tree.leaves(batch)}
+
+
+def _refuse_if_for_actions(made_for: object, observed: object, acted: object) -> None:
+    if made_for == acted and made_for != observed:
+        raise ValueError(
+            "This scaler was made for the action space, and would be fitted on the observations. "
+            'Pass field="actions".'
+        )
+
+
+def _filled_part(buffer: Any, field: str) -> Any:
+    """One field of an SB3 buffer, with its axes of steps and of environments joined."""
+    count = (buffer.buffer_size if buffer.full else buffer.pos) * buffer.n_envs
+    shapes = {"observations": buffer.obs_shape, "actions": buffer.action_space.shape, "rewards": ()}
+
+    def rows(path: _tree.Path, stored: np.ndarray) -> np.ndarray:
+        return stored.reshape(-1, *_tree.get(shapes[field], path))[:count]
+
+    filled = _tree.build(rows, getattr(buffer, field))
+    if field == "actions" and hasattr(buffer, "optimize_memory_usage"):  # A replay buffer.
+        _warn_if_rescaled(filled, from_space(buffer.action_space))
+    return filled
+
+
+def _warn_if_rescaled(actions: np.ndarray, spec: Spec) -> None:
+    if not isinstance(spec, Numeric) or ((spec._low == -1).all() and (spec._high == 1).all()):
+        return
+    if actions.size and abs(actions).max() <= 1:
+        _config.warn(
+            "SB3's off-policy algorithms store actions rescaled to [-1, 1], and these statistics "
+            "describe what is stored. For the environment's units, fit on the filled rows of "
+            "model.policy.unscale_action(buffer.actions)."
+        )
+
+
+def with_bar(items: Iterable[Any], data: Any) -> Iterable[Any]:
+    from rich.progress import track  # Only those who ask for a bar wait for the import.
+
+    is_many = isinstance(data, list) or hasattr(data, "iterate_episodes")
+    return track(items, "Fitting", total=len(data) if is_many else None)
+
+
+def stacked(scaler: ObservationScaler, values: Iterator[Any]) -> Iterator[Any]:
+    """Single values as batches, of the leaves that a scaler fits."""
+    while some := list(itertools.islice(values, _STEPS_PER_BATCH)):
+        yield scaler._batch_of(some)
+
+
+def picked(
+    scaler: ObservationScaler, episodes: Iterable[Any], picker: Callable[..., Any], field: str
+) -> Iterator[Any]:
+    """Batches of one field of every transition that a d3rlpy picker takes."""
+    check_field(field)
+
+    def values() -> Iterator[Any]:
+        for position, episode in enumerate(episodes):
+            if position == 0:
+                _check_episode(scaler, episode, field)
+            for step in range(episode.transition_count):
+                yield getattr(picker(episode, step), field.removesuffix("s"))
+
+    return stacked(scaler, values())

@@ -1,0 +1,148 @@
+"""Whether a scaler suits a spec, and the spec of its results."""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+import numpy as np
+
+from gym_specs import _config, _tree, specs
+from gym_specs._arrays import FLOAT32
+from gym_specs.scalers._base import ObservationScaler
+from gym_specs.scalers._elements import ElementScaler, SequenceObservationScaler
+from gym_specs.scalers._paths import map_specs
+from gym_specs.scalers._ranges import MinMaxObservationScaler
+from gym_specs.scalers._standard import StandardObservationScaler
+from gym_specs.scalers._state import State
+from gym_specs.scalers._stateless import IdentityObservationScaler, PixelObservationScaler
+from gym_specs.scalers._statistics import change
+from gym_specs.specs import Bounded, Spec
+from gym_specs.specs._images import SCALED, brightest, is_image
+from gym_specs.specs._numeric import Numeric
+
+# For each path, a leaf scaler and the spec of one of its values.
+Leaves = dict[_tree.Path, tuple[Any, Numeric]]
+
+
+def scaled_leaves(scaler: ObservationScaler, spec: Spec) -> Leaves:
+    """Each leaf that a scaler changes, with its spec, once it is certain that they fit."""
+    leaves: Leaves = {}
+    _match(scaler, spec, (), leaves)
+    return leaves
+
+
+def _match(scaler: Any, spec: Spec, path: _tree.Path, leaves: Leaves) -> None:
+    if _tree.members(scaler) is not None:
+        parts = _tree.members(spec)
+        scaler._by_key(
+            lambda key, part: _match(scaler._members[key], part, (*path, key), leaves),
+            spec if parts is None else parts,
+        )
+    elif isinstance(scaler, ElementScaler):
+        _check_elements(scaler, spec)
+        parts = dict(spec._named_parts())
+        for name, member in scaler._named_scalers().items():
+            with _tree.at((name,)):
+                _match(member, parts[name], (*path, name), leaves)
+    elif not _changes_nothing(scaler):
+        leaves[path] = scaler, _checked_box(scaler, spec)
+
+
+def _changes_nothing(scaler: ObservationScaler) -> bool:
+    return type(scaler).transform is IdentityObservationScaler.transform
+
+
+def _check_elements(scaler: ElementScaler, spec: Spec) -> None:
+    ours, theirs = scaler._named_scalers().keys(), {name for name, _ in spec._named_parts()}
+    fits = isinstance(spec, scaler._spec_type) and ours <= theirs
+    if fits and isinstance(spec, specs.OneOf):
+        fits = ours == theirs
+    if isinstance(scaler, SequenceObservationScaler) and isinstance(spec, specs.Sequence):
+        fits = scaler.stack == spec.stack
+    if not fits:
+        raise TypeError(
+            f"{scaler!r} does not suit {spec._summary()}: the kind, the parts and stack= must "
+            "agree. Use scaler_for(space, elements=True)."
+        )
+
+
+def _checked_box(scaler: Any, spec: Spec) -> Numeric:
+    if not isinstance(spec, Numeric):
+        raise TypeError(
+            f"A {type(scaler).__name__} scales one Box, got {type(spec).__name__}. Use "
+            "scaler_for(), or a DictObservationScaler or TupleObservationScaler over the Boxes."
+        )
+    if scaler._is_fitted:
+        state = scaler._state
+        state.settings.pooled_axes(spec._shape)
+        if state.summary is not None:
+            state.formula.features.check_observation(spec._shape)
+    return spec
+
+
+def take_bounds(leaves: Leaves, only_finite: bool = False) -> None:
+    """Build each min-max leaf that has no statistics from the bounds of its spec."""
+    change(
+        (path, scaler._statistics, _from_bounds, spec)
+        for path, (scaler, spec) in leaves.items()
+        if isinstance(scaler, MinMaxObservationScaler)
+        and not scaler.built
+        and not (only_finite and spec._unbounded_dimensions())
+    )
+
+
+def _from_bounds(state: State, spec: Spec) -> State:
+    return state.refitted(state.settings.summary_of_bounds(spec))
+
+
+def warn_if_scaled(leaves: Leaves, normalized: bool) -> None:
+    """Warn of values that are scaled twice, and of statistics in other units than an image's."""
+    again = [path for path, (_, spec) in leaves.items() if normalized or spec.meta.get(SCALED)]
+    if again:
+        _config.warn(
+            f"The observations{where(again)} are already scaled. Keep only one of the scalers."
+        )
+    misread = [path for path, pair in leaves.items() if _expects_unit_pixels(*pair)]
+    if misread:
+        _config.warn(
+            f"The mean and std{where(misread)} look like those of pixels from 0 to 1, but the "
+            "image is not in those units. Multiply them by its upper bound, as "
+            "scaler_from_lerobot() does."
+        )
+
+
+def _expects_unit_pixels(scaler: ObservationScaler, spec: Numeric) -> bool:
+    if not (isinstance(scaler, StandardObservationScaler) and is_image(spec)):
+        return False
+    given = scaler._state.summary
+    if given is None or given.count or brightest(spec) < 255:
+        return False
+    return bool(np.all((given.mean > 0) & (given.mean < 1) & (given.std < 1)))
+
+
+def where(paths: list[_tree.Path]) -> str:
+    """Paths for a message, or nothing for a bare value."""
+    return "" if paths == [()] else f" at {[_tree.text(path) for path in paths]}"
+
+
+def scaled_spec(leaves: Leaves, spec: Spec) -> Spec:
+    """The spec of a scaler's results. It does not depend on statistics that are learned online."""
+    return map_specs(lambda path, leaf: _result(*leaves[path]) if path in leaves else leaf, spec)
+
+
+def _result(scaler: ObservationScaler, spec: Numeric) -> Spec:
+    reach = getattr(scaler, "clip", None) or math.inf
+    low, high = np.array(-reach, FLOAT32), np.array(reach, FLOAT32)
+    if isinstance(scaler, (PixelObservationScaler, MinMaxObservationScaler)):
+        low, high = scaled_bounds(scaler, spec)
+    result = Bounded(low, high, spec._shape)._labelled_as(spec)
+    result.meta[SCALED] = True
+    return result
+
+
+def scaled_bounds(scaler: ObservationScaler, spec: Numeric) -> tuple[np.ndarray, np.ndarray]:
+    """The bounds of a Box, transformed."""
+    with np.errstate(over="ignore"):
+        ends = scaler.transform_numpy(np.stack(spec._full_bounds()))
+    return ends.min(0), ends.max(0)  # A subclass may turn them round.
