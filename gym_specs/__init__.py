@@ -51,6 +51,7 @@ from gym_specs.scalers import (
     register_observation_scaler,
     scaler_for,
     scaler_from_config,
+    scaler_from_lerobot,
 )
 from gym_specs.specs import (
     Binary,
@@ -90,7 +91,13 @@ from gym_specs.specs import (
     UnboundedDiscrete,
     UnboundedDiscreteTensorSpec,
 )
-from gym_specs.wrappers import DiscretizeAction, MapObservation, ScaleObservation, TagObservation
+from gym_specs.wrappers import (
+    DiscretizeAction,
+    MapObservation,
+    ScaleAction,
+    ScaleObservation,
+    TagObservation,
+)
 
 
 def __getattr__(name: str) -> _ModuleType:
@@ -142,6 +149,7 @@ __all__ = [
     "QuantileSampler",
     "Sampler",
     "SamplingStrategy",
+    "ScaleAction",
     "ScaleObservation",
     "Sequence",
     "SequenceObservationScaler",
@@ -180,5 +188,6 @@ __all__ = [
     "register_sampler",
     "scaler_for",
     "scaler_from_config",
+    "scaler_from_lerobot",
     "to_space",
 ]

@@ -6,6 +6,7 @@ from gym_specs.wrappers._flatten_action import FlattenAction
 from gym_specs.wrappers._flatten_keys import FlattenKeys
 from gym_specs.wrappers._leaves import ArrangeImages, EncodeText, FlattenIndices, UnsqueezeScalars
 from gym_specs.wrappers._map_observation import MapObservation
+from gym_specs.wrappers._scale_action import ScaleAction
 from gym_specs.wrappers._scale_observation import ScaleObservation
 from gym_specs.wrappers._tag_observation import TagObservation
 
@@ -17,6 +18,7 @@ __all__ = [
     "FlattenIndices",
     "FlattenKeys",
     "MapObservation",
+    "ScaleAction",
     "ScaleObservation",
     "TagObservation",
     "UnsqueezeScalars",

@@ -8,8 +8,10 @@ from gymnasium.utils import RecordConstructorArgs
 
 from gym_specs import _config
 from gym_specs.convert import observation_spec
+from gym_specs.pipeline import Pipeline
 from gym_specs.scalers import ObservationScaler
 from gym_specs.scalers._choosing import ScalerLike
+from gym_specs.scalers._step import Scale
 from gym_specs.scalers._stream import Stream
 
 _NORMALIZERS = (gym.wrappers.NormalizeObservation, gym.wrappers.vector.NormalizeObservation)
@@ -102,6 +104,11 @@ class ScaleObservation(gym.ObservationWrapper[Any, Any, Any], Scaling, RecordCon
         self.observation_space = self._stream.space
         if any(path[:1] in _GOAL_KEYS for path in self._stream.shapes):
             self.compute_reward = _RewardOfScaledGoals(env)
+
+    @property
+    def _pipeline(self) -> Pipeline:
+        """What it does to an observation with the present statistics, for export."""
+        return Pipeline(observation_spec(self.env), [Scale.by_leaf(self.scaler)])
 
     def reset(
         self, *, seed: int | None = None, options: dict[str, Any] | None = None

@@ -12,11 +12,14 @@ import torch as _torch
 from gymnasium.vector.utils import batch_space as _batch_space
 from gymnasium.vector.utils import iterate as _iterate
 
+from gym_specs.convert import action_spec as _action_spec
 from gym_specs.discretize import ActionDiscretizer as _ActionDiscretizer
+from gym_specs.scalers import ObservationScaler as _ObservationScaler
+from gym_specs.scalers._actions import ActionScaling as _ActionScaling
 from gym_specs.scalers._choosing import ScalerLike as _ScalerLike
 from gym_specs.wrappers._scale_observation import Scaling as _Scaling
 
-__all__ = ["DiscretizeAction", "ScaleObservation"]
+__all__ = ["DiscretizeAction", "ScaleAction", "ScaleObservation"]
 
 _OBJECTS = _np.dtype(object)
 
@@ -50,6 +53,25 @@ class DiscretizeAction(_gym.vector.VectorActionWrapper):
 
     def __repr__(self) -> str:
         return f"<{type(self).__name__}({self.discretizer.extra_repr()}), {self.env}>"
+
+
+class ScaleAction(_gym.vector.VectorActionWrapper):
+    """:class:`gym_specs.ScaleAction` for a vector environment, with the same options and errors."""
+
+    def __init__(self, env: _gym.vector.VectorEnv, scaler: _ScalerLike = "auto") -> None:
+        super().__init__(env)
+        self._scaling = _ActionScaling(_action_spec(env), scaler, (env.num_envs,))
+        self.single_action_space = self._scaling.space
+        self.action_space = _batch_space(self._scaling.space, env.num_envs)
+
+    @property
+    def scaler(self) -> _ObservationScaler:
+        """The scaler at work: the given object itself, if one was given."""
+        return self._scaling.scaler
+
+    def actions(self, actions: Any) -> Any:
+        """The environments' actions for the agent's."""
+        return self._scaling.decode(actions)
 
 
 class ScaleObservation(_gym.vector.VectorWrapper, _Scaling):

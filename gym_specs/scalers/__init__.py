@@ -7,6 +7,7 @@ from gym_specs.scalers._elements import (
     OneOfObservationScaler,
     SequenceObservationScaler,
 )
+from gym_specs.scalers._lerobot import scaler_from_lerobot
 from gym_specs.scalers._nested import DictObservationScaler, TupleObservationScaler
 from gym_specs.scalers._ranges import MinMaxObservationScaler, QuantileObservationScaler
 from gym_specs.scalers._registry import load_scaler, register_observation_scaler, scaler_from_config
@@ -29,4 +30,5 @@ __all__ = [
     "register_observation_scaler",
     "scaler_for",
     "scaler_from_config",
+    "scaler_from_lerobot",
 ]

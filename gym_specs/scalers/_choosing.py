@@ -24,7 +24,11 @@ from gym_specs.scalers._matching import Leaves, scaled_leaves, take_bounds, warn
 from gym_specs.scalers._nested import CompoundScaler, DictObservationScaler, TupleObservationScaler
 from gym_specs.scalers._paths import VARIABLE_SPECS, resolve, spec_parts
 from gym_specs.scalers._registry import as_scaler
-from gym_specs.scalers._stateless import IdentityObservationScaler, PixelObservationScaler
+from gym_specs.scalers._stateless import (
+    IdentityObservationScaler,
+    PixelObservationScaler,
+    changes_nothing,
+)
 from gym_specs.specs import Spec, SpecMetadata
 from gym_specs.specs._images import brightest, is_image
 from gym_specs.specs._metadata import as_tag
@@ -201,7 +205,7 @@ def _join(spec: Spec, members: dict[Hashable, ObservationScaler]) -> Observation
     if not isinstance(spec, VARIABLE_SPECS):
         return DictObservationScaler(members)
     leaves = (leaf for member in members.values() for leaf in leaf_scalers(member).values())
-    if all(type(leaf) is IdentityObservationScaler for leaf in leaves):
+    if all(map(changes_nothing, leaves)):
         return IdentityObservationScaler()
     if isinstance(spec, specs.Sequence):
         return SequenceObservationScaler(*members.values(), stack=spec.stack)

@@ -15,7 +15,7 @@ from gym_specs.scalers._paths import map_specs
 from gym_specs.scalers._ranges import MinMaxObservationScaler
 from gym_specs.scalers._standard import StandardObservationScaler
 from gym_specs.scalers._state import State
-from gym_specs.scalers._stateless import IdentityObservationScaler, PixelObservationScaler
+from gym_specs.scalers._stateless import PixelObservationScaler, changes_nothing
 from gym_specs.scalers._statistics import change
 from gym_specs.specs import Bounded, Spec
 from gym_specs.specs._images import SCALED, brightest, is_image
@@ -45,12 +45,8 @@ def _match(scaler: Any, spec: Spec, path: _tree.Path, leaves: Leaves) -> None:
         for name, member in scaler._named_scalers().items():
             with _tree.at((name,)):
                 _match(member, parts[name], (*path, name), leaves)
-    elif not _changes_nothing(scaler):
+    elif not changes_nothing(scaler):
         leaves[path] = scaler, _checked_box(scaler, spec)
-
-
-def _changes_nothing(scaler: ObservationScaler) -> bool:
-    return type(scaler).transform is IdentityObservationScaler.transform
 
 
 def _check_elements(scaler: ElementScaler, spec: Spec) -> None:

@@ -12,23 +12,38 @@ import numpy as np
 from gymnasium.vector.utils import iterate
 
 from gym_specs import _tree, specs
-from gym_specs.convert import from_space
+from gym_specs.convert import from_space, observation_spec
+from gym_specs.pipeline import OwnForm
 from gym_specs.scalers import _datasets
-from gym_specs.scalers._paths import spec_at
+from gym_specs.scalers._paths import spec_at, spec_parts
 from gym_specs.specs import Spec
 
 if TYPE_CHECKING:
     from gym_specs.scalers._base import ObservationScaler
 
+_ACTION_WRAPPERS = (gym.ActionWrapper, gym.vector.VectorActionWrapper)
+
 
 class Source:
-    """What an environment gives a scaler to fit on: the spec of each leaf, and batches."""
+    """What environments give a scaler to fit on: the spec of each leaf, and batches.
+
+    A policy's scaler knows observations as they were before ``adapt``. If it does not suit them as
+    they are, and suits them in that form, they are put back.
+    """
 
     def __init__(self, scaler: ObservationScaler, envs: list[Any], field: str) -> None:
         self._scaler, self._envs, self._field = scaler, envs, field
-        name = "action_space" if field == "actions" else "observation_space"
-        self._space = getattr(envs[0], "single_" + name, None) or getattr(envs[0], name)
-        self._spec = _spec_of(self._space)
+        self._restore: Callable[[Any], Any] = _tree.unchanged
+        if field == "actions":
+            self._spec = _spec_of(_one_action_space(envs[0]))
+        elif _is_of_old_gym(envs[0].observation_space):
+            self._spec = _spec_of(envs[0].observation_space)
+        else:
+            self._spec = observation_spec(envs[0])
+            if not _suits(scaler, self._spec):
+                own = OwnForm.of(self._spec).pipeline
+                if _suits(scaler, own.source):
+                    self._spec, self._restore = own.source, own.decode
 
     def spec_at(self, path: _tree.Path) -> Spec:
         """The spec of the leaf at a scaler's path."""
@@ -37,12 +52,50 @@ class Source:
     def batches(self, steps: int, seed: int) -> Iterator[Any]:
         """The values of ``steps`` random steps in each environment."""
         if self._field == "actions":
-            actions = _seeded(self._space, seed)
-            return _datasets.stacked(self._scaler, (actions.sample() for _ in range(steps)))
-        return itertools.chain.from_iterable(
-            _random_batches(self._scaler, env, steps, seed + offset)
-            for offset, env in enumerate(self._envs)
-        )
+            actions = _seeded(_one_action_space(self._envs[0]), seed)
+            yield from _datasets.stacked(self._scaler, (actions.sample() for _ in range(steps)))
+            return
+        for offset, env in enumerate(self._envs):
+            if hasattr(env, "env_method"):
+                yield from map(self._restore, _batches_of_sb3(env, steps, seed + offset))
+            elif hasattr(env, "num_envs"):
+                yield from self._batches_of_gymnasium(env, steps, seed + offset)
+            else:
+                yield from self._stacked(random_observations(env, steps, seed + offset))
+
+    def _stacked(self, observations: Iterator[Any]) -> Iterator[Any]:
+        return _datasets.stacked(self._scaler, map(self._restore, observations))
+
+    def _batches_of_gymnasium(self, envs: Any, steps: int, seed: int) -> Iterator[Any]:
+        actions = _seeded(envs.action_space, seed)
+        mode = envs.metadata.get("autoreset_mode")
+        resets_itself = getattr(mode, "value", mode) != "Disabled"
+        yield self._restore(envs.reset(seed=seed)[0])
+        for _ in range(steps):
+            observations, _, terminated, truncated, _ = envs.step(actions.sample())
+            yield self._restore(observations)
+            ended = np.logical_or(terminated, truncated)
+            if not resets_itself and ended.any():
+                observations = envs.reset(options={"reset_mask": ended})[0]
+                singles = iterate(envs.observation_space, observations)
+                yield from self._stacked(itertools.compress(singles, ended))
+
+
+def _suits(scaler: ObservationScaler, spec: Spec) -> bool:
+    """Whether a spec has each leaf to be fitted, in the shape that its users have claimed."""
+    for path, leaf in scaler._fitted().items():
+        try:
+            part = spec_at(spec, path)
+        except KeyError:
+            return False
+        claimed = {claim.shape for claim in leaf._statistics.claims}
+        if spec_parts(part) is not None or claimed - {part._shape}:
+            return False
+    return True
+
+
+def _one_action_space(env: Any) -> Any:
+    return getattr(env, "single_action_space", env.action_space)
 
 
 def source_of(scaler: ObservationScaler, env: Any, field: str) -> Source:
@@ -59,9 +112,6 @@ def source_of(scaler: ObservationScaler, env: Any, field: str) -> Source:
     return Source(scaler, envs, field)
 
 
-_ACTION_WRAPPERS = (gym.ActionWrapper, gym.vector.VectorActionWrapper)
-
-
 def _wrappers_with(scaler: ObservationScaler, env: Any) -> Iterator[Any]:
     """The wrappers in this process whose ``scaler`` is this one."""
     attributes = vars(env)  # Some wrappers pass any other lookup inwards.
@@ -74,9 +124,13 @@ def _wrappers_with(scaler: ObservationScaler, env: Any) -> Iterator[Any]:
             yield from _wrappers_with(scaler, layer)
 
 
+def _is_of_old_gym(space: Any) -> bool:
+    return type(space).__module__.partition(".")[0] == "gym"
+
+
 def _spec_of(space: Any) -> Spec:
     """As ``from_space``, and for the spaces of the old ``gym``, which d3rlpy's wrappers have."""
-    if type(space).__module__.partition(".")[0] != "gym":
+    if not _is_of_old_gym(space):
         return from_space(space)
     if hasattr(space, "low"):
         return from_space(gym.spaces.Box(space.low, space.high, dtype=space.dtype))
@@ -104,34 +158,9 @@ def random_observations(
             yield copy.deepcopy(env.reset()[0])
 
 
-def _random_batches(scaler: ObservationScaler, env: Any, steps: int, seed: int) -> Iterator[Any]:
-    if hasattr(env, "env_method"):
-        return _batches_of_sb3(env, steps, seed)
-    if hasattr(env, "num_envs"):
-        return _batches_of_gymnasium(scaler, env, steps, seed)
-    return _datasets.stacked(scaler, random_observations(env, steps, seed))
-
-
 def _batches_of_sb3(envs: Any, steps: int, seed: int) -> Iterator[Any]:
     actions = _seeded(envs.action_space, seed)
     envs.seed(seed)
     yield envs.reset()
     for _ in range(steps):
         yield envs.step(np.stack([actions.sample() for _ in range(envs.num_envs)]))[0]
-
-
-def _batches_of_gymnasium(
-    scaler: ObservationScaler, envs: Any, steps: int, seed: int
-) -> Iterator[Any]:
-    actions = _seeded(envs.action_space, seed)
-    mode = envs.metadata.get("autoreset_mode")
-    resets_itself = getattr(mode, "value", mode) != "Disabled"
-    yield envs.reset(seed=seed)[0]
-    for _ in range(steps):
-        observations, _, terminated, truncated, _ = envs.step(actions.sample())
-        yield observations
-        ended = np.logical_or(terminated, truncated)
-        if not resets_itself and ended.any():
-            observations = envs.reset(options={"reset_mask": ended})[0]
-            singles = iterate(envs.observation_space, observations)
-            yield scaler._batch_of(list(itertools.compress(singles, ended)))

@@ -46,6 +46,11 @@ class IdentityObservationScaler(ObservationScaler):
     reverse_transform = transform_numpy = reverse_transform_numpy = transform
 
 
+def changes_nothing(scaler: ObservationScaler) -> bool:
+    """Whether it is the identity, and no subclass of that with a transform of its own."""
+    return type(scaler).transform is IdentityObservationScaler.transform
+
+
 class _PixelSettings(NamedTuple):
     """The checked arguments of a pixel scaler."""
 

@@ -96,22 +96,22 @@ class ShapeClaim:
     """
 
     def __init__(self, statistics: Statistics, shape: Shape) -> None:
-        self._statistics, self._shape = statistics, shape
+        self._statistics, self.shape = statistics, shape
         statistics.claims.add(self)
 
     def check(self, state: State) -> None:
         """Refuse a state whose statistics have another shape."""
         try:
-            state.formula.features.check_observation(self._shape)
+            state.formula.features.check_observation(self.shape)
         except ValueError:
             raise ValueError(
-                f"A wrapper or a policy uses this scaler on observations of shape {self._shape}, "
+                f"A wrapper or a policy uses this scaler on observations of shape {self.shape}, "
                 f"got {state.summary.shape}. Give batches of them as the environment does, before "
                 "adapt or SB3 rearranges them, or change a copy of the scaler."
             ) from None
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return ShapeClaim, (self._statistics, self._shape)
+        return ShapeClaim, (self._statistics, self.shape)
 
 
 # Where it is for messages, whose state changes, the step to the next state, and its argument.

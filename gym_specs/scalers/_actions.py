@@ -1,0 +1,64 @@
+"""A scaler at work on the actions of an environment: what both wrappers share."""
+
+from __future__ import annotations
+
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from gym_specs import _tree
+from gym_specs._arrays import as_array, check_shape, require
+from gym_specs.convert import to_space
+from gym_specs.pipeline import Leafwise, Pipeline
+from gym_specs.scalers._choosing import ScalerLike, scaler_from_option
+from gym_specs.scalers._elements import ElementScaler
+from gym_specs.scalers._matching import scaled_leaves, take_bounds
+from gym_specs.scalers._online import claim_shapes
+from gym_specs.scalers._statistics import LOCK
+from gym_specs.scalers._step import ActionDecoder, ScaleActions, is_plainly_nested, require_built
+from gym_specs.scalers._summaries import Shape
+from gym_specs.specs import Spec
+
+
+class ActionScaling:
+    """Turns actions in scaled units, one or a batch of ``batch``, into members of ``spec``.
+
+    Law: for a valid action, ``decode`` gives what ``pipeline().decode`` gives at that moment.
+    """
+
+    def __init__(self, spec: Spec, option: ScalerLike, batch: Shape = ()) -> None:
+        self._spec = spec
+        self.scaler = scaler_from_option(option, spec, elements=False)
+        self.option = option if isinstance(option, str) else self.scaler.to_config()
+        has_elements = any(isinstance(s, ElementScaler) for _, s in _tree.leaves(self.scaler))
+        if has_elements or not is_plainly_nested(self.scaler):
+            raise TypeError(
+                f"Actions are scaled Box by Box, in dicts and tuples, got {self.scaler!r}. "
+                "Use scaler_for(env.action_space, elements=False)."
+            )
+        self._leaves = scaled_leaves(self.scaler, spec)
+        take_bounds(self._leaves)
+        require_built(self.scaler)
+        self._claims = claim_shapes(self._leaves)
+        self.space = to_space(self.pipeline().target)
+
+        def of_leaf(path: _tree.Path, leaf: Spec) -> Any:
+            if path not in self._leaves:
+                return _tree.unchanged
+            return partial(_decode, ActionDecoder(*self._leaves[path]), batch + leaf._shape)
+
+        self.decode = _tree.plan(_tree.build(of_leaf, spec))
+
+    def pipeline(self) -> Pipeline:
+        """From the environment's actions to the agent's, with the present statistics."""
+        with LOCK:
+            steps = {path: ScaleActions(*leaf) for path, leaf in self._leaves.items()}
+        return Pipeline(self._spec, [Leafwise(steps)])
+
+
+def _decode(decoder: ActionDecoder, shape: Shape, action: Any) -> np.ndarray:
+    action = as_array(action)
+    check_shape(action.shape, shape)
+    require(np.isfinite(action), action, "a finite action")
+    return decoder(action)

@@ -1,0 +1,191 @@
+"""Scalers from the statistics that LeRobot keeps with a dataset."""
+
+from __future__ import annotations
+
+import math
+import os
+from collections.abc import Mapping
+from pathlib import Path
+from reprlib import repr as brief
+from typing import Any
+
+import numpy as np
+import torch
+
+from gym_specs import _config, _tree
+from gym_specs._arrays import FLOAT32
+from gym_specs.convert import from_space
+from gym_specs.scalers import _files
+from gym_specs.scalers._base import ObservationScaler
+from gym_specs.scalers._choosing import nest_scalers
+from gym_specs.scalers._datasets import Outline
+from gym_specs.scalers._matching import where
+from gym_specs.scalers._ranges import MinMaxObservationScaler, is_within_rounding
+from gym_specs.scalers._settings import statistic
+from gym_specs.scalers._standard import StandardObservationScaler
+from gym_specs.scalers._stateless import IdentityObservationScaler
+from gym_specs.scalers._summaries import Shape, pooled_shape, pooled_size, resolution_of
+from gym_specs.specs import Spec
+from gym_specs.specs._images import WHITE, brightest, channels_first
+from gym_specs.specs._numeric import Numeric
+
+# For each feature, its statistics by name.
+Features = Mapping[str, Mapping[str, Any]]
+
+_STATISTICS = {"standard": ("mean", "std"), "min_max": ("min", "max"), "quantile": ("q01", "q99")}
+# What LeRobot adds to a std, and divides a constant feature by.
+_EPS = 1e-8
+
+
+def scaler_from_lerobot(
+    path: str | os.PathLike[str], space: Any, kind: str = "standard", *, key: str | None = None
+) -> ObservationScaler:
+    """A fixed scaler that gives what LeRobot's normaliser gives. It does not need LeRobot.
+
+    A camera's statistics are per channel and in units of 0..1. They are put into the layout and
+    the units of the space, so a uint8 image goes in as it is. Results are not clipped. With
+    "min_max" and "quantile", a constant feature gives -1, and is not stretched around that.
+
+    :param path: ``meta/stats.json``, or the folder of the dataset.
+    :param space: what is to be scaled. A Dict's keys are the features' names, with or without
+        ``"observation."``, and nested keys are joined by dots. Features that it lacks are passed
+        over. A Box that the file lacks is left as it is, with a warning.
+    :param kind: "standard", "min_max", or "quantile" for the range from q01 to q99.
+    :param key: the feature to read for a space that is one Box, such as ``"action"``.
+    :returns: a scaler in the nesting of the space.
+    :raises ValueError: with what the file holds, if it lacks the statistics or all of the space's
+        keys, or if a shape does not fit.
+    :raises FileNotFoundError: if there is no such file.
+    """
+    if kind not in _STATISTICS:
+        raise ValueError(f"kind must be one of {list(_STATISTICS)}, got {brief(kind)}.")
+    spec, file = from_space(space), _find_file(Path(path).expanduser())
+    try:
+        features = _read(file)
+        names = _feature_names(spec, features, key)
+
+        def of_leaf(leaf_path: _tree.Path, leaf: Any) -> ObservationScaler:
+            if leaf_path not in names:
+                return IdentityObservationScaler()
+            return _scaler_of(names[leaf_path], features[names[leaf_path]], leaf, kind)
+
+        scaler = nest_scalers(_tree.build(of_leaf, spec))
+    except ValueError as error:
+        raise ValueError(f"Cannot use LeRobot's statistics in {str(file)!r}. {error}") from error
+    unscaled = [p for p, leaf in _tree.leaves(spec) if isinstance(leaf, Numeric) and p not in names]
+    if unscaled:
+        _config.warn(
+            f"The values{where(unscaled)} are not scaled, since the file has only "
+            f"{list(features)}. Give them the names of their features, or leave them out of space."
+        )
+    scaler._made_for = Outline.of(spec)
+    return scaler
+
+
+def _find_file(path: Path) -> Path:
+    if not path.is_dir():
+        return path
+    for file in (path / "meta" / "stats.json", path / "stats.json"):
+        if file.exists():
+            return file
+    raise FileNotFoundError(
+        f"{str(path)!r} has no meta/stats.json. Give the folder of a LeRobot dataset, or that "
+        "file. A dataset of format v2.1 has none until LeRobot converts it to v3.0."
+    )
+
+
+def _read(file: Path) -> Features:
+    content = _files.read_json(file)
+    if not isinstance(content, dict) or not all(isinstance(v, dict) for v in content.values()):
+        held = f"the keys {list(content)}" if isinstance(content, dict) else brief(content)
+        raise ValueError(
+            f'Expected {{feature: {{"mean": ..., ...}}}}, as in meta/stats.json, got {held}.'
+        )
+    return content
+
+
+def _feature_names(spec: Spec, features: Features, key: str | None) -> dict[_tree.Path, str]:
+    """The feature of each Box that has one."""
+    if _tree.members(spec) is None:
+        if not isinstance(spec, Numeric):
+            raise TypeError(f"Expected a Box or a Dict of them, got {spec._summary()}.")
+        if key not in features:
+            raise ValueError(f"For a Box, key= must be one of {list(features)}, got {key!r}.")
+        return {(): key}
+    if key is not None:
+        raise ValueError(f"key={key!r} is for one Box. Give that Box, or leave key= out.")
+    names = {}
+    for path, leaf in _tree.leaves(spec):
+        dotted = ".".join(map(str, path))
+        spellings = (dotted, dotted.replace("/", "."))  # adapt joins nested keys by slashes.
+        candidates = [*spellings, *("observation." + spelling for spelling in spellings)]
+        name = next((name for name in candidates if name in features), None)
+        if name is not None and isinstance(leaf, Numeric):
+            names[path] = name
+    if not names:
+        keys = [_tree.text(path) for path in spec.paths()]
+        raise ValueError(f"It has {list(features)}, and no Box among {keys} has such a name.")
+    return names
+
+
+def _scaler_of(name: str, held: Mapping[str, Any], box: Numeric, kind: str) -> ObservationScaler:
+    wanted = _STATISTICS[kind]
+    if not all(statistic_name in held for statistic_name in wanted):
+        raise ValueError(
+            f"kind={kind!r} needs {list(wanted)}, and {name!r} has only {list(held)}. Choose "
+            "another kind, or have LeRobot compute them."
+        )
+    first, second = (statistic(f"{one} of {name!r}", held[one]) for one in wanted)
+    if first.shape != second.shape:
+        raise ValueError(
+            f"{list(wanted)} of {name!r} have the shapes {first.shape}, {second.shape}."
+        )
+    shared_axes = _shared_axes(name, first.shape, box)
+    shape = pooled_shape(box._shape, shared_axes)
+    unit = _white(box) if _is_camera(first.shape) else 1.0
+    options: dict[str, Any] = {
+        "count": _count(name, held) * pooled_size(box._shape, shared_axes),
+        "shared_axes": shared_axes,
+    }
+    first, second = first.reshape(shape), second.reshape(shape)
+    if kind == "standard":
+        return StandardObservationScaler(first * unit, second * unit, _EPS * unit, **options)
+    # LeRobot works in float32. A range of 2 moves a constant to -1, with a slope of 1.
+    gap = second - first
+    is_constant = (gap <= _EPS) | is_within_rounding(first, second, resolution_of(FLOAT32))
+    second = np.where(is_constant & (gap >= -_EPS), first + 2, second)
+    return MinMaxObservationScaler(first * unit, second * unit, **options)
+
+
+def _is_camera(shape: Shape) -> bool:
+    return len(shape) == 3 and shape[1:] == (1, 1)
+
+
+def _shared_axes(name: str, shape: Shape, box: Numeric) -> Shape:
+    """The axes of a Box over which statistics of a shape were pooled."""
+    if _is_camera(shape) and box.ndim >= 3:
+        usual, other = (-3, -1) if channels_first(box) else (-1, -3)
+        is_stated = "channels" in box.meta
+        for channels in (usual,) if is_stated else (usual, other):
+            if box._shape[channels] == shape[0]:
+                return tuple(axis for axis in range(box.ndim) if axis != box.ndim + channels)
+    elif shape == box._shape or (shape == (1,) and not box.ndim):
+        return ()
+    raise ValueError(
+        f"{name!r} has statistics of shape {shape}, which do not fit a Box of shape {box._shape}. "
+        "Give the space of the robot that recorded the dataset."
+    )
+
+
+def _white(image: Numeric) -> float:
+    """The value that LeRobot reads as 1."""
+    is_bytes = image.dtype is torch.uint8 and WHITE not in image.meta
+    return 255.0 if is_bytes else brightest(image)
+
+
+def _count(name: str, held: Mapping[str, Any]) -> int:
+    """The number of frames, or 0 in an old file that does not say."""
+    count = statistic(f"count of {name!r}", held.get("count", 0))
+    if count.size != 1 or count.item() < 0 or count.item() != math.floor(count.item()):
+        raise ValueError(f"count of {name!r} must be one whole number, got {brief(held['count'])}.")
+    return int(count.item())

@@ -1,0 +1,159 @@
+"""Scalers as steps of a pipeline."""
+
+from __future__ import annotations
+
+import copy
+import json
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from torch import Tensor
+
+from gym_specs import _tree
+from gym_specs._arrays import FLOAT64, Array, Constants, as_numbers, cast
+from gym_specs.pipeline import Leafwise, Origins, Step
+from gym_specs.scalers._base import ObservationScaler, is_described_by_config, leaf_scalers
+from gym_specs.scalers._fitted import FittedScaler
+from gym_specs.scalers._matching import scaled_bounds, scaled_leaves, scaled_spec, where
+from gym_specs.scalers._nested import NestedScaler
+from gym_specs.scalers._ranges import MinMaxObservationScaler, QuantileObservationScaler
+from gym_specs.scalers._registry import scaler_from_config
+from gym_specs.scalers._stateless import changes_nothing
+from gym_specs.scalers._statistics import LOCK
+from gym_specs.specs import Bounded, Spec
+from gym_specs.specs._numeric import Numeric
+
+
+@dataclass(frozen=True, eq=False)
+class Scale(Step):
+    """A scaler as it was when the step was made: ``encode`` transforms, and ``decode`` reverses.
+
+    Clipping and rounding to float32 are lost, and so is the dtype, except that of pixels.
+    """
+
+    # A private copy, of any nesting. In a config it is the JSON text of the scaler's own.
+    scaler: ObservationScaler
+
+    def __post_init__(self) -> None:
+        given: ObservationScaler | str = self.scaler
+        with LOCK:
+            own = _from_text(given) if isinstance(given, str) else copy.deepcopy(given)
+        require_built(own)
+        object.__setattr__(self, "scaler", own.cpu().eval().requires_grad_(False))
+
+    @staticmethod
+    def by_leaf(scaler: ObservationScaler) -> Step:
+        """One step for each leaf that the scaler changes, where its nesting allows that."""
+        require_built(scaler)
+        if not is_plainly_nested(scaler):
+            return Scale(scaler)
+        with LOCK:
+            leaves = _tree.leaves(scaler)
+            return Leafwise({path: Scale(s) for path, s in leaves if not changes_nothing(s)})
+
+    def output_spec(self, spec: Spec) -> Spec:
+        return scaled_spec(scaled_leaves(self.scaler, spec), spec)
+
+    def encode(self, x: Any) -> Any:
+        return self.scaler.transform(x) if _has_tensors(x) else self.scaler.transform_numpy(x)
+
+    def decode(self, y: Any) -> Any:
+        if _has_tensors(y):
+            return self.scaler.reverse_transform(y)
+        return self.scaler.reverse_transform_numpy(y)
+
+    def origins(self, spec: Spec) -> Origins:
+        return {path: (path,) for path in spec.paths()}
+
+    def to_config(self) -> dict[str, Any]:
+        for leaf in leaf_scalers(self.scaler).values():
+            if not is_described_by_config(leaf):
+                raise TypeError(
+                    f"{type(leaf).__name__} has a transform of its own under the type name "
+                    f"{leaf.get_type()!r}. Override get_type(), and register the class."
+                )
+        config = super().to_config()
+        config["params"]["scaler"] = json.dumps(self.scaler.to_config())
+        return config
+
+
+@dataclass(frozen=True, eq=False)
+class ScaleActions(Scale):
+    """:class:`Scale` for one Box of actions: ``decode`` gives a member of ``box``.
+
+    What lies outside the box is lost, and so are fractions if it holds integers.
+    """
+
+    box: Numeric
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        vars(self)["_decoder"] = ActionDecoder(self.scaler, self.box)  # Now, and not in a trace.
+
+    def output_spec(self, spec: Numeric) -> Spec:  # type: ignore[override]
+        is_range = isinstance(self.scaler, (MinMaxObservationScaler, QuantileObservationScaler))
+        low, high = (-1, 1) if is_range else scaled_bounds(self.scaler, spec)
+        return Bounded(low, high, spec._shape)._labelled_as(spec)
+
+    def decode(self, y: Array) -> Array:
+        return vars(self)["_decoder"](y)
+
+
+class ActionDecoder:
+    """Reverses a scaler, by its present statistics, and gives the nearest member of a Box."""
+
+    def __init__(self, scaler: ObservationScaler, box: Numeric) -> None:
+        self._scaler, self._dtype = scaler, box._low.dtype
+        self._bounds = Constants(low=box._low.astype(FLOAT64), high=box._high.astype(FLOAT64))
+
+    def __call__(self, y: Array) -> Array:
+        x = self._reverse(as_numbers(y))
+        bounds = self._bounds.like(x)
+        if isinstance(x, Tensor):  # ONNX has no Clip with a bound for each element.
+            x = x.maximum(bounds.low).minimum(bounds.high)
+        else:
+            x = np.minimum(np.maximum(x, bounds.low), bounds.high)
+        x = cast(x if self._dtype.kind == "f" else x.round(), self._dtype)
+        return x if isinstance(x, Tensor) else np.asarray(x)
+
+    def _reverse(self, y: Array) -> Array:
+        scaler = self._scaler
+        is_stock = type(scaler).reverse_transform is FittedScaler.reverse_transform
+        if is_stock and isinstance(scaler, FittedScaler):
+            return scaler._state.formula.reverse(y, FLOAT64)  # The Box may be wider than float32.
+        is_tensor = isinstance(y, Tensor)
+        x = scaler.reverse_transform(y) if is_tensor else scaler.reverse_transform_numpy(y)
+        return cast(x, FLOAT64)
+
+
+def require_built(scaler: ObservationScaler) -> None:
+    """Refuse a scaler that lacks statistics, and name the leaves."""
+    if unbuilt := [path for path, leaf in leaf_scalers(scaler).items() if not leaf.built]:
+        raise ValueError(
+            f"The scaler{where(unbuilt)} has no statistics yet. Fit it first; for actions, with "
+            'fit(dataset, field="actions").'
+        )
+
+
+def is_plainly_nested(scaler: ObservationScaler) -> bool:
+    """Whether every dict or tuple scaler in it does nothing but call its members."""
+    return all(
+        type(node).transform is NestedScaler.transform
+        and type(node).reverse_transform is NestedScaler.reverse_transform
+        for _, node in _tree.nodes(scaler)
+        if isinstance(node, NestedScaler)
+    )
+
+
+def _from_text(text: str) -> ObservationScaler:
+    return scaler_from_config(json.loads(text))
+
+
+def _has_tensors(value: Any) -> bool:
+    if isinstance(value, Mapping):
+        return any(map(_has_tensors, value.values()))
+    if isinstance(value, (tuple, list)):
+        return any(map(_has_tensors, value))
+    return isinstance(value, Tensor)

@@ -1,0 +1,132 @@
+import copy
+import pickle
+
+import gymnasium as gym
+import numpy as np
+import pytest
+import torch
+from gymnasium import spaces
+from gymnasium.envs.registration import EnvSpec
+from gymnasium.spaces import Box
+
+import gym_specs as gs
+from gym_specs import MinMaxObservationScaler as MinMax
+from gym_specs import QuantileObservationScaler as Quantile
+from gym_specs import StandardObservationScaler as Standard
+from gym_specs.pipeline import Pipeline
+from gym_specs.scalers._step import Scale
+from tests.helpers import SpaceEnv, acting
+from tests.step_laws import assert_obeys_the_laws
+
+TORQUES = np.linspace(0, 1, 101, dtype=np.float32)[:, None]
+ROBOT = spaces.Dict(
+    arm=Box(0, 10, (2,), np.float64),
+    more=spaces.Tuple([Box(-5, 5, (), np.int16), spaces.Discrete(3, start=4)]),
+)
+
+
+@pytest.mark.parametrize(
+    ("scaler", "bounds", "expected"),
+    [
+        (MinMax().fit(TORQUES), (-1, 1), [0, 0.75, 2]),
+        (Quantile(0.1, 0.9).fit(TORQUES), (-1, 1), [0.1, 0.7, 2]),
+        (Standard(1, 0.5, eps=0), (-6, 2), [0.5, 1.25, 2]),
+        ("auto", (-1, 1), [-2, 1, 2]),
+    ],
+)
+def test_it_reverses_the_scaler_and_clips(scaler, bounds, expected):
+    env = gs.ScaleAction(gym.make("Pendulum-v1"), scaler)
+    again = gym.make(EnvSpec.from_json(env.spec.to_json()))
+    for each in (env, again, pickle.loads(pickle.dumps(env))):
+        assert each.action_space == Box(*bounds, (1,))
+        actions = [each.action(np.float32([a])) for a in (-1, 0.5, 99)]
+        np.testing.assert_allclose(np.ravel(actions), expected, atol=1e-6)
+        each.reset(seed=0)
+        each.step(np.float32([0.5]))
+        assert each.unwrapped.last_u == pytest.approx(expected[1])
+
+
+def test_nested_actions_keep_their_dtypes_and_their_digits():
+    scaler = gs.scaler_for(ROBOT, overrides={"arm": Standard(5 + 1e-12, 1, eps=0)})
+    env = gs.ScaleAction(acting(ROBOT), scaler)
+    env.reset()
+    env.step({"arm": np.float32([0, 9]), "more": (np.float32(0.33), 6)})
+    (action,) = env.unwrapped.actions
+    assert (action["arm"].tolist(), action["more"]) == ([5 + 1e-12, 10], (2, 6))
+    assert env.action_space["more"][1] == ROBOT["more"][1]
+
+
+def test_the_pipeline_is_a_snapshot_of_the_present_statistics():
+    env = gs.ScaleAction(gym.make("Pendulum-v1"), MinMax().fit(TORQUES))
+    before, one = env._pipeline, np.ones(1, np.float32)
+    env.scaler.fit(TORQUES / 2)
+    assert (before.decode(one), env._pipeline.decode(one), env.action(one)) == (1, 0.5, 0.5)
+    assert Pipeline.from_config(env._pipeline.to_config()).decode(torch.ones(4, 1)).sum() == 2
+    with pytest.raises(ValueError, match=r"shape \(1,\), got \(2,\)"):
+        env.scaler.fit(np.eye(2))
+
+
+def test_the_steps_obey_the_laws():
+    spec = gs.from_space(ROBOT)
+    x = spec.to_numpy(spec.rand((5,), generator=torch.Generator().manual_seed(0)))
+    (step,) = gs.ScaleAction(acting(ROBOT))._pipeline.steps
+    assert_obeys_the_laws(step, spec, x, tolerance=1e-6)
+    scaler = gs.scaler_for(ROBOT, "standard").fit(x)
+    for step in (Scale(scaler), Scale.by_leaf(scaler)):
+        assert_obeys_the_laws(step, spec, x, is_lossless=False, tolerance=1e-6)
+        np.testing.assert_allclose(step.encode(x)["arm"].mean(0), 0, atol=1e-6)
+
+
+def test_a_wrapper_of_observations_has_a_pipeline_too():
+    env = gs.ScaleObservation(SpaceEnv(copy.deepcopy(ROBOT)), "standard")
+    with pytest.raises(ValueError, match=r"at \['arm', 'more/0'\] has no statistics"):
+        env._pipeline  # noqa: B018
+    env.reset(seed=0)
+    scaled = env.step(0)[0]
+    pipeline, raw = env._pipeline, env.unwrapped.observations[-1]
+    env.step(0)
+    assert gs.to_space(pipeline.target) == env.observation_space
+    np.testing.assert_allclose(pipeline.encode(raw)["arm"], scaled["arm"], atol=1e-6)
+
+
+def test_the_vector_form():
+    envs = gs.wrappers.vector.ScaleAction(gym.make_vec("Pendulum-v1", 2, "sync"), MinMax(0, 1))
+    assert envs.action_space == Box(-1, 1, (2, 1))
+    envs.reset(seed=0)
+    envs.step(np.float32([[0], [9]]))
+    assert envs.unwrapped.get_attr("last_u") == (0.5, 2)
+    with pytest.raises(ValueError, match=r"\(2, 1\), got \(1,\)"):
+        envs.step(np.zeros(1))
+
+
+@pytest.mark.parametrize(
+    ("arm", "message"), [([0, np.nan], "finite action, got nan"), ([0], r"shape \(2,\)")]
+)
+def test_a_bad_action_does_not_reach_the_environment(arm, message):
+    env = gs.ScaleAction(acting(ROBOT))
+    env.reset()
+    with pytest.raises(ValueError, match=f"At 'arm'.*{message}"):
+        env.step({"arm": np.array(arm), "more": (0, 4)})
+    assert not env.unwrapped.actions
+
+
+@pytest.mark.parametrize(
+    ("space", "scaler", "error", "message"),
+    [
+        (Box(-1, 1), "quantile", ValueError, 'field="actions"'),
+        (Box(-1, 1, (2,)), MinMax().fit(TORQUES), ValueError, r"shape \(1,\)"),
+        (spaces.Discrete(2), MinMax(0, 1), TypeError, "one Box"),
+        (spaces.OneOf([Box(0, 1)]), gs.OneOfObservationScaler(["pixel"]), TypeError, "Box by Box"),
+    ],
+)
+def test_a_scaler_that_does_not_suit_is_refused(space, scaler, error, message):
+    with pytest.raises(error, match=message):
+        gs.ScaleAction(acting(space), scaler)
+
+
+def test_fitting_with_its_own_environment_reads_the_inner_actions():
+    env = gs.ScaleAction(gym.make("Pendulum-v1"), Standard(0, 9))
+    with pytest.raises(ValueError, match='field="actions"'):
+        env.scaler.fit_with_env(env)
+    env.scaler.fit_with_env(env, steps=2000, field="actions")
+    assert env.scaler.std.item() == pytest.approx(4 / 12**0.5, rel=0.05)
