@@ -130,7 +130,7 @@ def _foreign(space: spaces.Space[Any]) -> Fingerprint:
 @_read.register(spaces.Box)
 def _box(space: spaces.Box) -> Fingerprint:
     labels = getattr(space, ATTRIBUTE, None)
-    if labels is None and space.dtype.char != "B":  # type: ignore[union-attr]
+    if labels is None and space.dtype.char != "B":
         return "Box", space._shape, space.low.shape  # It is no image, so its bounds play no part.
     box = ("Box", space._shape, space.dtype, _copy(space.low), _copy(space.high))
     if labels is None:
@@ -164,7 +164,7 @@ def _text(space: spaces.Text) -> Fingerprint:
 
 
 @_read.register(Mapping)
-def _mapping(members: Mapping[object, object]) -> Fingerprint:
+def _mapping(members: Mapping[Any, object]) -> Fingerprint:
     return "Dict", list(members), [fingerprint(member) for member in members.values()]
 
 

@@ -18,9 +18,11 @@ from gym_specs.specs._stacked import Stacked, StackedComposite
 
 
 class _Alias(ABCMeta):
-    """An alias constructs its base and takes the base's instances as its own.
+    """The class of a name that stands for another class of specs, its base.
 
-    A subclass of an alias is an ordinary class.
+    Calling an alias constructs the base, so no instance of an alias exists, and ``isinstance``
+    takes the base's instances as its own. An alias has ``_deprecated`` or ``_default_dtype`` in its
+    own body. A subclass of one has neither there, and so is an ordinary class.
     """
 
     def __call__(cls, *args: Any, **kwargs: Any) -> Any:
@@ -50,30 +52,43 @@ class _Alias(ABCMeta):
 
 
 class BoundedContinuous(Bounded, metaclass=_Alias):
-    """A :class:`Bounded` of floats, float32 by default. ``isinstance`` follows the dtype."""
+    """A :class:`Bounded` of floats, float32 by default.
+
+    It has the arguments and errors of that class. ``isinstance`` follows the dtype.
+    """
 
     _default_dtype = torch.float32
 
 
 class BoundedDiscrete(Bounded, metaclass=_Alias):
-    """A :class:`Bounded` of integers, int64 by default. ``isinstance`` follows the dtype."""
+    """A :class:`Bounded` of integers, int64 by default.
+
+    It has the arguments and errors of that class. ``isinstance`` follows the dtype.
+    """
 
     _default_dtype = torch.int64
 
 
 class UnboundedContinuous(Unbounded, metaclass=_Alias):
-    """An :class:`Unbounded` of floats, float32 by default. ``isinstance`` follows the dtype."""
+    """An :class:`Unbounded` of floats, float32 by default.
+
+    It has the arguments and errors of that class. ``isinstance`` follows the dtype.
+    """
 
     _default_dtype = torch.float32
 
 
 class UnboundedDiscrete(Unbounded, metaclass=_Alias):
-    """An :class:`Unbounded` of integers, int64 by default. ``isinstance`` follows the dtype."""
+    """An :class:`Unbounded` of integers, int64 by default.
+
+    It has the arguments and errors of that class. ``isinstance`` follows the dtype.
+    """
 
     _default_dtype = torch.int64
 
 
 def _former(name: str, current: type) -> Any:
+    """A deprecated alias of ``current``."""
     doc = f"Deprecated name of :class:`{current.__name__}`."
     return _Alias(name, (current,), {"_deprecated": True, "__doc__": doc, "__module__": __name__})
 

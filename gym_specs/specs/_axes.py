@@ -13,6 +13,7 @@ import numpy as np
 import torch
 
 from gym_specs._arrays import as_array
+from gym_specs.specs._types import ShapeLike
 
 Shape = tuple[int, ...]
 Operation = Callable[[np.ndarray, Shape], np.ndarray]
@@ -47,9 +48,11 @@ def ends_with(shape: Shape, last: Shape) -> bool:
     return len(shape) >= len(last) and shape[len(shape) - len(last) :] == last
 
 
-def as_shape(shape: Any, least: int = 0) -> Shape:
+def as_shape(shape: ShapeLike, least: int = 0) -> Shape:
+    """An int or a sequence of ints as a tuple, with no size under ``least``."""
     try:
-        sizes = tuple(map(operator.index, shape if isinstance(shape, Iterable) else (shape,)))
+        given = shape if isinstance(shape, Iterable) else (shape,)
+        sizes = tuple(map(operator.index, given))
     except TypeError:
         raise TypeError(f"A shape is an int or a sequence of ints, got {shape!r}.") from None
     if sizes and min(sizes) < least:
@@ -58,19 +61,21 @@ def as_shape(shape: Any, least: int = 0) -> Shape:
 
 
 def result_shape(operation: Operation, batch: Shape) -> Shape:
+    """The batch axes that an operation makes of ``batch``."""
     return operation(np.broadcast_to(False, batch), ()).shape
 
 
 def compact(array: np.ndarray) -> np.ndarray:
     """A private copy that broadcasts back to ``array``, without its repeats."""
-    if 0 in array.strides:
+    if 0 in array.strides:  # Broadcast axes.
         array = array[tuple(slice(None if step else 1) for step in array.strides)]
-    if array.size > 0 and not np.count_nonzero(array != array.flat[0]):
+    if array.size > 0 and np.count_nonzero(array != array.flat[0]) == 0:
         return np.array(array.flat[0])
     return array.copy()
 
 
 def _batch_part(sizes: tuple[Any, ...], event: Shape) -> Shape:
+    """The new batch axes in the arguments of ``expand`` or ``reshape``."""
     shape = as_shape(sizes[0] if len(sizes) == 1 else sizes, least=-1)
     cut = len(shape) - len(event)
     if cut < 0 or any(new not in (-1, old) for new, old in zip(shape[cut:], event, strict=True)):
@@ -79,6 +84,7 @@ def _batch_part(sizes: tuple[Any, ...], event: Shape) -> Shape:
 
 
 def expand(sizes: tuple[Any, ...], batch: Shape, event: Shape) -> Operation:
+    """``value.expand(*sizes)``."""
     wanted = _batch_part(sizes, event)
     try:
         target = tuple(torch.empty(()).expand(batch).expand(wanted).shape)
@@ -92,11 +98,13 @@ def expand(sizes: tuple[Any, ...], batch: Shape, event: Shape) -> Operation:
 
 
 def reshape(sizes: tuple[Any, ...], batch: Shape, event: Shape) -> Operation:
+    """``value.reshape(*sizes)``."""
     target = np.broadcast_to(False, batch).reshape(_batch_part(sizes, event)).shape
     return lambda array, rest: array.reshape(target + rest)
 
 
 def batch_axis(dim: int, batch_ndim: int, event_ndim: int) -> int:
+    """``dim``, which counts all axes of a value, as the position of a batch axis."""
     axis = dim + batch_ndim + event_ndim if dim < 0 else dim
     if not 0 <= axis < batch_ndim:
         raise ValueError(

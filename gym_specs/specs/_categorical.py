@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
@@ -16,25 +17,32 @@ from gym_specs._indices import Indices
 from gym_specs.specs._axes import Shape, as_shape, compact, ends_with
 from gym_specs.specs._base import Device, Meta, as_dtype
 from gym_specs.specs._ranged import Ranged, rounded, show
+from gym_specs.specs._types import DType, Numbers, ShapeLike, TagsLike, Value
 
 if TYPE_CHECKING:
     from gym_specs.specs._one_hot import OneHotBase
 
 
-def as_sizes(nvec: Any) -> np.ndarray:
+# One array of flags, or a tuple with one for each index.
+Mask = Numbers | Sequence["Mask"]
+
+
+def as_sizes(nvec: Numbers) -> np.ndarray:
+    """Numbers of categories, checked, as a new int64 array."""
     sizes = convert(as_array(nvec), INT64).copy()
     require(sizes > 0, sizes, "at least 1 category in each entry of nvec")
     return sizes
 
 
-def shape_ending(shape: Any, event: Shape) -> Shape:
+def shape_ending(shape: ShapeLike | None, event: Shape) -> Shape:
+    """A given shape, which must end with ``event``. None gives ``event`` itself."""
     full = event if shape is None else as_shape(shape)
     if not ends_with(full, event):
         raise ValueError(f"The shape must end with the event axes {event}, got {full}.")
     return full
 
 
-def _broadcast_mask(mask: Any, shape: Shape) -> np.ndarray:
+def _broadcast_mask(mask: Mask, shape: Shape) -> np.ndarray:
     flags = convert(as_array(mask), BOOL)
     try:
         return np.broadcast_to(flags, shape)
@@ -48,7 +56,7 @@ def _has_a_part_per_index(mask: object, sizes: np.ndarray) -> bool:
     return all(isinstance(part, (tuple, list)) or np.ndim(part) > 0 for part in mask)
 
 
-def _join_masks(mask: Any, sizes: np.ndarray, batch: Shape) -> np.ndarray:
+def _join_masks(mask: Mask, sizes: np.ndarray, batch: Shape) -> np.ndarray:
     """The masks of the indices, nested as ``sizes`` is, end to end along the last axis."""
     if sizes.ndim:
         parts = _tree.pair(lambda size, part: _join_masks(part, size, batch), tuple(sizes), mask)
@@ -60,15 +68,23 @@ def _join_masks(mask: Any, sizes: np.ndarray, batch: Shape) -> np.ndarray:
 
 
 class CategoricalBase(Ranged):
+    """Indices, which a network reads one-hot.
+
+    An element with ``_sizes`` categories holds a whole number from ``_low`` to ``_low + _sizes -
+    1``. ``_mask`` narrows that. It has the one-hot form: along its last axis, the flags of each
+    index follow those of the one before. Every operation obeys it, and it leaves each index at
+    least one category.
+    """
+
     def __init__(
         self,
         sizes: np.ndarray,
-        start: Any,
+        start: Numbers,
         shape: Shape,
         device: Device,
         dtype: torch.dtype,
-        mask: Any,
-        metadata: Any,
+        mask: Mask | None,
+        metadata: TagsLike,
         meta: Meta,
     ) -> None:
         super().__init__(shape, device, dtype, metadata, meta)
@@ -90,7 +106,7 @@ class CategoricalBase(Ranged):
         if self._dtype.is_floating_point:
             exact = 2 / torch.finfo(self._dtype).eps
             require(abs(ends) <= exact, ends, f"categories that {self._dtype} tells apart")
-        rounded(ends, self._dtype)
+        rounded(ends, self._dtype)  # Raises if they do not fit.
 
     @property
     def domain(self) -> str:
@@ -114,7 +130,7 @@ class CategoricalBase(Ranged):
             return None
         return as_tensor(self._mask.copy()).to(self._device).expand(self._mask_shape)
 
-    def update_mask(self, mask: Any) -> None:
+    def update_mask(self, mask: Mask | None) -> None:
         """Allow only some categories, in place.
 
         :param mask: one flag for each entry of the one-hot form, or a tuple with the flags of each
@@ -129,7 +145,7 @@ class CategoricalBase(Ranged):
         for cache in ("_allowed", "_holds_zero"):
             vars(self).pop(cache, None)
 
-    def _as_flags(self, mask: Any) -> np.ndarray:
+    def _as_flags(self, mask: Mask) -> np.ndarray:
         """A mask of either form, in the shape of the one-hot form."""
         try:
             return _broadcast_mask(mask, self._mask_shape)
@@ -138,7 +154,7 @@ class CategoricalBase(Ranged):
                 raise
         return _join_masks(mask, self._sizes, self._mask_shape[:-1])
 
-    def _by_index(self, flat: np.ndarray, padding: Any = False) -> np.ndarray:
+    def _by_index(self, flat: np.ndarray, padding: int = False) -> np.ndarray:
         """An axis in one-hot form as ``(*nvec.shape, largest n)``."""
         indices = self._indices
         flat = np.broadcast_to(flat, (*flat.shape[:-1], indices.width))
@@ -149,6 +165,7 @@ class CategoricalBase(Ranged):
 
     @cached_property
     def _allowed(self) -> Constants:
+        """The mask with one row of flags for each index."""
         return Constants(flags=self._by_index(np.array(True) if self._mask is None else self._mask))
 
     @cached_property
@@ -167,15 +184,16 @@ class CategoricalBase(Ranged):
         device = self._device if generator is None else generator.device
         return self._best_allowed(torch.rand(shape, device=device, generator=generator))
 
-    def _check(self, value: Any) -> Shape:
+    def _check(self, value: Value) -> Shape:
         batch = Ranged._check(self, value)
         if self._mask is not None and not getattr(value, "is_meta", False):
-            numbers, flags = self._numbers(value), self._allowed.numpy.flags
+            numbers = self._numbers(value)
+            flags = self._allowed.numpy.flags
             chosen = np.asarray(numbers - self._low)[..., None] == np.arange(flags.shape[-1])
             require((chosen & flags).any(-1), numbers, "a category that the mask allows")
         return batch
 
-    def _project(self, value: Any) -> Tensor:
+    def _project(self, value: Value) -> Tensor:
         x = Ranged._project(self, value)
         if self._mask is None:
             return x
@@ -200,7 +218,7 @@ class CategoricalBase(Ranged):
         digits = self._digits(positions, flags.sum(-1))
         return self._encode(np.take_along_axis(table, digits[..., None], -1)[..., 0] + self._low)
 
-    def _to_numpy(self, encoded: Tensor) -> Any:
+    def _to_numpy(self, encoded: Tensor) -> Value:
         return as_array(encoded).astype(self._numpy_dtype)[()]
 
     @property
@@ -215,44 +233,75 @@ class CategoricalBase(Ranged):
         return {"_mask": np.broadcast_to(self._mask, self._mask_shape)}
 
     def _equals(self, other: Any) -> bool:
-        masks = [True if spec._mask is None else spec._mask for spec in (self, other)]
+        ours = True if self._mask is None else self._mask
+        theirs = True if other._mask is None else other._mask
         return (
             np.array_equal(self._sizes, other._sizes)
             and super()._equals(other)
-            and bool(np.all(masks[0] == masks[1]))
+            and bool(np.all(ours == theirs))
         )
 
     def _details(self) -> list[str]:
-        details = [f"{'nvec' if self._event_ndim else 'n'}={show(self._sizes)}"]
-        details += [f"start={show(self._low)}"] if self._low.any() else []
-        return details + ([] if self._mask is None else [f"mask={show(self._mask.astype(int))}"])
+        name = "nvec" if self._event_ndim else "n"
+        details = [f"{name}={show(self._sizes)}"]
+        if self._low.any():
+            details.append(f"start={show(self._low)}")
+        if self._mask is not None:
+            details.append(f"mask={show(self._mask.astype(int))}")
+        return details
 
     # The one-hot form.
 
-    def to_one_hot(self, value: Any) -> Tensor:
-        """A member as a member of :meth:`to_one_hot_spec`."""
+    def to_one_hot(self, value: Numbers) -> Tensor:
+        """Convert indices to their one-hot form.
+
+        :param value: a member, or a batch of them.
+        :returns: a member of :meth:`to_one_hot_spec`, as bools.
+        :raises ValueError: if ``value`` is no member.
+        """
         return self._indices.one_hot(self._indices.checked(self.encode(value)), BOOL)
 
-    def to_categorical(self, value: Any) -> Tensor:
-        """A member as it is, since it is an index already."""
+    def to_categorical(self, value: Numbers) -> Tensor:
+        """The same as :meth:`~Spec.encode`, since a member is an index already.
+
+        :param value: a member, or a batch of them.
+        :returns: it as a tensor.
+        :raises ValueError: if ``value`` is no member.
+        """
         return self.encode(value)
 
     def to_one_hot_spec(self) -> OneHotBase:
-        """The spec of the same categories in one-hot form, with the same mask and tags."""
+        """Describe the same categories in one-hot form.
+
+        :returns: a :class:`OneHot` or a :class:`MultiOneHot` with the same mask and tags.
+        """
         from gym_specs.specs._one_hot import MultiOneHot, OneHot  # They are built on this module.
 
-        kind, sizes = (
-            (MultiOneHot, self._sizes.ravel()) if self._sizes.ndim else (OneHot, self._sizes)
-        )
-        return kind(sizes, self._mask_shape, self._device, mask=self._mask)._labelled_as(self)
+        shape, device, mask = self._mask_shape, self._device, self._mask
+        if self._sizes.ndim:
+            return MultiOneHot(self._sizes.ravel(), shape, device, mask=mask)._labelled_as(self)
+        return OneHot(int(self._sizes), shape, device, mask=mask)._labelled_as(self)
 
     def to_categorical_spec(self) -> CategoricalBase:
-        """A clone, since it is categorical already."""
+        """Describe the same categories as indices.
+
+        :returns: a clone, since this spec does that already.
+        """
         return self.clone()
 
 
 class Categorical(CategoricalBase):
-    """One of ``n`` categories, numbered from ``start``. A mask has the shape ``(*shape, n)``.
+    """One of ``n`` categories, numbered from ``start``.
+
+    :param n: the number of categories.
+    :param shape: the shape of one value, each element of which is such an index. By default ``()``.
+    :param device: where new values are made. By default the CPU.
+    :param dtype: one of torch's or NumPy's that holds every category.
+    :param mask: True for the allowed categories. It broadcasts to ``(*shape, n)``.
+    :param start: the first category.
+    :param metadata: one tag or several, as :class:`SpecMetadata` members or their names.
+    :param meta: a dict of your own notes.
+    :raises ValueError: if ``n`` is under 1, or the dtype or the mask does not fit it.
 
     >>> Categorical(4, mask=[True, False, False, True]).enumerate()
     tensor([0, 3])
@@ -260,14 +309,14 @@ class Categorical(CategoricalBase):
 
     def __init__(
         self,
-        n: Any,
-        shape: Any = None,
+        n: int,
+        shape: ShapeLike | None = None,
         device: Device = None,
-        dtype: Any = torch.int64,
-        mask: Any = None,
+        dtype: DType = torch.int64,
+        mask: Mask | None = None,
         *,
-        start: Any = 0,
-        metadata: Any = None,
+        start: Numbers = 0,
+        metadata: TagsLike = None,
         meta: Meta = None,
     ) -> None:
         sizes, dtype = as_sizes(integer("n", n, 1)), as_dtype(dtype, torch.int64)
@@ -285,18 +334,34 @@ class Categorical(CategoricalBase):
 
 
 class MultiCategorical(CategoricalBase):
-    """One index for each entry of ``nvec``. A mask has the shape ``(*batch, nvec.sum())``."""
+    """One index for each entry of ``nvec``.
+
+    :param nvec: the number of categories of each index.
+    :param shape: any batch axes, and then the shape of ``nvec``.
+    :param device: where new values are made. By default the CPU.
+    :param dtype: one of torch's or NumPy's that holds every category.
+    :param mask: True for the allowed categories: one array that broadcasts to ``(*batch,
+        nvec.sum())``, or a tuple with an array for each index.
+    :param start: the first category: one number, or one for each index.
+    :param metadata: one tag or several, as :class:`SpecMetadata` members or their names.
+    :param meta: a dict of your own notes.
+    :raises ValueError: if a size is under 1, or the other arguments do not fit the sizes.
+
+    >>> MultiCategorical([3, 2], mask=([1, 0, 1], [0, 1])).enumerate()
+    tensor([[0, 1],
+            [2, 1]])
+    """
 
     def __init__(
         self,
-        nvec: Any,
-        shape: Any = None,
+        nvec: Numbers,
+        shape: ShapeLike | None = None,
         device: Device = None,
-        dtype: Any = torch.int64,
-        mask: Any = None,
+        dtype: DType = torch.int64,
+        mask: Mask | None = None,
         *,
-        start: Any = 0,
-        metadata: Any = None,
+        start: Numbers = 0,
+        metadata: TagsLike = None,
         meta: Meta = None,
     ) -> None:
         sizes, dtype = as_sizes(nvec), as_dtype(dtype, torch.int64)
@@ -316,7 +381,16 @@ class MultiCategorical(CategoricalBase):
 
 
 class Binary(Categorical):
-    """Flags that are 0 or 1: ``n`` of them, or a ``shape`` of them. Each has 2 categories.
+    """Independent flags that are 0 or 1. Each has 2 categories.
+
+    :param n: the number of flags along the last axis.
+    :param shape: the shape of one value. If both are given, it ends with ``n``.
+    :param device: where new values are made. By default the CPU.
+    :param dtype: one of torch's or NumPy's.
+    :param metadata: one tag or several, as :class:`SpecMetadata` members or their names.
+    :param meta: a dict of your own notes.
+    :raises TypeError: without ``n`` and ``shape``.
+    :raises ValueError: if they disagree.
 
     >>> Binary(3).cardinality()
     8
@@ -324,12 +398,12 @@ class Binary(Categorical):
 
     def __init__(
         self,
-        n: Any = None,
-        shape: Any = None,
+        n: int | None = None,
+        shape: ShapeLike | None = None,
         device: Device = None,
-        dtype: Any = torch.int8,
+        dtype: DType = torch.int8,
         *,
-        metadata: Any = None,
+        metadata: TagsLike = None,
         meta: Meta = None,
     ) -> None:
         if n is None and shape is None:
@@ -340,4 +414,4 @@ class Binary(Categorical):
         self._event_ndim = min(len(shape), 1)
 
     def _details(self) -> list[str]:
-        return super()._details()[1:]
+        return super()._details()[1:]  # Without n, which is always 2.

@@ -23,6 +23,7 @@ from gym_specs.specs._equality import same
 from gym_specs.specs._numeric import Bounded, Unbounded
 from gym_specs.specs._objects import NonTensor, ObjectSpec
 from gym_specs.specs._ranged import refuse_nan
+from gym_specs.specs._types import Key, TagsLike, Value
 
 # For these, a set finds equal values.
 _PLAIN = (str, bytes, int, float, bool, type(None))
@@ -30,9 +31,9 @@ _SHOWN = 8
 
 
 class Exactly(NonTensor):
-    """One object."""
+    """The spec whose only member is its example: a choice that is an object."""
 
-    def _check_one(self, value: Any) -> None:
+    def _check_one(self, value: Value) -> None:
         if not same(value, self.example_data):
             raise ValueError(f"Expected {brief(self.example_data)}, got {brief(value)}.")
 
@@ -40,20 +41,23 @@ class Exactly(NonTensor):
         return 1
 
 
-def _as_spec(choice: Any) -> Spec:
+def _is_number_array(value: object) -> bool:
+    return isinstance(value, np.ndarray) and value.dtype.kind in "biuf"
+
+
+def _as_spec(choice: Value) -> Spec:
+    """The spec whose members are what one choice stands for."""
     if type(choice) is NonTensor:
         return Exactly(choice.example_data, shape=choice.shape)._labelled_as(choice)
     if isinstance(choice, Spec):
         return choice.clone()
-    if isinstance(choice, Tensor) or (
-        isinstance(choice, np.ndarray) and choice.dtype.kind in "biuf"
-    ):
+    if isinstance(choice, Tensor) or _is_number_array(choice):
         x = as_tensor(choice)
         return Bounded(x, x, device=x.device, dtype=x.dtype)
     return Exactly(copy.deepcopy(choice))
 
 
-def _holds(spec: Spec, value: Any) -> bool:
+def _holds(spec: Spec, value: Value) -> bool:
     """Whether a value is one member, and no batch."""
     try:
         return spec._check(value) == ()
@@ -61,20 +65,25 @@ def _holds(spec: Spec, value: Any) -> bool:
         return False
 
 
-def _gap(member: Any, value: Any) -> float:
+def _gap(member: Value, value: Value) -> float:
     """The squared distance between nested numbers. Other things are equal or infinitely far."""
     if getattr(member, "is_meta", False):
         return 0
     children = _tree.members(member)
+    if children is None:
+        return _gap_of_leaves(member, value)
     try:
-        if children is not None:
-            parts = _tree.pair(lambda *pair: pair, children, value)
-        else:
-            ours, theirs = (as_array(x).astype(float) for x in (member, value))
+        pairs = _tree.pair(lambda ours, theirs: (ours, theirs), children, value)
     except (ValueError, TypeError):
         return 0 if same(member, value) else math.inf
-    if children is not None:
-        return sum(_gap(*pair) for _, pair in _tree.entries(parts))
+    return sum(_gap(ours, theirs) for _, (ours, theirs) in _tree.entries(pairs))
+
+
+def _gap_of_leaves(member: Value, value: Value) -> float:
+    try:
+        ours, theirs = as_array(member).astype(float), as_array(value).astype(float)
+    except (ValueError, TypeError):
+        return 0 if same(member, value) else math.inf
     if ours.shape != theirs.shape:
         return math.inf
     refuse_nan(as_tensor(theirs))
@@ -82,21 +91,27 @@ def _gap(member: Any, value: Any) -> float:
         return float(np.where(ours == theirs, 0, (ours - theirs) ** 2).sum())
 
 
-def _size(member: Any) -> float:
+def _size(member: Value) -> float:
+    """The squared distance from zero."""
     return _gap(member, _tree.build(lambda _, leaf: _zero_like(leaf), member))
 
 
-def _zero_like(leaf: Any) -> Any:
+def _zero_like(leaf: Value) -> Value:
     is_numeric = isinstance(leaf, (int, float, np.number, np.ndarray, Tensor))
     return np.zeros(np.shape(leaf)) if is_numeric else leaf
 
 
 class Choice(ObjectSpec):
-    """One of some objects, tensors or specs, given as a list or as a stack.
+    """One of some objects, tensors or specs. A value is a member if any choice holds it.
 
     Tensors and specs that agree in shape and dtype give tensors. Any other choices give objects,
     and nested lists for a batch. A :class:`NonTensor` stands for its example. Where no choice is
     nearest, as among strings, ``project`` takes the first.
+
+    :param choices: a list of them, or a tensor, an array or a stack of specs with one in each row.
+    :param metadata: one tag or several, as :class:`SpecMetadata` members or their names.
+    :param meta: a dict of your own notes.
+    :raises ValueError: for no choices, or for a string, a set or a dict in place of the list.
 
     >>> Choice([Bounded(0, 1), Bounded(5, 10)]).project(4.0)
     tensor(5.)
@@ -104,10 +119,10 @@ class Choice(ObjectSpec):
     ['left', 'right']
     """
 
-    def __init__(self, choices: Any, *, metadata: Any = None, meta: Meta = None) -> None:
+    def __init__(self, choices: Any, *, metadata: TagsLike = None, meta: Meta = None) -> None:
         if isinstance(choices, Spec):
             choices = choices.unbind(0)
-        elif isinstance(choices, np.ndarray) and choices.dtype.kind in "biuf":
+        elif _is_number_array(choices):
             choices = as_tensor(choices)
         if isinstance(choices, (str, bytes, set, dict)) or len(choices) == 0:
             raise ValueError(
@@ -115,17 +130,18 @@ class Choice(ObjectSpec):
             )
         self._choices = tuple(self._adopt(_as_spec(choice)) for choice in choices)
         layout, *others = (choice._layout() for choice in self._choices)
-        dense = isinstance(layout, Layout) and all(other == layout for other in others)
-        shape, dtype = layout if dense else ((), None)
+        are_like_tensors = isinstance(layout, Layout) and all(other == layout for other in others)
+        shape, dtype = layout if are_like_tensors else ((), None)
         super().__init__(shape, self._choices[0].device, dtype, metadata, meta)
         self._event_ndim = len(shape)
 
     @cached_property
     def _frame(self) -> Unbounded:
+        """All tensors of the shape and dtype that the choices share."""
         return Unbounded(self._shape, self._device, self._dtype)
 
     @cached_property
-    def _distinct(self) -> Any:
+    def _distinct(self) -> Tensor | list[Value]:
         """The members, each once, though choices may overlap."""
         if sum(choice.cardinality() for choice in self._choices) > _counting.MAX_MEMBERS:
             raise ValueError(
@@ -139,16 +155,18 @@ class Choice(ObjectSpec):
         _, firsts = np.unique(rows.reshape(len(rows), -1), axis=0, return_index=True)
         return self._frame._encode(rows[np.sort(firsts)])
 
-    def _distinct_objects(self) -> list[Any]:
-        members: list[Any] = []
-        plain: set[Any] = set()
+    def _distinct_objects(self) -> list[Value]:
+        members: list[Value] = []
+        plain: set[object] = set()
         others: list[Spec] = []  # The earlier choices that are not in ``plain``.
         for position, choice in enumerate(self._choices):
             for n in range(int(choice.cardinality())):
                 value = choice._take(np.array(n))
                 is_plain = type(value) in _PLAIN
+                if is_plain and value in plain:
+                    continue
                 earlier = others if is_plain else self._choices[:position]
-                if not (is_plain and value in plain) and not any(_holds(s, value) for s in earlier):
+                if not any(_holds(spec, value) for spec in earlier):
                     members.append(value)
             if isinstance(choice, Exactly) and is_plain:
                 plain.add(value)
@@ -158,16 +176,17 @@ class Choice(ObjectSpec):
 
     # Choices of objects, one element at a time.
 
-    def _holder(self, value: Any) -> Spec | None:
+    def _holder(self, value: Value) -> Spec | None:
+        """The first choice that has this member."""
         return next((choice for choice in self._choices if _holds(choice, value)), None)
 
-    def _rand_one(self, generator: torch.Generator | None) -> Any:
+    def _rand_one(self, generator: torch.Generator | None) -> Value:
         return self._choices[draw_below(len(self._choices), generator)]._rand((), generator)
 
-    def _zero_one(self) -> Any:
+    def _zero_one(self) -> Value:
         return min((choice._zero(()) for choice in self._choices), key=_size)
 
-    def _check_one(self, value: Any) -> None:
+    def _check_one(self, value: Value) -> None:
         if self._holder(value) is None:
             raise ValueError(f"Expected {self._expected}, got {brief(value)}.")
 
@@ -180,13 +199,15 @@ class Choice(ObjectSpec):
         more = len(self._choices) - _SHOWN
         return f"one of {', '.join(names)}" + (f" and {more} more" if more > 0 else "")
 
-    def _is_element(self, value: Any) -> bool:
+    def _is_element(self, value: Value) -> bool:
         if self._accepts(value):
             return True
-        is_batch = not value or self._accepts(value[0])
-        return not is_batch and any(_gap(c._zero(()), value) < math.inf for c in self._choices)
+        if not value or self._accepts(value[0]):
+            return False
+        # No member, and no batch of them: it is an element to project if a choice has its form.
+        return any(_gap(choice._zero(()), value) < math.inf for choice in self._choices)
 
-    def _project_one(self, value: Any) -> Any:
+    def _project_one(self, value: Value) -> Value:
         if self._accepts(value):
             return value
         options = []
@@ -198,29 +219,31 @@ class Choice(ObjectSpec):
             raise ValueError(f"{brief(value)} is near no choice: expected {self._expected}.")
         return min(options, key=lambda option: _gap(option, value))
 
-    def _encode_one(self, value: Any) -> Any:
+    def _encode_one(self, value: Value) -> Value:
         holder = self._holder(value)
         return value if holder is None else holder._encode(value)
 
-    def _to_numpy_one(self, encoded: Any) -> Any:
-        return next(c._to_numpy(encoded) for c in self._choices if _holds(c, encoded))
+    def _to_numpy_one(self, encoded: Value) -> Value:
+        holder = self._holder(encoded)
+        return encoded if holder is None else holder._to_numpy(encoded)
 
     def _count_one(self) -> int | float:
         if any(choice.cardinality() == math.inf for choice in self._choices):
             return math.inf
         return len(self._distinct)
 
-    def _nth(self, position: int) -> Any:
+    def _nth(self, position: int) -> Value:
         return copy.deepcopy(self._distinct[position])
 
     # Choices of tensors, a batch at a time.
 
     def _pick(self, options: list[Tensor], picks: Tensor) -> Tensor:
+        """For each position of the batch, the value there of the option that ``picks`` names."""
         rows = torch.stack(options).reshape(len(options), picks.numel(), *self._event)
         chosen = take(rows, (picks.flatten().to(rows.device), torch.arange(picks.numel())))
         return chosen.reshape(options[0].shape)
 
-    def _rand(self, batch: Shape, generator: torch.Generator | None) -> Any:
+    def _rand(self, batch: Shape, generator: torch.Generator | None) -> Value:
         if self._dtype is None:
             return super()._rand(batch, generator)
         batch += self._batch
@@ -228,26 +251,27 @@ class Choice(ObjectSpec):
         picks = torch.randint(len(self._choices), batch, generator=generator, device=device)
         return self._pick([choice._rand(batch, generator) for choice in self._choices], picks)
 
-    def _zero(self, batch: Shape) -> Any:
+    def _zero(self, batch: Shape) -> Value:
         if self._dtype is None:
             return super()._zero(batch)
         return self._project(self._frame._zero(batch))
 
-    def _project(self, value: Any) -> Any:
+    def _project(self, value: Value) -> Value:
         if self._dtype is None:
             return super()._project(value)
         x = self._frame._project(value)
         options = [choice._project(x) for choice in self._choices]
         if x.is_meta:
             return options[0]
-        target, rows = as_array(x), np.stack([as_array(option) for option in options])
+        target = as_array(x)
+        rows = np.stack([as_array(option) for option in options])
         event = tuple(range(-self._event_ndim, 0))
         with np.errstate(over="ignore", invalid="ignore"):
             gaps = np.where(rows == target, 0, (rows.astype(float) - target) ** 2).sum(event)
         gaps = np.where((rows == target).all(event), -1, gaps)  # Huge integers round alike.
         return self._pick(options, as_tensor(gaps.argmin(0)))
 
-    def _check(self, value: Any) -> Shape:
+    def _check(self, value: Value) -> Shape:
         if self._dtype is None:
             return super()._check(value)
         batch = self._frame._check(value)
@@ -256,20 +280,20 @@ class Choice(ObjectSpec):
             require(as_array(self._project(x)) == as_array(x), x, self._expected)
         return batch
 
-    def _encode(self, value: Any) -> Any:
+    def _encode(self, value: Value) -> Value:
         return super()._encode(value) if self._dtype is None else self._frame._encode(value)
 
-    def _to_numpy(self, encoded: Any) -> Any:
+    def _to_numpy(self, encoded: Value) -> Value:
         return super()._to_numpy(encoded) if self._dtype is None else self._frame._to_numpy(encoded)
 
-    def _take(self, positions: np.ndarray) -> Any:
+    def _take(self, positions: np.ndarray) -> Value:
         if self._dtype is None:
             return super()._take(positions)
         digits = _counting.digits(positions, [self._count_one()] * math.prod(self._batch))
         rows = take(self._distinct, torch.from_numpy(digits))
         return rows.reshape(positions.shape + self._shape)
 
-    def _named_parts(self) -> list[tuple[Any, Spec]]:
+    def _named_parts(self) -> list[tuple[Key, Spec]]:
         return list(enumerate(self._choices))
 
     def _map_parts(self, fn: Callable[[Spec], Spec]) -> None:

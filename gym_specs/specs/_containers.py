@@ -12,16 +12,27 @@ from gym_specs import _tree
 from gym_specs.specs import _counting
 from gym_specs.specs._axes import Operation, Shape, as_shape, common_batch
 from gym_specs.specs._base import Device, Meta, Spec
+from gym_specs.specs._types import DType, Key, ShapeLike, TagsLike, Value
+
+# A spec, or plain dicts and tuples of specs.
+Member = Spec | Mapping[Key, "Member"] | tuple["Member", ...]
 
 
 class Container(Spec, _tree.Branch):
-    """Its ``shape`` is the batch axes that all members start with."""
+    """Specs under keys or positions. A value is a member if each part is a member of its spec.
 
-    def __init__(self, shape: Any, device: Device, metadata: Any, meta: Meta) -> None:
+    ``shape`` is the batch axes that all members start with, and shape operations reach into the
+    members. All parts of one value have the same further batch axes in front.
+    """
+
+    def __init__(
+        self, shape: ShapeLike | None, device: Device, metadata: TagsLike, meta: Meta
+    ) -> None:
         super().__init__(() if shape is None else as_shape(shape), device, None, metadata, meta)
         self._moves_members = device is not None
 
-    def _admit(self, key: Any, member: Any) -> Spec:
+    def _admit(self, key: Key, member: Member) -> Spec:
+        """A new member, checked, as a spec on this container's device."""
         with _tree.at((key,)):
             if not isinstance(member, Spec) and _tree.members(member) is not None:
                 member = nest(_tree.build(lambda _, leaf: self._adopt(leaf), member), self._shape)
@@ -33,12 +44,12 @@ class Container(Spec, _tree.Branch):
                 )
         return spec.to(self._device) if self._moves_members else spec
 
-    def to(self, dest: Any = None, dtype: Any = None, *, device: Device = None) -> Any:
+    def to(self, dest: Any = None, dtype: DType = None, *, device: Device = None) -> Any:
         new = super().to(dest, dtype, device=device)
         new._moves_members = self._moves_members or new._device != self._device
         return new
 
-    def __getitem__(self, key: Any) -> Any:
+    def __getitem__(self, key: Key) -> Any:
         return _tree.get(self, _tree.resolve(self, key))
 
     def __len__(self) -> int:
@@ -47,30 +58,30 @@ class Container(Spec, _tree.Branch):
     def cardinality(self) -> int | float:
         return _counting.product((part.cardinality(), 1) for part in self._parts())
 
-    def _rand(self, batch: Shape, generator: torch.Generator | None) -> Any:
+    def _rand(self, batch: Shape, generator: torch.Generator | None) -> Value:
         return _tree.each(lambda member: member._rand(batch, generator), self._members)
 
-    def _zero(self, batch: Shape) -> Any:
+    def _zero(self, batch: Shape) -> Value:
         return _tree.each(lambda member: member._zero(batch), self._members)
 
-    def _check(self, value: Any) -> Shape:
+    def _check(self, value: Value) -> Shape:
         batches = _tree.pair(lambda member, part: member._check(part), self._members, value)
         return common_batch(batches if isinstance(batches, tuple) else batches.values())
 
-    def _project(self, value: Any) -> Any:
+    def _project(self, value: Value) -> Value:
         return _tree.pair(lambda member, part: member._project(part), self._members, value)
 
-    def _encode(self, value: Any) -> Any:
+    def _encode(self, value: Value) -> Value:
         return _tree.pair(lambda member, part: member._encode(part), self._members, value)
 
-    def _to_numpy(self, encoded: Any) -> Any:
+    def _to_numpy(self, encoded: Value) -> Value:
         return _tree.pair(lambda member, part: member._to_numpy(part), self._members, encoded)
 
-    def _take(self, positions: np.ndarray) -> Any:
+    def _take(self, positions: np.ndarray) -> Value:
         columns = _counting.split(positions, [part.cardinality() for part in self._parts()])
         return _tree.each(lambda member: member._take(next(columns)), self._members)
 
-    def _named_parts(self) -> list[tuple[Any, Spec]]:
+    def _named_parts(self) -> list[tuple[Key, Spec]]:
         return list(_tree.entries(self._members))
 
     def _map_parts(self, fn: Callable[[Spec], Spec]) -> None:
@@ -81,29 +92,47 @@ class Container(Spec, _tree.Branch):
 
 
 class Tuple(Container):
-    """A tuple with one spec for each position."""
+    """A tuple with one spec for each position.
+
+    :param specs: the members: specs, or plain dicts and tuples of them.
+    :param shape: the batch axes that every member starts with.
+    :param device: moves the members there. By default they stay where they are.
+    :param metadata: one tag or several, as :class:`SpecMetadata` members or their names.
+    :param meta: a dict of your own notes.
+    :raises TypeError: if a member is no spec.
+    :raises ValueError: if a member's batch axes do not start with ``shape``.
+    """
 
     def __init__(
         self,
-        specs: Iterable[Any],
+        specs: Iterable[Member],
         *,
-        shape: Any = None,
+        shape: ShapeLike | None = None,
         device: Device = None,
-        metadata: Any = None,
+        metadata: TagsLike = None,
         meta: Meta = None,
     ) -> None:
         super().__init__(shape, device, metadata, meta)
         self._members = tuple(self._admit(position, spec) for position, spec in enumerate(specs))
 
-    def __getitem__(self, key: Any) -> Any:
+    def __getitem__(self, key: Key) -> Any:
         return self._members[key] if isinstance(key, int) else super().__getitem__(key)
 
     def __iter__(self) -> Iterator[Spec]:
         return iter(self._members)
 
 
-class Composite(Container, MutableMapping[Any, Any]):
+class Composite(Container, MutableMapping[Key, Any]):
     """A dict of specs, indexed by key or by path. Its values are plain dicts.
+
+    :param mapping: members by key or by path: specs, or plain dicts and tuples of them.
+    :param shape: the batch axes that every member starts with.
+    :param device: moves the members there. By default they stay where they are.
+    :param metadata: one tag or several, as :class:`SpecMetadata` members or their names.
+    :param meta: a dict of your own notes.
+    :param specs: more members. A key such as "shape" must go in ``mapping``.
+    :raises TypeError: if a member is no spec.
+    :raises ValueError: if a member's batch axes do not start with ``shape``.
 
     >>> spec = Composite(arm={"joints": Bounded(-1, 1, (2,))}, grip=Categorical(2))
     >>> spec["arm", "joints"] is spec["arm/joints"]
@@ -117,14 +146,14 @@ class Composite(Container, MutableMapping[Any, Any]):
 
     def __init__(
         self,
-        mapping: Mapping[Any, Any] | None = None,
+        mapping: Mapping[Key, Member] | None = None,
         /,
         *,
-        shape: Any = None,
+        shape: ShapeLike | None = None,
         device: Device = None,
-        metadata: Any = None,
+        metadata: TagsLike = None,
         meta: Meta = None,
-        **specs: Any,
+        **specs: Member,
     ) -> None:
         options = {"shape": shape, "device": device, "metadata": metadata, "meta": meta}
         for name, option in options.items():
@@ -133,18 +162,19 @@ class Composite(Container, MutableMapping[Any, Any]):
         super().__init__(shape, device, metadata, meta)
         self._members = {}
         for key, spec in {**dict(mapping or {}), **specs}.items():
-            self._put(key if isinstance(key, tuple) else (key,), spec)
+            self._put(_as_path(key), spec)
 
-    def _put(self, path: _tree.Path, spec: Any) -> None:
+    def _put(self, path: _tree.Path, spec: Member) -> None:
+        """Set the member at a path, and make the dicts on the way that are missing."""
         if not path:
             raise KeyError("An empty path names no member. Give a key.")
         key, rest = path[0], path[1:]
         if not rest:
             self._members[key] = self._admit(key, spec)
             return
-        for _, leaf in _tree.nodes(spec):
-            if isinstance(leaf, Spec):
-                self._adopt(leaf)
+        for _, node in _tree.nodes(spec):
+            if isinstance(node, Spec):
+                self._adopt(node)  # Only this spec can tell that it would come to hold itself.
         child = self._members.get(key)
         with _tree.at((key,)):
             if child is None:
@@ -156,48 +186,73 @@ class Composite(Container, MutableMapping[Any, Any]):
                 raise TypeError(f"A {type(child).__name__} has no keys to set. Replace it whole.")
         self._members[key] = self._admit(key, child)
 
-    def _path_to_set(self, key: Any) -> _tree.Path:
-        path = _tree.find(self, key) if not isinstance(key, str) or "/" in key else None
-        return path or (key if isinstance(key, tuple) else (key,))
+    def _path_to_set(self, key: Key) -> _tree.Path:
+        """The path of the member that a key names, or else of a new one."""
+        is_plain_name = isinstance(key, str) and "/" not in key
+        found = None if is_plain_name else _tree.find(self, key)
+        return found or _as_path(key)
 
-    def __setitem__(self, key: Any, spec: Any) -> None:
+    def __setitem__(self, key: Key, spec: Member) -> None:
         self._put(self._path_to_set(key), spec)
 
-    def __delitem__(self, key: Any) -> None:
+    def __delitem__(self, key: Key) -> None:
         path = _tree.resolve(self, key)
         parent = _tree.get(self, path[:-1])
         if not path or not isinstance(parent, Composite):
             raise TypeError(f"{key!r} is no key of a Composite. Replace its parent whole.")
         del parent._members[path[-1]]
 
-    def __contains__(self, key: Any) -> bool:
+    def __contains__(self, key: Key) -> bool:
         return bool(_tree.find(self, key))
 
-    def __iter__(self) -> Iterator[Any]:
+    def __iter__(self) -> Iterator[Key]:
         return iter(self._members)
 
     def items(self, include_nested: bool = False, leaves_only: bool = False) -> Any:
-        """Keys and specs. With ``include_nested``, deeper members come under their paths."""
+        """List the members.
+
+        :param include_nested: also list deeper members, under their paths.
+        :param leaves_only: leave containers out.
+        :returns: pairs of a key or a path, and the spec there.
+        """
         if not include_nested and not leaves_only:
             return self._members.items()
-        return [
-            (path if len(path) > 1 else path[0], spec)
-            for path, spec in _tree.nodes(self)
-            if path
-            and (include_nested or len(path) == 1)
-            and not (leaves_only and isinstance(spec, Container))
-        ]
+        found: list[tuple[Key, Spec]] = []
+        for path, spec in _tree.nodes(self):
+            if leaves_only and isinstance(spec, Container):
+                continue
+            if len(path) == 1:
+                found.append((path[0], spec))
+            elif path and include_nested:
+                found.append((path, spec))
+        return found
 
     def keys(self, include_nested: bool = False, leaves_only: bool = False) -> Any:
-        """The keys of :meth:`items`."""
+        """List the keys of :meth:`items`.
+
+        :param include_nested: also list deeper members, under their paths.
+        :param leaves_only: leave containers out.
+        :returns: the keys and paths.
+        """
         return dict(self.items(include_nested, leaves_only)).keys()
 
     def values(self, include_nested: bool = False, leaves_only: bool = False) -> Any:
-        """The specs of :meth:`items`."""
+        """List the specs of :meth:`items`.
+
+        :param include_nested: also list deeper members, under their paths.
+        :param leaves_only: leave containers out.
+        :returns: the specs themselves, and no copies.
+        """
         return dict(self.items(include_nested, leaves_only)).values()
 
-    def select(self, *keys: Any) -> Composite:
-        """A copy with only these keys or paths."""
+    def select(self, *keys: Key) -> Composite:
+        """Keep only some members.
+
+        :param keys: their keys or paths.
+        :returns: a copy with those members, in their present order.
+        :raises KeyError: for an unknown key.
+        :raises TypeError: for a path into a :class:`Tuple`.
+        """
         kept = {_tree.resolve(self, key) for key in keys}
         parents = {path[:depth] for path in kept for depth in range(len(path))}
 
@@ -208,18 +263,32 @@ class Composite(Container, MutableMapping[Any, Any]):
         def is_needed(path: _tree.Path) -> bool:
             return path in parents or any(path[:depth] in kept for depth in range(len(path) + 1))
 
-        unwanted = (path for path, _ in _tree.nodes(self) if path and not is_needed(path))
-        return self.exclude(*(path for path in unwanted if len(path) == 1 or is_needed(path[:-1])))
+        unwanted = [path for path, _ in _tree.nodes(self) if path and not is_needed(path)]
+        outermost = [path for path in unwanted if len(path) == 1 or is_needed(path[:-1])]
+        return self.exclude(*outermost)
 
-    def exclude(self, *keys: Any) -> Composite:
-        """A copy without these keys or paths."""
+    def exclude(self, *keys: Key) -> Composite:
+        """Leave some members out.
+
+        :param keys: their keys or paths.
+        :returns: a copy without those members.
+        :raises KeyError: for an unknown key.
+        :raises TypeError: for a position of a :class:`Tuple`.
+        """
         new = self.clone()
         for path in sorted({_tree.resolve(self, key) for key in keys}, key=len, reverse=True):
             del new[path]
         return new
 
-    def update(self, other: Any = (), /, **specs: Any) -> Composite:  # type: ignore[override]
-        """Add or replace members in place. Nested dicts are merged key by key."""
+    def update(self, other: Any = (), /, **specs: Member) -> Composite:  # type: ignore[override]
+        """Add or replace members in place. Nested dicts are merged key by key.
+
+        :param other: a mapping, or pairs, of keys or paths and specs.
+        :param specs: more members.
+        :returns: this spec. After an error it is unchanged.
+        :raises TypeError: if a member is no spec.
+        :raises ValueError: if a member's batch axes do not start with ``shape``.
+        """
         given = {**dict(other), **specs}.items()
         incoming = Composite(
             {self._path_to_set(key): spec for key, spec in given}, shape=self._shape
@@ -242,7 +311,11 @@ class Composite(Container, MutableMapping[Any, Any]):
         return None if None in layouts.values() else layouts
 
 
-def nest(tree: Any, shape: Shape = ()) -> Any:
+def _as_path(key: Key) -> _tree.Path:
+    return key if isinstance(key, tuple) else (key,)
+
+
+def nest(tree: Member, shape: Shape = ()) -> Any:
     """The spec of plain dicts and tuples of specs. Every key is taken as it is."""
     if isinstance(tree, Spec):
         return tree
@@ -258,5 +331,5 @@ def map_leaves(fn: Callable[[_tree.Path, Any], Spec], spec: Spec, path: _tree.Pa
     """A copy of the containers, with their tags, around ``fn(path, leaf)``."""
     if not isinstance(spec, Container):
         return fn(path, spec)
-    keys = iter(spec._named_parts())
-    return spec._derive(lambda member: map_leaves(fn, member, (*path, next(keys)[0])))
+    paths = ((*path, key) for key, _ in spec._named_parts())  # In the order that _derive keeps.
+    return spec._derive(lambda member: map_leaves(fn, member, next(paths)))

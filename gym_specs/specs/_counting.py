@@ -26,6 +26,7 @@ def product(powers: Iterable[tuple[int | float, int]]) -> int | float:
 
 
 def total(counts: Sequence[int | float]) -> int | float:
+    """The exact sum of counts."""
     # Adding inf to an int too long for a float would overflow.
     return math.inf if math.inf in counts else sum(counts)
 

@@ -2,23 +2,21 @@
 
 from __future__ import annotations
 
-from typing import Any
-
 import numpy as np
 from torch import Tensor
 
 from gym_specs._arrays import as_array
 from gym_specs._tree import check_depth
+from gym_specs.specs._types import Value
 
 
-def same(a: Any, b: Any, depth: int = 0) -> bool:
+def same(a: Value, b: Value, depth: int = 0) -> bool:
     """``a == b`` as one bool, even where arrays or tensors are inside."""
     check_depth(depth)
     if a is b:
         return True
     if isinstance(a, (np.ndarray, Tensor)) or isinstance(b, (np.ndarray, Tensor)):
-        a, b = (as_array(x) if isinstance(x, Tensor) else x for x in (a, b))
-        return np.array_equal(a, b)
+        return np.array_equal(_without_torch(a), _without_torch(b))
     if isinstance(a, dict) and isinstance(b, dict):
         return a.keys() == b.keys() and all(same(a[key], b[key], depth + 1) for key in a)
     if isinstance(a, (list, tuple)) and type(a) is type(b):
@@ -26,3 +24,7 @@ def same(a: Any, b: Any, depth: int = 0) -> bool:
     if isinstance(a, np.generic) or isinstance(b, np.generic):
         return np.isscalar(a) and np.isscalar(b) and bool(a == b)
     return bool(a == b)
+
+
+def _without_torch(value: Value) -> Value:
+    return as_array(value) if isinstance(value, Tensor) else value

@@ -17,8 +17,11 @@ WHITE = "white"
 # All the keys in ``meta`` that decide whether a leaf is divided, and by what.
 IMAGE_KEYS = ("is_pixel", SCALED, WHITE)
 
+_MOST_COLOURS = 4
+
 
 def holds_bytes(spec: Spec) -> bool:
+    """Whether a leaf is uint8 numbers from 0 to 255."""
     return isinstance(spec, Numeric) and spec.dtype is torch.uint8 and spec._spans_dtype()
 
 
@@ -28,6 +31,7 @@ def looks_like_image(spec: Spec) -> bool:
 
 
 def is_image(spec: Spec) -> bool:
+    """By ``meta["is_pixel"]`` where that is set, else by the tag, else by SB3's guess."""
     if not isinstance(spec, Numeric):
         return False
     if spec.meta.get("is_pixel") is not None:
@@ -50,8 +54,13 @@ def channels_first(spec: Spec) -> bool:
             raise ValueError(f"meta['channels'] must be 'first' or 'last', got {stated!r}.")
         return stated == "first"
     shape = spec._shape[-3:]
-    if len(shape) == 3 and min(shape) > 4 and (shape[0] == shape[1]) != (shape[1] == shape[2]):
-        return shape[1] == shape[2]  # No side looks like colours, so take the image to be square.
+    if len(shape) == 3 and min(shape) > _MOST_COLOURS:
+        # No side looks like colours, so take the image to be square, as in (12, 8, 8).
+        first, middle, last = shape
+        if first != middle == last:
+            return True
+        if first == middle != last:
+            return False
     return smallest_side_first(shape)
 
 

@@ -2,22 +2,25 @@
 
 from __future__ import annotations
 
-from typing import Any
+import contextlib
 
 import numpy as np
 import torch
 from torch import Tensor
 
 from gym_specs._arrays import NUMPY_DTYPES, as_array, as_tensor, limits, require, saturate
-from gym_specs.specs._axes import as_shape, compact
+from gym_specs.specs._axes import Shape, as_shape, compact
 from gym_specs.specs._base import Device, Meta, as_dtype
 from gym_specs.specs._ranged import Ranged, rounded, show
+from gym_specs.specs._types import DType, Numbers, ShapeLike, TagsLike
 
 # Environments write float32's largest number where they mean "no bound".
 LARGEST_REAL_BOUND = 1e30
 
 
 class Numeric(Ranged):
+    """Numbers, which a network reads as they are: the specs of a Box."""
+
     @property
     def low(self) -> Tensor:
         """A copy of the lower bounds."""
@@ -49,12 +52,36 @@ class Numeric(Ranged):
         return (bound == 0) | ((bound != lowest) & (bound != highest))
 
     def _unbounded_dimensions(self) -> list[int]:
+        """The flat positions of the elements that lack a real bound on either side."""
         real = self._is_real(self._low) & self._is_real(self._high)
         return np.flatnonzero(~np.broadcast_to(real, self._shape)).tolist()
 
 
+def _broadcast_shape(low: Shape, high: Shape, wanted: Shape | None) -> Shape:
+    """The shape of a spec with bounds of these shapes: ``wanted``, or else the one they share."""
+    if low == high and wanted in (None, low):
+        return low
+    with contextlib.suppress(ValueError):
+        shared = np.broadcast_shapes(low, high, wanted or ())
+        if wanted in (None, shared):
+            return shared
+    raise ValueError(
+        f"low of shape {low} and high of shape {high} must broadcast to "
+        f"{'one shape' if wanted is None else wanted}."
+    )
+
+
 class Bounded(Numeric):
-    """Numbers from ``low`` to ``high``, both included. The shape defaults to the bounds'.
+    """Numbers from ``low`` to ``high``, both included.
+
+    :param low: the lower bounds, which broadcast to the shape. ``-inf`` is no bound.
+    :param high: the upper bounds, likewise.
+    :param shape: the shape of one value. By default that of the bounds.
+    :param device: where new values are made. By default the CPU.
+    :param dtype: one of torch's or NumPy's. By default float32.
+    :param metadata: one tag or several, as :class:`SpecMetadata` members or their names.
+    :param meta: a dict of your own notes.
+    :raises ValueError: if a bound is NaN, does not fit the dtype or the shape, or ``low > high``.
 
     >>> Bounded(1, 2, (3,)).zero()
     tensor([1., 1., 1.])
@@ -62,26 +89,17 @@ class Bounded(Numeric):
 
     def __init__(
         self,
-        low: Any,
-        high: Any,
-        shape: Any = None,
+        low: Numbers,
+        high: Numbers,
+        shape: ShapeLike | None = None,
         device: Device = None,
-        dtype: Any = None,
+        dtype: DType = None,
         *,
-        metadata: Any = None,
+        metadata: TagsLike = None,
         meta: Meta = None,
     ) -> None:
         low, high = as_array(low), as_array(high)
-        shapes = {low.shape, high.shape} | (set() if shape is None else {as_shape(shape)})
-        try:
-            full = next(iter(shapes)) if len(shapes) == 1 else np.broadcast_shapes(*shapes)
-        except ValueError:
-            full = None
-        if full is None or (shape is not None and full != as_shape(shape)):
-            raise ValueError(
-                f"low of shape {low.shape} and high of shape {high.shape} must broadcast to "
-                f"{'one shape' if shape is None else as_shape(shape)}."
-            )
+        full = _broadcast_shape(low.shape, high.shape, None if shape is None else as_shape(shape))
         super().__init__(full, device, as_dtype(dtype, torch.float32), metadata, meta)
         self._low, self._high = compact(low), compact(high)
         self._retype()
@@ -97,15 +115,15 @@ class Bounded(Numeric):
     def _as_bound(self, bound: np.ndarray) -> np.ndarray:
         if bound.dtype.kind != "f":
             return rounded(bound, self._dtype)
-        require(bound == bound, bound, "a bound that is a number (write inf for no bound)")
+        require(~np.isnan(bound), bound, "a bound that is a number (write inf for no bound)")
         if not self._dtype.is_floating_point:  # An infinite bound is the end of the dtype.
-            rounded(np.where(np.isinf(bound), 0, bound), self._dtype)
+            rounded(np.where(np.isinf(bound), 0, bound), self._dtype)  # The others must fit.
             return saturate(bound, NUMPY_DTYPES[self._dtype])
         return rounded(bound, self._dtype)
 
     def _per_element(self) -> dict[str, np.ndarray]:
-        bounds = zip(("_low", "_high"), self._full_bounds(), strict=True)
-        return {name: full for name, full in bounds if getattr(self, name).ndim}
+        bounds = {"_low": self._low, "_high": self._high}
+        return {name: np.broadcast_to(end, self._shape) for name, end in bounds.items() if end.ndim}
 
     def _details(self) -> list[str]:
         return [f"low={show(self._low)}", f"high={show(self._high)}"]
@@ -114,17 +132,25 @@ class Bounded(Numeric):
 class Unbounded(Numeric):
     """Numbers over the whole range of a dtype. That includes uint8 pixels.
 
+    :param shape: the shape of one value.
+    :param device: where new values are made. By default the CPU.
+    :param dtype: one of torch's or NumPy's. By default float32.
+    :param metadata: one tag or several, as :class:`SpecMetadata` members or their names.
+    :param meta: a dict of your own notes.
+    :raises ValueError: for a negative size.
+    :raises TypeError: for a dtype that is not bool, or an integer or a float of up to 64 bits.
+
     >>> Unbounded((2,), dtype=torch.uint8).high
     tensor([255, 255], dtype=torch.uint8)
     """
 
     def __init__(
         self,
-        shape: Any = (1,),
+        shape: ShapeLike = (1,),
         device: Device = None,
-        dtype: Any = None,
+        dtype: DType = None,
         *,
-        metadata: Any = None,
+        metadata: TagsLike = None,
         meta: Meta = None,
     ) -> None:
         super().__init__(as_shape(shape), device, as_dtype(dtype, torch.float32), metadata, meta)

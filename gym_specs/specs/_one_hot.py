@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from functools import cached_property
 from typing import Any
 
@@ -26,11 +27,13 @@ from gym_specs.specs._base import Device, Meta, Spec, as_dtype
 from gym_specs.specs._categorical import (
     Categorical,
     CategoricalBase,
+    Mask,
     MultiCategorical,
     as_sizes,
     shape_ending,
 )
 from gym_specs.specs._ranged import refuse_nan
+from gym_specs.specs._types import DType, Numbers, ShapeLike, TagsLike, Value
 
 _EXPECTED_FLAGS = (
     "0 or 1, as this has the shape of a one-hot (for indices, use "
@@ -39,11 +42,17 @@ _EXPECTED_FLAGS = (
 
 
 class OneHotBase(Spec):
-    """A view of a categorical spec, which keeps the sizes and the mask."""
+    """The one-hot view of a spec of indices, ``_index``, which keeps the sizes and the mask.
+
+    A value is a member exactly if it is the one-hot form of a member of ``_index``. So each
+    operation is that of ``_index``, followed by :meth:`_spread`.
+    """
 
     _event_ndim = 1
 
-    def __init__(self, index: CategoricalBase, dtype: Any, metadata: Any, meta: Meta) -> None:
+    def __init__(
+        self, index: CategoricalBase, dtype: DType, metadata: TagsLike, meta: Meta
+    ) -> None:
         dtype = as_dtype(dtype, torch.bool)
         super().__init__(index._mask_shape, index.device, dtype, metadata, meta)
         self._index = index
@@ -53,24 +62,45 @@ class OneHotBase(Spec):
         """A copy of the mask, which has the spec's shape."""
         return self._index.mask
 
-    def update_mask(self, mask: Any) -> None:
-        """Allow only the categories that are True, in place. None allows all again."""
+    def update_mask(self, mask: Mask | None) -> None:
+        """Allow only some categories, in place.
+
+        :param mask: flags that broadcast to the spec's shape, or a tuple with the flags of each
+            one-hot. None allows all again.
+        :raises ValueError: if the mask has another shape, or leaves a one-hot without a category.
+        """
         self._index.update_mask(mask)
 
-    def to_categorical(self, value: Any) -> Tensor:
-        """A member as a member of :meth:`to_categorical_spec`."""
+    def to_categorical(self, value: Numbers) -> Tensor:
+        """Convert one-hots to indices.
+
+        :param value: a member, or a batch of them.
+        :returns: a member of :meth:`to_categorical_spec`.
+        :raises ValueError: if ``value`` is no member.
+        """
         return self._index.encode(self._index._indices.from_one_hot(as_numbers(value)))
 
-    def to_one_hot(self, value: Any) -> Tensor:
-        """A member as it is, since it is one-hot already."""
+    def to_one_hot(self, value: Numbers) -> Tensor:
+        """The same as :meth:`~Spec.encode`, since a member is one-hot already.
+
+        :param value: a member, a batch of them, or indices.
+        :returns: the one-hots as a tensor.
+        :raises ValueError: if ``value`` is none of those.
+        """
         return self.encode(value)
 
     def to_categorical_spec(self) -> CategoricalBase:
-        """The spec of the same categories as indices, with the same mask and tags."""
+        """Describe the same categories as indices.
+
+        :returns: a :class:`Categorical` or a :class:`MultiCategorical` with the same mask and tags.
+        """
         return self._index.clone()._labelled_as(self)
 
     def to_one_hot_spec(self) -> OneHotBase:
-        """A clone, since it is one-hot already."""
+        """Describe the same categories in one-hot form.
+
+        :returns: a clone, since this spec does that already.
+        """
         return self.clone()
 
     def cardinality(self) -> int | float:
@@ -84,6 +114,7 @@ class OneHotBase(Spec):
         return torch.eye(self._shape[-1]).to(self._device, self._dtype)
 
     def _spread(self, index: Tensor) -> Tensor:
+        """The one-hot form of valid indices."""
         if self._eye is not None:
             return torch.embedding(self._eye, index)
         return self._index._indices.one_hot(index, BOOL).to(self._dtype)
@@ -97,7 +128,7 @@ class OneHotBase(Spec):
     def _take(self, positions: np.ndarray) -> Tensor:
         return self._spread(self._index._take(positions))
 
-    def _check(self, value: Any) -> Shape:
+    def _check(self, value: Value) -> Shape:
         x = as_numbers(value)
         batch = leading_axes(x.shape, self._shape)
         if getattr(x, "is_meta", False):
@@ -109,7 +140,7 @@ class OneHotBase(Spec):
         self._index._check(self._index._indices.from_one_hot(as_array(x)))
         return batch
 
-    def _project(self, value: Any) -> Tensor:
+    def _project(self, value: Value) -> Tensor:
         """The allowed category with the highest entry."""
         x = as_tensor(value)
         leading_axes(x.shape, self._shape)
@@ -120,7 +151,7 @@ class OneHotBase(Spec):
         columns = torch.from_numpy(self._index._by_index(np.arange(self._shape[-1]), 0))
         return self._spread(self._index._best_allowed(scores.nan_to_num()[..., columns]))
 
-    def _encode(self, value: Any) -> Tensor:
+    def _encode(self, value: Value) -> Tensor:
         x = as_numbers(value)
         if self._is_index(x):
             return self._spread(self._index.encode(x))
@@ -138,15 +169,15 @@ class OneHotBase(Spec):
     def _to_numpy(self, encoded: Tensor) -> np.ndarray:
         return as_array(encoded).astype(np.int8)
 
-    def to(self, dest: Any = None, dtype: Any = None, *, device: Device = None) -> Any:
+    def to(self, dest: Any = None, dtype: DType = None, *, device: Device = None) -> Any:
         new = super().to(dest, dtype, device=device)
         new._index = self._index.to(new.device)
         return new
 
-    def _map_parts(self, fn: Any) -> None:
+    def _map_parts(self, fn: Callable[[Spec], Spec]) -> None:
         self._index = self._index.clone()
 
-    def _rearranged(self, operation: Operation, ndim: int) -> Any:
+    def _rearranged(self, operation: Operation, ndim: int) -> Spec:
         new = super()._rearranged(operation, ndim)
         new._index = self._index._rearranged(operation, ndim)
         return new
@@ -161,19 +192,31 @@ class OneHotBase(Spec):
 class OneHot(OneHotBase):
     """One of ``n`` categories, as ``n`` flags of which one is set.
 
+    ``encode`` also takes an index, or a batch of integer indices. A value whose shape ends with the
+    spec's is always read as one-hots.
+
+    :param n: the number of categories.
+    :param shape: any batch axes, and then ``n``.
+    :param device: where new values are made. By default the CPU.
+    :param dtype: one of torch's or NumPy's.
+    :param mask: True for the allowed categories. It broadcasts to the shape.
+    :param metadata: one tag or several, as :class:`SpecMetadata` members or their names.
+    :param meta: a dict of your own notes.
+    :raises ValueError: if ``n`` is under 1, or the shape or the mask does not fit it.
+
     >>> OneHot(3).encode(1)
     tensor([False,  True, False])
     """
 
     def __init__(
         self,
-        n: Any,
-        shape: Any = None,
+        n: int,
+        shape: ShapeLike | None = None,
         device: Device = None,
-        dtype: Any = torch.bool,
-        mask: Any = None,
+        dtype: DType = torch.bool,
+        mask: Mask | None = None,
         *,
-        metadata: Any = None,
+        metadata: TagsLike = None,
         meta: Meta = None,
     ) -> None:
         batch = shape_ending(shape, (Categorical(n).n,))[:-1]
@@ -186,17 +229,30 @@ class OneHot(OneHotBase):
 
 
 class MultiOneHot(OneHotBase):
-    """One one-hot for each entry of ``nvec``, end to end along the last axis."""
+    """One one-hot for each entry of ``nvec``, end to end along the last axis.
+
+    ``encode`` also takes indices, as that of :class:`OneHot` does.
+
+    :param nvec: the number of categories of each one-hot.
+    :param shape: any batch axes, and then ``nvec.sum()``.
+    :param device: where new values are made. By default the CPU.
+    :param dtype: one of torch's or NumPy's.
+    :param mask: True for the allowed categories: one array that broadcasts to the shape, or a tuple
+        with an array for each one-hot.
+    :param metadata: one tag or several, as :class:`SpecMetadata` members or their names.
+    :param meta: a dict of your own notes.
+    :raises ValueError: if a size is under 1, or the other arguments do not fit the sizes.
+    """
 
     def __init__(
         self,
-        nvec: Any,
-        shape: Any = None,
+        nvec: Numbers,
+        shape: ShapeLike | None = None,
         device: Device = None,
-        dtype: Any = torch.bool,
-        mask: Any = None,
+        dtype: DType = torch.bool,
+        mask: Mask | None = None,
         *,
-        metadata: Any = None,
+        metadata: TagsLike = None,
         meta: Meta = None,
     ) -> None:
         sizes = as_sizes(nvec).ravel()

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import math
 from functools import cached_property
-from typing import Any
 
 import numpy as np
 import torch
@@ -25,6 +24,7 @@ from gym_specs._arrays import (
 from gym_specs.specs import _counting, _sampling
 from gym_specs.specs._axes import Shape
 from gym_specs.specs._base import Spec
+from gym_specs.specs._types import Numbers, Value
 
 # torch has no clamp for these.
 _UNORDERED = (torch.bool, torch.uint16, torch.uint32, torch.uint64)
@@ -47,12 +47,19 @@ def rounded(values: np.ndarray, dtype: torch.dtype) -> np.ndarray:
 
 
 def refuse_nan(x: Tensor) -> None:
+    """Raise if a value that is to be projected holds NaN."""
     if x.dtype.is_floating_point and not x.is_meta and not x.equal(x):
         require(~x.isnan().cpu(), x, "a number (NaN has no nearest member)")
 
 
 class Ranged(Spec):
-    # Arrays that broadcast to the shape. Unless they are floats, the members are whole numbers.
+    """Tensors whose members satisfy ``_low <= value <= _high``, element by element.
+
+    A subclass supplies the two arrays, which broadcast to the shape and never change in place.
+    Their dtype says what lies between them: any number if they are floats, and else only whole
+    numbers, even in a spec of floats. Drawing, checking, projecting and counting follow from that.
+    """
+
     _low: np.ndarray
     _high: np.ndarray
 
@@ -61,7 +68,7 @@ class Ranged(Spec):
         return _sampling.between(self._low, self._high, self._dtype)
 
     @cached_property
-    def _ends(self) -> tuple[Any, Any] | None:
+    def _ends(self) -> tuple[float, float] | None:
         """The bounds as Python numbers, if all elements share them."""
         if self._low.ndim == self._high.ndim == 0:
             return self._low.item(), self._high.item()
@@ -78,6 +85,7 @@ class Ranged(Spec):
 
     @cached_property
     def _clamps(self) -> bool:
+        """Whether ``torch.clamp`` projects a tensor of the spec's dtype."""
         return self._is_native and self._dtype not in _UNORDERED
 
     def _rand(self, batch: Shape, generator: torch.Generator | None) -> Tensor:
@@ -94,13 +102,14 @@ class Ranged(Spec):
     def _holds_zero(self) -> bool:
         return bool(np.all(self._low <= 0) and np.all(self._high >= 0))
 
-    def _numbers(self, value: Any) -> np.ndarray:
+    def _numbers(self, value: Numbers) -> np.ndarray:
+        """A value in the dtype of the bounds. A lost fraction or an overflow is an error."""
         array = as_array(value)
-        if self._dtype is torch.bfloat16:
-            array = rounded(array, self._dtype) if self._is_native else array
+        if self._dtype is torch.bfloat16 and self._is_native:
+            array = rounded(array, self._dtype)
         return convert(array, self._low.dtype)
 
-    def _check(self, value: Any) -> Shape:
+    def _check(self, value: Value) -> Shape:
         if type(value) is Tensor:
             batch = leading_axes(value.shape, self._shape)
             if value.is_meta or (value.dtype is self._dtype and self._holds_few(value)):
@@ -114,10 +123,9 @@ class Ranged(Spec):
         inside = (numbers >= self._low) & (numbers <= self._high)
         if np.count_nonzero(inside) != inside.size:
             first = np.argmin(inside)
-            ends = (
-                np.broadcast_to(end, inside.shape).flat[first] for end in (self._low, self._high)
-            )
-            require(inside, numbers, "a value from {!s} to {!s}".format(*ends))
+            low = np.broadcast_to(self._low, inside.shape).flat[first]
+            high = np.broadcast_to(self._high, inside.shape).flat[first]
+            require(inside, numbers, f"a value from {low!s} to {high!s}")
         return batch
 
     def _holds_few(self, x: Tensor) -> bool:
@@ -130,7 +138,7 @@ class Ranged(Spec):
                 return False
         return True
 
-    def _project(self, value: Any) -> Tensor:
+    def _project(self, value: Value) -> Tensor:
         x = as_tensor(value)
         leading_axes(x.shape, self._shape)
         refuse_nan(x)
@@ -144,12 +152,12 @@ class Ranged(Spec):
         bounds = self._bounds.like(x)
         return x.clamp(bounds.low.to(x.dtype), bounds.high.to(x.dtype))
 
-    def _encode(self, value: Any) -> Tensor:
+    def _encode(self, value: Value) -> Tensor:
         if not isinstance(value, Tensor) or value.dtype is not self._dtype:
             value = as_tensor(convert(self._numbers(value), NUMPY_DTYPES[self._dtype]).copy())
         return value.to(self._device, self._dtype)
 
-    def _to_numpy(self, encoded: Tensor) -> Any:
+    def _to_numpy(self, encoded: Tensor) -> Value:
         return as_array(encoded).copy()
 
     def _spans(self) -> np.ndarray:
@@ -166,12 +174,12 @@ class Ranged(Spec):
     def _count(self, options: np.ndarray, plus: int = 0) -> int | float:
         """The product over all elements of ``options + plus``, an array that broadcasts to them."""
         repeats = math.prod(self._shape) // max(options.size, 1)
-        values, counts = (part.tolist() for part in np.unique(options, return_counts=True))
-        return _counting.product(
-            (v + plus, n * repeats) for v, n in zip(values, counts, strict=True)
-        )
+        values, counts = np.unique(options, return_counts=True)
+        pairs = zip(values.tolist(), counts.tolist(), strict=True)
+        return _counting.product((value + plus, count * repeats) for value, count in pairs)
 
     def _digits(self, positions: np.ndarray, options: np.ndarray) -> np.ndarray:
+        """For positions in the enumeration, which of its ``options`` each element takes."""
         digits = _counting.digits(positions, np.broadcast_to(options, self._shape).ravel())
         return digits.reshape(positions.shape + self._shape)
 
@@ -187,5 +195,6 @@ class Ranged(Spec):
         return bool(np.all(self._low == other._low) and np.all(self._high == other._high))
 
     def _spans_dtype(self) -> bool:
+        """Whether every element may take every value of the dtype."""
         low, high = limits(self._low.dtype)
         return self._ends == (low, high)

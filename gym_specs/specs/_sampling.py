@@ -59,14 +59,16 @@ def _integers(
 def _any_floats(
     bounds: Constants, dtype: torch.dtype, shape: Shape, on: torch.device, rng: Generator | None
 ) -> Tensor:
+    """Uniform between finite bounds, half a normal beside one, and normal without any."""
     work = torch.promote_types(dtype, torch.float32)
     low, high = bounds.on(on).low.to(work), bounds.on(on).high.to(work)
     share = torch.rand(shape, dtype=work, device=on, generator=rng)
     noise = torch.randn(shape, dtype=work, device=on, generator=rng)
     has_low, has_high = low.isfinite(), high.isfinite()
     # A weighted mean, since high - low may overflow.
-    above_low = torch.where(has_high, low * (1 - share) + high * share, low + noise.abs())
-    draw = torch.where(has_low, above_low, torch.where(has_high, high - noise.abs(), noise))
+    with_low = torch.where(has_high, low * (1 - share) + high * share, low + noise.abs())
+    without_low = torch.where(has_high, high - noise.abs(), noise)
+    draw = torch.where(has_low, with_low, without_low)
     largest = torch.finfo(dtype).max
     return draw.clamp(-largest, largest).clamp(low, high).to(dtype)
 
@@ -77,7 +79,9 @@ def _any_integers(
     """Works modulo 2**64, so that it also serves uint64, and spans that overflow int64."""
     start, span = bounds.on(on).start, bounds.on(on).span
     bits = torch.empty(shape, dtype=torch.int64, device=on).random_(_SIGN_BIT, None, generator=rng)
-    count = span + 1
+    count = span + 1  # Not positive where there are 2**63 members or more.
     small = (bits & ~_SIGN_BIT) % count.clamp(min=1)
-    large = torch.where(bits ^ _SIGN_BIT > span ^ _SIGN_BIT, bits ^ _SIGN_BIT, bits)
+    # Flipping the sign bit makes a signed comparison an unsigned one.
+    is_past_span = (bits ^ _SIGN_BIT) > (span ^ _SIGN_BIT)
+    large = torch.where(is_past_span, bits ^ _SIGN_BIT, bits)
     return (start + torch.where(count > 0, small, large)).to(dtype)

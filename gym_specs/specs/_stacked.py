@@ -16,6 +16,8 @@ from gym_specs.specs._axes import Operation, Shape, common_batch
 from gym_specs.specs._base import Layout, Meta, Spec
 from gym_specs.specs._containers import Composite
 from gym_specs.specs._equality import same
+from gym_specs.specs._metadata import SpecMetadata
+from gym_specs.specs._types import Key, TagsLike, Value
 
 
 def stack(specs: Sequence[Spec], dim: int = 0) -> Spec:
@@ -28,11 +30,13 @@ def stack(specs: Sequence[Spec], dim: int = 0) -> Spec:
     return (StackedComposite if keyed else Stacked)(*specs, dim=dim)
 
 
-def _labels(spec: Spec) -> list[Any]:
+def _labels(spec: Spec) -> list[tuple[set[SpecMetadata], Meta]]:
     return [(set(part.metadata), part.meta) for part in spec._descendants()]
 
 
 def _repeated(spec: Spec, axis: int, count: int) -> Spec:
+    """A spec with a new batch axis, along which it is the same ``count`` times."""
+
     def repeat(array: np.ndarray, rest: Shape) -> np.ndarray:
         return np.broadcast_to(np.expand_dims(array, axis), (*array.shape[:axis], count, *rest))
 
@@ -40,33 +44,44 @@ def _repeated(spec: Spec, axis: int, count: int) -> Spec:
 
 
 class Stacked(Spec):
-    """Unlike specs along the axis ``dim``. Sizes that differ between them read -1.
+    """Unlike specs along an axis. ``torch.stack`` of specs makes one where they differ.
 
-    A value is one tensor if the specs agree in shape and dtype, and otherwise a tuple with a
-    value for each. The stack starts with the tags that all its specs share.
+    A value is a member if its n-th part along ``dim`` is a member of the n-th spec. It is one
+    tensor if the specs agree in shape and dtype, and otherwise a tuple with a value for each. Sizes
+    that differ between the specs read -1.
+
+    :param specs: the specs, each with the same number of axes. They are copied.
+    :param dim: the position of the new axis, among the batch axes.
+    :param metadata: one tag or several. By default those that all the specs share.
+    :param meta: a dict of your own notes. By default that of the specs, if they agree.
+    :raises ValueError: for no specs, unlike numbers of axes, or a ``dim`` among the event axes.
 
     >>> torch.stack([Unbounded((2,)), Unbounded((3,))]).shape
     torch.Size([2, -1])
     """
 
-    def __init__(self, *specs: Spec, dim: int = 0, metadata: Any = None, meta: Meta = None) -> None:
+    def __init__(
+        self, *specs: Spec, dim: int = 0, metadata: TagsLike = None, meta: Meta = None
+    ) -> None:
         self.specs = tuple(self._adopt(spec).clone() for spec in specs)
         if len({spec.ndim for spec in specs}) != 1:
             shapes = [spec._shape for spec in specs]
             raise ValueError(f"Stack one or more specs with as many axes each, got {shapes}.")
         sizes = zip(*(spec._shape for spec in specs), strict=True)
-        shared = [size[0] if len(set(size)) == 1 else -1 for size in sizes]
-        batch_ndim = min([*shared, -1].index(-1), *(len(spec._batch) for spec in specs))
-        self._event_ndim = len(shared) - batch_ndim
+        shape = [size[0] if len(set(size)) == 1 else -1 for size in sizes]
+        batch_ndim = min(len(spec._batch) for spec in specs)
+        if -1 in shape:  # An axis whose sizes differ cannot be rearranged, nor can those after it.
+            batch_ndim = min(batch_ndim, shape.index(-1))
+        self._event_ndim = len(shape) - batch_ndim
         self.dim = _axes.batch_axis(dim, batch_ndim + 1, self._event_ndim)
-        shared.insert(self.dim, len(specs))
+        shape.insert(self.dim, len(specs))
         first = specs[0]
         if metadata is None:
             metadata = [tag for tag in first.metadata if all(tag in s.metadata for s in specs)]
         if meta is None and all(same(spec.meta, first.meta) for spec in specs):
             meta = first.meta
         dtype = first.dtype if isinstance(self._dense, Layout) else None
-        super().__init__(tuple(shared), first.device, dtype, metadata, meta)
+        super().__init__(tuple(shape), first.device, dtype, metadata, meta)
 
     @cached_property
     def _dense(self) -> Any:
@@ -84,7 +99,7 @@ class Stacked(Spec):
     def _layout(self) -> Any:
         return self._dense
 
-    def _split(self, value: Any) -> Any:
+    def _split(self, value: Value) -> Value:
         """One value for each spec."""
         if self._dense is None or isinstance(value, tuple):
             return value
@@ -98,7 +113,8 @@ class Stacked(Spec):
 
         return tuple(map(select, range(len(self.specs))))
 
-    def _join(self, values: Sequence[Any]) -> Any:
+    def _join(self, values: Sequence[Value]) -> Value:
+        """One value from a value for each spec: the inverse of :meth:`_split`."""
         if self._dense is None:
             return tuple(values)
 
@@ -110,37 +126,37 @@ class Stacked(Spec):
 
         return _tree.build(join, self._dense)
 
-    def _each(self, operation: str, value: Any) -> Any:
-        return _tree.pair(
-            lambda s, part: getattr(s, operation)(part), self.specs, self._split(value)
-        )
+    def _each(self, operation: str, value: Value) -> Value:
+        """The result of a method of each spec, for its share of a value."""
+        parts = self._split(value)
+        return _tree.pair(lambda spec, part: getattr(spec, operation)(part), self.specs, parts)
 
-    def _rand(self, batch: Shape, generator: torch.Generator | None) -> Any:
+    def _rand(self, batch: Shape, generator: torch.Generator | None) -> Value:
         return self._join([spec._rand(batch, generator) for spec in self.specs])
 
-    def _zero(self, batch: Shape) -> Any:
+    def _zero(self, batch: Shape) -> Value:
         return self._join([spec._zero(batch) for spec in self.specs])
 
-    def _check(self, value: Any) -> Shape:
+    def _check(self, value: Value) -> Shape:
         return common_batch(self._each("_check", value))
 
-    def _project(self, value: Any) -> Any:
+    def _project(self, value: Value) -> Value:
         return self._join(self._each("_project", value))
 
-    def _encode(self, value: Any) -> Any:
+    def _encode(self, value: Value) -> Value:
         return self._join(self._each("_encode", value))
 
-    def _to_numpy(self, encoded: Any) -> Any:
+    def _to_numpy(self, encoded: Value) -> Value:
         return self._each("_to_numpy", encoded)
 
     def cardinality(self) -> int | float:
         return _counting.product((spec.cardinality(), 1) for spec in self.specs)
 
-    def _take(self, positions: np.ndarray) -> Any:
+    def _take(self, positions: np.ndarray) -> Value:
         columns = _counting.split(positions, [spec.cardinality() for spec in self.specs])
         return self._join([spec._take(next(columns)) for spec in self.specs])
 
-    def _named_parts(self) -> list[tuple[Any, Spec]]:
+    def _named_parts(self) -> list[tuple[Key, Spec]]:
         return list(enumerate(self.specs))
 
     def _map_parts(self, fn: Callable[[Spec], Spec]) -> None:
@@ -159,12 +175,14 @@ class Stacked(Spec):
             specs = [spec._rearranged(operation, ndim) for spec in self.specs]
             return type(self)(*specs, dim=self.dim + new_ndim - ndim)._labelled_as(self)
         axes = self._shape[:ndim]
-        result = self._gather(operation(np.arange(np.prod(axes)).reshape(axes), ()), axes)
+        cells = np.arange(np.prod(axes)).reshape(axes)
+        result = self._gather(operation(cells, ()), axes)
         result.metadata.update(self.metadata)
         result.meta.update(self.clone().meta)
         return result
 
     def _gather(self, cells: np.ndarray, axes: Shape) -> Spec:
+        """The spec of an array of cells, each a flat position in this stack's first ``axes``."""
         if cells.size == 0:
             raise ValueError("This selects none of the stacked specs. Select at least one.")
         if cells.ndim and cells.strides[0] == 0:
@@ -179,31 +197,47 @@ class Stacked(Spec):
 class StackedComposite(Stacked):
     """Unlike :class:`Composite` specs along an axis.
 
-    A key gives a new stack of its specs, so tag them before you stack them, or in ``specs``.
+    It has the arguments and errors of :class:`Stacked`. A key gives a new stack of its specs, so
+    tag them before you stack them, or in ``specs``.
     """
 
-    def paths(self, tag: Any = None) -> list[_tree.Path]:
-        """The paths of the leaves that all the stacked specs have, with a tag if one is given."""
+    def paths(self, tag: SpecMetadata | str | None = None) -> list[_tree.Path]:
+        """List the leaves that all the stacked specs have.
+
+        :param tag: list only those with this tag in every spec.
+        :returns: their paths, in the order of the first spec.
+        :raises ValueError: for an unknown tag.
+        """
         shared = set.intersection(*(set(spec.paths(tag)) for spec in self.specs))
         return [path for path in self.specs[0].paths(tag) if path in shared]
 
-    def items(self) -> list[tuple[Any, Spec]]:
-        """Each of :meth:`keys` with the stack of its specs."""
+    def items(self) -> list[tuple[Key, Spec]]:
+        """List the shared members.
+
+        :returns: each of :meth:`keys`, with a new stack of its specs.
+        """
         return [(key, stack([s[key] for s in self.specs], self.dim)) for key in self.keys()]
 
     def values(self) -> list[Spec]:
-        """The stacks of :meth:`items`."""
+        """List the shared members without their keys.
+
+        :returns: the stacks of :meth:`items`.
+        """
         return [spec for _, spec in self.items()]
 
-    def keys(self) -> list[Any]:
-        """The keys that all the stacked specs have."""
+    def keys(self) -> list[Key]:
+        """List the shared keys.
+
+        :returns: the keys that all the stacked specs have, in the order of the first.
+        """
         first, *others = (spec.keys() for spec in self.specs)  # type: ignore[attr-defined]
         return [key for key in first if all(key in other for other in others)]
 
-    def __contains__(self, key: Any) -> bool:
+    def __contains__(self, key: Key) -> bool:
         return all(key in spec for spec in self.specs)
 
-    def __getitem__(self, key: Any) -> Any:
-        if isinstance(key[0] if isinstance(key, tuple) and key else key, str):
+    def __getitem__(self, key: Key) -> Any:
+        first = key[0] if isinstance(key, tuple) and key else key
+        if isinstance(first, str):
             return stack([spec[key] for spec in self.specs], self.dim)
         return super().__getitem__(key)

@@ -5,7 +5,7 @@ from __future__ import annotations
 from abc import abstractmethod
 from collections.abc import Callable, Iterable
 from reprlib import repr as brief
-from typing import Any
+from typing import Literal
 
 import numpy as np
 import torch
@@ -14,30 +14,36 @@ from gymnasium.spaces import GraphInstance
 from gym_specs import _tree
 from gym_specs._arrays import as_array
 from gym_specs.specs import _counting
-from gym_specs.specs._axes import AtLeast, as_shape
+from gym_specs.specs._axes import AtLeast, Shape, as_shape
 from gym_specs.specs._base import Device, Meta, Spec, draw_below
 from gym_specs.specs._categorical import Categorical
 from gym_specs.specs._objects import ObjectSpec
+from gym_specs.specs._types import Key, ShapeLike, TagsLike, Value
+
+# The methods of a spec that take a value and give one.
+Conversion = Literal["_project", "_encode", "_to_numpy"]
 
 _MOST_RANDOM_ROWS = 5
 
 
-def check_single(spec: Spec, value: Any) -> None:
+def check_single(spec: Spec, value: Value) -> None:
+    """Raise unless a value is one member, and no batch of them."""
     if batch := spec._check(value):
         raise ValueError(f"Expected one value, got a batch of shape {batch}.")
 
 
-def _rows_as(kind: type, spec: Spec, rows: Any) -> Any:
+def _rows_as(kind: type, spec: Spec, rows: Value) -> Value:
     """Gymnasium batches objects in tuples, and specs batch them in lists."""
 
-    def convert(leaf: Spec, part: Any) -> Any:
-        is_batch = leaf.dtype is None and isinstance(part, (list, tuple))
-        return kind(part) if is_batch and isinstance(leaf, ObjectSpec) else part
+    def convert(leaf: Spec, part: Value) -> Value:
+        holds_objects = isinstance(leaf, ObjectSpec) and leaf.dtype is None
+        return kind(part) if holds_objects and isinstance(part, (list, tuple)) else part
 
     return _tree.zip_leaves(convert, spec, rows)
 
 
-def _count_rows(spec: Spec, rows: Any) -> int:
+def _count_rows(spec: Spec, rows: Value) -> int:
+    """How many members a batch holds along its one leading axis. Anything else is an error."""
     rows = _rows_as(list, spec, rows)
     batch = spec._check(rows)
     if isinstance(batch, AtLeast) and not batch:  # Each leaf's list passed for one object.
@@ -47,7 +53,8 @@ def _count_rows(spec: Spec, rows: Any) -> int:
     return batch[0]
 
 
-def _on_rows(operation: str, spec: Spec, rows: Any) -> Any:
+def _on_rows(operation: Conversion, spec: Spec, rows: Value) -> Value:
+    """Convert a batch of members."""
     result = getattr(spec, operation)(_rows_as(list, spec, rows))
     return _rows_as(tuple, spec, result) if operation == "_to_numpy" else result
 
@@ -56,63 +63,75 @@ class _Variable(ObjectSpec):
     """Projects, encodes and converts a value by doing the same to its parts."""
 
     @abstractmethod
-    def _on_parts(self, operation: str, value: Any) -> Any: ...
+    def _on_parts(self, operation: Conversion, value: Value) -> Value:
+        """One element, with the method ``operation`` of each part's spec applied to that part."""
 
-    def _project_one(self, value: Any) -> Any:
+    def _project_one(self, value: Value) -> Value:
         return self._on_parts("_project", value)
 
-    def _encode_one(self, value: Any) -> Any:
+    def _encode_one(self, value: Value) -> Value:
         return self._on_parts("_encode", value)
 
-    def _to_numpy_one(self, encoded: Any) -> Any:
+    def _to_numpy_one(self, encoded: Value) -> Value:
         return self._on_parts("_to_numpy", encoded)
 
 
 class Sequence(_Variable):
-    """Any number of members of ``spec``: a tuple of them, or one batch with ``stack=True``."""
+    """Any number of members of ``spec``.
+
+    :param spec: the spec of one element, kept as ``feature_spec``.
+    :param stack: False for a tuple of elements, True for one batch of them along a first axis.
+    :param shape: the batch axes. A value then is nested lists of that shape.
+    :param metadata: one tag or several, as :class:`SpecMetadata` members or their names.
+    :param meta: a dict of your own notes.
+    :raises TypeError: if ``spec`` is no spec.
+
+    >>> Sequence(Categorical(3)).is_in((2, 0, 2))
+    True
+    """
 
     def __init__(
         self,
         spec: Spec,
         stack: bool = False,
         *,
-        shape: Any = (),
-        metadata: Any = None,
+        shape: ShapeLike = (),
+        metadata: TagsLike = None,
         meta: Meta = None,
     ) -> None:
         self.feature_spec, self.stack = self._adopt(spec), stack
         super().__init__(as_shape(shape), spec.device, None, metadata, meta)
 
-    def _is_element(self, value: Any) -> bool:
+    def _is_element(self, value: Value) -> bool:
         return isinstance(value, tuple) or (self.stack and self._accepts(value))
 
-    def _rand_one(self, generator: torch.Generator | None) -> Any:
+    def _rand_one(self, generator: torch.Generator | None) -> Value:
         length = 1 + draw_below(_MOST_RANDOM_ROWS, generator)
         if self.stack:
             return self.feature_spec._rand((length,), generator)
         return tuple(self.feature_spec._rand((), generator) for _ in range(length))
 
-    def _zero_one(self) -> Any:
+    def _zero_one(self) -> Value:
         # One element and not none, so that a function tried on zero() sees what they are like.
         return self.feature_spec._zero((1,)) if self.stack else (self.feature_spec._zero(()),)
 
-    def _each_element(self, fn: Callable[[Any], Any], value: Any) -> Any:
+    def _each_element(self, fn: Callable[[Value], Value], value: Value) -> Value:
         if not isinstance(value, tuple):
             raise TypeError(f"Expected a tuple of elements, got {brief(value)}.")
         return _tree.each(fn, value)
 
-    def _check_one(self, value: Any) -> None:
+    def _check_one(self, value: Value) -> None:
         if self.stack:
             _count_rows(self.feature_spec, value)
         else:
             self._each_element(lambda element: check_single(self.feature_spec, element), value)
 
-    def _on_parts(self, operation: str, value: Any) -> Any:
+    def _on_parts(self, operation: Conversion, value: Value) -> Value:
         if self.stack:
             return _on_rows(operation, self.feature_spec, value)
         return self._each_element(getattr(self.feature_spec, operation), value)
 
-    def _named_parts(self) -> list[tuple[Any, Spec]]:
+    def _named_parts(self) -> list[tuple[Key, Spec]]:
         return [("element", self.feature_spec)]
 
     def _map_parts(self, fn: Callable[[Spec], Spec]) -> None:
@@ -126,15 +145,23 @@ class Sequence(_Variable):
 
 
 class Graph(_Variable):
-    """A ``GraphInstance``: a batch of nodes, a batch of edges, and the nodes each edge links."""
+    """A ``GraphInstance``: a batch of nodes, a batch of edges, and the nodes that each edge links.
+
+    :param node_spec: the spec of one node's features.
+    :param edge_spec: the spec of one edge's features, or None for graphs without edges.
+    :param shape: the batch axes. A value then is nested lists of that shape.
+    :param metadata: one tag or several, as :class:`SpecMetadata` members or their names.
+    :param meta: a dict of your own notes.
+    :raises TypeError: if either is no spec.
+    """
 
     def __init__(
         self,
         node_spec: Spec,
         edge_spec: Spec | None = None,
         *,
-        shape: Any = (),
-        metadata: Any = None,
+        shape: ShapeLike = (),
+        metadata: TagsLike = None,
         meta: Meta = None,
     ) -> None:
         self.node_spec = self._adopt(node_spec)
@@ -142,25 +169,31 @@ class Graph(_Variable):
         super().__init__(as_shape(shape), node_spec.device, None, metadata, meta)
 
     def _links(self, nodes: int, edges: int) -> Spec:
+        """The spec of ``edge_links`` in a graph of this size."""
         return Categorical(nodes, (edges, 2), self._device, torch.int32)
 
-    def _is_element(self, value: Any) -> bool:
+    def _is_element(self, value: Value) -> bool:
         return isinstance(value, GraphInstance)
 
-    def _make(self, nodes: int, edges: int, rows: Callable[[Spec, Any], Any]) -> GraphInstance:
+    def _make(self, nodes: int, edges: int, rows: Callable[[Spec, Shape], Value]) -> GraphInstance:
+        """A graph of this size, each of whose parts is ``rows(spec, batch)``."""
         if self.edge_spec is None:
             return GraphInstance(rows(self.node_spec, (nodes,)), None, None)
-        features = rows(self.node_spec, (nodes,)), rows(self.edge_spec, (edges,))
-        return GraphInstance(*features, rows(self._links(nodes, edges), ()))
+        return GraphInstance(
+            rows(self.node_spec, (nodes,)),
+            rows(self.edge_spec, (edges,)),
+            rows(self._links(nodes, edges), ()),
+        )
 
     def _rand_one(self, generator: torch.Generator | None) -> GraphInstance:
-        nodes, edges = (1 + draw_below(_MOST_RANDOM_ROWS, generator) for _ in range(2))
+        nodes = 1 + draw_below(_MOST_RANDOM_ROWS, generator)
+        edges = 1 + draw_below(_MOST_RANDOM_ROWS, generator)
         return self._make(nodes, edges, lambda spec, batch: spec._rand(batch, generator))
 
     def _zero_one(self) -> GraphInstance:
         return self._make(1, 1, lambda spec, batch: spec._zero(batch))
 
-    def _edge_spec_for(self, value: Any) -> Spec | None:
+    def _edge_spec_for(self, value: Value) -> Spec | None:
         """The spec of a graph's edges, or None if it has no edges."""
         if not isinstance(value, GraphInstance):
             raise TypeError(f"Expected a GraphInstance, got {brief(value)}.")
@@ -172,14 +205,15 @@ class Graph(_Variable):
             )
         return self.edge_spec
 
-    def _links_for(self, value: Any, edge_spec: Spec) -> Spec:
+    def _links_for(self, value: Value, edge_spec: Spec) -> Spec:
+        """Check the nodes and the edges of a graph, and give the spec of its ``edge_links``."""
         with _tree.at(("nodes",)):
             nodes = _count_rows(self.node_spec, value.nodes)
         with _tree.at(("edges",)):
             edges = _count_rows(edge_spec, value.edges)
-        return self._links(nodes if edges else 1, edges)
+        return self._links(nodes if edges else 1, edges)  # Without edges, there may be no nodes.
 
-    def _check_one(self, value: Any) -> None:
+    def _check_one(self, value: Value) -> None:
         edge_spec = self._edge_spec_for(value)
         if edge_spec is None:
             with _tree.at(("nodes",)):
@@ -189,7 +223,7 @@ class Graph(_Variable):
         with _tree.at(("edge_links",)):
             check_single(links, value.edge_links)
 
-    def _on_parts(self, operation: str, value: Any) -> GraphInstance:
+    def _on_parts(self, operation: Conversion, value: Value) -> GraphInstance:
         edge_spec = self._edge_spec_for(value)
         with _tree.at(("nodes",)):
             graph = GraphInstance(_on_rows(operation, self.node_spec, value.nodes), None, None)
@@ -200,7 +234,7 @@ class Graph(_Variable):
         links = self._links_for(graph, edge_spec)
         return graph._replace(edge_links=getattr(links, operation)(value.edge_links))
 
-    def _named_parts(self) -> list[tuple[Any, Spec]]:
+    def _named_parts(self) -> list[tuple[Key, Spec]]:
         edges = [] if self.edge_spec is None else [("edges", self.edge_spec)]
         return [("nodes", self.node_spec), *edges]
 
@@ -210,15 +244,24 @@ class Graph(_Variable):
 
 
 class OneOf(_Variable):
-    """A pair ``(index, value)``, where the value is a member of ``specs[index]``."""
+    """A pair ``(index, value)``, where the value is a member of ``specs[index]``.
+
+    :param specs: the spec of each branch.
+    :param shape: the batch axes. A value then is nested lists of that shape.
+    :param device: moves the branches there. By default they stay where they are.
+    :param metadata: one tag or several, as :class:`SpecMetadata` members or their names.
+    :param meta: a dict of your own notes.
+    :raises ValueError: without any branch.
+    :raises TypeError: if a branch is no spec.
+    """
 
     def __init__(
         self,
         specs: Iterable[Spec],
         *,
-        shape: Any = (),
+        shape: ShapeLike = (),
         device: Device = None,
-        metadata: Any = None,
+        metadata: TagsLike = None,
         meta: Meta = None,
     ) -> None:
         super().__init__(as_shape(shape), device, None, metadata, meta)
@@ -228,10 +271,11 @@ class OneOf(_Variable):
         if device is not None:
             self._map_parts(lambda spec: spec.to(device))
 
-    def _is_element(self, value: Any) -> bool:
+    def _is_element(self, value: Value) -> bool:
         return isinstance(value, tuple) and bool(value) and not isinstance(value[0], (tuple, list))
 
-    def _branch(self, value: Any) -> int:
+    def _branch(self, value: Value) -> int:
+        """The checked index of a pair."""
         if not isinstance(value, tuple) or len(value) != 2:
             raise TypeError(f"Expected a pair (index, value), got {brief(value)}.")
         index = as_array(value[0]).tolist()
@@ -239,19 +283,19 @@ class OneOf(_Variable):
             raise ValueError(f"Expected an index from 0 to {len(self.specs) - 1}, got {index}.")
         return index
 
-    def _rand_one(self, generator: torch.Generator | None) -> tuple[int, Any]:
+    def _rand_one(self, generator: torch.Generator | None) -> tuple[int, Value]:
         index = draw_below(len(self.specs), generator)
         return index, self.specs[index]._rand((), generator)
 
-    def _zero_one(self) -> tuple[int, Any]:
+    def _zero_one(self) -> tuple[int, Value]:
         return 0, self.specs[0]._zero(())
 
-    def _check_one(self, value: Any) -> None:
+    def _check_one(self, value: Value) -> None:
         index = self._branch(value)
         with _tree.at((index,)):
             check_single(self.specs[index], value[1])
 
-    def _on_parts(self, operation: str, value: Any) -> tuple[int, Any]:
+    def _on_parts(self, operation: Conversion, value: Value) -> tuple[int, Value]:
         index = self._branch(value)
         with _tree.at((index,)):
             return index, getattr(self.specs[index], operation)(value[1])
@@ -259,13 +303,13 @@ class OneOf(_Variable):
     def _count_one(self) -> int | float:
         return _counting.total([spec.cardinality() for spec in self.specs])
 
-    def _nth(self, position: int) -> tuple[int, Any]:
+    def _nth(self, position: int) -> tuple[int, Value]:
         index = 0
         while position >= (count := self.specs[index].cardinality()):
             index, position = index + 1, position - int(count)
         return index, self.specs[index]._take(np.array(position))
 
-    def _named_parts(self) -> list[tuple[Any, Spec]]:
+    def _named_parts(self) -> list[tuple[Key, Spec]]:
         return list(enumerate(self.specs))
 
     def _map_parts(self, fn: Callable[[Spec], Spec]) -> None:
