@@ -10,6 +10,7 @@ from collections.abc import Mapping
 from typing import Any
 
 import gymnasium as _gym
+from gymnasium.envs.registration import EnvSpec as _EnvSpec
 
 from gym_specs import wrappers as _wrappers
 from gym_specs.discretize._samplers import DEFAULT_INTERVALS as _DEFAULT_INTERVALS
@@ -41,6 +42,7 @@ _WRAPPERS: dict[str, Any] = {
     "discretize": _wrappers.DiscretizeAction,
     "scale": _wrappers.ScaleObservation,
 }
+# The arguments that each wrapper takes after ``env``.
 _OPTIONS = {name: list(_inspect.signature(kind).parameters)[1:] for name, kind in _WRAPPERS.items()}
 
 
@@ -53,18 +55,22 @@ def register_env(
 ) -> None:
     """Register ``base_id`` inside :class:`DiscretizeAction` and :class:`ScaleObservation`.
 
-    ``discretize`` and ``scale`` hold the arguments of each wrapper; None leaves it out.
     ``gymnasium.make`` sends an argument to the wrapper that takes it, and the rest to the base.
+
+    :param id: the new id.
+    :param base_id: a registered id, or ``module:Id``.
+    :param discretize: the arguments of :class:`DiscretizeAction`. None leaves it out.
+    :param scale: the arguments of :class:`ScaleObservation`. None leaves it out.
+    :raises TypeError: for an argument that its wrapper does not take.
+    :raises gymnasium.error.Error: for an unknown ``base_id``.
 
     >>> register_env("demo/Swing-v0", "Pendulum-v1", discretize={"sampler": "linspace"}, scale={})
     >>> gym.make("demo/Swing-v0", num_intervals=3, g=9.8).action_space
     Discrete(3)
     """
     base = _base_spec(base_id)
-    options = {"discretize": discretize, "scale": scale}
-    for name, given in options.items():
-        if given is not None and (not isinstance(given, Mapping) or set(given) - {*_OPTIONS[name]}):
-            raise TypeError(f"{name}= must be a dict with keys from {_OPTIONS[name]}, got {given}.")
+    options = {"discretize": _checked("discretize", discretize), "scale": _checked("scale", scale)}
+    shows_tensors = scale is not None and scale.get("device") is not None
     _gym.register(
         id,
         # env.spec stores this name.
@@ -73,54 +79,74 @@ def register_env(
         nondeterministic=base.nondeterministic,
         max_episode_steps=base.max_episode_steps,
         order_enforce=base.order_enforce,
-        # Gymnasium's checker expects arrays.
-        disable_env_checker=base.disable_env_checker or (scale or {}).get("device") is not None,
-        kwargs={
-            "base_id": base_id,
-            **{k: None if v is None else dict(v) for k, v in options.items()},
-        },
+        disable_env_checker=base.disable_env_checker or shows_tensors,  # It expects arrays.
+        kwargs={"base_id": base_id, **options},
     )
 
 
-def _base_spec(base_id: str) -> Any:
+def _checked(name: str, given: Mapping[str, Any] | None) -> dict[str, Any] | None:
+    """A copy of the arguments for the wrapper of this name."""
+    if given is None:
+        return None
+    if not isinstance(given, Mapping) or not set(given).issubset(_OPTIONS[name]):
+        raise TypeError(f"{name}= must be a dict with keys from {_OPTIONS[name]}, got {given}.")
+    return dict(given)
+
+
+def _base_spec(base_id: str) -> _EnvSpec:
+    """The spec of an id, which may be ``module:Id``."""
     module, _, name = base_id.rpartition(":")
     if module:
         _importlib.import_module(module)
     return _gym.spec(name)
 
 
-def _make(base_id: str, discretize: Any = None, scale: Any = None, **kwargs: Any) -> Any:
+def _make(
+    base_id: str,
+    discretize: Mapping[str, Any] | None = None,
+    scale: Mapping[str, Any] | None = None,
+    **kwargs: Any,
+) -> _gym.Env[Any, Any]:
+    """The entry point of our ids. ``kwargs`` that no wrapper takes go to the base environment."""
+    if scale is None and "scaler" in kwargs:
+        scale = {}
     options = {
-        "discretize": discretize,
-        "scale": {} if scale is None and "scaler" in kwargs else scale,
+        "discretize": _take_arguments("discretize", discretize, kwargs),
+        "scale": _take_arguments("scale", scale, kwargs),
     }
-    for name, defaults in options.items():
-        if defaults is not None:
-            given = {key: kwargs.pop(key) for key in _OPTIONS[name] if key in kwargs}
-            if given.keys() & {"bins", "num_intervals"}:  # Either name overrides both.
-                given = {"bins": None, "num_intervals": None, **given}
-            options[name] = {**defaults, **given}
     # The caller's gymnasium.make adds the time limit and the checkers, once.
     bare = _dataclasses.replace(
         _base_spec(base_id), max_episode_steps=None, order_enforce=False, disable_env_checker=True
     )
-    env = _gym.make(bare, **kwargs)
+    env: Any = _gym.make(bare, **kwargs)
     for name, arguments in options.items():
         if arguments is not None:
             env = _WRAPPERS[name](env, **arguments)
-            options[name] = env._saved_kwargs
+            options[name] = env._saved_kwargs  # The same, as plain data.
     return _Registered(env, {"base_id": base_id, **options, **kwargs})
+
+
+def _take_arguments(
+    name: str, registered: Mapping[str, Any] | None, kwargs: dict[str, Any]
+) -> dict[str, Any] | None:
+    """A wrapper's registered arguments, overridden by its own, which this takes out of kwargs."""
+    if registered is None:
+        return None
+    given = {key: kwargs.pop(key) for key in _OPTIONS[name] if key in kwargs}
+    if "bins" in given or "num_intervals" in given:  # Either name overrides both.
+        given = {"bins": None, "num_intervals": None, **given}
+    return {**registered, **given}
 
 
 class _Registered(_gym.Wrapper[Any, Any, Any, Any]):
     """Describes itself by its id and plain arguments, which make all the wrappers inside it."""
 
-    def __init__(self, env: Any, kwargs: dict[str, Any]) -> None:
+    def __init__(self, env: _gym.Env[Any, Any], kwargs: dict[str, Any]) -> None:
         super().__init__(env)
         self._kwargs = kwargs
 
     @property
-    def spec(self) -> Any:  # type: ignore[override]
+    def spec(self) -> _EnvSpec | None:  # type: ignore[override]
         spec = self.unwrapped.spec
         if spec is not None:
             # gymnasium.make has put the caller's own arguments here, perhaps a lambda.

@@ -1,3 +1,5 @@
+"""Indices in place of continuous actions."""
+
 from __future__ import annotations
 
 from collections.abc import Callable
@@ -9,13 +11,31 @@ import numpy as np
 from gymnasium.utils import RecordConstructorArgs
 
 from gym_specs.discretize import ActionDiscretizer
+from gym_specs.discretize._registry import SamplerLike
+from gym_specs.discretize._samplers import Intervals
+from gym_specs.specs._types import Key, Value
 
 
 class DiscretizeAction(gym.ActionWrapper[Any, Any, Any], RecordConstructorArgs):
     """Gives the agent indices in place of each Box of the action space.
 
-    The options are those of :class:`~gym_specs.ActionDiscretizer`, and ``discretizer`` is that
-    object. A bad index is an error, and the environment is not stepped.
+    The default sampler is Gymnasium's, and reaches neither bound; "linspace" reaches both.
+    ``discretizer`` is the :class:`~gym_specs.ActionDiscretizer` that does the work.
+
+    :param env: the environment. Action leaves that are no Box pass through.
+    :param num_intervals: levels per dimension: an int, or one for each. By default 11, all the
+        integers of a smaller integer Box, or what the sampler fixes.
+    :param multidiscrete: one index per dimension, in place of one row-major index for all.
+    :param sampler: where the levels lie: a name, a function, a :class:`Sampler`, a
+        :class:`SamplingStrategy`, ``"module:name"`` or ``{"type": ..., "params": {...}}``.
+    :param categorical: False gives the indices in one-hot form.
+    :param action_key: the key or path of the one Box to discretize. By default every Box is.
+    :param out_action_key: the key under which the agent sees that Box.
+    :param bins: Gymnasium's name for ``num_intervals``.
+    :raises TypeError: if there is no Box.
+    :raises KeyError: for an unknown ``action_key``.
+    :raises ValueError: if the sampler needs bounds that a Box lacks, a level lies outside its Box,
+        or there are too many levels or flat actions.
 
     >>> env = DiscretizeAction(gym.make("Pendulum-v1"), 5, sampler="linspace")
     >>> env.action_space, env.action(4)
@@ -27,14 +47,14 @@ class DiscretizeAction(gym.ActionWrapper[Any, Any, Any], RecordConstructorArgs):
     def __init__(
         self,
         env: gym.Env[Any, Any],
-        num_intervals: Any = None,
+        num_intervals: Intervals = None,
         multidiscrete: bool = False,
         *,
-        sampler: Any = "median",
+        sampler: SamplerLike = "median",
         categorical: bool = True,
-        action_key: Any = None,
-        out_action_key: Any = None,
-        bins: Any = None,
+        action_key: Key = None,
+        out_action_key: Key = None,
+        bins: Intervals = None,
     ) -> None:
         super().__init__(env)
         self.discretizer = ActionDiscretizer(
@@ -62,19 +82,37 @@ class DiscretizeAction(gym.ActionWrapper[Any, Any, Any], RecordConstructorArgs):
         return self.discretizer.levels
 
     @cached_property
-    def _encode(self) -> Callable[[Any], Any]:
+    def _encode(self) -> Callable[[Value], Value]:
         return self.discretizer._encoder(lambda coder: coder.encode_loosely)
 
-    def action(self, action: Any) -> Any:
-        """The environment's action for one of the agent's."""
+    def action(self, action: Value) -> Value:
+        """Convert one action of the agent's. After an error, the environment is not stepped.
+
+        :param action: a member of ``action_space``.
+        :returns: the environment's action, in new arrays.
+        :raises ValueError: for a wrong key or shape, or an index out of range.
+        :raises TypeError: for a bool, or anything else that is no index.
+        """
         return self._decode(action)
 
-    def revert_action(self, action: Any) -> Any:
-        """The agent's action that is nearest to one of the environment's."""
+    def revert_action(self, action: Value) -> Value:
+        """Convert an action of the environment's.
+
+        :param action: one action, in any shape of the right size, or a batch of them.
+        :returns: the agent's action that is nearest to it.
+        :raises ValueError: for a wrong key or size, NaN or an infinity.
+        """
         return self._encode(action)
 
-    def reset(self, *, seed: int | None = None, options: Any = None) -> Any:
-        """Reset the environment. A seed also seeds the "random" sampler."""
+    def reset(
+        self, *, seed: int | None = None, options: dict[str, Any] | None = None
+    ) -> tuple[Value, dict[str, Any]]:
+        """Reset the environment.
+
+        :param seed: passed on. It also seeds the "random" sampler.
+        :param options: passed on.
+        :returns: the environment's observation and info.
+        """
         result = self.env.reset(seed=seed, options=options)
         if seed is not None:
             self.discretizer.seed(seed)

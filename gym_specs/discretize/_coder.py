@@ -26,7 +26,6 @@ from gym_specs._arrays import (
     require,
 )
 from gym_specs._config import warn
-from gym_specs._indices import Indices
 from gym_specs.discretize._levels import (
     FEWER_ACTIONS,
     Codebook,
@@ -36,6 +35,8 @@ from gym_specs.discretize._levels import (
     count_flat_actions,
 )
 from gym_specs.specs._axes import ends_with
+from gym_specs.specs._categorical import CategoricalBase
+from gym_specs.specs._types import Numbers
 
 MANY_ACTIONS = 65_536
 # All actions are laid out in a table while that takes no more than this many numbers.
@@ -45,6 +46,14 @@ _INTEGER_TYPES = frozenset({int, np.int64, np.int32})
 
 
 class Coder:
+    """The map between the agent's indices and the actions of one Box.
+
+    ``levels`` maps an action to digits and back. This class packs those digits into the form of
+    ``spec``: one row-major index or one index per dimension, plain or one-hot. ``encode(decode(i))
+    == i`` unless levels repeat, and ``decode(encode(a))`` is the nearest action that the agent can
+    take. Both take any leading axes, and return the library that they get.
+    """
+
     def __init__(
         self, box: FlatBox, levels: Grid | Codebook, multidiscrete: bool, categorical: bool
     ) -> None:
@@ -52,24 +61,30 @@ class Coder:
         self._shape = box.spec._shape
         self._is_flat = isinstance(levels, Codebook) or not multidiscrete
         self._is_one_hot = not categorical
-        counts = levels.counts
-        index: Any = (
-            specs.Categorical(self._size()) if self._is_flat else specs.MultiCategorical(counts)
-        )
+        index: CategoricalBase
+        if self._is_flat:
+            size = self._size()
+            index = specs.Categorical(size)
+            self._radix = Constants(counts=levels.counts, strides=size // np.cumprod(levels.counts))
+        else:
+            index = specs.MultiCategorical(levels.counts)
         self.spec = index if categorical else index.to_one_hot_spec()
         self.spec.metadata.add(specs.SpecMetadata.ACTION)
-        self._indices: Indices = index._indices
-        # The two commonest steps skip the general path: an int in the table, and a row of digits.
+        self._indices = index._indices
+
+        # The two commonest steps skip the general path. The first is an int in a table of actions.
         self._table, self._table_rows = np.empty(0), 0
+        is_fixed = not isinstance(levels, RandomGrid)
+        if self._is_flat and is_fixed and size * box.size <= MAX_TABLE_NUMBERS:
+            self._table = self._values(np.arange(size))
+            if categorical and self._shape:
+                self._table_rows = size
+        # The second is a row of digits, for a Box of one axis.
         is_row = categorical and not self._is_flat and len(self._shape) == 1
         self._digits_shape = self._shape if is_row else None
-        if self._is_flat:
-            self._radix = Constants(counts=counts, strides=index.n // np.cumprod(counts))
-            if index.n * box.size <= MAX_TABLE_NUMBERS and not isinstance(levels, RandomGrid):
-                self._table = self._values(np.arange(index.n))
-                self._table_rows = index.n if categorical and self._shape else 0
 
     def _size(self) -> int:
+        """The number of flat actions."""
         size = count_flat_actions(self.levels.counts.tolist())
         if size > MANY_ACTIONS and isinstance(self.levels, Grid):
             name = self.box.name("The flat action space")
@@ -77,6 +92,7 @@ class Coder:
         return size
 
     def _values(self, index: Array) -> Array:
+        """The actions for checked indices."""
         if self._is_flat:
             if self._table.size and not isinstance(index, Tensor):
                 return np.asarray(self._table.take(index, 0))
@@ -85,7 +101,8 @@ class Coder:
         values = self.levels.values(index)
         return values if len(self._shape) == 1 else values.reshape(values.shape[:-1] + self._shape)
 
-    def decode(self, index: Any) -> Array:
+    def decode(self, index: Numbers) -> Array:
+        """The actions for indices. One that is not in ``spec`` is an error."""
         x = as_numbers(index)
         if self._is_one_hot:
             return self._values(self._indices.from_one_hot(x))
@@ -101,7 +118,7 @@ class Coder:
             return self.levels.values(self._indices.checked(index))
         return self.decode_batch((), index)
 
-    def decode_batch(self, batch: tuple[int, ...], index: Any) -> np.ndarray:
+    def decode_batch(self, batch: tuple[int, ...], index: Numbers) -> np.ndarray:
         """As :meth:`decode`, to NumPy, for exactly these leading axes."""
         x = as_array(index)
         if x.shape != batch + self.spec._shape:
@@ -110,7 +127,8 @@ class Coder:
             check_shape(x.shape, batch + self.spec._shape)
         return self.decode(x)
 
-    def encode(self, action: Any) -> Array:
+    def encode(self, action: Numbers) -> Array:
+        """The indices of the nearest levels. An action that is not finite is an error."""
         x = as_numbers(action)
         batch = leading_axes(x.shape, self._shape)
         wide = cast(x, FLOAT64)
@@ -123,7 +141,7 @@ class Coder:
             return self._indices.one_hot(index, BOOL if isinstance(x, Tensor) else INT8)
         return index[()]
 
-    def encode_loosely(self, action: Any) -> Array:
+    def encode_loosely(self, action: Numbers) -> Array:
         """As :meth:`encode`, but one action may come in any shape of its size, as in Gymnasium."""
         x = as_numbers(action)
         if math.prod(x.shape) == self.box.size and not ends_with(x.shape, self._shape):

@@ -64,7 +64,7 @@ class FlatBox:
         if not self.size:
             raise ValueError(f"A Box of shape {spec._shape} has nothing to discretize.")
 
-    def ranges(self) -> list[tuple[Any, Any]]:
+    def ranges(self) -> list[tuple[float, float]]:
         """The bounds as Python numbers, for the samplers that divide them up."""
         endless = self.spec._unbounded_dimensions()
         if self.is_integer:  # Past this, float64 cannot tell neighbours apart.
@@ -77,10 +77,13 @@ class FlatBox:
             )
         return list(zip(self.low.tolist(), self.high.tolist(), strict=True))
 
-    def admit(self, values: np.ndarray, dimension: Any = slice(None)) -> np.ndarray:
-        """Levels in the Box's dtype, checked against its bounds."""
-        low, high = self.low[dimension], self.high[dimension]
-        where = "" if isinstance(dimension, slice) else f" for dimension {dimension}"
+    def admit(self, values: np.ndarray, dimension: int | None = None) -> np.ndarray:
+        """The levels of one dimension, or whole actions, in the Box's dtype and checked."""
+        if dimension is None:
+            low, high, where = self.low, self.high, ""
+        else:
+            low, high = self.low[dimension], self.high[dimension]
+            where = f" for dimension {dimension}"
         require(np.isfinite(values), values, f"finite levels{where}")
         levels = convert(values, self.dtype).copy()
         bounds = f"{brief(low.tolist())} to {brief(high.tolist())}"
@@ -106,23 +109,36 @@ class FlatBox:
 
 
 class Grid:
-    """Its own levels for each dimension."""
+    """Levels that are chosen for each dimension on its own. A *digit* is a level's position.
+
+    ``values(digits(x))`` is the action nearest to ``x``, and ``digits(values(d)) == d`` unless
+    levels repeat. Both take arrays or tensors with one digit or value per dimension on the last
+    axis.
+
+    :param box: the Box, within whose bounds the levels must lie.
+    :param levels: one array for each dimension, in any order.
+    :param warns: False if the sampler has a better warning of its own about repeats.
+    """
 
     def __init__(self, box: FlatBox, levels: list[np.ndarray], warns: bool = True) -> None:
         self.levels = [box.admit(row, dimension) for dimension, row in enumerate(levels)]
         self.counts = np.array([len(row) for row in self.levels])
         self._offsets = np.cumsum(self.counts) - self.counts
         self._values = Constants(levels=np.concatenate(self.levels), offsets=self._offsets)
-        # Per dimension: its distinct levels in order, and the first index that gives each.
-        distinct = [np.unique(row.astype(FLOAT64), return_index=True) for row in self.levels]
-        self._finders = [
-            Constants(borders=row[:-1] / 2 + row[1:] / 2, digits=first) for row, first in distinct
-        ]
-        repeated = np.flatnonzero([len(row) for row, _ in distinct] != self.counts).tolist()
+        # For each dimension: the borders between its distinct levels, and the digit of each.
+        self._finders: list[Constants] = []
+        repeated = []
+        for dimension, row in enumerate(self.levels):
+            distinct, digits = np.unique(row.astype(FLOAT64), return_index=True)
+            borders = distinct[:-1] / 2 + distinct[1:] / 2
+            self._finders.append(Constants(borders=borders, digits=digits))
+            if len(distinct) < len(row):
+                repeated.append(dimension)
         if repeated and warns:
             box.warn_of_repeats(f"Levels in the dimensions {brief(repeated)}")
 
     def values(self, digits: Array) -> Array:
+        """The levels that valid digits stand for."""
         fixed = self._values.like(digits)
         return take(fixed.levels, digits + fixed.offsets)
 
@@ -130,33 +146,38 @@ class Grid:
         """For rows of float64 values, the nearest levels. A tie goes to the lower one."""
         xp, columns = library(values), []
         for dimension, finder in enumerate(self._finders):
-            fixed, column = finder.like(values), values[:, dimension] + 0  # + 0: contiguous.
+            fixed = finder.like(values)
+            column = values[:, dimension] + 0  # A copy, as torch wants it contiguous.
             columns.append(fixed.digits[xp.searchsorted(fixed.borders, column)])
         return xp.stack(columns, -1)
 
-    def to_config(self) -> Any:
+    def to_config(self) -> dict[str, Any]:
+        """A sampler that gives these levels again, as JSON data."""
         return {"type": "levels", "params": {"levels": [row.tolist() for row in self.levels]}}
 
 
 class RandomGrid(Grid):
-    """Intervals, from which each action is drawn anew. ``levels`` are their middles."""
+    """Intervals, from which each action is drawn anew. ``digits(values(d)) == d`` still holds.
+
+    :param box: the Box that the intervals cover.
+    :param middles: for each dimension, the middle of each interval. They serve as ``levels``.
+    :param edges: likewise, the first value of each interval.
+    """
 
     def __init__(self, box: FlatBox, middles: list[np.ndarray], edges: list[np.ndarray]) -> None:
-        """``edges`` has the first value of each interval."""
         super().__init__(box, middles)
         self.rng = np.random.default_rng()
         self._dtype, self._is_integer = box.dtype, box.is_integer
-        firsts, lasts = [box.admit(row, d) for d, row in enumerate(edges)], []
+        firsts = [box.admit(row, dimension) for dimension, row in enumerate(edges)]
+        lasts = []
         for dimension, first in enumerate(firsts):
-            before_next = (
-                first[1:].astype(INT64) - 1
-                if box.is_integer
-                else np.nextafter(first[1:], first[:-1])
-            )
-            lasts.append(np.append(before_next, box.high[dimension]).astype(FLOAT64))
-            self._finders[dimension] = Constants(
-                borders=lasts[-1][:-1], digits=np.arange(len(first))
-            )
+            if box.is_integer:
+                before_next = first[1:].astype(INT64) - 1
+            else:
+                before_next = np.nextafter(first[1:], first[:-1])
+            last = np.append(before_next, box.high[dimension]).astype(FLOAT64)
+            lasts.append(last)
+            self._finders[dimension] = Constants(borders=last[:-1], digits=np.arange(len(last)))
         self._intervals = Constants(
             first=np.concatenate(firsts).astype(FLOAT64),
             last=np.concatenate(lasts),
@@ -164,6 +185,7 @@ class RandomGrid(Grid):
         )
 
     def values(self, digits: Array) -> Array:
+        """A uniform draw from each interval."""
         xp, fixed = library(digits), self._intervals.like(digits)
         first, last = fixed.first[digits + fixed.offsets], fixed.last[digits + fixed.offsets]
         share = torch.rand_like(first) if xp is torch else self.rng.random(first.shape)
@@ -172,12 +194,13 @@ class RandomGrid(Grid):
         return cast(xp.minimum(first + step, last), self._dtype)
 
     def digits(self, values: Array) -> Array:
+        """For rows of float64 values, the intervals that hold them."""
         # A value between two neighbours of the Box's dtype belongs where it rounds to.
         return super().digits(library(values).round(values) if self._is_integer else values)
 
 
 class Codebook:
-    """Whole actions, under one index."""
+    """Whole actions, with one digit for all dimensions. Otherwise it serves as a :class:`Grid`."""
 
     def __init__(self, box: FlatBox, actions: np.ndarray) -> None:
         self._actions = box.admit(actions)
@@ -188,6 +211,7 @@ class Codebook:
             box.warn_of_repeats("Actions in the codebook")
 
     def values(self, digits: Array) -> Array:
+        """The actions that valid digits stand for."""
         actions = self._constants.like(digits).actions
         return take(actions, digits).reshape((*digits.shape[:-1], actions.shape[1]))
 
@@ -195,9 +219,12 @@ class Codebook:
         """For rows of float64 values, the nearest actions by Euclidean distance."""
         actions = self._constants.like(values).wide
         rows = max(_CHUNK // self._actions.size, 1)
-        chunks = (values[start : start + rows, None] for start in range(0, len(values) or 1, rows))
-        nearest = [((chunk - actions) ** 2).sum(-1).argmin(-1) for chunk in chunks]
+        nearest = []
+        for start in range(0, len(values) or 1, rows):  # Once even for an empty batch.
+            chunk = values[start : start + rows, None]
+            nearest.append(((chunk - actions) ** 2).sum(-1).argmin(-1))
         return library(values).concatenate(nearest)[:, None]
 
-    def to_config(self) -> Any:
+    def to_config(self) -> dict[str, Any]:
+        """A sampler that gives these actions again, as JSON data."""
         return {"type": "codebook", "params": {"actions": self._actions.tolist()}}

@@ -3,13 +3,18 @@
 from __future__ import annotations
 
 import math
-from typing import Any
+from typing import TYPE_CHECKING
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from gym_specs import _tree
 from gym_specs.discretize._coder import Coder
 from gym_specs.discretize._data_samplers import RecordedActions
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+    from matplotlib.figure import Figure
 
 MAX_PANELS = 64
 
@@ -35,7 +40,8 @@ def _histogram_range(numbers: np.ndarray) -> tuple[float, float] | None:
     return low - margin, high + margin
 
 
-def new_panels(count: int) -> tuple[Any, list[Any]]:
+def new_panels(count: int) -> tuple[Figure, list[Axes]]:
+    """A new figure with this many panels, four to a row."""
     try:
         from matplotlib import pyplot
     except ImportError as error:
@@ -48,7 +54,8 @@ def new_panels(count: int) -> tuple[Any, list[Any]]:
     return figure, [figure.add_subplot(rows, columns, n + 1) for n in range(count)]
 
 
-def draw(panel: Any, title: str, values: Any, levels: Any = ()) -> None:
+def draw(panel: Axes, title: str, values: np.ndarray | None, levels: ArrayLike = ()) -> None:
+    """A histogram of ``values``, with a line at each level."""
     panel.set_title(printable(title), parse_math=False, fontsize=10)  # A key may hold a $.
     if values is None:
         panel.set_yticks([])
@@ -59,7 +66,8 @@ def draw(panel: Any, title: str, values: Any, levels: Any = ()) -> None:
     panel.vlines(levels, 0, 1, transform=panel.get_xaxis_transform(), colors="tab:blue")
 
 
-def draw_levels(panels: list[Any], coders: list[Coder], recorded: RecordedActions | None) -> None:
+def draw_levels(panels: list[Axes], coders: list[Coder], recorded: RecordedActions | None) -> None:
+    """Use one panel for each dimension, from the first panel on."""
     free = iter(panels)
     for coder in coders:
         rows = None if recorded is None else recorded.rows(coder.box)
@@ -68,7 +76,8 @@ def draw_levels(panels: list[Any], coders: list[Coder], recorded: RecordedAction
             draw(next(free), title, None if rows is None else rows[:, dimension], levels)
 
 
-def plot_levels(coders: list[Coder], recorded: RecordedActions | None) -> Any:
+def plot_levels(coders: list[Coder], recorded: RecordedActions | None) -> Figure:
+    """A new figure of the levels of all dimensions."""
     figure, panels = new_panels(sum(coder.box.size for coder in coders))
     draw_levels(panels, coders, recorded)
     return figure

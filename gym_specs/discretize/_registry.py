@@ -16,21 +16,26 @@ from gym_specs.discretize._data_samplers import (
 from gym_specs.discretize._levels import Codebook, FlatBox, Grid
 from gym_specs.discretize._samplers import (
     FunctionSampler,
+    Intervals,
     IntervalSampler,
     LinspaceSampler,
     MuLawSampler,
     Sampler,
     SamplingStrategy,
 )
+from gym_specs.specs._types import Numbers
+
+# All that ``sampler=`` takes. An int is a SamplingStrategy.
+SamplerLike = Sampler | type[Sampler] | str | int | Callable[[int], Numbers] | Mapping[str, Any]
 
 
 class PerBoxSampler(Sampler):
     """A sampler for each Box, by the text of its path: the recorded form of several Boxes."""
 
-    def __init__(self, samplers: Mapping[str, Any]) -> None:
+    def __init__(self, samplers: Mapping[str, SamplerLike]) -> None:
         self._samplers = samplers
 
-    def _resolve(self, box: FlatBox, num_intervals: Any) -> Grid | Codebook:
+    def _resolve(self, box: FlatBox, num_intervals: Intervals) -> Grid | Codebook:
         name = _tree.text(box.path)
         if name not in self._samplers:
             raise ValueError(f"This Box has no sampler; only {list(self._samplers)} have one.")
@@ -50,8 +55,16 @@ _SAMPLERS: dict[str, Callable[..., Sampler]] = {
 _BUILT_IN = frozenset(_SAMPLERS)
 
 
-def register_sampler(name: str, sampler: Any) -> None:
-    """Name a function, a :class:`Sampler` or a subclass of it, for ``sampler=name``."""
+def register_sampler(name: str, sampler: SamplerLike) -> None:
+    """Give a sampler a name, for ``sampler=name``. A later call may replace it.
+
+    :param name: the name. ``env.spec`` records it, so a process that reads one must register it
+        too.
+    :param sampler: a function from ``n`` to ``n`` points in [0, 1], a :class:`Sampler`, or a
+        subclass of it.
+    :raises ValueError: if the name is built in, or has a colon.
+    :raises TypeError: if ``sampler`` is none of those.
+    """
     if not isinstance(name, str) or name in _BUILT_IN or ":" in name:
         raise ValueError(f"Choose a name that has no colon and is not built in, got {name!r}.")
     if isinstance(sampler, type) and issubclass(sampler, Sampler):
@@ -62,6 +75,7 @@ def register_sampler(name: str, sampler: Any) -> None:
 
 
 def as_sampler(given: Any) -> Sampler:
+    """The sampler that a value of ``sampler=`` stands for."""
     if isinstance(given, str) and ":" in given:
         given = _config.function(given)
     if isinstance(given, type) and issubclass(given, Sampler):
@@ -75,15 +89,20 @@ def as_sampler(given: Any) -> Sampler:
     return _config.construct(given, _SAMPLERS, "sampler")
 
 
-def name_of(given: Any, sampler: Sampler) -> str:
+def name_of(given: SamplerLike, sampler: Sampler) -> str:
+    """What ``repr`` calls the ``sampler`` that was made from ``given``."""
     if isinstance(sampler, IntervalSampler):
         return sampler.strategy.name.lower()
-    if isinstance(given, (str, Mapping)):
-        return given if isinstance(given, str) else given["type"]
+    if isinstance(given, str):
+        return given
+    if isinstance(given, Mapping):
+        return given["type"]
     return getattr(given, "__name__", type(given).__name__)
 
 
-def recorded(given: Any, sampler: Sampler, resolved: Mapping[_tree.Path, Grid | Codebook]) -> Any:
+def recorded(
+    given: SamplerLike, sampler: Sampler, resolved: Mapping[_tree.Path, Grid | Codebook]
+) -> str | dict[str, Any]:
     """A sampler as JSON data: its name, or else what it resolved to."""
     if isinstance(sampler, IntervalSampler) or isinstance(given, str):
         return name_of(given, sampler)

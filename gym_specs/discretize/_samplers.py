@@ -3,21 +3,26 @@
 from __future__ import annotations
 
 import enum
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from reprlib import repr as brief
 from typing import Any
 
 import numpy as np
+from torch import Tensor
 
 from gym_specs._arrays import FLOAT64, as_array, require
 from gym_specs._config import integer, number
 from gym_specs.discretize._levels import Codebook, FlatBox, Grid, RandomGrid, check_level_total
+from gym_specs.specs._types import Numbers
 
 DEFAULT_INTERVALS = 11
 
+# One count for all dimensions, one for each, or None for the default.
+Intervals = int | Sequence[int] | np.ndarray | Tensor | None
+
 
 class SamplingStrategy(enum.IntEnum):
-    """Which point of each equal interval stands for it."""
+    """Which point of each equal interval stands for it: its middle, an end, or a new draw."""
 
     MEDIAN = 0
     LOW = 1
@@ -25,9 +30,15 @@ class SamplingStrategy(enum.IntEnum):
     RANDOM = 3
 
 
-def per_dimension(num_intervals: Any, box: FlatBox) -> list[int]:
+# How many half-widths into its interval each strategy's point lies.
+_HALVES = {SamplingStrategy.LOW: 0, SamplingStrategy.MEDIAN: 1, SamplingStrategy.HIGH: 2}
+
+
+def per_dimension(num_intervals: Intervals, box: FlatBox) -> list[int]:
     """``num_intervals``, or the default, as one checked count for each dimension."""
-    given = num_intervals.tolist() if hasattr(num_intervals, "tolist") else num_intervals
+    given: Any = num_intervals
+    if hasattr(given, "tolist"):
+        given = given.tolist()
     if given is None:
         counts = [DEFAULT_INTERVALS] * box.size
     elif isinstance(given, (list, tuple)):
@@ -76,15 +87,23 @@ class Sampler:
     [array([0., 1., 4.], dtype=float32)]
     """
 
-    def custom_arange(self, n: int) -> Any:
-        """``n`` points in [0, 1], where 0 is the lower bound and 1 the upper."""
+    def custom_arange(self, n: int) -> Numbers:
+        """Place the levels of one dimension.
+
+        :param n: how many levels it has.
+        :returns: ``n`` points in [0, 1], where 0 is the lower bound and 1 the upper.
+        :raises NotImplementedError: unless a subclass overrides it.
+        """
         raise NotImplementedError(f"{type(self).__name__} must override custom_arange(n).")
 
-    def _resolve(self, box: FlatBox, num_intervals: Any) -> Grid | Codebook:
+    def _resolve(self, box: FlatBox, num_intervals: Intervals) -> Grid | Codebook:
+        """The levels of one Box. A sampler that brings its own values overrides this."""
         ranges, counts = box.ranges(), per_dimension(num_intervals, box)
         points = {count: self._points(count) for count in counts}
         levels = [_between(*ends, points[n]) for ends, n in zip(ranges, counts, strict=True)]
-        return Grid(box, [np.rint(row) for row in levels] if box.is_integer else levels)
+        if box.is_integer:
+            levels = [np.rint(row) for row in levels]
+        return Grid(box, levels)
 
     def _points(self, n: int) -> np.ndarray:
         points = as_array(self.custom_arange(n)).astype(FLOAT64)
@@ -95,26 +114,38 @@ class Sampler:
 
 
 class FunctionSampler(Sampler):
-    def __init__(self, function: Callable[[int], Any]) -> None:
+    """A user's function in the place of ``custom_arange``."""
+
+    def __init__(self, function: Callable[[int], Numbers]) -> None:
         self._function = function
 
-    def custom_arange(self, n: int) -> Any:
+    def custom_arange(self, n: int) -> Numbers:
         return self._function(n)
 
 
 class LinspaceSampler(Sampler):
+    """Even steps that reach both bounds. A single level is the middle."""
+
     def custom_arange(self, n: int) -> np.ndarray:
         return np.arange(n) / (n - 1) if n > 1 else np.array([0.5])
 
 
 class MuLawSampler(Sampler):
-    """Reaches both bounds, and is finer near the middle: the more so, the larger ``mu``."""
+    """Reaches both bounds, and is finer near the middle.
+
+    :param mu: the larger, the finer near the middle.
+    :raises ValueError: unless ``mu`` is a finite number above 0.
+    """
 
     def __init__(self, mu: float = 255) -> None:
         self.mu = number("mu", mu, above=0)
 
     def custom_arange(self, n: int) -> np.ndarray:
-        """``sign(x) * ((1 + mu) ** |x| - 1) / mu`` of even steps in [-1, 1], moved to [0, 1]."""
+        """Place levels at ``sign(x) * ((1 + mu) ** |x| - 1) / mu``, for even steps in [-1, 1].
+
+        :param n: how many levels.
+        :returns: those points, moved to [0, 1].
+        """
         even = (2 * np.arange(n) - (n - 1)) / max(n - 1, 1)
         growth = np.log1p(self.mu)
         return (1 + np.sign(even) * np.expm1(abs(even) * growth) / np.expm1(growth)) / 2
@@ -126,28 +157,28 @@ class IntervalSampler(Sampler):
     def __init__(self, strategy: SamplingStrategy) -> None:
         self.strategy = strategy
 
-    def _resolve(self, box: FlatBox, num_intervals: Any) -> Grid:
+    def _resolve(self, box: FlatBox, num_intervals: Intervals) -> Grid:
         cuts = list(zip(box.ranges(), per_dimension(num_intervals, box), strict=True))
+        place = _among_integers if box.is_integer else _among_floats
 
-        def at(halves: int) -> list[np.ndarray]:
-            """In each interval, the point that is 0, 1 or 2 half-widths in."""
-            place = _among_integers if box.is_integer else _among_floats
-            return [place(*ends, count, halves) for ends, count in cuts]
+        def points(strategy: SamplingStrategy) -> list[np.ndarray]:
+            return [place(low, high, count, _HALVES[strategy]) for (low, high), count in cuts]
 
         if self.strategy is SamplingStrategy.RANDOM:
-            return RandomGrid(box, at(1), at(0))
-        return Grid(box, at({"LOW": 0, "MEDIAN": 1, "HIGH": 2}[self.strategy.name]))
+            return RandomGrid(box, points(SamplingStrategy.MEDIAN), points(SamplingStrategy.LOW))
+        return Grid(box, points(self.strategy))
 
 
 def _among_floats(low: float, high: float, count: int, halves: int) -> np.ndarray:
+    """In each of ``count`` equal intervals, the point that is ``halves`` half-widths in."""
     return _between(low, high, (2 * np.arange(count) + halves) / (2 * count))
 
 
-def _among_integers(low: int, high: int, count: int, halves: int) -> np.ndarray:
-    # Python's integers, since the products may pass int64.
-    edges = low + (np.arange(count + 1, dtype=object) * (2 * (high - low + 1)) + count) // (
-        2 * count
-    )
+def _among_integers(low: float, high: float, count: int, halves: int) -> np.ndarray:
+    """Likewise for whole numbers, each of which belongs to one interval."""
+    steps = np.arange(count + 1, dtype=object)  # Python's integers, as the products may pass int64.
+    members = high - low + 1
+    edges = low + (2 * steps * members + count) // (2 * count)  # steps * members / count, rounded.
     first, last = edges[:-1], edges[1:] - 1
     outwards = np.arange(count) >= count / 2  # Keeps the middles of a symmetric range symmetric.
     return (first + ((last - first) * halves + outwards) // 2).astype(np.int64)

@@ -130,8 +130,9 @@ def _foreign(space: spaces.Space[Any]) -> Fingerprint:
 @_read.register(spaces.Box)
 def _box(space: spaces.Box) -> Fingerprint:
     labels = getattr(space, ATTRIBUTE, None)
-    if labels is None and space.dtype.char != "B":
-        return "Box", space._shape, space.low.shape  # It is no image, so its bounds play no part.
+    is_no_image = labels is None or (labels["tags"] == ["STATE"] and not labels["meta"])
+    if is_no_image and space.dtype.char != "B":  # Only bytes may be pixels without saying so.
+        return "Box", space._shape, space.low.shape
     box = ("Box", space._shape, space.dtype, _copy(space.low), _copy(space.high))
     if labels is None:
         return box

@@ -1,4 +1,7 @@
-"""For each kind of spec, the function from its values to a network's input."""
+"""For each kind of spec, the function from its values to a network's input.
+
+A pickled ``Preprocessor`` holds these functions and classes by name, with their arguments.
+"""
 
 from __future__ import annotations
 
@@ -16,15 +19,16 @@ from gym_specs._arrays import FLOAT32, as_array, as_tensor, is_readable, leading
 from gym_specs._config import warn
 from gym_specs._indices import Indices
 from gym_specs.convert._tags import is_stated
+from gym_specs.pipeline._text import CharacterIds
 from gym_specs.preprocessing._batches import is_vector_batch
-from gym_specs.preprocessing._text import CharacterIds
 from gym_specs.specs import Spec
 from gym_specs.specs._base import Device
 from gym_specs.specs._categorical import CategoricalBase
 from gym_specs.specs._images import brightest, holds_bytes, is_image
 from gym_specs.specs._numeric import Numeric
+from gym_specs.specs._types import Value
 
-Function = Callable[[Any], Any]
+Function = Callable[[Value], Value]
 
 
 class Options(NamedTuple):
@@ -84,7 +88,7 @@ class _Floats:
         if options.normalize_images and isinstance(spec, Numeric) and is_image(spec):
             self._brightest = brightest(spec)
 
-    def apply(self, value: Any) -> Tensor:
+    def apply(self, value: Value) -> Tensor:
         x = value if type(value) is Tensor else as_tensor(value)
         shape = self._shape
         if len(shape) != 1 or not x.ndim or x.shape[-1] != shape[0]:  # A vector skips the call.
@@ -110,7 +114,7 @@ def _plan_indices(spec: CategoricalBase, options: Options) -> Function:
     return partial(_one_hot, indices, options.device)
 
 
-def _one_hot(indices: Indices, device: torch.device | None, value: Any) -> Tensor:
+def _one_hot(indices: Indices, device: torch.device | None, value: Value) -> Tensor:
     if is_readable(value):  # On the CPU, NumPy checks and fills sooner.
         index = indices.checked(as_array(value))
         if device is None:
@@ -126,7 +130,7 @@ def _plan_text(spec: specs.Text, options: Options) -> Function:
     return partial(_text, spec, CharacterIds(spec), options.device)
 
 
-def _text(spec: specs.Text, ids: CharacterIds, device: torch.device | None, value: Any) -> Tensor:
+def _text(spec: specs.Text, ids: CharacterIds, device: torch.device | None, value: Value) -> Tensor:
     strings = np.array(value, dtype=object)
     leading_axes(strings.shape, spec._shape)
     rows = np.array([ids(string) for string in strings.flat], np.int64)
@@ -139,7 +143,7 @@ def _plan_stack(spec: specs.Stacked, options: Options) -> Function:
     return partial(_stack, spec, _tree.plan(tuple(plan(part, options) for part in spec.specs)))
 
 
-def _stack(spec: specs.Stacked, apply: Function, value: Any) -> Any:
+def _stack(spec: specs.Stacked, apply: Function, value: Value) -> Value:
     return apply(spec._split(value))
 
 
@@ -149,14 +153,14 @@ def _plan_sequence(spec: specs.Sequence, options: Options) -> Function:
     return partial(spec._each, partial(_sequence, spec, element))
 
 
-def _sequence(spec: specs.Sequence, element: Function, value: Any) -> Any:
+def _sequence(spec: specs.Sequence, element: Function, value: Value) -> Value:
     """One sequence, or the tuple of them that a vector environment shows."""
     if is_vector_batch(spec, value):
         return _tree.each(partial(_sequence_of_one_env, spec, element), value)
     return element(value) if spec.stack else spec._each_element(element, value)
 
 
-def _sequence_of_one_env(spec: specs.Sequence, element: Function, value: Any) -> Any:
+def _sequence_of_one_env(spec: specs.Sequence, element: Function, value: Value) -> Value:
     feature = spec.feature_spec
     if spec.stack or output_shape(feature) is None:
         return _sequence(spec, element, value)
@@ -172,7 +176,7 @@ def _plan_graph(spec: specs.Graph, options: Options) -> Function:
 
 
 def _graph(
-    spec: specs.Graph, nodes: Function, edges: Function | None, options: Options, value: Any
+    spec: specs.Graph, nodes: Function, edges: Function | None, options: Options, value: Value
 ) -> GraphInstance:
     has_edges = spec._edge_spec_for(value) is not None
     with _tree.at(("nodes",)):
@@ -191,12 +195,14 @@ class _Branches:
     def __init__(self, spec: specs.OneOf, options: Options) -> None:
         self._spec, self._device = spec, options.device
         self._branches = [plan(branch, options) for branch in spec.specs]
-        self._examples = [fn(s.zero()) for fn, s in zip(self._branches, spec.specs, strict=True)]
+        self._examples = [
+            apply(branch.zero()) for apply, branch in zip(self._branches, spec.specs, strict=True)
+        ]
 
-    def __call__(self, value: Any) -> Any:
+    def __call__(self, value: Value) -> Value:
         return _stack_rows(self._spec._each(self._one, value))
 
-    def _one(self, value: Any) -> tuple[Any, ...]:
+    def _one(self, value: Value) -> tuple[Value, ...]:
         index = self._spec._branch(value)
         with _tree.at((index,)):
             taken = self._branches[index](value[1])
@@ -207,10 +213,10 @@ class _Branches:
         return torch.eye(len(parts), device=device)[index], *parts
 
 
-def _zeroed(example: Any, device: torch.device | None) -> Any:
+def _zeroed(example: Value, device: torch.device | None) -> Value:
     """A result with zeros for its tensors, and None for its other objects."""
 
-    def zero(_: _tree.Path, leaf: Any) -> Any:
+    def zero(_: _tree.Path, leaf: Value) -> Value:
         if isinstance(leaf, GraphInstance):
             return GraphInstance(*_zeroed(tuple(leaf), device))
         return torch.zeros_like(leaf, device=device) if isinstance(leaf, Tensor) else None
@@ -218,7 +224,7 @@ def _zeroed(example: Any, device: torch.device | None) -> Any:
     return _tree.build(zero, example)
 
 
-def _stack_rows(rows: Any) -> Any:
+def _stack_rows(rows: Value) -> Value:
     """A list of results as one result with a leading axis."""
     if not isinstance(rows, list) or not rows:
         return rows
@@ -227,7 +233,7 @@ def _stack_rows(rows: Any) -> Any:
     if any(layout != layouts[0] for layout in layouts):
         return rows  # Sequences of different lengths.
 
-    def stack(path: _tree.Path, first: Any) -> Any:
+    def stack(path: _tree.Path, first: Value) -> Value:
         parts = [_tree.get(row, path) for row in rows]
         return torch.stack(parts) if isinstance(first, Tensor) else parts
 

@@ -19,20 +19,23 @@ from gym_specs.specs._axes import Operation, Shape, as_shape
 from gym_specs.specs._counting import MAX_MEMBERS, MAX_NUMBERS
 from gym_specs.specs._equality import same
 from gym_specs.specs._metadata import SpecMetadata, Tags, as_tag
+from gym_specs.specs._types import DType, Key, ShapeLike, TagsLike, Value
 
 S = TypeVar("S", bound="Spec")
 Device = torch.device | str | int | None
 Meta = Mapping[str, Any] | None
 CPU = torch.device("cpu")
-_NO_BATCH = ()
+_NO_BATCH = ()  # Known by identity, which is quicker than to check a shape.
 
 
 class Layout(NamedTuple):
+    """The shape and the dtype of one tensor."""
+
     shape: Shape
     dtype: torch.dtype
 
 
-def as_dtype(dtype: Any, default: torch.dtype) -> torch.dtype:
+def as_dtype(dtype: DType, default: torch.dtype) -> torch.dtype:
     """A torch dtype, from one of torch's or NumPy's."""
     if dtype is None:
         return default
@@ -47,8 +50,15 @@ def as_dtype(dtype: Any, default: torch.dtype) -> torch.dtype:
 class Spec(ABC):
     """What a value is (shape, dtype, members) and what it means (``metadata`` and ``meta``).
 
-    Values may have any batch axes in front of ``shape``. Shape operations return new specs,
-    count axes as a value does, and refuse to change the event axes at the end.
+    A spec stands for a set of *members*. ``rand``, ``zero`` and ``project`` give members,
+    ``project`` leaves a member as it is, and ``encode`` and ``to_numpy`` undo each other.
+
+    Values may have any batch axes in front of ``shape``. Shape operations return new specs, count
+    axes as a value does, and refuse to change the event axes at the end. ``spec[index]`` is the
+    spec of ``value[index]``.
+
+    This class is abstract. A subclass supplies ``cardinality`` and the abstract methods with an
+    underscore, and gets the public methods from them.
     """
 
     _event_ndim = 0
@@ -56,7 +66,12 @@ class Spec(ABC):
     _record: tuple[Mapping[str, Any], ...] = ()
 
     def __init__(
-        self, shape: Shape, device: Device, dtype: torch.dtype | None, metadata: Any, meta: Meta
+        self,
+        shape: Shape,
+        device: Device,
+        dtype: torch.dtype | None,
+        metadata: TagsLike,
+        meta: Meta,
     ) -> None:
         self._shape = shape
         self._device = CPU if device is None else torch.device(device)
@@ -89,8 +104,8 @@ class Spec(ABC):
     @property
     def domain(self) -> str:
         """Either "continuous" or "discrete"."""
-        parts = [part.domain for part in self._parts()]
-        return "continuous" if "continuous" in parts else "discrete"
+        domains = [part.domain for part in self._parts()]
+        return "continuous" if "continuous" in domains else "discrete"
 
     @property
     def metadata(self) -> Tags:
@@ -98,61 +113,121 @@ class Spec(ABC):
         return self._metadata
 
     @metadata.setter
-    def metadata(self, tags: Any) -> None:
+    def metadata(self, tags: TagsLike) -> None:
         self._metadata = Tags(tags)
 
     def check_metadata(self, tag: SpecMetadata | str) -> bool:
-        """Whether the spec has this tag."""
+        """Ask for a tag.
+
+        :param tag: a :class:`SpecMetadata` member, or its name.
+        :returns: whether the spec has it.
+        :raises ValueError: for an unknown name.
+        """
         return as_tag(tag) in self._metadata
 
     def paths(self, tag: SpecMetadata | str | None = None) -> list[_tree.Path]:
-        """The paths of the leaves that have a tag, or of all leaves."""
+        """List the leaves.
+
+        :param tag: list only those with this tag.
+        :returns: their paths, in order. A spec that is a leaf has the path ``()``.
+        :raises ValueError: for an unknown tag.
+        """
         leaves = _tree.leaves(self)
         return [path for path, leaf in leaves if tag is None or leaf.check_metadata(tag)]
 
     # Values.
 
-    def rand(self, shape: Any = _NO_BATCH, *, generator: torch.Generator | None = None) -> Any:
-        """A random member, or a batch of them. Infinite bounds give finite values."""
+    def rand(
+        self, shape: ShapeLike = _NO_BATCH, *, generator: torch.Generator | None = None
+    ) -> Value:
+        """Draw a random member. Infinite bounds give finite values.
+
+        :param shape: the batch axes to put in front.
+        :param generator: the source of randomness. By default torch's global one.
+        :returns: a member, or a batch of them, on the spec's device.
+        :raises ValueError: for a negative size.
+        """
         return self._rand(shape if shape is _NO_BATCH else as_shape(shape), generator)
 
-    def zero(self, shape: Any = _NO_BATCH) -> Any:
-        """The member nearest to zero, or a batch of it."""
+    def zero(self, shape: ShapeLike = _NO_BATCH) -> Value:
+        """Make the member that is nearest to zero.
+
+        :param shape: the batch axes to put in front.
+        :returns: that member, or a batch of it, on the spec's device.
+        :raises ValueError: for a negative size.
+        """
         return self._zero(shape if shape is _NO_BATCH else as_shape(shape))
 
-    def is_in(self, value: Any) -> bool:
-        """Whether a value, or every value of a batch, is a member. The dtype need not match."""
+    def is_in(self, value: Value) -> bool:
+        """Ask whether a value is a member. Its dtype need not match.
+
+        :param value: anything.
+        :returns: True for a member, or for a batch of members.
+        """
         try:
             self._check(value)
         except (ValueError, TypeError):
             return False
         return True
 
-    def assert_is_in(self, value: Any) -> None:
-        """Raise an error that names the path, the value and what was expected of a non-member."""
+    def assert_is_in(self, value: Value) -> None:
+        """As :meth:`is_in`, with an error that says what is wrong.
+
+        :param value: anything.
+        :raises ValueError: if it is no member. The message has the path, the value and what was
+            expected.
+        :raises TypeError: if a part is the wrong kind of object.
+        """
         self._check(value)
 
-    def project(self, value: Any) -> Any:
-        """The nearest member. NaN and a wrong shape have none, and are errors."""
+    def project(self, value: Value) -> Value:
+        """Move a value to the nearest member.
+
+        :param value: a value of the spec's nesting and shape, or a batch of them.
+        :returns: the nearest member of each, in the spec's dtype and on its device.
+        :raises ValueError: for NaN or a wrong shape, which have no nearest member.
+        """
         return self._project(value)
 
-    def encode(self, value: Any) -> Any:
-        """A member in Gymnasium's form as tensors of the spec's dtype, on its device."""
+    def encode(self, value: Value) -> Value:
+        """Convert a member from Gymnasium's form.
+
+        :param value: a member, or a batch of them, as arrays, numbers or tensors.
+        :returns: it as tensors of the spec's dtype, on its device.
+        :raises ValueError: if it is no member. The message has the path, the value and what was
+            expected.
+        :raises TypeError: if a part is the wrong kind of object.
+        """
         encoded = self._encode(value)
         self._check(encoded)
         return encoded
 
-    def to_numpy(self, value: Any) -> Any:
-        """A member in Gymnasium's form: the inverse of :meth:`encode`."""
+    def to_numpy(self, value: Value) -> Value:
+        """Convert a member to Gymnasium's form: the inverse of :meth:`encode`.
+
+        :param value: a member, or a batch of them.
+        :returns: it as new arrays of the space's dtype.
+        :raises ValueError: if it is no member. The message has the path, the value and what was
+            expected.
+        :raises TypeError: if a part is the wrong kind of object.
+        """
         self._check(value)
         return self._to_numpy(self._encode(value))
 
     @abstractmethod
     def cardinality(self) -> int | float:
-        """The exact number of members, or ``math.inf``."""
+        """Count the members.
 
-    def enumerate(self) -> Any:
-        """All members as one batch: at most 2**20 of them, with 2**26 numbers in all."""
+        :returns: their exact number, or ``math.inf``.
+        :raises ValueError: if the number has more than 2**21 bits.
+        """
+
+    def enumerate(self) -> Value:
+        """List the members.
+
+        :returns: all of them, as one batch.
+        :raises ValueError: past 2**20 members, or 2**26 numbers in all.
+        """
         count = self.cardinality()
         numbers = sum(abs(math.prod(leaf._shape)) for _, leaf in _tree.leaves(self))
         if count > MAX_MEMBERS or count * numbers > MAX_NUMBERS:
@@ -165,16 +240,31 @@ class Spec(ABC):
 
     # Shapes.
 
-    def expand(self, *shape: Any) -> Any:
-        """The spec of ``value.expand(*shape)``."""
+    def expand(self, *shape: ShapeLike) -> Any:
+        """Repeat along new leading axes, or along axes of size 1.
+
+        :param shape: the new shape, where -1 keeps a size.
+        :returns: the spec of ``value.expand(*shape)``.
+        :raises ValueError: if another axis would change.
+        """
         return self._on_batch(_axes.expand(shape, self._batch, self._event))
 
-    def reshape(self, *shape: Any) -> Any:
-        """The spec of ``value.reshape(*shape)``."""
+    def reshape(self, *shape: ShapeLike) -> Any:
+        """Rearrange the batch axes.
+
+        :param shape: the new shape, where one size may be -1.
+        :returns: the spec of ``value.reshape(*shape)``.
+        :raises ValueError: if the number of elements or the event axes would change.
+        """
         return self._on_batch(_axes.reshape(shape, self._batch, self._event))
 
     def squeeze(self, dim: int | None = None) -> Any:
-        """Without the batch axis ``dim`` if its size is 1, or without all such batch axes."""
+        """Drop batch axes of size 1.
+
+        :param dim: the one axis to drop if its size is 1. By default all such axes go.
+        :returns: the new spec.
+        :raises ValueError: if ``dim`` is no batch axis.
+        """
         batch = self._batch
         axes: Iterable[int] = range(len(batch))
         if dim is not None:
@@ -183,33 +273,58 @@ class Spec(ABC):
         return self._on_batch(lambda array, _: array.squeeze(ones))
 
     def unsqueeze(self, dim: int) -> Any:
-        """With a new batch axis of size 1."""
+        """Add a batch axis of size 1.
+
+        :param dim: its position in the new shape.
+        :returns: the new spec.
+        :raises ValueError: if that is among the event axes, or past them.
+        """
         axis = _axes.batch_axis(dim, len(self._batch) + 1, self._event_ndim)
         return self._on_batch(lambda array, _: np.expand_dims(array, axis))
 
     def unbind(self, dim: int = 0) -> tuple[Any, ...]:
-        """The specs along a batch axis."""
+        """Split along a batch axis.
+
+        :param dim: that axis.
+        :returns: the spec of each position along it.
+        :raises ValueError: if ``dim`` is no batch axis.
+        """
         axis = _axes.batch_axis(dim, len(self._batch), self._event_ndim)
-        keys = ((*[slice(None)] * axis, position) for position in range(self._shape[axis]))
+        earlier_axes = (slice(None),) * axis
+        keys = ((*earlier_axes, position) for position in range(self._shape[axis]))
         return tuple(self._rearranged(_axes.index(key, 0), axis + 1) for key in keys)
 
-    def __getitem__(self, key: Any) -> Any:
+    def __getitem__(self, key: Key) -> Any:
         return self._on_batch(_axes.index(key, self._event_ndim))
 
     @classmethod
     def __torch_function__(cls, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         from gym_specs.specs._stacked import stack  # It is built on this module.
 
-        return stack(*args, **(kwargs or {})) if func is torch.stack else NotImplemented
+        if func is not torch.stack:
+            return NotImplemented
+        return stack(*args, **(kwargs or {}))
 
     # Copies.
 
     def clone(self: S) -> S:
-        """A copy whose tags and ``meta`` are its own."""
+        """Copy the spec.
+
+        :returns: an equal spec whose tags and ``meta`` are its own.
+        """
         return self._derive(Spec.clone)
 
-    def to(self: S, dest: Any = None, dtype: Any = None, *, device: Device = None) -> S:
-        """A copy on another device or of another dtype. Bounds that do not fit are an error."""
+    def to(
+        self: S, dest: Device | DType = None, dtype: DType = None, *, device: Device = None
+    ) -> S:
+        """Copy the spec to another device or dtype.
+
+        :param dest: a device or a dtype.
+        :param dtype: the dtype, after a device.
+        :param device: the device, by name.
+        :returns: the copy.
+        :raises ValueError: if the bounds or the categories do not fit the dtype.
+        """
         if isinstance(dest, (torch.dtype, np.dtype, type)):
             dtype = dest
         elif dest is not None:
@@ -230,13 +345,17 @@ class Spec(ABC):
             and self._equals(other)
         )
 
-    def __contains__(self, value: Any) -> bool:
+    def __contains__(self, value: Value) -> bool:
         return self.is_in(value)
 
     def __getstate__(self) -> dict[str, Any]:
+        """Without the cached properties, so that a copy that is then changed has no stale ones."""
         kind = type(self)
-        state = vars(self).items()
-        return {k: v for k, v in state if not isinstance(getattr(kind, k, None), cached_property)}
+        return {
+            name: value
+            for name, value in vars(self).items()
+            if not isinstance(getattr(kind, name, None), cached_property)
+        }
 
     def __repr__(self) -> str:
         return "\n".join(self._lines())
@@ -244,32 +363,38 @@ class Spec(ABC):
     # What each family of specs provides.
 
     @abstractmethod
-    def _rand(self, batch: Shape, generator: torch.Generator | None) -> Any: ...
+    def _rand(self, batch: Shape, generator: torch.Generator | None) -> Value:
+        """A random member with these batch axes in front."""
 
     @abstractmethod
-    def _zero(self, batch: Shape) -> Any: ...
+    def _zero(self, batch: Shape) -> Value:
+        """The member nearest to zero, with these batch axes in front."""
 
     @abstractmethod
-    def _check(self, value: Any) -> Shape | None:
-        """Raise on a non-member. Return its batch axes, or None if they cannot be told."""
+    def _check(self, value: Value) -> Shape:
+        """Raise on a non-member. Return its batch axes, as ``AtLeast`` if it may hide more."""
 
     @abstractmethod
-    def _project(self, value: Any) -> Any: ...
+    def _project(self, value: Value) -> Value:
+        """The nearest member of each value of a batch."""
 
     @abstractmethod
-    def _encode(self, value: Any) -> Any: ...
+    def _encode(self, value: Value) -> Value:
+        """A value as tensors. It need not check that the value is a member."""
 
     @abstractmethod
-    def _to_numpy(self, encoded: Any) -> Any: ...
+    def _to_numpy(self, encoded: Value) -> Value:
+        """A checked result of :meth:`_encode` in Gymnasium's form."""
 
     @abstractmethod
-    def _take(self, positions: np.ndarray) -> Any:
+    def _take(self, positions: np.ndarray) -> Value:
         """The batch of the members with these positions in the enumeration."""
 
     def _equals(self, other: Any) -> bool:
+        """Whether a spec of the same class, shape, dtype and device has the same members."""
         return same(self._named_parts(), other._named_parts())
 
-    def _named_parts(self) -> list[tuple[Any, Spec]]:
+    def _named_parts(self) -> list[tuple[Key, Spec]]:
         """The specs inside this one."""
         return []
 
@@ -305,12 +430,13 @@ class Spec(ABC):
         return [part for _, part in self._named_parts()]
 
     def _descendants(self, depth: int = 0) -> Iterator[Spec]:
+        """This spec and all those inside it, parents first."""
         _tree.check_depth(depth)
         yield self
         for part in self._parts():
             yield from part._descendants(depth + 1)
 
-    def _adopt(self, part: Any) -> Spec:
+    def _adopt(self, part: object) -> Spec:
         """Check a spec that is about to become a part of this one."""
         if not isinstance(part, Spec):
             raise TypeError(f"Expected a spec, got {part!r}. Convert a space with from_space().")
@@ -319,11 +445,13 @@ class Spec(ABC):
         return part
 
     def _derive(self: S, fn: Callable[[Spec], Spec]) -> S:
+        """A copy with its own tags and ``meta``, and with ``fn(part)`` for each spec inside."""
         new = copy.copy(self)._labelled_as(self)
         new._map_parts(fn)
         return new
 
     def _labelled_as(self: S, other: Spec) -> S:
+        """Give this new spec copies of another's tags and ``meta``, and return it."""
         self._metadata, self.meta = Tags(other._metadata), copy.deepcopy(other.meta)
         self._record = other._record
         return self
@@ -340,9 +468,11 @@ class Spec(ABC):
         return new
 
     def _rearranged_part(self, part: Spec, operation: Operation, ndim: int) -> Spec:
+        """What an operation makes of an inner spec. Only a container's members share its axes."""
         return part.clone()
 
     def _summary(self) -> str:
+        """The first line of ``repr``."""
         details = self._details()
         if self._shape or self._dtype is not None:
             details.append(f"shape={self._shape}")
@@ -350,8 +480,12 @@ class Spec(ABC):
             details.append(f"dtype={str(self._dtype).removeprefix('torch.')}")
         if self._device != CPU:
             details.append(f"device={self._device}")
-        tags = f" {self._metadata}" if self._metadata else ""
-        return type(self).__name__ + (f"({', '.join(details)})" if details else "") + tags
+        summary = type(self).__name__
+        if details:
+            summary += f"({', '.join(details)})"
+        if self._metadata:
+            summary += f" {self._metadata}"
+        return summary
 
     def _lines(self) -> Iterator[str]:
         yield self._summary()
@@ -363,14 +497,7 @@ class Spec(ABC):
             yield from (stem + line for line in rest)
 
 
-def common_batch(batches: Iterable[Shape | None]) -> Shape | None:
-    """The batch axes that the parts of one value share."""
-    known = set(batches) - {None}
-    if len(known) > 1:
-        raise ValueError(f"The parts of one value have different batch axes: {known}.")
-    return known.pop() if known else None
-
-
 def draw_below(count: int, generator: torch.Generator | None) -> int:
+    """A random int from 0 to ``count - 1``."""
     device = CPU if generator is None else generator.device
     return int(torch.randint(count, (), generator=generator, device=device))

@@ -2,9 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
 from functools import cached_property
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, SupportsIndex
 
 import numpy as np
 import torch
@@ -24,7 +23,7 @@ if TYPE_CHECKING:
 
 
 # One array of flags, or a tuple with one for each index.
-Mask = Numbers | Sequence["Mask"]
+Mask = Numbers
 
 
 def as_sizes(nvec: Numbers) -> np.ndarray:
@@ -309,7 +308,7 @@ class Categorical(CategoricalBase):
 
     def __init__(
         self,
-        n: int,
+        n: SupportsIndex,
         shape: ShapeLike | None = None,
         device: Device = None,
         dtype: DType = torch.int64,
@@ -398,7 +397,7 @@ class Binary(Categorical):
 
     def __init__(
         self,
-        n: int | None = None,
+        n: SupportsIndex | None = None,
         shape: ShapeLike | None = None,
         device: Device = None,
         dtype: DType = torch.int8,

@@ -44,13 +44,17 @@ class Container(Spec, _tree.Branch):
                 )
         return spec.to(self._device) if self._moves_members else spec
 
-    def to(self, dest: Any = None, dtype: DType = None, *, device: Device = None) -> Any:
+    def to(self, dest: Device | DType = None, dtype: DType = None, *, device: Device = None) -> Any:
         new = super().to(dest, dtype, device=device)
         new._moves_members = self._moves_members or new._device != self._device
         return new
 
     def __getitem__(self, key: Key) -> Any:
         return _tree.get(self, _tree.resolve(self, key))
+
+    def _drop_batch_axes(self) -> None:
+        """Stop claiming that the members start with any axes. They keep their own."""
+        self._shape = ()
 
     def __len__(self) -> int:
         return len(self._members)
@@ -191,6 +195,10 @@ class Composite(Container, MutableMapping[Key, Any]):
         is_plain_name = isinstance(key, str) and "/" not in key
         found = None if is_plain_name else _tree.find(self, key)
         return found or _as_path(key)
+
+    def _rename(self, old: Key, new: Key) -> None:
+        """Give a member a new key, at the same position."""
+        self._members = {new if key == old else key: spec for key, spec in self._members.items()}
 
     def __setitem__(self, key: Key, spec: Member) -> None:
         self._put(self._path_to_set(key), spec)

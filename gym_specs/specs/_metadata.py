@@ -6,6 +6,8 @@ import enum
 from collections.abc import Iterable, Iterator, MutableSet
 from typing import Any
 
+from gym_specs.specs._types import TagsLike
+
 
 class SpecMetadata(enum.Enum):
     """The meaning of a leaf. PIXELS, STATE, TEXT and MASK exclude each other.
@@ -20,28 +22,35 @@ class SpecMetadata(enum.Enum):
     MASK = 4
 
 
-def as_tag(tag: Any) -> SpecMetadata:
+def as_tag(tag: object) -> SpecMetadata:
+    """The tag that a member or its name, in any case, stands for."""
     if isinstance(tag, SpecMetadata):
         return tag
     if isinstance(tag, str) and tag.upper() in SpecMetadata.__members__:
         return SpecMetadata[tag.upper()]
-    raise (ValueError if isinstance(tag, str) else TypeError)(
+    error = ValueError if isinstance(tag, str) else TypeError
+    raise error(
         f"{tag!r} is no tag. Use a SpecMetadata member or its name: "
         "'pixels', 'state', 'action', 'text' or 'mask'."
     )
 
 
-def listed(tags: Any) -> list[Any]:
+def listed(tags: TagsLike) -> list[Any]:
     """None, one tag or several, as a list."""
     if tags is None:
         return []
-    return list(tags) if isinstance(tags, Iterable) and not isinstance(tags, str) else [tags]
+    if isinstance(tags, Iterable) and not isinstance(tags, str):
+        return list(tags)
+    return [tags]
 
 
 class Tags(MutableSet[SpecMetadata]):
-    """The set behind ``spec.metadata``."""
+    """The set behind ``spec.metadata``. It takes members and their names.
 
-    def __init__(self, tags: Any = None) -> None:
+    It holds at most one tag beside ACTION: adding another replaces that one.
+    """
+
+    def __init__(self, tags: TagsLike = None) -> None:
         self._tags: frozenset[SpecMetadata] = frozenset()
         # A guess stays a guess through wrappers, so that a doubtful one can still be reported.
         self._guessed = False
@@ -50,15 +59,19 @@ class Tags(MutableSet[SpecMetadata]):
             self._guessed = isinstance(tags, Tags) and tags._guessed
 
     def add(self, value: SpecMetadata | str) -> None:
+        """Add a tag, in place of any that it excludes. It then counts as stated, not guessed."""
         tag = as_tag(value)
         kept = self._tags if tag is SpecMetadata.ACTION else self._tags & {SpecMetadata.ACTION}
         self._tags, self._guessed = kept | {tag}, False
 
-    def update(self, tags: Any) -> None:
-        for tag in [as_tag(tag) for tag in listed(tags)]:
+    def update(self, tags: TagsLike) -> None:
+        """Add one tag or several, in order."""
+        checked = [as_tag(tag) for tag in listed(tags)]  # All first, so an error changes nothing.
+        for tag in checked:
             self.add(tag)
 
     def discard(self, value: SpecMetadata | str) -> None:
+        """Remove a tag if it is there."""
         self._tags -= {as_tag(value)}
 
     @classmethod

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from functools import cached_property
-from typing import Any
+from typing import Any, SupportsIndex
 
 import numpy as np
 import torch
@@ -169,7 +169,7 @@ class OneHotBase(Spec):
     def _to_numpy(self, encoded: Tensor) -> np.ndarray:
         return as_array(encoded).astype(np.int8)
 
-    def to(self, dest: Any = None, dtype: DType = None, *, device: Device = None) -> Any:
+    def to(self, dest: Device | DType = None, dtype: DType = None, *, device: Device = None) -> Any:
         new = super().to(dest, dtype, device=device)
         new._index = self._index.to(new.device)
         return new
@@ -210,7 +210,7 @@ class OneHot(OneHotBase):
 
     def __init__(
         self,
-        n: int,
+        n: SupportsIndex,
         shape: ShapeLike | None = None,
         device: Device = None,
         dtype: DType = torch.bool,

@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, SupportsIndex, TypeAlias, Union
 
+import numpy as np
 import torch
 from gymnasium import Space
-from numpy.typing import ArrayLike, DTypeLike
 
 if TYPE_CHECKING:
     from gym_specs.specs._base import Spec
@@ -19,8 +19,8 @@ Value: TypeAlias = Any
 #: A key of a dict, a position in a tuple, a tuple of those, or their text such as ``"arm/0"``.
 Key: TypeAlias = Any
 
-Numbers: TypeAlias = ArrayLike | torch.Tensor
+Numbers: TypeAlias = float | np.generic | np.ndarray | torch.Tensor | Sequence[Any]
 ShapeLike: TypeAlias = SupportsIndex | Iterable[SupportsIndex]
-DType: TypeAlias = torch.dtype | DTypeLike | None
+DType: TypeAlias = torch.dtype | np.dtype | type | str | None
 TagsLike: TypeAlias = Union["SpecMetadata", str, Iterable[Union["SpecMetadata", str]], None]
 SpaceLike: TypeAlias = Union[Space[Any], "Spec", Mapping[Any, Any], tuple[Any, ...]]
