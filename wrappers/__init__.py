@@ -2,10 +2,12 @@
 
 from gym_specs.wrappers import vector
 from gym_specs.wrappers._discretize_action import DiscretizeAction
-from gym_specs.wrappers._flatten_action import FlattenAction
+from gym_specs.wrappers._flatten_action import FlattenAction, PackAction
 from gym_specs.wrappers._flatten_keys import FlattenKeys
 from gym_specs.wrappers._leaves import ArrangeImages, EncodeText, FlattenIndices, UnsqueezeScalars
 from gym_specs.wrappers._map_observation import MapObservation
+from gym_specs.wrappers._masks import ObserveMask
+from gym_specs.wrappers._read_mask import ReadMask
 from gym_specs.wrappers._scale_action import ScaleAction
 from gym_specs.wrappers._scale_observation import ScaleObservation
 from gym_specs.wrappers._tag_observation import TagObservation
@@ -18,6 +20,9 @@ __all__ = [
     "FlattenIndices",
     "FlattenKeys",
     "MapObservation",
+    "ObserveMask",
+    "PackAction",
+    "ReadMask",
     "ScaleAction",
     "ScaleObservation",
     "TagObservation",

@@ -1,112 +1,175 @@
+"""Wrappers that put a whole action into one flat space."""
+
 from __future__ import annotations
 
-import math
-from typing import Any
+from typing import Any, SupportsFloat
 
 import gymnasium as gym
 import numpy as np
 from gymnasium.utils import RecordConstructorArgs
 
-from gym_specs import _tree, specs
-from gym_specs._arrays import Array, Constants, as_array, cast, check_shape
-from gym_specs.convert import action_spec, to_space
-from gym_specs.pipeline._rules import has_awkward_indices
+from gym_specs import _config, _tree
+from gym_specs._arrays import Array, as_array, check_shape, require
+from gym_specs.convert import action_spec
+from gym_specs.pipeline import Pipeline
+from gym_specs.pipeline._masks import MaskTranslation, is_flat_mask
+from gym_specs.pipeline._packing import PackScores, is_continuous
 from gym_specs.specs import Spec
 from gym_specs.specs._categorical import CategoricalBase
-from gym_specs.specs._containers import Container
-from gym_specs.specs._numeric import Numeric
-from gym_specs.specs._one_hot import OneHotBase
+from gym_specs.wrappers._action_forms import (
+    DEFAULT_LEVELS,
+    Form,
+    action_pipeline,
+    changes_nothing,
+    packed_space,
+)
+from gym_specs.wrappers._read_mask import METHOD, ReadMask, warn_of_order
+from gym_specs.wrappers._shell import ActionShell
 
 
-def _check_leaf(_: _tree.Path, leaf: Spec) -> None:
-    if isinstance(leaf, OneHotBase):
-        raise TypeError("SB3 cannot choose a one-hot action. Discretize with categorical=True.")
-    if not isinstance(leaf, (Numeric, CategoricalBase)):
+class PackingShell(ActionShell):
+    """Checks a flat action and unpacks it. It translates an inner ``action_masks()``, if any."""
+
+    def _follow(self, pipeline: Pipeline) -> None:
+        self._pipeline = pipeline
+        self.action_space = packed_space(pipeline)
+        self._is_over = False
+        try:
+            self._inner_masks = self.env.get_wrapper_attr(METHOD)
+        except AttributeError:
+            return  # MaskablePPO asks whether the method exists.
+        self._translation = MaskTranslation(pipeline)
+        is_read = isinstance(getattr(self._inner_masks, "__self__", None), ReadMask)
+        self._doubts_order = self._translation.layout.has_sorted_keys and not is_read
+        self.action_masks = self._action_masks
+
+    def action(self, action: Any) -> Any:
+        """The action in the environment's own form."""
+        flat, spec = as_array(action), self._pipeline.target
+        check_shape(flat.shape, spec._shape)
+        if isinstance(spec, CategoricalBase):
+            flat = spec._indices.checked(flat)
+        elif isinstance(self._pipeline.steps[-1], PackScores):
+            require(flat == flat, flat, "scores that are numbers")
+        return self._pipeline.decode(flat)
+
+    def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[Any, dict[str, Any]]:
+        """Reset the environment."""
+        self._is_over = False
+        return self.env.reset(seed=seed, options=options)
+
+    def step(self, action: Any) -> tuple[Any, SupportsFloat, bool, bool, dict[str, Any]]:
+        """Step the environment with the unpacked action."""
+        result = self.env.step(self.action(action))
+        self._is_over = result[2] or result[3]  # The mask may then allow nothing.
+        return result
+
+    def _action_masks(self) -> np.ndarray:
+        """One flag for each option of this wrapper's action space, as MaskablePPO takes it."""
+        mask, layout = self._inner_masks(), self._translation.layout
+        if is_flat_mask(mask) and layout.width != len(mask) == self._translation.width:
+            return mask
+        if (row := _as_row(mask, layout.width)) is not None:
+            mask = row
+            if self._doubts_order:
+                self._doubts_order = False
+                warn_of_order(layout)
+        return self._translation(layout.read(mask, may_be_empty=self._is_over))
+
+
+def _as_row(mask: Any, width: int) -> np.ndarray | None:
+    """The flags of an array of ``width`` numbers in any shape, as MaskablePPO reads them."""
+    try:
+        values = as_array(mask)
+    except (TypeError, ValueError):
+        return None
+    return values.ravel() != 0 if values.size == width else None
+
+
+def is_uniform(spec: Spec) -> bool:
+    """Whether the leaves of an action are all discrete spaces, or all Boxes of floats."""
+    leaves = [leaf for _, leaf in _tree.leaves(spec)]
+    return all(isinstance(leaf, CategoricalBase) for leaf in leaves) or all(
+        map(is_continuous, leaves)
+    )
+
+
+def _uniform_pipeline(spec: Spec) -> Pipeline:
+    pipeline = action_pipeline(spec)
+    if not is_uniform(spec):
         raise TypeError(
-            f"SB3 cannot choose a {type(leaf).__name__}. Use a Box or a discrete space."
+            "FlattenAction joins actions that are all discrete or all Boxes of floats, got\n"
+            f"{spec!r}\nUse PackAction, or wrap the environment in DiscretizeAction."
         )
-    if isinstance(leaf, Numeric) and leaf.domain == "discrete":
-        raise TypeError("SB3 would send floats to this integer Box. Wrap it in DiscretizeAction.")
-    if isinstance(leaf, Numeric) and not np.isfinite(leaf._full_bounds()).all():
-        raise ValueError(
-            "SB3 needs finite action bounds. Bound this Box, or use DiscretizeAction with "
-            "LevelsSampler or a codebook."
-        )
+    return pipeline
 
 
-class Packing:
-    """All the leaves of an action, end to end in one Box, MultiDiscrete or Discrete."""
+class FlattenAction(PackingShell):
+    """Joins actions that are all discrete in one MultiDiscrete from 0, or all Boxes in one Box.
 
-    def __init__(self, spec: Spec) -> None:
-        _tree.build(_check_leaf, spec)
-        leaves = dict(_tree.leaves(spec))
-        boxes = [_tree.text(path) for path, leaf in leaves.items() if isinstance(leaf, Numeric)]
-        if not leaves or 0 < len(boxes) < len(leaves):
-            raise TypeError(
-                f"SB3 needs actions that are all discrete or all Boxes, but of {len(leaves)} "
-                f"leaves only {boxes} are Boxes. Wrap the environment in DiscretizeAction."
-            )
-        low, high = (
-            np.concatenate(
-                [np.broadcast_to(getattr(s, end), s._shape).ravel() for s in leaves.values()]
-            )
-            for end in ("_low", "_high")
-        )
-        self._spec, self.is_needed = spec, _needs_packing(spec)
-        self._start = Constants(start=np.zeros_like(low) if boxes else low)
-        self.flat: Any
-        if boxes:
-            self.flat = specs.Bounded(low, high, dtype=low.dtype)
-        elif isinstance(spec, specs.Binary):
-            self.flat = specs.Binary(len(low))
-        elif isinstance(spec, specs.Categorical):
-            self.flat = specs.Categorical(spec.n)
-        else:
-            self.flat = specs.MultiCategorical(high - low + 1)
-        self.flat.metadata.add("action")
-        ends = np.cumsum([math.prod(leaf._shape) for leaf in leaves.values()]).tolist()
-        self._parts = {
-            path: (end - math.prod(leaf._shape), end, to_space(leaf).dtype)
-            for (path, leaf), end in zip(leaves.items(), ends, strict=True)
-        }
-
-    def unpack(self, flat: Array) -> Any:
-        """Flat actions with any leading axes, in the original nesting."""
-        batch = flat.shape[: flat.ndim - self.flat.ndim]
-        start = self._start.like(flat).start
-        values = flat.reshape((*batch, len(start))) + start
-
-        def part(path: _tree.Path, leaf: Spec) -> Array:
-            first, end, dtype = self._parts[path]
-            value = cast(values[..., first:end].reshape((*batch, *leaf._shape)), dtype)
-            return value if isinstance(leaf, Numeric) else value[()]
-
-        return _tree.build(part, self._spec)
-
-
-def _needs_packing(spec: Spec) -> bool:
-    if isinstance(spec, specs.Binary):
-        return not isinstance(to_space(spec).n, int)
-    if isinstance(spec, CategoricalBase):
-        return has_awkward_indices(spec) or spec._numpy_dtype != np.int64
-    return isinstance(spec, Container) or not spec.ndim
-
-
-class FlattenAction(gym.ActionWrapper[Any, Any, Any], RecordConstructorArgs):
-    """Joins actions that are all discrete in one MultiDiscrete from 0, or all Boxes in one Box."""
+    :param env: the environment to wrap.
+    :raises TypeError: for any other action, which :class:`PackAction` may take.
+    :raises ValueError: for an infinite bound.
+    """
 
     __module__ = "gym_specs.wrappers"
 
     def __init__(self, env: gym.Env[Any, Any]) -> None:
         super().__init__(env)
         RecordConstructorArgs.__init__(self)
-        self._packing = Packing(action_spec(env))
-        self.action_space = to_space(self._packing.flat)
+        self._follow(_uniform_pipeline(action_spec(env)))
 
-    def action(self, action: Any) -> Any:
-        """The action in the environment's own form."""
-        flat, spec = as_array(action), self._packing.flat
-        check_shape(flat.shape, spec._shape)
-        if isinstance(spec, CategoricalBase):
-            flat = spec._indices.checked(flat)
-        return self._packing.unpack(flat)
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state)
+        if "_packing" in state:  # A pickle of 0.1.0.
+            self._follow(action_pipeline(vars(self).pop("_packing")._spec))
+
+
+class PackAction(PackingShell):
+    """Gives any nesting of Box, Discrete, MultiDiscrete, MultiBinary and OneOf one flat form.
+
+    An action is a row of continuous numbers and of choices. Each element of an integer Box is a
+    choice, and a OneOf is a choice of branch, plus every branch. A *score Box* lies in [-1, 1]:
+    the highest of a choice's scores wins, and a number is rescaled to its bounds.
+
+    :param env: the environment to wrap.
+    :param form: "any" gives a MultiDiscrete for choices, a Box for numbers, and a score Box for
+        both. "box" gives a Box, with scores for any choices. "multi_discrete" and "discrete" give
+        that space, with levels for any numbers. A Discrete stays one, unless the form is "box".
+    :param num_intervals: how many evenly spaced levels a number gets, both bounds among them:
+        an int, or one for each continuous dimension.
+    :param action_bounds: ``(low, high)``, for the bounds that are infinite or stand for none.
+    :raises TypeError: for a Text, a Sequence, a Graph or a one-hot, with its path.
+    :raises ValueError: for a Box without bounds, or an action past the form's size limit.
+
+    >>> env = PackAction(gym.make("Pendulum-v1"), "discrete", num_intervals=5)
+    >>> env.action_space, env.action(1)
+    (Discrete(5), array([-1.], dtype=float32))
+    """
+
+    __module__ = "gym_specs.wrappers"
+
+    def __init__(
+        self,
+        env: gym.Env[Any, Any],
+        form: Form = "any",
+        *,
+        num_intervals: Any = DEFAULT_LEVELS,
+        action_bounds: Any = None,
+    ) -> None:
+        super().__init__(env)
+        self._follow(action_pipeline(action_spec(env), form, num_intervals, action_bounds))
+        options = {"form": form, "num_intervals": num_intervals, "action_bounds": action_bounds}
+        RecordConstructorArgs.__init__(self, **_config.plain(options))
+
+
+class Packing:
+    """What pickles of 0.1.0 hold in the place of a pipeline."""
+
+    def __init__(self, spec: Spec) -> None:
+        self._spec, self._pipeline = spec, _uniform_pipeline(spec)
+        self.flat, self.is_needed = self._pipeline.target, not changes_nothing(self._pipeline)
+
+    def unpack(self, flat: Array) -> Any:
+        """Flat actions with any leading axes, in the original nesting."""
+        return self._pipeline.decode(flat)

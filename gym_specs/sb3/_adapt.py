@@ -6,23 +6,78 @@ from typing import Any
 
 import gymnasium as gym
 
-from gym_specs import wrappers
+from gym_specs import _config, wrappers
+from gym_specs.convert import observation_spec
+from gym_specs.sb3._action_findings import rescaling_problem
 from gym_specs.sb3._adapt_observation import adapt_observation, check_environment
+from gym_specs.sb3._algorithms import form_for
+from gym_specs.wrappers._action_forms import DEFAULT_LEVELS, changes_nothing
+from gym_specs.wrappers._flatten_action import is_uniform
+from gym_specs.wrappers._flatten_keys import _paths_to_drop
 
 
 def adapt(
-    env: gym.Env[Any, Any], tags: Any = None, drop: Any = (), *, text_length: int = 256
+    env: gym.Env[Any, Any],
+    tags: Any = None,
+    drop: Any = (),
+    *,
+    text_length: int = 256,
+    algorithm: type | None = None,
+    num_intervals: Any = DEFAULT_LEVELS,
+    action_bounds: Any = None,
+    mask: str | None = None,
 ) -> gym.Env[Any, Any]:
     """Wrap an environment in just what SB3 needs to read it right, which may be nothing.
 
+    :param env: one Gymnasium environment.
     :param tags: what leaves mean, as for :func:`~gym_specs.from_space`.
     :param drop: a key, or a list of keys and paths, to leave out.
     :param text_length: the most UTF-8 bytes in a string of a foreign space.
+    :param algorithm: the class that will learn, such as ``SAC``. The action gets a form that it
+        takes, as :doc:`actions` lists them. The default suits PPO and A2C.
+    :param num_intervals: how many evenly spaced levels a continuous number gets, for an algorithm
+        that takes only choices: an int, or one for each continuous dimension.
+    :param action_bounds: ``(low, high)``, for the action's bounds that are infinite or stand for
+        none. Real bounds stay.
+    :param mask: where the action mask is: a key of the observation, else a method that needs no
+        arguments, else a key of ``info``. The observation gains the leaf "action_mask", and no
+        forbidden action reaches the environment.
+    :returns: the wrapped environment, or ``env`` itself.
+    :raises TypeError: for a leaf that SB3 cannot take in any form, or an unknown algorithm.
+    :raises ValueError: for an action without bounds, or too large for the algorithm.
 
     >>> sb3.adapt(gym.make("Blackjack-v1")).observation_space
     Dict('0': Discrete(32), '1': Discrete(11), '2': Discrete(2))
+    >>> sb3.adapt(gym.make("Pendulum-v1"), algorithm=DQN, num_intervals=5).action_space
+    Discrete(5)
     """
     check_environment(env)
+    if mask is not None:
+        env = reader = wrappers.ReadMask(env, mask)
+        if reader.key:  # It comes back as the leaf "action_mask", which is no feature.
+            drop = [
+                *_paths_to_drop(observation_spec(env), () if drop is None else drop),
+                reader.key,
+            ]
     env = adapt_observation(env, tags, drop, text_length)
-    packed = wrappers.FlattenAction(env)
-    return packed if packed._packing.is_needed else env
+    env = _adapt_action(env, algorithm, num_intervals, action_bounds)
+    return env if mask is None else wrappers.ObserveMask(env)
+
+
+def _adapt_action(
+    env: gym.Env[Any, Any], algorithm: type | None, num_intervals: Any, action_bounds: Any
+) -> gym.Env[Any, Any]:
+    form = form_for(algorithm)
+    packed = wrappers.PackAction(
+        env, form, num_intervals=num_intervals, action_bounds=action_bounds
+    )
+    if algorithm is None and (problem := rescaling_problem(packed._pipeline)):
+        _config.warn(
+            f"{problem} Name your algorithm, as in sb3.adapt(env, algorithm=TD3), and give "
+            "action_bounds=(low, high) for bounds that stand for none."
+        )
+    if changes_nothing(packed._pipeline):
+        return env
+    if form == "any" and action_bounds is None and is_uniform(packed._pipeline.source):
+        return wrappers.FlattenAction(env)  # The same, under the name that env.spec always had.
+    return packed

@@ -1,0 +1,89 @@
+"""A OneOf action as a choice of branch, beside a value for every branch."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from torch import Tensor
+
+from gym_specs import _tree, specs
+from gym_specs.pipeline._step import Step
+from gym_specs.specs import Spec
+from gym_specs.specs._containers import map_leaves, nest
+
+BRANCH = "branch"
+
+
+def opened(spec: Spec) -> Spec:
+    """A spec with ``{"branch": index, "0": ..., "1": ...}`` in the place of each OneOf."""
+
+    def open_leaf(_: _tree.Path, leaf: Spec) -> Spec:
+        if not isinstance(leaf, specs.OneOf):
+            return leaf
+        branches = {str(index): opened(branch) for index, branch in enumerate(leaf.specs)}
+        return nest({BRANCH: specs.Categorical(len(branches), metadata="action"), **branches})
+
+    return map_leaves(open_leaf, spec)
+
+
+@dataclass(frozen=True, eq=False)
+class OpenBranches(Step):
+    """The pairs ``(index, value)`` of a OneOf to the form that :func:`opened` describes.
+
+    ``encode`` gives the other branches their ``zero()``. A batch of pairs is a list, nested for
+    several axes. Tensors are in the open form already, and pass.
+    """
+
+    runs_on_host = True
+
+    spec: specs.OneOf
+
+    def output_spec(self, spec: Spec) -> Spec:
+        return opened(spec)
+
+    def encode(self, x: Any) -> Any:
+        if isinstance(x, dict):
+            return x
+        if not isinstance(x, list):
+            return _open(self.spec, x)
+        rows = [self.encode(pair) for pair in x]
+        return _tree.build(
+            lambda path, _: np.stack([_tree.get(row, path) for row in rows]), opened(self.spec)
+        )
+
+    def decode(self, y: Any) -> Any:
+        if isinstance(y[BRANCH], Tensor):
+            return y
+        if np.ndim(y[BRANCH]) == 0:
+            return _pick(self.spec, y)
+        return [self.decode(_row(y, position)) for position in range(len(y[BRANCH]))]
+
+
+def _row(batch: Any, position: int) -> Any:
+    return _tree.build(lambda _, leaf: leaf[position], batch)
+
+
+def _open(spec: Spec, value: Any) -> Any:
+    def open_leaf(leaf: Spec, part: Any) -> Any:
+        if not isinstance(leaf, specs.OneOf):
+            return part
+        chosen = leaf._branch(part)
+        result = {BRANCH: np.int64(chosen)}
+        for index, branch in enumerate(leaf.specs):
+            member = part[1] if index == chosen else branch.to_numpy(branch.zero())
+            result[str(index)] = _open(branch, member)
+        return result
+
+    return _tree.zip_leaves(open_leaf, spec, value)
+
+
+def _pick(spec: Spec, value: Any) -> Any:
+    def pick_leaf(leaf: Spec, part: Any) -> Any:
+        if not isinstance(leaf, specs.OneOf):
+            return part
+        index = np.int64(part[BRANCH])
+        return index, _pick(leaf.specs[index], part[str(index)])
+
+    return _tree.zip_leaves(pick_leaf, spec, value)

@@ -1,0 +1,257 @@
+"""Steps that put all the leaves of an action into one flat space."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, Literal, NamedTuple
+
+import numpy as np
+
+from gym_specs import _tree, specs
+from gym_specs._arrays import (
+    FLOAT32,
+    FLOAT64,
+    INT8,
+    INT64,
+    Array,
+    Constants,
+    as_numbers,
+    cast,
+    leading_axes,
+    library,
+    take,
+)
+from gym_specs.pipeline._segments import NUMBER, Segments
+from gym_specs.pipeline._step import Step
+from gym_specs.specs import Spec
+from gym_specs.specs._categorical import CategoricalBase
+from gym_specs.specs._numeric import Numeric
+from gym_specs.specs._ranged import Ranged
+
+
+def is_continuous(leaf: Spec) -> bool:
+    """Whether the elements of a leaf are numbers. Those of any other are choices."""
+    return isinstance(leaf, Numeric) and leaf.domain == "continuous"
+
+
+def sizes_of(leaf: Ranged) -> np.ndarray:
+    """The segments of a leaf, one for each element."""
+    sizes = np.array(NUMBER) if is_continuous(leaf) else leaf._spans().astype(INT64) + 1
+    return np.broadcast_to(sizes, leaf._shape).ravel()
+
+
+def _clip(x: Array, low: Array, high: Array) -> Array:
+    xp = library(x)
+    return xp.minimum(xp.maximum(x, low), high)
+
+
+@dataclass(frozen=True, eq=False)
+class Levels(Step):
+    """A Box to one choice for each element, among ``counts`` of the ``values``, end to end.
+
+    ``encode`` takes the nearest level, so the distance to it is lost.
+    """
+
+    shape: tuple[int, ...]
+    counts: np.ndarray
+    values: np.ndarray
+
+    def output_spec(self, spec: Spec) -> Spec:
+        return specs.MultiCategorical(self.counts, metadata="action")
+
+    def encode(self, x: Array) -> Array:
+        x = cast(as_numbers(x), FLOAT64)
+        flat = x.reshape((*leading_axes(x.shape, self.shape), len(self.counts)))
+        segments = Segments(self.counts)
+        levels = cast(self._constants.like(x).values, FLOAT64)
+        return segments.best(-abs(flat[..., segments.constants.like(x).owners] - levels))
+
+    def decode(self, y: Array) -> Array:
+        y = as_numbers(y)
+        fixed = self._constants.like(y)
+        return take(fixed.values, y + fixed.offsets).reshape((*y.shape[:-1], *self.shape))
+
+    @cached_property
+    def _constants(self) -> Constants:
+        return Constants(values=self.values, offsets=np.cumsum(self.counts) - self.counts)
+
+
+class _Place(NamedTuple):
+    """Where a leaf lies among the choices, or among the numbers."""
+
+    columns: slice
+    shape: tuple[int, ...]
+    dtype: np.dtype
+    is_continuous: bool
+    is_box: bool
+
+
+@dataclass(frozen=True, eq=False)
+class Pack(Step):
+    """The leaves of ``spec``, in its order and each in row-major order, as one flat value.
+
+    ``spec`` has the bounds to use, and no OneOf. A subclass says how the choices, counted from 0,
+    and the numbers make that value. ``decode`` does not check it.
+    """
+
+    spec: Spec
+
+    @cached_property
+    def sizes(self) -> np.ndarray:
+        """The segments of the whole action."""
+        return np.concatenate([sizes_of(leaf) for _, leaf in _tree.leaves(self.spec)])
+
+    @cached_property
+    def _places(self) -> dict[_tree.Path, _Place]:
+        places, ends = {}, {True: 0, False: 0}
+        for path, leaf in _tree.leaves(self.spec):
+            kind, is_box = is_continuous(leaf), not isinstance(leaf, CategoricalBase)
+            columns = slice(ends[kind], ends[kind] + math.prod(leaf._shape))
+            dtype = leaf._low.dtype if is_box else leaf._numpy_dtype
+            places[path], ends[kind] = (
+                _Place(columns, leaf._shape, dtype, kind, is_box),
+                columns.stop,
+            )
+        return places
+
+    @cached_property
+    def _bounds(self) -> Constants:
+        """``start`` of the choices, and ``low`` and ``high`` of the numbers."""
+        start, low, high = (
+            [np.empty(0, INT64)],
+            [np.empty(0, np.float16)],
+            [np.empty(0, np.float16)],
+        )
+        for _, leaf in _tree.leaves(self.spec):
+            if is_continuous(leaf):
+                low.append(np.broadcast_to(leaf._low, leaf._shape).ravel())
+                high.append(np.broadcast_to(leaf._high, leaf._shape).ravel())
+            else:
+                start.append(np.broadcast_to(leaf._low, leaf._shape).ravel().astype(INT64))
+        return Constants(
+            start=np.concatenate(start), low=np.concatenate(low), high=np.concatenate(high)
+        )
+
+    def _flatten(self, x: Any) -> tuple[Array, Array]:
+        """The choices of an action, and its numbers in float64, within the bounds."""
+        leaves = _tree.zip_leaves(lambda _, part: as_numbers(part), self.spec, x)
+        rows: dict[bool, list[Array]] = {True: [], False: []}
+        for path, place in self._places.items():
+            leaf = _tree.get(leaves, path)
+            with _tree.at(path):
+                row = leaf.reshape((*leading_axes(leaf.shape, place.shape), math.prod(place.shape)))
+            rows[place.is_continuous].append(row)
+        xp, fixed = library(row), self._bounds.like(row)
+        choices = xp.concatenate([cast(r, INT64) for r in (*rows[False], row[..., :0])], -1)
+        numbers = xp.concatenate([cast(r, FLOAT64) for r in (*rows[True], row[..., :0])], -1)
+        return choices - fixed.start, _clip(numbers, fixed.low, fixed.high)
+
+    def _nest(self, choices: Array | None, numbers: Array | None) -> Any:
+        """The action of choices that count from 0, and of numbers that it may keep."""
+        if choices is not None:
+            choices = choices + self._bounds.like(choices).start
+
+        def leaf_at(path: _tree.Path, _: Spec) -> Array:
+            place = self._places[path]
+            # A Box without elements takes them from whichever row there is.
+            row: Array = numbers if place.is_continuous and numbers is not None else choices
+            value = cast(
+                row[..., place.columns].reshape((*row.shape[:-1], *place.shape)), place.dtype
+            )
+            return value if place.is_box else value[()]
+
+        return _tree.build(leaf_at, self.spec)
+
+
+@dataclass(frozen=True, eq=False)
+class PackNumbers(Pack):
+    """Numbers only, in one Box with their own bounds. What lies outside those is lost."""
+
+    def output_spec(self, spec: Spec) -> Spec:
+        fixed = self._bounds.numpy
+        return specs.Bounded(fixed.low, fixed.high, dtype=fixed.low.dtype, metadata="action")
+
+    def encode(self, x: Any) -> Array:
+        return cast(self._flatten(x)[1], self._bounds.numpy.low.dtype)
+
+    def decode(self, y: Array) -> Any:
+        y = as_numbers(y)
+        return self._nest(None, y.copy() if isinstance(y, np.ndarray) else y.clone())
+
+
+@dataclass(frozen=True, eq=False)
+class PackChoices(Pack):
+    """Choices only: an index for each, a flag for each, or one row-major index for all."""
+
+    form: Literal["multi_discrete", "multi_binary", "discrete"]
+
+    def output_spec(self, spec: Spec) -> Spec:
+        if self.form == "discrete":
+            return specs.Categorical(math.prod(self.sizes.tolist()), metadata="action")
+        if self.form == "multi_binary":
+            return specs.Binary(len(self.sizes), metadata="action")
+        return specs.MultiCategorical(self.sizes, metadata="action")
+
+    def encode(self, x: Any) -> Array:
+        choices = self._flatten(x)[0]
+        if self.form == "discrete":
+            return (choices * self._radix.like(choices).strides).sum(-1)
+        return cast(choices, INT8) if self.form == "multi_binary" else choices
+
+    def decode(self, y: Array) -> Any:
+        return self._nest(self.choices_of(cast(as_numbers(y), INT64)), None)
+
+    def choices_of(self, y: Array) -> Array:
+        """One index for each choice, from a packed action."""
+        if self.form != "discrete":
+            return y
+        fixed = self._radix.like(y)
+        return y[..., None] // fixed.strides % fixed.sizes
+
+    @cached_property
+    def _radix(self) -> Constants:
+        strides = math.prod(self.sizes.tolist()) // np.cumprod(self.sizes)
+        return Constants(sizes=self.sizes, strides=strides)
+
+
+@dataclass(frozen=True, eq=False)
+class PackScores(Pack):
+    """Any segments, in one float32 Box from -1 to 1. The last digits of a number are lost.
+
+    A choice has a score for each option, and the highest wins. A number is rescaled to its
+    bounds. Scores are clipped first, and a tie goes to the lowest index.
+    """
+
+    def output_spec(self, spec: Spec) -> Spec:
+        return specs.Bounded(-1, 1, (self.segments.width,), metadata="action")
+
+    def encode(self, x: Any) -> Array:
+        choices, numbers = self._flatten(x)
+        fixed = self._scale.like(numbers)
+        scores = ((numbers - fixed.middle) / fixed.divisor).clip(-1, 1)
+        return self.segments.join(
+            cast(self.segments.one_hot(choices), FLOAT32), cast(scores, FLOAT32)
+        )
+
+    def decode(self, y: Array) -> Any:
+        slots, scores = self.segments.split(as_numbers(y).clip(-1, 1))
+        choices = self.segments.best(slots) if self.segments.choices else None
+        if not self.segments.numbers:
+            return self._nest(choices, None)
+        fixed = self._scale.like(scores)
+        numbers = fixed.middle + fixed.radius * cast(scores, FLOAT64)
+        return self._nest(choices, _clip(numbers, fixed.low, fixed.high))
+
+    @cached_property
+    def segments(self) -> Segments:
+        """Where each segment lies in the Box."""
+        return Segments(self.sizes)
+
+    @cached_property
+    def _scale(self) -> Constants:
+        low, high = self._bounds.numpy.low.astype(FLOAT64), self._bounds.numpy.high.astype(FLOAT64)
+        radius = (high - low) / 2
+        divisor = np.where(radius > 0, radius, 1)
+        return Constants(low=low, high=high, middle=low + radius, radius=radius, divisor=divisor)

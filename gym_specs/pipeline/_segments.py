@@ -1,0 +1,99 @@
+"""An action as a row of segments, each one number or one choice."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from gym_specs._arrays import INT64, Array, Constants, library
+
+# The size of a segment that is a continuous number.
+NUMBER = 0
+# All choices are laid out in one table, as wide as the largest, of at most this many cells.
+MAX_CELLS = 2**24
+
+
+class Segments:
+    """Where each segment lies in the three flat forms of an action.
+
+    ``sizes`` has the number of options of each choice, and ``NUMBER`` for each continuous number.
+    The *slots* are the options of all choices, end to end: a mask has one flag for each. A *row*
+    has the slots and the numbers, in the order of the segments: a score Box is one. A *table*
+    has the shape ``(choices, most options)``, so that one call serves all choices.
+
+    Every method takes arrays or tensors with any leading axes, and branches on no value.
+    """
+
+    def __init__(self, sizes: Sequence[int] | np.ndarray) -> None:
+        self.sizes = np.array(sizes, dtype=INT64)
+        is_choice = self.sizes != NUMBER
+        self.options = self.sizes[is_choice]
+        self.choices, self.numbers = len(self.options), int(np.sum(~is_choice))
+        self.slots = int(self.options.sum())
+        self.width = self.slots + self.numbers
+        self._most = int(self.options.max(initial=1))
+        self.is_even = self.slots == self.choices * self._most
+        if self.choices * self._most > MAX_CELLS:
+            raise ValueError(
+                f"{self.choices} choices of up to {self._most} options need a table of more than "
+                f"{MAX_CELLS} cells. Split the largest choice into smaller ones."
+            )
+        offsets = np.cumsum(self.options) - self.options
+        exists = np.arange(self._most) < self.options[:, None]
+        owners = np.repeat(np.arange(self.choices), self.options)
+        is_slot = np.repeat(is_choice, np.maximum(self.sizes, 1))
+        slot_columns, number_columns = np.flatnonzero(is_slot), np.flatnonzero(~is_slot)
+        self.constants = Constants(
+            offsets=offsets,
+            exists=exists,
+            table=offsets[:, None] + np.arange(self._most) * exists,
+            owners=owners,
+            ranks=np.arange(self.slots) - offsets[owners],
+            slot_columns=slot_columns,
+            number_columns=number_columns,
+            row_order=np.argsort(np.concatenate([slot_columns, number_columns])),
+        )
+
+    def split(self, row: Array) -> tuple[Array, Array]:
+        """The slots and the numbers of a row."""
+        if not self.numbers or not self.choices:
+            return row[..., : self.slots], row[..., self.slots :]
+        fixed = self.constants.like(row)
+        return row[..., fixed.slot_columns], row[..., fixed.number_columns]
+
+    def join(self, slots: Array, numbers: Array) -> Array:
+        """The inverse of :meth:`split`."""
+        if not self.numbers or not self.choices:
+            return slots if self.choices else numbers
+        joined = library(slots).concatenate([slots, numbers], -1)
+        return joined[..., self.constants.like(slots).row_order]
+
+    def table(self, slots: Array) -> Array:
+        """One line for each choice. A short one repeats its first slot, which wins any tie."""
+        if self.is_even:
+            return slots.reshape((*slots.shape[:-1], self.choices, self._most))
+        return slots[..., self.constants.like(slots).table]
+
+    def best(self, scores: Array, allowed: Array | None = None) -> Array:
+        """The index of each choice's highest allowed score. A tie goes to the lowest."""
+        if allowed is not None:
+            scores = library(scores).where(self.or_all(allowed), scores, -np.inf)
+        return self.table(scores).argmax(-1)
+
+    def one_hot(self, indices: Array) -> Array:
+        """Flags that are true in the chosen slots."""
+        fixed = self.constants.like(indices)
+        return indices[..., fixed.owners] == fixed.ranks
+
+    def pick(self, slots: np.ndarray, indices: np.ndarray) -> np.ndarray:
+        """The chosen slots of one action."""
+        return slots[self.constants.numpy.offsets + indices]
+
+    def has_option(self, allowed: Array) -> Array:
+        """For each choice, whether a mask allows anything."""
+        return self.table(allowed).any(-1)
+
+    def or_all(self, allowed: Array) -> Array:
+        """A mask in which a choice without any option, as after an episode, has them all."""
+        return allowed | ~self.has_option(allowed)[..., self.constants.like(allowed).owners]

@@ -1,0 +1,62 @@
+"""What our two policies read from their spaces: the segments, and the leaf with the mask."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from gymnasium import Space
+from stable_baselines3.common.policies import BaseModel
+from stable_baselines3.common.torch_layers import BaseFeaturesExtractor
+
+from gym_specs import specs
+from gym_specs._arrays import Array
+from gym_specs.convert import from_space, to_space
+from gym_specs.convert._packed_spaces import packing_of
+from gym_specs.pipeline._masks import MASK_KEY
+from gym_specs.specs._numeric import Numeric
+from gym_specs.wrappers._action_forms import segments_of
+
+
+class ActionHead:
+    """The segments of an action space that SB3 takes, and the way to their mask.
+
+    SB3's vector wrappers drop the tags of observation leaves and keep the action space, so that
+    also says whether there is a mask.
+    """
+
+    def __init__(self, observation_space: Space[Any], action_space: Space[Any]) -> None:
+        self.segments = segments_of(action_space)
+        self.is_box = isinstance(from_space(action_space), Numeric)
+        observation = from_space(observation_space)
+        leaf = observation.get(MASK_KEY) if isinstance(observation, specs.Composite) else None
+        is_tagged = leaf is not None and specs.SpecMetadata.MASK in leaf.metadata
+        self.has_mask_leaf = is_tagged or packing_of(action_space).get("masked", False)
+        # A wrapper that makes a new Box of a score Box hides its choices. The Box still obeys.
+        self.is_masked = self.has_mask_leaf and self.segments.choices > 0
+        if self.is_masked and (
+            leaf is None or not leaf.ndim or leaf.shape[-1] % self.segments.slots
+        ):
+            raise ValueError(
+                f"Expected the leaf {MASK_KEY!r} with {self.segments.slots} flags for "
+                f"{action_space}, got {observation_space}. Call sb3.adapt(env, mask=...) after "
+                "any wrapper that flattens or filters the observation, or changes the action."
+            )
+
+    def allowed(self, observation: Any) -> Any:
+        """The flags of the newest frame of a batch, or None without a mask."""
+        if not self.is_masked:
+            return None
+        leaf = observation[MASK_KEY]
+        return leaf.reshape(leaf.shape[0], -1)[:, -self.segments.slots :] > 0
+
+    def make_extractor(self, policy: BaseModel) -> BaseFeaturesExtractor:
+        """A policy's extractor. It is not shown the mask, unless policy_kwargs describes it."""
+        kind, space = policy.features_extractor_class, policy.observation_space
+        if self.has_mask_leaf and not policy.features_extractor_kwargs.get("leaves"):
+            space = to_space(from_space(space).exclude(MASK_KEY))
+        return kind(space, **policy.features_extractor_kwargs)
+
+
+def as_actions(flat: Array, space: Space[Any]) -> Array:
+    """A batch of flat actions in the shape of their space."""
+    return flat.reshape(flat.shape[0], *space.shape)  # type: ignore[misc]

@@ -1,0 +1,38 @@
+"""The form of action that each algorithm takes."""
+
+from __future__ import annotations
+
+from reprlib import repr as brief
+
+from gym_specs.wrappers._action_forms import Form
+
+# By name, so that sb3-contrib need not be installed.
+FORMS: dict[str, Form] = {
+    "PPO": "any",
+    "A2C": "any",
+    "TRPO": "any",
+    "RecurrentPPO": "any",
+    "SAC": "box",
+    "TD3": "box",
+    "DDPG": "box",
+    "TQC": "box",
+    "CrossQ": "box",
+    "DQN": "discrete",
+    "QRDQN": "discrete",
+    "FactorizedDQN": "multi_discrete",
+    "MaskablePPO": "multi_discrete",
+}
+_PACKAGES = ("stable_baselines3", "sb3_contrib", "gym_specs")
+
+
+def form_for(algorithm: type | None) -> Form:
+    """The form of the most specific base of a class that the table has."""
+    if algorithm is None:
+        return "any"
+    for base in algorithm.__mro__ if isinstance(algorithm, type) else ():
+        if base.__name__ in FORMS and base.__module__.partition(".")[0] in _PACKAGES:
+            return FORMS[base.__name__]
+    raise TypeError(
+        f"algorithm= takes a class, got {brief(algorithm)}. Give one of {', '.join(FORMS)}, a "
+        "subclass, or the one whose actions are like your algorithm's."
+    )

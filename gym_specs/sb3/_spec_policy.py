@@ -1,0 +1,114 @@
+"""An actor-critic policy for any action."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import torch
+from gymnasium import Space
+from stable_baselines3.common.distributions import CategoricalDistribution
+from stable_baselines3.common.policies import ActorCriticPolicy, BaseModel
+from stable_baselines3.common.torch_layers import BaseFeaturesExtractor
+from stable_baselines3.common.type_aliases import PyTorchObs, Schedule
+from torch import Tensor, nn
+
+from gym_specs import _config
+from gym_specs.sb3._action_head import ActionHead, as_actions
+from gym_specs.sb3._distribution import Factors, SpecDistribution
+from gym_specs.sb3._extractor import SpecFeaturesExtractor
+
+
+class SpecPolicy(ActorCriticPolicy):
+    """A policy for PPO, A2C and TRPO, with a categorical on each choice and a Gaussian on the rest.
+
+    It takes every action space that :func:`adapt` gives. In a score Box it writes a one-hot into
+    each choice's slots. It never chooses what the mask of ``adapt(env, mask=...)`` forbids.
+
+    :param observation_space: given by SB3, as are ``action_space`` and ``lr_schedule``.
+    :param ordinal: the choices are ordered levels. Their logits are then the cumulative sums of
+        the network's outputs, so that neighbours learn together.
+    :param kwargs: those of SB3's ``ActorCriticPolicy``. The default extractor is
+        :class:`SpecFeaturesExtractor`.
+    :raises TypeError: for an action space that needs :func:`adapt`.
+    :raises ValueError: for ``use_sde=True``, or if a wrapper has removed the mask's leaf.
+
+    >>> env = sb3.adapt(gym.make("CartPole-v1"))
+    >>> model = PPO(sb3.SpecPolicy, env, policy_kwargs=sb3.policy_kwargs(env))
+    """
+
+    __module__ = "gym_specs.sb3"  # Saved models name this class.
+
+    def __init__(
+        self,
+        observation_space: Space[Any],
+        action_space: Space[Any],
+        lr_schedule: Schedule,
+        *,
+        ordinal: bool = False,
+        **kwargs: Any,
+    ) -> None:
+        if kwargs.get("use_sde"):
+            raise ValueError(
+                "SpecPolicy has no state-dependent exploration. Leave out use_sde=True, or use "
+                "one of SB3's policies."
+            )
+        self.ordinal = _config.flag("ordinal", ordinal)
+        self._head = ActionHead(observation_space, action_space)
+        kwargs.setdefault("features_extractor_class", SpecFeaturesExtractor)
+        super().__init__(observation_space, action_space, lr_schedule, **kwargs)
+
+    def make_features_extractor(self) -> BaseFeaturesExtractor:
+        """A new extractor, to which the mask is no feature."""
+        return self._head.make_extractor(self)
+
+    def _build(self, lr_schedule: Schedule) -> None:
+        segments = self._head.segments
+        if segments.numbers:  # SB3 logs it if it exists.
+            self.log_std = nn.Parameter(torch.full((segments.numbers,), float(self.log_std_init)))
+        # From this, SB3 builds and initializes an action_net with one output for each column.
+        self.action_dist = CategoricalDistribution(segments.width)
+        super()._build(lr_schedule)
+
+    def _get_constructor_parameters(self) -> dict[str, Any]:
+        own = {"ordinal": self.ordinal, "share_features_extractor": self.share_features_extractor}
+        return super()._get_constructor_parameters() | own
+
+    def _outputs(self, obs: PyTorchObs, features: Tensor) -> tuple[Tensor, Tensor | None]:
+        """The row of logits and means for the actor's features, and the flags of its slots."""
+        return self.action_net(self.mlp_extractor.forward_actor(features)), self._head.allowed(obs)
+
+    def _distribution(self, obs: PyTorchObs, features: Tensor) -> SpecDistribution:
+        outputs, allowed = self._outputs(obs, features)
+        segments = self._head.segments
+        log_std = self.log_std if segments.numbers else None
+        return SpecDistribution(
+            Factors(
+                segments, outputs, log_std, allowed, ordinal=self.ordinal, as_row=self._head.is_box
+            )
+        )
+
+    def _distribution_and_values(self, obs: PyTorchObs) -> tuple[SpecDistribution, Tensor]:
+        features = self.extract_features(obs)
+        for_actor, for_critic = features if isinstance(features, tuple) else (features, features)
+        values = self.value_net(self.mlp_extractor.forward_critic(for_critic))
+        return self._distribution(obs, for_actor), values
+
+    def get_distribution(self, obs: PyTorchObs) -> SpecDistribution:
+        """The distribution of the actions for a batch of observations, under their masks."""
+        features = BaseModel.extract_features(self, obs, self.pi_features_extractor)
+        return self._distribution(obs, features)
+
+    def forward(self, obs: Tensor, deterministic: bool = False) -> tuple[Tensor, Tensor, Tensor]:
+        """The actions for a batch of observations, the values, and the log-probabilities."""
+        distribution, values = self._distribution_and_values(obs)
+        actions = distribution.get_actions(deterministic)
+        return as_actions(actions, self.action_space), values, distribution.log_prob(actions)
+
+    def evaluate_actions(self, obs: PyTorchObs, actions: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        """The values of a batch of observations, the actions' log-probabilities, and entropies."""
+        distribution, values = self._distribution_and_values(obs)
+        return values, distribution.log_prob(actions), distribution.entropy()
+
+    def _predict(self, observation: PyTorchObs, deterministic: bool = False) -> Tensor:
+        actions = self.get_distribution(observation).get_actions(deterministic)
+        return as_actions(actions, self.action_space)

@@ -1,0 +1,168 @@
+"""The wrapper that shows and enforces an action mask, and what export needs to do the same."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from reprlib import repr as brief
+from typing import Any, SupportsFloat
+
+import gymnasium as gym
+import numpy as np
+from gymnasium.utils import RecordConstructorArgs
+
+from gym_specs import _tree, specs
+from gym_specs._arrays import FLOAT32, INT64, Array, as_array, as_numbers, check_shape, require
+from gym_specs.convert import action_spec, observation_spec, to_space
+from gym_specs.convert._packed_spaces import with_packing
+from gym_specs.pipeline import Pipeline, Regroup, recorded_target
+from gym_specs.pipeline._masks import (
+    BARE_KEY,
+    MASK_KEY,
+    MaskLayout,
+    MaskTranslation,
+    best_allowed_scores,
+)
+from gym_specs.specs._categorical import CategoricalBase
+from gym_specs.wrappers._action_forms import segments_of
+from gym_specs.wrappers._flatten_action import PackingShell
+from gym_specs.wrappers._read_mask import METHOD, ReadMask
+from gym_specs.wrappers._shell import ObservationShell
+
+
+class ObserveMask(ObservationShell):
+    """Adds ``action_masks()`` to the observation, and lets no forbidden action through.
+
+    The leaf "action_mask" is a float32 Box tagged MASK, with a flag for each option of the flat
+    action. A bare observation moves to "observation". In a score Box the highest allowed score
+    wins. In any other action space, a forbidden action is an error, and nothing is stepped.
+
+    :param env: an environment with a flat action and the method ``action_masks()``.
+    :raises TypeError: if the action is not flat, or the observation is a Tuple.
+    :raises ValueError: if the action has no choice, or the observation has the leaf already.
+    """
+
+    __module__ = "gym_specs.wrappers"
+
+    def __init__(self, env: gym.Env[Any, Any]) -> None:
+        super().__init__(env)
+        RecordConstructorArgs.__init__(self)
+        self._action, self._segments = action_spec(env), segments_of(env.action_space)
+        if not self._segments.choices:
+            raise ValueError(f"There is no choice to mask in {env.action_space}.")
+        self._layout = MaskLayout(
+            self._action
+            if isinstance(self._action, CategoricalBase)
+            else specs.MultiCategorical(self._segments.options)
+        )
+        self._inner_masks = env.get_wrapper_attr(METHOD)
+        self._pipeline = _into_dict(observation_spec(env))
+        target: Any = recorded_target(self._pipeline)
+        target[MASK_KEY] = specs.Bounded(0, 1, (self._segments.slots,), metadata="mask")
+        self.observation_space = to_space(target)
+        self.action_space = with_packing(env.action_space, {"masked": True})
+        #: The flags that :meth:`observation` shows and :meth:`action` obeys.
+        self.allowed = np.ones(self._segments.slots, bool)
+
+    def action_masks(self) -> np.ndarray:
+        """The newest mask, as MaskablePPO takes it."""
+        return self.allowed.copy()
+
+    def observation(self, observation: Any) -> dict[str, Any]:
+        """The observation, with the newest mask."""
+        return {**self._pipeline.encode(observation), MASK_KEY: self.allowed.astype(FLOAT32)}
+
+    def action(self, action: Any) -> Any:
+        """An action that the newest mask allows, or scores of which an allowed one wins."""
+        flat = as_array(action)
+        check_shape(flat.shape, self._action._shape)
+        if not isinstance(self._action, CategoricalBase):
+            require(flat == flat, flat, "scores that are numbers")
+            return best_allowed_scores(self._segments, flat, self.allowed)
+        choices = self._action._indices.checked(flat).ravel()
+        if not self._segments.pick(self.allowed, choices).all():
+            raise ValueError(
+                f"The mask {brief(self.allowed.astype(INT64).tolist())} forbids the action "
+                f"{brief(flat.tolist())}. SB3's own policies do not read masks: use "
+                "PPO(sb3.SpecPolicy, ...), sb3.FactorizedDQN or MaskablePPO."
+            )
+        return action
+
+    def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[Any, dict[str, Any]]:
+        """Reset the environment."""
+        observation, info = self.env.reset(seed=seed, options=options)
+        self.allowed = self._layout.read(self._inner_masks())
+        return self.observation(observation), info
+
+    def step(self, action: Any) -> tuple[Any, SupportsFloat, bool, bool, dict[str, Any]]:
+        """Step the environment, if the mask allows the action."""
+        observation, reward, terminated, truncated, info = self.env.step(self.action(action))
+        self.allowed = self._layout.read(self._inner_masks(), may_be_empty=terminated or truncated)
+        return self.observation(observation), reward, terminated, truncated, info
+
+
+def _into_dict(spec: specs.Spec) -> Pipeline:
+    if _tree.members(spec) is None:
+        return Pipeline(spec, [Regroup.into_dict(spec, {BARE_KEY: ()})])
+    if not isinstance(spec, specs.Composite):
+        raise TypeError("A Tuple observation has no key for the mask. Use FlattenKeys first.")
+    if MASK_KEY in spec.keys():  # noqa: SIM118 (`in` would also find paths)
+        raise ValueError(
+            f"The observation has a key {MASK_KEY!r}, where the mask would go. Name it as "
+            f"mask={MASK_KEY!r}, or leave it out with drop={MASK_KEY!r}."
+        )
+    return Pipeline(spec)
+
+
+class Masking:
+    """The way of a mask through a stack of wrappers, for an agent that acts without them.
+
+    :ivar spec: the action spec for which the environment gives its masks.
+    :ivar key: the path of the observation that holds the mask, or None.
+    :ivar width: the number of flags in the flat mask of ``spec``.
+    """
+
+    def __init__(self, env: gym.Env[Any, Any]) -> None:
+        self.spec, self.key = action_spec(env), None
+        self._translations: list[MaskTranslation] = []
+        for wrapper in _wrappers(env):
+            if isinstance(wrapper, PackingShell):
+                self.spec = wrapper._pipeline.source
+                self._translations.insert(0, MaskTranslation(wrapper._pipeline))
+            elif isinstance(wrapper, ReadMask):
+                self.spec, self.key = action_spec(wrapper), wrapper.key
+                break
+        self._layout = MaskLayout(self.spec)
+        self.width = self._layout.width
+        observer = next((w for w in _wrappers(env) if isinstance(w, ObserveMask)), None)
+        is_scores = observer is not None and not isinstance(observer._action, CategoricalBase)
+        self._scores = observer._segments if observer is not None and is_scores else None
+
+    def translate(self, mask: Array) -> Array:
+        """The flags of the adapted action, from flat masks with any leading axes."""
+        allowed = as_numbers(mask) != 0
+        for translation in self._translations:
+            allowed = translation(allowed)
+        return allowed
+
+    def restrict(self, action: Array, allowed: Array) -> Array:
+        """Scores of which the highest allowed one wins. Any other form of action passes."""
+        return (
+            action if self._scores is None else best_allowed_scores(self._scores, action, allowed)
+        )
+
+    def sample(self, rng: np.random.Generator) -> np.ndarray:
+        """A random flat mask that allows some action."""
+        segments = self._layout.segments()
+        kept = segments.one_hot(rng.integers(segments.options))
+        return kept | (rng.random(self.width) < 0.5)
+
+
+def masking_of(env: gym.Env[Any, Any]) -> Masking:
+    """The :class:`Masking` of a stack of wrappers."""
+    return Masking(env)
+
+
+def _wrappers(env: gym.Env[Any, Any]) -> Iterator[gym.Wrapper[Any, Any, Any, Any]]:
+    while isinstance(env, gym.Wrapper):
+        yield env
+        env = env.env
