@@ -2,6 +2,7 @@ project = "gym-specs"
 author = "The gym-specs contributors"
 copyright = f"2026, {author}"
 extensions = ["sphinx.ext.autodoc"]
+autodoc_mock_imports = ["d3rlpy", "dataclasses_json"]
 autodoc_typehints = "none"
 autodoc_member_order = "bysource"
 html_theme = "alabaster"

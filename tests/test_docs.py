@@ -13,6 +13,7 @@ from pathlib import Path
 import gymnasium as gym
 import numpy as np
 import pytest
+import stable_baselines3
 import torch
 import yaml
 
@@ -90,6 +91,7 @@ def test_page(page, tmp_path, monkeypatch, capsys):
 @pytest.mark.parametrize("name", DOCSTRINGS)
 def test_docstring(name):
     scope = {**vars(gym_specs), "sb3": gym_specs.sb3, "gym": gym, "np": np, "torch": torch}
+    scope.update(DQN=stable_baselines3.DQN, PPO=stable_baselines3.PPO, SAC=stable_baselines3.SAC)
     run_session(DOCSTRINGS[name], scope)
 
 

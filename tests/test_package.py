@@ -37,7 +37,7 @@ def imports(path):
 def test_imports_run_one_way():
     for path, layer in SOURCES.items():
         for top, *rest in imports(path):
-            assert top != "stable_baselines3" or layer == "sb3", path
+            assert top not in ("stable_baselines3", "sb3_contrib") or layer == "sb3", path
             if top == "gym_specs" and rest[0] != layer and HEIGHTS[rest[0]]:
                 assert HEIGHTS[rest[0]] < HEIGHTS[layer], f"{path} imports {rest[0]}"
 

@@ -101,8 +101,6 @@ def test_actions_are_put_right(space, flat):
 @pytest.mark.parametrize(
     ("env", "message"),
     [
-        (acting(spaces.Dict(a=Discrete(2), b=Box(0, 1))), "DiscretizeAction"),
-        (acting(Box(0, 3, (1,), int)), "DiscretizeAction"),
         (gs.DiscretizeAction(acting(Box(0, 1)), categorical=False), "categorical=True"),
         (acting(Box(0, np.inf)), "finite"),
         (

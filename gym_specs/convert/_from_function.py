@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from gym_specs import _tree
+from gym_specs import _config, _tree
 from gym_specs._arrays import as_array
 from gym_specs.convert._from_data import from_data
 from gym_specs.specs import Spec, SpecMetadata
@@ -19,6 +19,8 @@ from gym_specs.specs._images import SCALED, WHITE, brightest, holds_bytes, is_im
 from gym_specs.specs._numeric import Numeric
 
 _ROUNDING = 1e-3
+# Pixels that were divided by their standard deviation stay far below this.
+_STANDARDIZED_REACH = 16
 
 
 def from_function(fn: Callable[[Any], Any], before: Spec) -> Spec:
@@ -53,7 +55,17 @@ def from_function(fn: Callable[[Any], Any], before: Spec) -> Spec:
             if 1 + _ROUNDING < top < math.inf and low > -_ROUNDING * top:
                 image.meta[WHITE] = top
                 image.meta.pop(SCALED, None)
+            elif _STANDARDIZED_REACH < max(-low, top) < math.inf:
+                _warn_of_unscaled(path, low, top)
     return after
+
+
+def _warn_of_unscaled(path: _tree.Path, low: float, top: float) -> None:
+    where = f" at {_tree.text(path)!r}" if path else ""
+    _config.warn(
+        f"fn gives an image{where} from {low:g} to {top:g}, which no default scales. Divide it in "
+        "fn, or give it a scaler, as with scaler_for(..., overrides={'pixels': 'standard'})."
+    )
 
 
 def _owner(value: Any) -> Any:
