@@ -2,6 +2,7 @@
 
 from gym_specs.sb3._adapt import adapt
 from gym_specs.sb3._export import export_policy
+from gym_specs.sb3._export_agent import export_agent
 from gym_specs.sb3._extractor import SpecFeaturesExtractor
 from gym_specs.sb3._factorized_dqn import FactorizedDQN
 from gym_specs.sb3._policy_kwargs import policy_kwargs
@@ -14,6 +15,7 @@ __all__ = [
     "SpecPolicy",
     "UpdateScalerCallback",
     "adapt",
+    "export_agent",
     "export_policy",
     "get_scaler",
     "policy_kwargs",

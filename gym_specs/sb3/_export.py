@@ -3,130 +3,178 @@
 from __future__ import annotations
 
 import copy
+import io
 import os
+from collections.abc import Callable
 from functools import partial
-from typing import Any
+from pathlib import Path
+from typing import IO, Any
 
+import numpy as np
 import torch
-from stable_baselines3.common.policies import ActorCriticPolicy
-from stable_baselines3.common.preprocessing import preprocess_obs
-from stable_baselines3.dqn.policies import DQNPolicy
-from stable_baselines3.sac.policies import SACPolicy
-from stable_baselines3.td3.policies import TD3Policy
+from stable_baselines3.common.base_class import BaseAlgorithm
+from stable_baselines3.common.policies import BasePolicy
+from stable_baselines3.common.vec_env import VecFrameStack
 from torch import Tensor, nn
 
-from gym_specs import _config, _tree, specs
-from gym_specs._arrays import Constants
+from gym_specs import _tree, specs
+from gym_specs._arrays import Array, as_array, as_tensor, library
 from gym_specs.convert import from_space
 from gym_specs.discretize import ActionDiscretizer
-from gym_specs.pipeline import take_routes
+from gym_specs.discretize._step import draws_at_random
+from gym_specs.pipeline import at_paths, take_routes
+from gym_specs.sb3._export_actor import Actor, is_maskable, is_recurrent, policy_of
+from gym_specs.sb3._export_check import check_against_predict, sample
+from gym_specs.sb3._export_files import EXAMPLE_BATCH, as_archive, trace, write
+from gym_specs.sb3._export_warnings import refuse_scaling_twice, warn_of_what_is_left_out
+from gym_specs.sb3._layers import layers
 from gym_specs.sb3._placing import without_dropped
-from gym_specs.sb3._policy_kwargs import has_scaling_wrapper
+from gym_specs.sb3._readings import stackers_of
 from gym_specs.scalers import DictObservationScaler, ObservationScaler
-from gym_specs.specs._numeric import Numeric
+from gym_specs.specs import Spec
 from gym_specs.wrappers._flatten_action import Packing
+
+_SAMPLES = 24
 
 
 def export_policy(
-    model: Any,
-    path: str | os.PathLike[str],
+    model: BaseAlgorithm,
+    path: str | os.PathLike[str] | IO[bytes],
     discretizer: ActionDiscretizer | None = None,
     *,
     scaler: ObservationScaler | None = None,
 ) -> None:
-    """Write the deterministic policy of PPO, A2C, DQN, SAC or TD3 as a ``torch.export`` program.
+    """Write the deterministic policy alone as a ``torch.export`` program.
 
     ``torch.export.load(path).module()`` takes a batch of any size on the CPU, as tensors of the
-    shapes and dtypes of ``model.observation_space``, and gives what ``predict`` gives.
+    shapes and dtypes of ``model.observation_space``, and gives what ``predict`` gives. That is
+    checked before the file appears. It warns of each wrapper that scales observations or changes
+    actions and is left out. :func:`export_agent` includes them all.
 
-    :param discretizer: makes the program give the environment's continuous action.
+    :param model: a model of SB3 or sb3-contrib.
+    :param path: where to write the ``.pt2`` file.
+    :param discretizer: makes the program give the environment's continuous action. With
+        ``sampler="random"`` it draws anew from the chosen interval at each call, as the wrapper
+        does, from torch's global generator.
     :param scaler: a scaler that stood in front of the model in training, in a wrapper. The
-        program then takes the unscaled values, as float32. An in-policy scaler needs no mention.
+        program then takes the unscaled values, as float32. If ``VecFrameStack`` came after it,
+        each frame is scaled. An in-policy scaler needs no mention.
+    :raises TypeError: for a policy that takes a recurrent state or a mask.
+    :raises ValueError: for the policy's own scaler, a discretizer that does not fit, a policy
+        that torch cannot trace, or a failed self-check. An older file then stays as it was.
     """
+    policy = policy_of(model)
+    if is_recurrent(policy) or is_maskable(policy):
+        needs = "A recurrent policy has a state" if is_recurrent(policy) else "It takes a mask"
+        raise TypeError(f"{needs}, which this program cannot carry. Use sb3.export_agent.")
+    refuse_scaling_twice(model, scaler)
     spec = from_space(model.observation_space)
-    env = model.get_env()  # A model that was loaded without one has only its space to tell.
-    if scaler is None and has_scaling_wrapper(model if env is None else env):
-        _config.warn(
-            "This model saw observations that a wrapper had scaled, and the program would lack "
-            "that step. Pass the wrapper's scaler, or scaler_from_vec_normalize(), as scaler=."
-        )
-    if scaler is not None and isinstance(spec, specs.Composite) and _tree.members(scaler):
-        leaves = _tree.leaves(
-            without_dropped(scaler, take_routes(spec))
-        )  # As adapt has flattened the keys.
-        scaler = DictObservationScaler({_tree.text(path): leaf for path, leaf in leaves})
-    program = _Program(model.policy, discretizer, scaler).cpu().eval().requires_grad_(False)
-    example = spec.zero((2,))  # With a batch of 1, torch would fix that size.
-    batch = torch.export.Dim("batch")
-    shapes = _tree.build(lambda *_: {0: batch}, spec)
-    torch.export.save(torch.export.export(program, (example,), dynamic_shapes=(shapes,)), path)
-
-
-def _actor(policy: Any) -> tuple[nn.Module, bool]:
-    """The layers from observation to scores or mean, and whether these are squashed to [-1, 1].
-
-    SB3's own ``_predict`` builds distributions, which do not export.
-    """
-    if isinstance(policy, ActorCriticPolicy):
-        layers = [policy.pi_features_extractor, policy.mlp_extractor.policy_net, policy.action_net]
-        layers += [nn.Tanh()] * policy.squash_output
-    elif isinstance(policy, DQNPolicy):
-        layers = [policy.q_net.features_extractor, policy.q_net.q_net]
-    elif isinstance(policy, SACPolicy):
-        layers = [
-            policy.actor.features_extractor,
-            policy.actor.latent_pi,
-            policy.actor.mu,
-            nn.Tanh(),
-        ]
-    elif isinstance(policy, TD3Policy):
-        layers = [policy.actor.features_extractor, policy.actor.mu]
+    scaling = None if scaler is None else _Scaling(scaler, spec, model)
+    program = _Program(policy, discretizer, scaling)
+    warn_of_what_is_left_out(model, path, discretizer, scaler)
+    with torch.random.fork_rng(devices=[]):  # The "random" sampler draws.
+        content = as_archive(trace(program, spec.zero((EXAMPLE_BATCH,))))
+        _check(torch.export.load(io.BytesIO(content)).module(), program, model, spec)
+    if isinstance(path, (str, os.PathLike)):
+        write(Path(path).expanduser(), content)
     else:
-        raise TypeError(f"Expected a policy of PPO, A2C, DQN, SAC or TD3, got {type(policy)}.")
-    return copy.deepcopy(nn.Sequential(*layers)), policy.squash_output
+        path.write(content)
 
 
 class _Program(nn.Module):
-    def __init__(self, policy: Any, discretizer: ActionDiscretizer | None, scaler: Any) -> None:
+    """The scaler, the policy and the discretizer, on the model's own observations."""
+
+    def __init__(
+        self, policy: BasePolicy, discretizer: ActionDiscretizer | None, scaling: _Scaling | None
+    ) -> None:
         super().__init__()
-        if hasattr(policy, "lstm_actor"):
-            raise TypeError("A recurrent policy has a state, which this program cannot carry.")
-        self.actor, self._is_squashed = _actor(policy)
-        self.scaler, self.discretizer = copy.deepcopy(scaler), discretizer
-        self._preprocess = partial(
-            preprocess_obs,
-            observation_space=policy.observation_space,
-            normalize_images=policy.normalize_images,
-        )
-        self._action = from_space(policy.action_space)
-        self._bounds = Constants(low=self._action._low, high=self._action._high)
+        self.actor, self.scaling, self.discretizer = Actor(policy), scaling, discretizer
         if discretizer is not None:
-            self._packing = Packing(discretizer.spec)
-            if self._packing.flat != self._action:
+            self.packing = Packing(discretizer.spec)
+            if self.packing.flat != from_space(policy.action_space):
                 raise ValueError(
                     f"The discretizer takes {discretizer.space}, but the model chooses from "
                     f"{policy.action_space}. Give the one that the model was trained with."
                 )
 
     def forward(self, observation: Any) -> Any:
-        if self.scaler is not None:
-            observation = self.scaler(observation)
-        # torch 2.9 loads weights that require gradients, whatever was saved.
-        action = self._choose(self.actor(self._preprocess(observation)).detach())
+        if self.scaling is not None:
+            observation = self.scaling(observation)
+        action, _ = self.actor(observation)
         if self.discretizer is None:
             return action
-        return self.discretizer.decode(self._packing.unpack(action))
+        return self.discretizer.decode(self.packing.unpack(action))
 
-    def _choose(self, output: Tensor) -> Tensor:
-        spec = self._action
-        if isinstance(spec, Numeric):
-            fixed, mean = self._bounds.like(output), output.reshape(-1, *spec._shape)
-            if self._is_squashed:
-                return fixed.low + 0.5 * (mean + 1.0) * (fixed.high - fixed.low)
-            return mean.to(torch.promote_types(mean.dtype, fixed.low.dtype)).clamp(
-                fixed.low, fixed.high
-            )
-        if isinstance(spec, specs.Binary):
-            return output.sigmoid().round()
-        best = [scores.argmax(1) for scores in output.split(spec._sizes.ravel().tolist(), dim=1)]
-        return torch.stack(best, dim=1) if spec.ndim else best[0]
+
+class _Scaling(nn.Module):
+    """A copy of a wrapper's scaler, for batches of the model's observations in either library."""
+
+    def __init__(self, scaler: ObservationScaler, spec: Spec, model: BaseAlgorithm) -> None:
+        super().__init__()
+        scaler = copy.deepcopy(scaler).cpu().eval().requires_grad_(False)
+        if isinstance(spec, specs.Composite) and _tree.members(scaler):
+            # adapt has flattened the keys.
+            kept = _tree.leaves(without_dropped(scaler, take_routes(spec)))
+            scaler = DictObservationScaler({_tree.text(path): leaf for path, leaf in kept})
+        self.scaler = scaler
+        stacks, functions = _frame_stacks(model), {}
+        for path, leaf in _tree.leaves(scaler):
+            scale = partial(_scale, leaf)
+            if path in stacks and not _fits(scale, _tree.get(spec, path)):
+                scale = partial(_scale_each_frame, leaf, *stacks[path])
+            functions[path] = scale
+        self._scale = at_paths(functions)
+
+    def forward(self, observation: Any) -> Any:
+        return self._scale(observation)
+
+
+def _scale(scaler: ObservationScaler, x: Array) -> Array:
+    return scaler(x) if isinstance(x, Tensor) else scaler.transform_numpy(x)
+
+
+def _scale_each_frame(scaler: ObservationScaler, count: int, axis: int, x: Array) -> Array:
+    frames = x.chunk(count, axis) if isinstance(x, Tensor) else np.split(x, count, axis)
+    return library(x).concatenate([_scale(scaler, frame) for frame in frames], axis)
+
+
+def _fits(scale: Callable[[Array], Array], leaf: Spec) -> bool:
+    """Whether the statistics are those of the whole stack, as a VecNormalize outside it has."""
+    try:
+        scale(as_array(leaf.zero((1,))))
+    except ValueError:
+        return False
+    return True
+
+
+def _frame_stacks(model: BaseAlgorithm) -> dict[_tree.Path, tuple[int, int]]:
+    """For each leaf that VecFrameStack has stacked: how many frames, along which axis."""
+    env = model.get_env()
+    stack = (
+        None
+        if env is None
+        else next((w for w in layers(env) if isinstance(w, VecFrameStack)), None)
+    )
+    if stack is None:
+        return {}
+    return {path: (s.n_stack, s.stack_dimension) for path, s in stackers_of(stack).items()}
+
+
+def _check(loaded: nn.Module, program: _Program, model: BaseAlgorithm, spec: Spec) -> None:
+    rng, discretizer = np.random.default_rng(0), program.discretizer
+    rows = [sample(spec, rng) for _ in range(_SAMPLES)]
+    batch = _tree.build(lambda path, _: np.stack([_tree.get(row, path) for row in rows]), spec)
+    actions = loaded(_tree.build(lambda _, leaf: as_tensor(leaf), batch))
+    compares_intervals = discretizer is not None and draws_at_random(discretizer)
+    if discretizer is not None and compares_intervals:
+        actions = discretizer.encode(actions)
+
+    def play(player: BaseAlgorithm) -> list[Any]:
+        seen = batch if program.scaling is None else program.scaling(batch)
+        chosen = player.predict(seen, deterministic=True)[0]
+        if discretizer is None:
+            return [chosen]
+        indices = program.packing.unpack(chosen)
+        return [indices if compares_intervals else discretizer.decode(indices)]
+
+    check_against_predict([actions], model, play)

@@ -1,0 +1,67 @@
+"""What an agent checks in an observation, since ONNX drops the assertions of a graph."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from gym_specs import _tree
+from gym_specs._arrays import NUMPY_DTYPES, as_array, check_shape, convert, require
+from gym_specs.agent._manifest import Side
+from gym_specs.pipeline import Step
+from gym_specs.specs import Spec
+from gym_specs.specs._categorical import CategoricalBase
+from gym_specs.specs._numeric import Numeric
+
+Function = Callable[[Any], Any]
+
+
+def observation_reader(side: Side) -> Function:
+    """A function from one observation to its checked arrays, each as a batch of one.
+
+    A leaf that the program does not take must be there, and may hold anything.
+    """
+    taken = {path[:depth] for path in side.tensors.values() for depth in range(len(path) + 1)}
+
+    def reader_of(path: _tree.Path, leaf: Spec) -> Function:
+        if path not in taken:
+            return _tree.unchanged
+        if path not in side.host.steps:
+            return _ArrayReader(leaf)
+        step = side.host.steps[path]
+        arrays = _tree.build(lambda _, part: _ArrayReader(part), step.output_spec(leaf))
+        return partial(_read_object, step, _tree.plan(arrays))
+
+    return _tree.plan(_tree.build(reader_of, side.spec))
+
+
+def _read_object(step: Step, read_arrays: Function, value: Any) -> Any:
+    return read_arrays(step.encode(value))
+
+
+class _ArrayReader:
+    """Checks the shape, the indices and that all is finite, but not the bounds of a Box."""
+
+    def __init__(self, spec: Spec) -> None:
+        self._spec, self._shape, self._dtype = spec, spec._shape, NUMPY_DTYPES[spec._dtype]
+        self._is_float = self._dtype.kind == "f"
+        self._has_members = not isinstance(spec, Numeric)
+
+    def __call__(self, value: Any) -> np.ndarray:
+        x = as_array(value)
+        check_shape(x.shape, self._shape)
+        if self._has_members:
+            self._check_members(x)
+        x = convert(x, self._dtype)
+        if self._is_float and np.count_nonzero(np.isfinite(x)) != x.size:
+            require(np.isfinite(x), x, "finite numbers")
+        return x[None]
+
+    def _check_members(self, x: np.ndarray) -> None:
+        if isinstance(self._spec, CategoricalBase):
+            self._spec._indices.checked(x)
+        else:
+            self._spec.assert_is_in(x)

@@ -1,0 +1,116 @@
+"""The two kinds of agent file, opened and run."""
+
+from __future__ import annotations
+
+import importlib.util
+import io
+import zipfile
+from abc import ABC, abstractmethod
+from pathlib import Path
+
+import numpy as np
+import torch
+
+from gym_specs._arrays import as_array, as_tensor
+
+# The manifest's name: an extra file of a .pt2 archive, and a metadata key of an ONNX model.
+MANIFEST = "gym_specs_agent.json"
+
+
+class Runtime(ABC):
+    """A program that maps named batches of arrays to named batches of arrays."""
+
+    #: The text of the manifest, or None if the file has none.
+    manifest: str | None
+
+    @abstractmethod
+    def run(self, outputs: list[str], inputs: dict[str, np.ndarray]) -> list[np.ndarray]:
+        """The outputs with these names, in this order."""
+
+
+class TorchRuntime(Runtime):
+    """Runs a ``torch.export`` archive. One without a manifest is never handed to torch."""
+
+    def __init__(self, content: bytes, device: torch.device) -> None:
+        from torch.export.passes import move_to_device_pass  # It is slow to import.
+
+        self._device = device
+        try:
+            with zipfile.ZipFile(io.BytesIO(content)) as archive:
+                if damaged := archive.testzip():
+                    raise zipfile.BadZipFile(f"{damaged} fails its checksum")
+                names = [name for name in archive.namelist() if name.endswith(f"/{MANIFEST}")]
+                self.manifest = archive.read(names[0]).decode() if names else None
+        except zipfile.BadZipFile as error:
+            raise ValueError(f"It is truncated, or is no torch archive: {error}.") from error
+        if self.manifest is None:
+            return
+        try:
+            program = torch.export.load(io.BytesIO(content))
+        except Exception as error:
+            raise ValueError(
+                f"torch {torch.__version__} cannot read its program: {error} Use a torch as new "
+                "as the one that wrote it."
+            ) from error
+        if device.type != "cpu":
+            program = move_to_device_pass(program, device)
+        self._module = program.module()
+
+    def run(self, outputs: list[str], inputs: dict[str, np.ndarray]) -> list[np.ndarray]:
+        tensors = {name: as_tensor(array).to(self._device) for name, array in inputs.items()}
+        with torch.no_grad():
+            results = self._module(tensors)
+        return [as_array(results[name]) for name in outputs]
+
+
+class OnnxRuntime(Runtime):
+    """Runs an ONNX model, on as many threads as torch uses."""
+
+    def __init__(self, content: bytes, device: torch.device) -> None:
+        require_extra("onnxruntime")
+        import onnxruntime
+
+        provider = f"{device.type.upper()}ExecutionProvider"
+        if provider not in onnxruntime.get_available_providers():
+            raise ValueError(
+                f"This onnxruntime cannot run on {str(device)!r}. Use device='cpu', or for CUDA "
+                "install onnxruntime-gpu."
+            )
+        settings = {} if device.type == "cpu" else {"device_id": device.index or 0}
+        options = onnxruntime.SessionOptions()
+        options.intra_op_num_threads = torch.get_num_threads()
+        options.log_severity_level = 3  # Errors only.
+        try:
+            self._session = onnxruntime.InferenceSession(content, options, [(provider, settings)])
+        except Exception as error:  # onnxruntime's errors share no narrower base.
+            raise ValueError(
+                f"It is truncated, or is no model that onnxruntime can run: {error}"
+            ) from error
+        self.manifest = self._session.get_modelmeta().custom_metadata_map.get(MANIFEST)
+
+    def run(self, outputs: list[str], inputs: dict[str, np.ndarray]) -> list[np.ndarray]:
+        return self._session.run(outputs, inputs)
+
+
+RUNTIMES: dict[str, type[TorchRuntime | OnnxRuntime]] = {".pt2": TorchRuntime, ".onnx": OnnxRuntime}
+
+
+def suffix_of(path: Path) -> str:
+    """The suffix that says which format an agent's file has."""
+    suffix = path.suffix.lower()
+    if suffix not in RUNTIMES:
+        raise ValueError(
+            f"An agent's file must end in {' or '.join(RUNTIMES)}, got {path.name!r}. The suffix "
+            "chooses the format."
+        )
+    return suffix
+
+
+def require_extra(*packages: str) -> None:
+    """Raise unless these packages of the extra ``onnx`` are installed."""
+    missing = [name for name in packages if importlib.util.find_spec(name) is None]
+    if missing:
+        raise ImportError(
+            f"An .onnx agent needs {' and '.join(missing)}. Run "
+            "pip install 'gym-specs[onnx]', or export to .pt2."
+        )

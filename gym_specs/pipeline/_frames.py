@@ -1,0 +1,80 @@
+"""Frame stacking: the one step that remembers."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from gym_specs import specs
+from gym_specs._arrays import Array, Constants, as_numbers, library
+from gym_specs.pipeline._axes import rearranged
+from gym_specs.pipeline._step import Step
+from gym_specs.specs import Spec
+from gym_specs.specs._containers import nest
+from gym_specs.specs._numeric import Numeric
+
+
+@dataclass(frozen=True, eq=False)
+class StackFrames(Step):
+    """The last ``count`` frames, oldest first, side by side along an axis counted from the end.
+
+    ``encode`` gives the stack of an episode's first step, in which ``padding``, or without one the
+    frame itself, stands for the past. :meth:`advance` gives the stack of each later step.
+    ``decode`` gives the newest frame.
+    """
+
+    count: int
+    axis: int
+    padding: np.ndarray | None = None
+
+    def output_spec(self, spec: Spec) -> Spec:
+        if self.padding is None or not isinstance(spec, Numeric):
+            return rearranged(spec, lambda array: self._joined([array] * self.count))
+        low, high = spec._full_bounds()
+        low = self._joined([np.minimum(low, self.padding)] * (self.count - 1) + [low])
+        high = self._joined([np.maximum(high, self.padding)] * (self.count - 1) + [high])
+        return specs.Bounded(low, high, dtype=spec.dtype)._labelled_as(spec)
+
+    def encode(self, x: Array) -> Array:
+        past = x = as_numbers(x)
+        if self.padding is not None:
+            past = library(x).broadcast_to(self._constants.like(x).padding, x.shape)
+        return self._joined([past] * (self.count - 1) + [x])
+
+    def advance(self, stack: Array, x: Array) -> Array:
+        """The stack that follows ``stack`` when the frame ``x`` arrives."""
+        return self._joined([self._from(x.shape[self.axis], stack), x])
+
+    def decode(self, y: Array) -> Array:
+        y = as_numbers(y)
+        return self._from(y.shape[self.axis] // self.count * (self.count - 1), y)
+
+    def _joined(self, frames: list[Array]) -> Array:
+        return library(frames[0]).concatenate(frames, self.axis)
+
+    def _from(self, first: int, stack: Array) -> Array:
+        later_axes = [slice(None)] * (-self.axis - 1)
+        return stack[(..., slice(first, None), *later_axes)]
+
+    @cached_property
+    def _constants(self) -> Constants:
+        return Constants(padding=self.padding)
+
+
+@dataclass(frozen=True, eq=False)
+class Unstack(Step):
+    """A leaf of two axes to the tuple of its rows."""
+
+    def output_spec(self, spec: Spec) -> Spec:
+        return nest(spec.unbind())
+
+    def encode(self, x: Array) -> tuple[Array, ...]:
+        x = as_numbers(x)
+        return tuple(x[..., row, :] for row in range(x.shape[-2]))
+
+    def decode(self, y: Any) -> Array:
+        rows = [as_numbers(row) for row in y]
+        return library(rows[0]).stack(rows, -2)

@@ -1,0 +1,169 @@
+"""A policy's deterministic action as a module that ``torch.export`` can trace."""
+
+from __future__ import annotations
+
+import copy
+import inspect
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import numpy as np
+import torch
+from gymnasium import spaces
+from stable_baselines3.common.base_class import BaseAlgorithm
+from stable_baselines3.common.policies import BasePolicy
+from torch import Tensor, nn
+from torch.distributions import Distribution
+from torch.overrides import TorchFunctionMode
+from torch.utils._pytree import tree_leaves
+
+from gym_specs._arrays import Constants
+
+Memory = tuple[Tensor, ...]
+
+
+def policy_of(model: BaseAlgorithm) -> BasePolicy:
+    """The model's policy, also from inside ``torch.compile``."""
+    if not isinstance(model, BaseAlgorithm):
+        raise TypeError(f"Expected a model of SB3, such as PPO(...), got {type(model).__name__}.")
+    return _uncompiled(model.policy)
+
+
+def is_recurrent(policy: BasePolicy) -> bool:
+    return "lstm_states" in inspect.signature(policy._predict).parameters
+
+
+def is_maskable(policy: BasePolicy) -> bool:
+    """Whether ``predict`` takes the mask as an argument, as MaskablePPO's does."""
+    return "action_masks" in inspect.signature(policy.predict).parameters
+
+
+def frozen_copy(policy: BasePolicy) -> BasePolicy:
+    """A copy for inference on the CPU, without optimizers and without ``torch.compile``."""
+    left_out = {
+        id(value): None
+        for module in policy.modules()
+        for value in vars(module).values()
+        if isinstance(value, torch.optim.Optimizer)
+    }
+    with _DetachedCopies():
+        copied = copy.deepcopy(policy, left_out)
+    for module in list(copied.modules()):
+        for name, child in list(module._modules.items()):
+            module._modules[name] = _uncompiled(child)
+    copied.set_training_mode(False)
+    return copied.cpu().eval().requires_grad_(False)
+
+
+@contextmanager
+def traceable() -> Iterator[None]:
+    """Switch off what branches on values or starts a compiler inside ``predict``."""
+    validates = Distribution._validate_args
+    Distribution.set_default_validate_args(False)
+    try:
+        with torch.no_grad(), torch.compiler.set_stance("force_eager"):
+            yield
+    finally:
+        Distribution.set_default_validate_args(validates)
+
+
+class Actor(nn.Module):
+    """Gives what ``policy.predict(deterministic=True)`` gives, for batches of tensors.
+
+    It calls the ``_predict`` of a copy of the policy, so whatever a subclass overrides is kept.
+    """
+
+    def __init__(self, policy: BasePolicy) -> None:
+        super().__init__()
+        copied: Any = frozen_copy(policy)
+        self._is_maskable = is_maskable(policy)
+        #: The shape of each tensor of recurrent state, for one environment.
+        self.memory_shapes: list[tuple[int, int]] = []
+        if is_recurrent(policy):
+            layers, _, width = copied.lstm_hidden_state_shape
+            self.memory_shapes = [(layers, width)] * 2
+            copied._process_sequence = _process_one_step
+        self.policy = copied
+        space = policy.action_space
+        self._shape = space.shape or ()
+        self._bounds = None
+        if isinstance(space, spaces.Box):
+            self._bounds = Constants(low=space.low, high=space.high)
+
+    def forward(
+        self, observation: Any, memory: Memory = (), mask: Tensor | None = None
+    ) -> tuple[Tensor, Memory]:
+        """The actions and the next memory. Memory has the batch first, and starts as zeros."""
+        if self.memory_shapes:
+            states = tuple(part.transpose(0, 1).contiguous() for part in memory)
+            no_starts = memory[0].new_zeros(memory[0].shape[0])
+            action, states = self.policy._predict(
+                observation, lstm_states=states, episode_starts=no_starts, deterministic=True
+            )
+            memory = tuple(part.transpose(0, 1).detach() for part in states)
+        elif self._is_maskable:
+            action = self.policy._predict(observation, deterministic=True, action_masks=mask)
+        else:
+            action = self.policy._predict(observation, deterministic=True)
+        # torch 2.9 loads weights that require gradients, whatever was saved.
+        return self._into_bounds(action.detach().reshape(-1, *self._shape)), memory
+
+    def _into_bounds(self, action: Tensor) -> Tensor:
+        if self._bounds is None:
+            return action
+        bounds = self._bounds.like(action)
+        if self.policy.squash_output:
+            return bounds.low + 0.5 * (action + 1.0) * (bounds.high - bounds.low)
+        action = action.to(torch.promote_types(action.dtype, bounds.low.dtype))
+        return torch.minimum(torch.maximum(action, bounds.low), bounds.high)
+
+
+def drop_unread_weights(module: nn.Module, run: Callable[[], Any]) -> None:
+    """Empty the parameters that ``run`` never reads, such as those of critics and targets."""
+    with _Reads() as reads:
+        run()
+    for parameter in module.parameters():
+        if id(parameter) not in reads.ids:
+            parameter.data = parameter.new_empty(0)
+
+
+def shake_weights(policy: BasePolicy, amount: float, rng: np.random.Generator) -> None:
+    """Move each weight at random, by about ``amount`` of its size."""
+    for parameter in policy.parameters():
+        if parameter.is_floating_point():
+            noise = torch.as_tensor(rng.standard_normal(parameter.shape), dtype=parameter.dtype)
+            parameter.data += amount * noise * parameter.data.abs().clamp(min=0.1)
+
+
+def _uncompiled(module: Any) -> Any:
+    return getattr(module, "_orig_mod", module)
+
+
+def _process_one_step(
+    features: Tensor, lstm_states: Memory, episode_starts: Tensor, lstm: nn.LSTM
+) -> tuple[Tensor, Memory]:
+    """RecurrentPPO's ``_process_sequence`` without its branch on ``episode_starts``."""
+    output, lstm_states = lstm(features.unsqueeze(0), lstm_states)
+    return output[0], lstm_states
+
+
+class _DetachedCopies(TorchFunctionMode):
+    """Lets ``deepcopy`` pass the results that a policy keeps from its last update."""
+
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        if func is Tensor.__deepcopy__ and not args[0].is_leaf:
+            return args[0].detach().clone()
+        return func(*args, **(kwargs or {}))
+
+
+class _Reads(TorchFunctionMode):
+    """Notes each object that a torch function is given."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.ids: set[int] = set()
+
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        self.ids.update(map(id, tree_leaves((args, kwargs))))
+        return func(*args, **(kwargs or {}))

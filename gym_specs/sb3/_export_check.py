@@ -1,0 +1,127 @@
+"""The self-check of an export: sampled observations, and the comparison with ``predict``."""
+
+from __future__ import annotations
+
+import copy
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from reprlib import repr as brief
+from typing import Any
+
+import numpy as np
+from gymnasium import spaces
+from stable_baselines3.common.base_class import BaseAlgorithm
+
+from gym_specs import _tree
+from gym_specs._arrays import FLOAT64, as_array, saturate
+from gym_specs.convert import to_space
+from gym_specs.sb3._export_actor import frozen_copy, policy_of, shake_weights, traceable
+from gym_specs.specs import Spec
+from gym_specs.specs._numeric import Numeric
+
+# Two runtimes round differently, by about this share of a number. Where that decides a near-tie,
+# the answer of predict itself changes when its weights move by as much.
+ROUNDING = 1e-5
+SHAKES = 16
+# Bounds further out than this say nothing about the values that occur.
+_FAR = 1e6
+
+
+def sample(spec: Spec, rng: np.random.Generator) -> Any:
+    """A random member in Gymnasium's form, of ordinary size where a bound stands for none."""
+
+    def sample_leaf(_: _tree.Path, leaf: Spec) -> Any:
+        if isinstance(leaf, Numeric):
+            return _sample_numbers(leaf, rng)
+        space: spaces.Space[Any] = copy.deepcopy(to_space(leaf))
+        space.seed(int(rng.integers(2**31)))
+        return space.sample()
+
+    return _tree.build(sample_leaf, spec)
+
+
+def _sample_numbers(leaf: Numeric, rng: np.random.Generator) -> np.ndarray:
+    own_low, own_high = leaf._full_bounds()
+    low, high = own_low.astype(FLOAT64), own_high.astype(FLOAT64)
+    reach = rng.choice([0.1, 1.0, 10.0]) if own_low.dtype.kind == "f" else 10.0
+    middle = np.clip(0.0, low, high)
+    low = np.where(low < middle - _FAR, middle - reach, low)
+    high = np.where(high > middle + _FAR, middle + reach, high)
+    values = saturate(np.asarray(low + rng.random(leaf._shape) * (high - low)), own_low.dtype)
+    return np.asarray(values.clip(own_low, own_high))
+
+
+def check_against_predict(
+    actions: list[Any], model: BaseAlgorithm, play: Callable[[BaseAlgorithm], list[Any]]
+) -> None:
+    """Raise unless an export's ``actions`` are those of ``play(model)``, up to rounding.
+
+    A number that differs is excused only as far as the answer of ``play`` moves when the weights
+    of a copy of the model are shaken.
+    """
+    with _left_as_it_is(model):
+        expected = play(model)
+        ours, theirs = _numbers(actions), _numbers(expected)
+        if [part.shape for part in ours] != [part.shape for part in theirs]:
+            raise _disagreement(actions[0], expected[0])
+        slack = [_rounding_of(part) for part in theirs]
+        rng = np.random.default_rng(0)
+        for _ in range(SHAKES):
+            if _first_difference(ours, theirs, slack) is None:
+                return
+            shaken = _numbers(play(_shaken(model, rng)))
+            for position, (moved, still) in enumerate(zip(shaken, theirs, strict=True)):
+                if moved.shape == still.shape:
+                    movement = abs(moved.astype(FLOAT64) - still) + _rounding_of(still)
+                    slack[position] = np.maximum(slack[position], movement)
+    if (first := _first_difference(ours, theirs, slack)) is not None:
+        raise _disagreement(ours[first].tolist(), theirs[first].tolist())
+
+
+def _numbers(actions: list[Any]) -> list[np.ndarray]:
+    leaves = (sorted(_tree.leaves(action), key=lambda pair: str(pair[0])) for action in actions)
+    return [as_array(leaf) for action in leaves for _, leaf in action]
+
+
+def _rounding_of(values: np.ndarray) -> np.ndarray:
+    if values.dtype.kind != "f":
+        return np.zeros(values.shape)
+    share = max(ROUNDING, float(np.finfo(values.dtype).eps))
+    return share * (1 + abs(values.astype(FLOAT64)))
+
+
+def _first_difference(
+    ours: list[np.ndarray], theirs: list[np.ndarray], slack: list[np.ndarray]
+) -> int | None:
+    for position, (a, b, allowed) in enumerate(zip(ours, theirs, slack, strict=True)):
+        if not (abs(a.astype(FLOAT64) - b) <= allowed).all():
+            return position
+    return None
+
+
+def _disagreement(ours: Any, theirs: Any) -> ValueError:
+    return ValueError(
+        f"The self-check failed, so no file was written: the export gives {brief(ours)} where "
+        f"predict and the wrappers give {brief(theirs)}. Look for NaN weights, for an overridden "
+        "predict (override the policy's _predict instead), and for a network that draws random "
+        "numbers or keeps a state. If only .onnx fails, torch mistranslates an operation: use .pt2."
+    )
+
+
+def _shaken(model: BaseAlgorithm, rng: np.random.Generator) -> BaseAlgorithm:
+    twin = copy.copy(model)
+    twin.policy = frozen_copy(policy_of(model))
+    shake_weights(twin.policy, ROUNDING, rng)
+    return twin
+
+
+@contextmanager
+def _left_as_it_is(model: BaseAlgorithm) -> Iterator[None]:
+    """``predict`` switches the policy to evaluation, perhaps in the middle of training."""
+    modes = {module: module.training for module in model.policy.modules()}
+    try:
+        with traceable():
+            yield
+    finally:
+        for module, mode in modes.items():
+            module.training = mode

@@ -1,0 +1,96 @@
+"""A traced program as an ONNX model that onnxruntime can run. It needs the extra ``onnx``."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+import onnx
+import torch
+from onnx import GraphProto, NodeProto, TensorProto
+from onnxscript.optimizer import remove_unused_nodes
+from torch.export import ExportedProgram
+
+from gym_specs.sb3._export_files import without_torch_chatter
+
+_NARROW = {
+    TensorProto.BOOL,
+    TensorProto.INT8,
+    TensorProto.INT16,
+    TensorProto.UINT8,
+    TensorProto.UINT16,
+    TensorProto.UINT32,
+    TensorProto.UINT64,
+}
+# The operators that onnxruntime lacks for some of these types.
+_KEEP_THEIR_TYPE = {
+    *("Abs", "Add", "Clip", "CumSum", "Div", "Max", "Min", "Mod", "Mul", "Neg", "Pad", "Sub"),
+    *("ReduceMax", "ReduceMin", "ReduceSum", "Where"),
+}
+_HAVE_THEIR_OWN = {"ArgMax", "ArgMin", "Equal", "Greater", "GreaterOrEqual", "Less", "LessOrEqual"}
+
+
+def as_model(
+    program: ExportedProgram, inputs: list[str], outputs: list[str], metadata: dict[str, str]
+) -> bytes:
+    """The content of an ``.onnx`` file."""
+    try:
+        with without_torch_chatter():
+            # onnxscript's optimizer takes x + 1e-8 for x. onnxruntime has its own.
+            exported = torch.onnx.export(
+                program,
+                input_names=inputs,
+                output_names=outputs,
+                dynamo=True,
+                optimize=False,
+                verbose=False,
+            )
+    except torch.onnx.OnnxExporterError as error:
+        raise ValueError(
+            f"torch cannot translate this policy to ONNX: {error.__cause__ or error}\n"
+            "Export to .pt2, or replace that operation."
+        ) from error
+    assert exported is not None
+    remove_unused_nodes(exported.model)
+    model = onnx.shape_inference.infer_shapes(exported.model_proto)
+    _widen_integers(model.graph)
+    _tidy(model.graph)
+    onnx.helper.set_model_props(model, metadata)
+    return model.SerializeToString()
+
+
+def _widen_integers(graph: GraphProto) -> None:
+    """Do the arithmetic of narrow integers in int64, and cast the results back."""
+    values = (*graph.input, *graph.value_info, *graph.output)
+    types = {value.name: value.type.tensor_type.elem_type for value in values}
+    types.update({tensor.name: tensor.data_type for tensor in graph.initializer})
+    nodes = [new for node in graph.node for new in _widened(node, types)]
+    graph.ClearField("node")
+    graph.node.extend(nodes)
+
+
+def _widened(node: NodeProto, types: dict[str, int]) -> Iterator[NodeProto]:
+    first = 1 if node.op_type == "Where" else 0  # Its condition stays bool.
+    narrow = [i for i, name in enumerate(node.input) if i >= first and types.get(name) in _NARROW]
+    if not narrow or node.op_type not in _KEEP_THEIR_TYPE | _HAVE_THEIR_OWN:
+        yield node
+        return
+    result, own_type = node.output[0], types[node.input[narrow[0]]]
+    for position in narrow:
+        wide = f"{result}.wide_input_{position}"
+        yield onnx.helper.make_node("Cast", [node.input[position]], [wide], to=TensorProto.INT64)
+        node.input[position] = wide
+    if node.op_type in _HAVE_THEIR_OWN:
+        yield node
+        return
+    node.output[0] = f"{result}.wide"
+    yield node
+    yield onnx.helper.make_node("Cast", [node.output[0]], [result], to=own_type)
+
+
+def _tidy(graph: GraphProto) -> None:
+    """Name the batch axis, and drop torch's notes, which hold this machine's paths."""
+    for value in (*graph.input, *graph.output):
+        value.type.tensor_type.shape.dim[0].dim_param = "batch"
+    graph.ClearField("value_info")
+    for part in (graph, *graph.node, *graph.input, *graph.output, *graph.initializer):
+        part.ClearField("metadata_props")

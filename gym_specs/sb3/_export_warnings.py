@@ -1,0 +1,101 @@
+"""What ``export_policy`` leaves out, and ``export_agent`` would not."""
+
+from __future__ import annotations
+
+import os
+
+import gymnasium as gym
+from stable_baselines3.common.base_class import BaseAlgorithm
+from stable_baselines3.common.vec_env import DummyVecEnv, VecNormalize
+
+from gym_specs import _config, _tree, wrappers
+from gym_specs.convert import from_space
+from gym_specs.discretize import ActionDiscretizer
+from gym_specs.sb3._extractor import SpecFeaturesExtractor
+from gym_specs.sb3._layers import in_workers, layers
+from gym_specs.sb3._policy_kwargs import has_scaling_wrapper
+from gym_specs.sb3._readings import READERS
+from gym_specs.scalers import ObservationScaler
+
+_SCALING = (
+    wrappers.ScaleObservation,
+    gym.wrappers.NormalizeObservation,
+    gym.wrappers.RescaleObservation,
+    VecNormalize,
+)
+_WAY_ON = "sb3.export_agent writes the policy with all its wrappers."
+
+
+def warn_of_what_is_left_out(
+    model: BaseAlgorithm,
+    path: object,
+    discretizer: ActionDiscretizer | None,
+    scaler: ObservationScaler | None,
+) -> None:
+    kinds = _wrapper_classes(model)
+    if isinstance(path, (str, os.PathLike)) and os.fspath(path).lower().endswith(".onnx"):
+        _config.warn(
+            f"export_policy writes a torch archive, although {os.fspath(path)!r} is named like "
+            "an ONNX model. sb3.export_agent writes ONNX."
+        )
+    if scaler is None and _is_scaled(model, kinds):
+        names = ", ".join(kind.__name__ for kind in kinds if issubclass(kind, _SCALING))
+        _config.warn(
+            f"This model saw observations that a wrapper had scaled{f' ({names})' if names else ''}"
+            ", and the program would lack that step. Pass the wrapper's scaler, or "
+            f"scaler_from_vec_normalize(), as scaler=. {_WAY_ON}"
+        )
+    if left_out := _action_wrappers_left_out(model, kinds, discretizer is not None):
+        _config.warn(
+            "The program gives the model's action, which is not the environment's: it lacks "
+            f"{' and '.join(left_out)}. {_WAY_ON}"
+        )
+
+
+def refuse_scaling_twice(model: BaseAlgorithm, scaler: ObservationScaler | None) -> None:
+    """Raise if ``scaler`` is the one inside the policy, or a copy, and no wrapper had it too."""
+    if scaler is None:
+        return
+    extractors = (m for m in model.policy.modules() if isinstance(m, SpecFeaturesExtractor))
+    own = next((extractor.scaler for extractor in extractors if extractor.scaler is not None), None)
+    is_own = own is not None and type(own) is type(scaler) and own.to_config() == scaler.to_config()
+    if is_own and not _is_scaled(model, _wrapper_classes(model)):
+        raise ValueError(
+            "This scaler is inside the policy already, and the program would scale twice. Leave "
+            "scaler= out: it is for the scaler of a wrapper."
+        )
+
+
+def _is_scaled(model: BaseAlgorithm, kinds: list[type]) -> bool:
+    env = model.get_env()  # A model that was loaded without one has only its space to tell.
+    is_listed = any(issubclass(kind, _SCALING) for kind in kinds)
+    return is_listed or has_scaling_wrapper(model if env is None else env)
+
+
+def _action_wrappers_left_out(
+    model: BaseAlgorithm, kinds: list[type], has_discretizer: bool
+) -> list[str]:
+    if model.get_env() is None:
+        leaves = _tree.leaves(from_space(model.action_space))
+        is_ours = any(leaf.check_metadata("action") for _, leaf in leaves)
+        return ["DiscretizeAction or adapt"] if is_ours and not has_discretizer else []
+    covered = (wrappers.DiscretizeAction, wrappers.FlattenAction) if has_discretizer else ()
+    changing = (kind for kind in kinds if issubclass(kind, gym.ActionWrapper))
+    return [kind.__name__ for kind in changing if not issubclass(kind, covered)]
+
+
+def _wrapper_classes(model: BaseAlgorithm) -> list[type]:
+    """Those of the model's wrappers that can be seen from this process, and are switched on."""
+    env = model.get_env()
+    if env is None:
+        return []
+    *outer, base = layers(env)
+    kinds: list[type] = [type(w) for w in outer if not isinstance(w, VecNormalize) or w.norm_obs]
+    if isinstance(base, DummyVecEnv):
+        return kinds + [type(wrapper) for wrapper in layers(base.envs[0])]
+    ours = [getattr(wrappers, name) for name in wrappers.__all__ if name != "vector"]
+    known = [kind for kind in READERS if kind.__module__.startswith("gymnasium")] + ours
+    inner = [kind for kind in known if in_workers(base, kind)]
+    if not any(issubclass(kind, gym.ActionWrapper) for kind in inner):
+        inner += [gym.ActionWrapper] if in_workers(base, gym.ActionWrapper) else []
+    return kinds + inner
