@@ -7,6 +7,7 @@ from gym_specs.wrappers._flatten_keys import FlattenKeys
 from gym_specs.wrappers._leaves import ArrangeImages, EncodeText, FlattenIndices, UnsqueezeScalars
 from gym_specs.wrappers._map_observation import MapObservation
 from gym_specs.wrappers._masks import ObserveMask
+from gym_specs.wrappers._pad_observation import PadObservation
 from gym_specs.wrappers._read_mask import ReadMask
 from gym_specs.wrappers._scale_action import ScaleAction
 from gym_specs.wrappers._scale_observation import ScaleObservation
@@ -22,6 +23,7 @@ __all__ = [
     "MapObservation",
     "ObserveMask",
     "PackAction",
+    "PadObservation",
     "ReadMask",
     "ScaleAction",
     "ScaleObservation",

@@ -1,0 +1,110 @@
+"""The padded form of a Sequence, a Graph and a OneOf, and the walk over it.
+
+========  ======================================================================================
+Sequence  ``{"elements", "mask"}``
+Graph     ``{"nodes", "node_mask"}``, and with an edge spec ``"edges", "edge_links", "edge_mask"``
+OneOf     ``{"branch", "branches"}``: a one-hot, and a tuple with a value for every branch
+========  ======================================================================================
+
+Elements, nodes and edges keep their nesting, and each of their leaves gains a leading axis.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+from gym_specs import _tree
+from gym_specs._arrays import Array
+from gym_specs.specs import Composite, Graph, OneOf, Sequence, Spec
+from gym_specs.specs._containers import Container
+
+SEQUENCE, GRAPH, ONE_OF = "sequence", "graph", "one_of"
+MASKS = frozenset({"mask", "node_mask", "edge_mask", "branch"})
+LINKS = "edge_links"
+
+# The key in the ``meta`` of a Composite for the kind of value that it is the padded form of.
+KIND = "padded_kind"
+
+
+def padded_kind(spec: Spec) -> str | None:
+    return spec.meta.get(KIND) if isinstance(spec, Composite) else None
+
+
+class Gate(NamedTuple):
+    """A mask that says which rows below it are present. A OneOf's has a column for each branch."""
+
+    path: _tree.Path
+    column: int | None = None
+
+
+class Place(NamedTuple):
+    """Where a leaf inside a Sequence, a Graph or a OneOf is, in each way of naming it."""
+
+    # In the padded form, such as ("elements", "size").
+    padded: _tree.Path
+    # By the names that a spec gives its parts, as scalers do: ("element", "size").
+    parts: _tree.Path
+    # As in ``max_length=``, where elements add nothing: ("size",).
+    short: _tree.Path
+    # The masks above it, the outermost first.
+    gates: tuple[Gate, ...]
+
+    def below(self, padded: _tree.Path, part: Any, is_row: bool, gate: Gate | None) -> Place:
+        gates = () if gate is None else (Gate((*self.padded, *gate.path), gate.column),)
+        short = self.short if is_row else (*self.short, part)
+        return Place((*self.padded, *padded), (*self.parts, part), short, (*self.gates, *gates))
+
+
+_TOP = Place((), (), (), ())
+_ROWS = {
+    "element": ("elements", Gate(("mask",))),
+    "nodes": ("nodes", Gate(("node_mask",))),
+    "edges": ("edges", Gate(("edge_mask",))),
+}
+
+
+def places(spec: Spec, place: Place = _TOP) -> Iterator[tuple[Place, Spec]]:
+    """Every spec at any depth of one that is not yet padded, parents first."""
+    yield place, spec
+    for name, part in spec._named_parts():
+        if isinstance(spec, (Sequence, Graph)):
+            key, gate = _ROWS[name]
+            yield from places(part, place.below((key,), name, True, gate))
+        elif isinstance(spec, OneOf):
+            gate = Gate(("branch",), name)
+            yield from places(part, place.below(("branches", name), name, False, gate))
+        elif isinstance(spec, Container):
+            yield from places(part, place.below((name,), name, False, None))
+
+
+def leaf_places(spec: Spec) -> Iterator[tuple[Place, Spec]]:
+    """The :func:`places` that hold values, and no further specs."""
+    branches = (Container, Sequence, Graph, OneOf)
+    return ((place, part) for place, part in places(spec) if not isinstance(part, branches))
+
+
+def gates_by_path(spec: Spec) -> dict[_tree.Path, tuple[Gate, ...]]:
+    """For each array of a spec's padded form, masks and links too, the masks above it."""
+    gates = {place.padded: place.gates for place, _ in leaf_places(spec)}
+    for place, part in places(spec):
+        for depth, gate in enumerate(place.gates):
+            gates[gate.path] = place.gates[:depth]
+        if isinstance(part, Graph) and part.edge_spec is not None:
+            gates[(*place.padded, LINKS)] = (*place.gates, Gate((*place.padded, "edge_mask")))
+    return gates
+
+
+def present(padded: Any, gates: tuple[Gate, ...]) -> Array:
+    """Which rows of a padded value pass all of these gates."""
+    passed = None
+    for gate in gates:
+        mask = _tree.get(padded, gate.path)
+        mask = mask if gate.column is None else mask[..., gate.column]
+        passed = mask if passed is None else mask & spread(passed, mask)
+    return passed
+
+
+def spread(mask: Array, over: Array) -> Array:
+    """A mask of the first axes of an array, with axes of size 1 for the rest."""
+    return mask[(..., *[None] * (over.ndim - mask.ndim))]

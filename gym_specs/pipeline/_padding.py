@@ -1,0 +1,195 @@
+"""The steps that give a Sequence, a Graph or a OneOf a fixed shape."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Mapping, Sequence
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from gym_specs import _tree, specs
+from gym_specs._arrays import INT64, NUMPY_DTYPES, Array, Constants, as_array, is_bool
+from gym_specs.pipeline._axes import AddAxis
+from gym_specs.pipeline._nesting import Chain, Leafwise, Regroup
+from gym_specs.pipeline._padded import MASKS, Gate, gates_by_path, present, spread
+from gym_specs.pipeline._pipeline import Pipeline
+from gym_specs.pipeline._sizes import levels, resolve_sizes, varies
+from gym_specs.pipeline._step import Step
+from gym_specs.pipeline._values import Cast, Label, Shift
+from gym_specs.pipeline._writers import Writer, writer_for
+from gym_specs.specs import Spec
+from gym_specs.specs._axes import compact
+from gym_specs.specs._categorical import CategoricalBase
+from gym_specs.specs._images import looks_like_image
+from gym_specs.specs._numeric import Numeric
+from gym_specs.specs._ranged import Ranged
+
+# In one observation. It also keeps every index exact in float32, which SB3 casts them to.
+MAX_PADDED_NUMBERS = 2**24
+
+# The key in ``meta`` that marks a leaf as a part of a padded value, with its path in that value.
+PADDED = "padded"
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Pad(Step):
+    """One Sequence, Graph or OneOf to arrays and masks, with all the levels and text inside it.
+
+    Padding holds each leaf's member nearest to zero. ``encode`` takes one value, since a batch of
+    Python objects has no axes, and refuses one that is too large. It also takes the padded form as
+    tensors with any leading axes, and then only resets the padding.
+
+    ``decode`` gives None for the edges of a graph that has none, even if they were empty arrays.
+    """
+
+    runs_on_host = True
+
+    spec: Spec
+    # For the path of each level inside ``spec``: the most elements or nodes, and the most edges.
+    sizes: Mapping[str, Sequence[int]]
+    text_length: int = 256
+
+    def for_spec(self, spec: Spec) -> Pad:
+        """The same padding for the same structure with other leaves, as before they were scaled."""
+        return dataclasses.replace(self, spec=spec)
+
+    @property
+    def size(self) -> int:
+        """How many numbers the padded form has."""
+        return self._writer.size
+
+    def output_spec(self, spec: Spec) -> Spec:
+        return writer_for(spec, self.sizes, self.text_length).padded_spec(())
+
+    def encode(self, x: Any) -> Any:
+        if is_tensor_form(x):
+            return _tree.build(lambda path, _: self._with_padding_reset(x, path), self._blank)
+        out = _copied(self._blank)
+        self._writer.write(out, (), x)
+        return out
+
+    def decode(self, y: Any) -> Any:
+        if is_tensor_form(y):
+            return y
+        return self._writer.read(_tree.zip_leaves(lambda _, x: as_array(x), self._blank, y), ())
+
+    def _with_padding_reset(self, padded: Any, path: _tree.Path) -> Tensor:
+        x, gates = _tree.get(padded, path), self._gates[path]
+        if not gates:
+            return x
+        keep, fill = spread(present(padded, gates), x), self._fills[path].like(x).fill
+        if is_bool(x):  # onnxruntime has no Where for these.
+            return (keep & x) | (~keep & fill)
+        return torch.where(keep, x, fill.to(x.dtype))
+
+    @cached_property
+    def _writer(self) -> Writer:
+        return writer_for(self.spec, self.sizes, self.text_length)
+
+    @cached_property
+    def _blank(self) -> Any:
+        """The padded form of nothing."""
+        return _tree.build(lambda _, leaf: _blank_of(leaf), self._writer.padded_spec(()))
+
+    @cached_property
+    def _gates(self) -> dict[_tree.Path, tuple[Gate, ...]]:
+        return gates_by_path(self.spec)
+
+    @cached_property
+    def _fills(self) -> dict[_tree.Path, Constants]:
+        return {path: Constants(fill=compact(fill)) for path, fill in _tree.leaves(self._blank)}
+
+
+def _blank_of(leaf: Ranged) -> np.ndarray:
+    """Made without torch, since an export may be tracing it."""
+    nearest = np.zeros((), leaf._low.dtype).clip(leaf._low, leaf._high)
+    return np.broadcast_to(nearest, leaf._shape).astype(NUMPY_DTYPES[leaf._dtype], order="C")
+
+
+def _copied(arrays: Any) -> Any:
+    if isinstance(arrays, dict):
+        return {key: _copied(member) for key, member in arrays.items()}
+    return tuple(map(_copied, arrays)) if isinstance(arrays, tuple) else arrays.copy()
+
+
+def is_tensor_form(value: Any) -> bool:
+    """Whether a value is the padded form, as an exported graph has it."""
+    if not isinstance(value, dict) or value.keys().isdisjoint({"elements", "nodes", "branches"}):
+        return False
+    return any(isinstance(value[key], Tensor) for key in value.keys() & MASKS)
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class AsBox(Step):
+    """Declares indices or flags to be a Box, which SB3 stores in any shape. Values pass."""
+
+    def output_spec(self, spec: Ranged) -> Spec:
+        return specs.Bounded(spec._low, spec._high, spec.shape, dtype=spec.dtype)._labelled_as(spec)
+
+    def encode(self, x: Array) -> Array:
+        return x
+
+    def decode(self, y: Array) -> Array:
+        return y
+
+
+def _to_plain_box(leaf: Spec, path: _tree.Path) -> Step:
+    """The way from an array of a padded value to a Box that SB3 stores and passes on as it is."""
+    steps: list[Step] = []
+    if isinstance(leaf, CategoricalBase) and not isinstance(leaf, specs.Binary):
+        steps += [Shift.of(leaf), AsBox(), Cast(INT64, np.dtype(np.int32))]
+    elif not isinstance(leaf, Numeric):
+        steps.append(AsBox())
+    if not leaf.ndim or looks_like_image(leaf):
+        steps.append(AddAxis(leaf.ndim))
+    return Chain((*steps, Label({PADDED: list(path)})))
+
+
+def padding_pipeline(spec: Spec, max_length: Any, text_length: int) -> Pipeline:
+    """Pad all that varies in size, and put every array into one Dict, under its path's text."""
+    sizes = resolve_sizes(spec, max_length)
+    pads = {}
+    for path, leaf in _tree.leaves(spec):
+        if varies(leaf):
+            inner = zip(levels(leaf), levels(leaf, path), strict=True)
+            own_sizes = {own: sizes[name] for (own, _), (name, _) in inner}
+            pads[path] = Pad(leaf, own_sizes, text_length)
+    _check_size(pads)
+    padded = Leafwise(pads).output_spec(spec)
+    boxes = {
+        (*path, *inner): _to_plain_box(leaf, inner)
+        for path in pads
+        for inner, leaf in _tree.leaves(_tree.get(padded, path))
+    }
+    return Pipeline(spec, [Leafwise(pads), Leafwise(boxes), _into_one_dict(padded)])
+
+
+def _check_size(pads: Mapping[_tree.Path, Pad]) -> None:
+    counts = {}
+    for path, pad in pads.items():
+        with _tree.at(path):
+            counts[path] = pad.size
+    if sum(counts.values()) > MAX_PADDED_NUMBERS:
+        largest = max(counts, key=counts.__getitem__)
+        with _tree.at(largest):
+            raise ValueError(
+                f"Padded, one observation would hold {sum(counts.values()):,} numbers, and the "
+                f"limit is {MAX_PADDED_NUMBERS:,}. Lower max_length. Levels inside one another "
+                "multiply, so give each its own entry."
+            )
+
+
+def _into_one_dict(padded: Spec) -> Regroup:
+    paths: dict[str, _tree.Path] = {}
+    for path in padded.paths():
+        name = _tree.text(path)
+        if name in paths:
+            raise ValueError(
+                f"The paths {paths[name]} and {path} both read {name!r}. Rename or drop one."
+            )
+        paths[name] = path
+    return Regroup.into_dict(padded, paths)

@@ -1,0 +1,47 @@
+"""Spaces and values whose size varies."""
+
+import numpy as np
+import torch
+from gymnasium import spaces
+from hypothesis import strategies as st
+
+import gym_specs as gs
+from gym_specs import _tree
+from gym_specs.pipeline._sizes import SizesSeen, varies
+from tests.helpers import SpaceEnv
+from tests.strategies import nested_spaces
+
+ROW = spaces.Box(-100, 100, (2,))
+JOBS = spaces.Sequence(ROW)
+GRAPH = spaces.Graph(ROW, spaces.Box(-100, 100, (1,)))
+
+_PICTURES = [spaces.Box(0, 255, shape, np.uint8) for shape in [(3, 4), (4, 5, 3)]]
+varying_spaces = st.one_of(
+    nested_spaces.filter(
+        lambda space: any(varies(leaf) for _, leaf in _tree.leaves(gs.from_space(space)))
+    ),
+    nested_spaces.map(spaces.Sequence),
+    st.sampled_from([spaces.Sequence(_PICTURES[0]), spaces.OneOf(_PICTURES)]),
+)
+
+
+def graph_of(nodes, links=None, edges=None):
+    nodes = np.array(nodes, np.float32)
+    if links is None:
+        return spaces.GraphInstance(nodes, None, None)
+    edges = np.ones((len(links), 1)) if edges is None else edges
+    return spaces.GraphInstance(nodes, np.array(edges, np.float32), np.array(links))
+
+
+def graph_env():
+    return SpaceEnv(GRAPH)
+
+
+def observations_of(space, count):
+    """Seeded members with at most five rows on each level, and the max_length that they need."""
+    spec, generator = gs.from_space(space), torch.Generator().manual_seed(0)
+    values = [spec.to_numpy(spec.rand(generator=generator)) for _ in range(count)]
+    seen = SizesSeen(spec)
+    for value in values:
+        seen.add(value)
+    return values, seen.max_length()
