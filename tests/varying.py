@@ -1,12 +1,15 @@
 """Spaces and values whose size varies."""
 
+import itertools
+
 import numpy as np
 import torch
 from gymnasium import spaces
 from hypothesis import strategies as st
+from stable_baselines3 import PPO
 
 import gym_specs as gs
-from gym_specs import _tree
+from gym_specs import _tree, sb3
 from gym_specs.pipeline._sizes import SizesSeen, varies
 from tests.helpers import SpaceEnv
 from tests.strategies import nested_spaces
@@ -31,6 +34,22 @@ def graph_of(nodes, links=None, edges=None):
         return spaces.GraphInstance(nodes, None, None)
     edges = np.ones((len(links), 1)) if edges is None else edges
     return spaces.GraphInstance(nodes, np.array(edges, np.float32), np.array(links))
+
+
+class Replay(SpaceEnv):
+    """Shows the given observations in turn."""
+
+    def __init__(self, space, values, action_space=None):
+        super().__init__(space, action_space)
+        self.values = itertools.cycle(values)
+
+    def _observe(self):
+        return next(self.values)
+
+
+def small_ppo(env, scaler=None, policy="MultiInputPolicy", **options):
+    kwargs = {**sb3.policy_kwargs(env, scaler, **options), "net_arch": [8]}
+    return PPO(policy, env, n_steps=8, batch_size=8, n_epochs=1, seed=0, policy_kwargs=kwargs)
 
 
 def graph_env():

@@ -85,7 +85,7 @@ def _notes_of_route(route: Route) -> Notes:
     for step, path in route:
         if isinstance(step, Regroup):
             # Only the leaf with the first name tells what was dropped.
-            if step.dropped and path == min(step.sources, key=_tree.text):
+            if step.dropped and path == step.first_path:
                 notes["dropped"] = notes.get("dropped", []) + [list(p) for p in step.dropped]
         elif isinstance(step, MoveAxis):
             notes.update(channels_last=True, extra_axis=False)

@@ -35,7 +35,7 @@ class OwnForm:
             place = first_place(route) or Place(path, _tuple_lengths(spec, path))
             places[place.path], moved_to[place.path] = place, path
             own_leaves[place.path], steps[place.path] = axes_undone(leaves[path], route)
-        source = nest(_assemble(list(places.values()), own_leaves, 0))
+        source = nest(assemble(list(places.values()), own_leaves, 0))
         #: For each leaf of the own form, its path in ``spec``.
         self.paths = {own: moved_to[own] for own in source.paths() if own in moved_to}
         #: For each of those, the steps from its own axes to those in ``spec``.
@@ -67,7 +67,7 @@ def _tuple_lengths(spec: Spec, path: _tree.Path) -> tuple[int | None, ...]:
     return tuple(len(parent) if isinstance(parent, specs.Tuple) else None for parent in parents)
 
 
-def _assemble(places: list[Place], leaves: Mapping[_tree.Path, Spec], depth: int) -> Any:
+def assemble(places: list[Place], leaves: Mapping[_tree.Path, object], depth: int) -> Any:
     """The nesting of the places that share their first ``depth`` keys. The first one decides."""
     if not places:
         return specs.NonTensor()  # A position that was dropped.
@@ -80,8 +80,8 @@ def _assemble(places: list[Place], leaves: Mapping[_tree.Path, Spec], depth: int
             groups.setdefault(place.path[depth], []).append(place)
     length = first.tuple_lengths[depth]
     if length is None:
-        return {key: _assemble(group, leaves, depth + 1) for key, group in groups.items()}
-    return tuple(_assemble(groups.get(key, []), leaves, depth + 1) for key in range(length))
+        return {key: assemble(group, leaves, depth + 1) for key, group in groups.items()}
+    return tuple(assemble(groups.get(key, []), leaves, depth + 1) for key in range(length))
 
 
 def _layout_of_paths(spec: Spec, kept: Mapping[_tree.Path, _tree.Path]) -> Any:

@@ -15,7 +15,7 @@ from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 from gym_specs import _tree
-from gym_specs._arrays import Array
+from gym_specs._arrays import BOOL, Array, cast
 from gym_specs.specs import Composite, Graph, OneOf, Sequence, Spec
 from gym_specs.specs._containers import Container
 
@@ -38,7 +38,7 @@ class Gate(NamedTuple):
     column: int | None = None
 
 
-class Place(NamedTuple):
+class Inside(NamedTuple):
     """Where a leaf inside a Sequence, a Graph or a OneOf is, in each way of naming it."""
 
     # In the padded form, such as ("elements", "size").
@@ -49,14 +49,17 @@ class Place(NamedTuple):
     short: _tree.Path
     # The masks above it, the outermost first.
     gates: tuple[Gate, ...]
+    # Whether it is a whole element, node or edge.
+    is_row: bool = False
 
-    def below(self, padded: _tree.Path, part: Any, is_row: bool, gate: Gate | None) -> Place:
+    def below(self, padded: _tree.Path, part: Any, is_row: bool, gate: Gate | None) -> Inside:
         gates = () if gate is None else (Gate((*self.padded, *gate.path), gate.column),)
         short = self.short if is_row else (*self.short, part)
-        return Place((*self.padded, *padded), (*self.parts, part), short, (*self.gates, *gates))
+        paths = (*self.padded, *padded), (*self.parts, part), short
+        return Inside(*paths, (*self.gates, *gates), is_row)
 
 
-_TOP = Place((), (), (), ())
+_TOP = Inside((), (), (), ())
 _ROWS = {
     "element": ("elements", Gate(("mask",))),
     "nodes": ("nodes", Gate(("node_mask",))),
@@ -64,7 +67,7 @@ _ROWS = {
 }
 
 
-def places(spec: Spec, place: Place = _TOP) -> Iterator[tuple[Place, Spec]]:
+def places(spec: Spec, place: Inside = _TOP) -> Iterator[tuple[Inside, Spec]]:
     """Every spec at any depth of one that is not yet padded, parents first."""
     yield place, spec
     for name, part in spec._named_parts():
@@ -78,7 +81,7 @@ def places(spec: Spec, place: Place = _TOP) -> Iterator[tuple[Place, Spec]]:
             yield from places(part, place.below((name,), name, False, None))
 
 
-def leaf_places(spec: Spec) -> Iterator[tuple[Place, Spec]]:
+def leaf_places(spec: Spec) -> Iterator[tuple[Inside, Spec]]:
     """The :func:`places` that hold values, and no further specs."""
     branches = (Container, Sequence, Graph, OneOf)
     return ((place, part) for place, part in places(spec) if not isinstance(part, branches))
@@ -99,7 +102,7 @@ def present(padded: Any, gates: tuple[Gate, ...]) -> Array:
     """Which rows of a padded value pass all of these gates."""
     passed = None
     for gate in gates:
-        mask = _tree.get(padded, gate.path)
+        mask = cast(_tree.get(padded, gate.path), BOOL)
         mask = mask if gate.column is None else mask[..., gate.column]
         passed = mask if passed is None else mask & spread(passed, mask)
     return passed

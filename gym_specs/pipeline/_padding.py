@@ -62,6 +62,11 @@ class Pad(Step):
         """How many numbers the padded form has."""
         return self._writer.size
 
+    def boxes(self) -> dict[_tree.Path, Spec]:
+        """For each path in the padded form, the Box that a padded observation has for it."""
+        leaves = _tree.leaves(self.output_spec(self.spec))
+        return {path: _to_plain_box(leaf, path).output_spec(leaf) for path, leaf in leaves}
+
     def output_spec(self, spec: Spec) -> Spec:
         return writer_for(spec, self.sizes, self.text_length).padded_spec(())
 

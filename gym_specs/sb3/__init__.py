@@ -5,12 +5,15 @@ from gym_specs.sb3._export import export_policy
 from gym_specs.sb3._export_agent import export_agent
 from gym_specs.sb3._extractor import SpecFeaturesExtractor
 from gym_specs.sb3._factorized_dqn import FactorizedDQN
+from gym_specs.sb3._padded_encoders import GraphEncoder, SequenceEncoder
 from gym_specs.sb3._policy_kwargs import policy_kwargs
 from gym_specs.sb3._scaling import UpdateScalerCallback, get_scaler, scaler_from_vec_normalize
 from gym_specs.sb3._spec_policy import SpecPolicy
 
 __all__ = [
     "FactorizedDQN",
+    "GraphEncoder",
+    "SequenceEncoder",
     "SpecFeaturesExtractor",
     "SpecPolicy",
     "UpdateScalerCallback",

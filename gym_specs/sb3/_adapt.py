@@ -26,6 +26,7 @@ def adapt(
     num_intervals: Any = DEFAULT_LEVELS,
     action_bounds: Any = None,
     mask: str | None = None,
+    max_length: Any = None,
 ) -> gym.Env[Any, Any]:
     """Wrap an environment in just what SB3 needs to read it right, which may be nothing.
 
@@ -42,9 +43,13 @@ def adapt(
     :param mask: where the action mask is: a key of the observation, else a method that needs no
         arguments, else a key of ``info``. The observation gains the leaf "action_mask", and no
         forbidden action reaches the environment.
+    :param max_length: the most elements of a Sequence, which is padded to that: an int for all, or
+        ``{path: n}``. A Graph takes ``n`` for both its nodes and its edges, or ``(nodes, edges)``.
     :returns: the wrapped environment, or ``env`` itself.
-    :raises TypeError: for a leaf that SB3 cannot take in any form, or an unknown algorithm.
-    :raises ValueError: for an action without bounds, or too large for the algorithm.
+    :raises TypeError: for a leaf that SB3 cannot take in any form, a Sequence or a Graph without
+        ``max_length``, or an unknown algorithm.
+    :raises ValueError: for an action without bounds, or too large for the algorithm, and for
+        padding past 2**24 numbers.
 
     >>> sb3.adapt(gym.make("Blackjack-v1")).observation_space
     Dict('0': Discrete(32), '1': Discrete(11), '2': Discrete(2))
@@ -59,7 +64,7 @@ def adapt(
                 *_paths_to_drop(observation_spec(env), () if drop is None else drop),
                 reader.key,
             ]
-    env = adapt_observation(env, tags, drop, text_length)
+    env = adapt_observation(env, tags, drop, text_length, max_length)
     env = _adapt_action(env, algorithm, num_intervals, action_bounds)
     return env if mask is None else wrappers.ObserveMask(env)
 

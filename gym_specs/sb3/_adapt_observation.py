@@ -9,6 +9,7 @@ import gymnasium as gym
 from gym_specs import _config, _tree, wrappers
 from gym_specs.convert import observation_spec
 from gym_specs.pipeline._rules import is_flat
+from gym_specs.pipeline._sizes import resolve_sizes, varies
 from gym_specs.sb3._findings import doubt, refusal
 from gym_specs.specs import Spec
 
@@ -30,7 +31,11 @@ def check_environment(env: object) -> None:
 
 
 def adapt_observation(
-    env: gym.Env[Any, Any], tags: Any, drop: Any, text_length: int
+    env: gym.Env[Any, Any],
+    tags: Any,
+    drop: Any,
+    text_length: int,
+    max_length: Any = None,
 ) -> gym.Env[Any, Any]:
     """The environment inside just those observation wrappers that it needs."""
     text_length = _config.integer("text_length", text_length, 1)
@@ -40,6 +45,11 @@ def adapt_observation(
         env = wrappers.FlattenKeys(env, () if drop is None else drop)
     spec = observation_spec(env)
     _check_leaves(spec)
+    if any(varies(leaf) for _, leaf in _tree.leaves(spec)):
+        env = wrappers.PadObservation(env, max_length, text_length)
+        spec = observation_spec(env)
+    else:
+        resolve_sizes(spec, max_length)  # A path in it names nothing here, which is an error.
     for kind, options in (
         (wrappers.FlattenIndices, {}),
         (wrappers.UnsqueezeScalars, {}),

@@ -3,8 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping
-from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from stable_baselines3.common.policies import BasePolicy
@@ -12,64 +11,37 @@ from stable_baselines3.common.torch_layers import BaseFeaturesExtractor
 from torch import Tensor, nn
 from torch.compiler import is_compiling
 
-from gym_specs import _config, _tree
+from gym_specs import _tree
 from gym_specs._arrays import require
-from gym_specs.preprocessing._shapes import probe
-from gym_specs.sb3._encoders import default_encoder, is_text
-from gym_specs.sb3._inputs import Input, flat_path, read_inputs
+from gym_specs.sb3._factories import Names
+from gym_specs.sb3._inputs import Input
+from gym_specs.sb3._networks import Networks, check_adapter
 from gym_specs.sb3._ownership import Modules, own_modules
+from gym_specs.sb3._padded_inputs import PaddedInput, StructureInput
 from gym_specs.sb3._placing import Placement
+from gym_specs.sb3._reading import Feature, read_inputs
+from gym_specs.sb3._subtrees import features_of, map_tensors, output_shapes
 from gym_specs.scalers import ObservationScaler
 from gym_specs.scalers._choosing import take_bounds
-from gym_specs.specs import Spec, SpecMetadata
-from gym_specs.specs._images import is_image
-from gym_specs.specs._metadata import as_tag
 
 
-def factories(spec: Spec, given: Mapping[Any, Any] | None) -> dict[Any, Any]:
-    """``encoders=`` or ``adapters=``, checked, by tag and by path in the adapted spec."""
-    result: dict[Any, Any] = {}
-    for key, factory in (given or {}).items():
-        factory = _config.function(factory)
-        if isinstance(factory, nn.Module) or not callable(factory):
-            raise TypeError(
-                f"For {key!r}, give a factory such as lambda spec: nn.Flatten(), got an instance "
-                f"of {type(factory).__name__}. Actor, critic and targets each need their own."
-            )
-        is_name = isinstance(key, str) and key.upper() in SpecMetadata.__members__
-        is_tag = isinstance(key, SpecMetadata) or (is_name and _tree.find(spec, key) is None)
-        result[as_tag(key) if is_tag else flat_path(spec, key)] = factory
-    return result
+class Selection(NamedTuple):
+    """A Sequence or a Graph whose rows some segments of the action choose from."""
 
-
-def _zeros(spec: Spec, size: int, device: torch.device | None) -> Tensor:
-    dtype = torch.int64 if is_text(spec) else torch.float32
-    return torch.zeros((size, *spec.shape), dtype=dtype, device=device)
-
-
-def _width(leaf: Input, adapter: nn.Module, encoder: nn.Module) -> int:
-    zeros, expected = partial(_zeros, leaf.encoded), leaf.encoded._shape
-    with _tree.at(leaf.path):
-        try:
-            adapted, shape = probe(adapter, zeros), None
-            if adapted == expected:
-                shape = probe(nn.Sequential(adapter, encoder), zeros)
-        except RuntimeError as error:
-            raise ValueError(
-                f"The adapter and the encoder must take (B, *{expected}): {error}"
-            ) from error
-        if shape is None:
-            raise ValueError(f"An adapter must keep the shape {expected}, got {adapted}.")
-        if len(shape) != 1:
-            raise ValueError(f"An encoder must give (B, k), got (B, *{shape}). Add nn.Flatten().")
-    return shape[0]
+    segments: list[int]
+    # The key of the rows' mask in the observation.
+    mask: str
+    # The position of its encoder, and the size of the embedding that this gives for each row.
+    encoder: int
+    width: int
 
 
 class SpecFeaturesExtractor(BaseFeaturesExtractor):
     """One encoder for each leaf, chosen by its meaning. Set it up with :func:`policy_kwargs`.
 
-    PIXELS get a CNN that fits their size, TEXT an embedding, and the rest is flattened. Used
-    without :func:`policy_kwargs`, it needs SB3's default ``normalize_images=True``.
+    PIXELS get a CNN that fits their size, TEXT an embedding, a Sequence attention, a Graph message
+    passing, and the rest is flattened. Used without
+    :func:`policy_kwargs`, it needs SB3's default ``normalize_images=True``.
     """
 
     __module__ = "gym_specs.sb3"  # Saved models name this class.
@@ -85,69 +57,114 @@ class SpecFeaturesExtractor(BaseFeaturesExtractor):
         check_finite: bool = False,
     ) -> None:
         super().__init__(observation_space, features_dim=1)
-        self._spec, self._inputs = read_inputs(observation_space, leaves)
+        self._spec, features = read_inputs(observation_space, leaves)
+        self._names = Names(self._spec, {leaf.path: leaf.route for leaf in features})
+        self._padded = [leaf for leaf in features if isinstance(leaf, PaddedInput)]
         self._check_finite = check_finite
         self._has_callback = False
         self.scaler: ObservationScaler | None = None
         if scaler is not None:
-            # From plain data, so that no two extractors share it.
-            plain = scaler.to_config() if isinstance(scaler, ObservationScaler) else scaler
-            placement = Placement.of(self._inputs)
-            self.scaler = placement.scaler_from_option(plain)
-            scaled = placement.attach(self.scaler, self._inputs)
-            take_bounds(scaled, only_finite=True)
-            for part, spec in scaled.values():
-                if part._is_fitted:
-                    part._required_shape = spec._shape
-        # Lists, since a user's key may be no valid name for a module.
-        self.adapters, self.encoders = nn.ModuleList(), nn.ModuleList()
-        adapter_of, encoder_of = factories(self._spec, adapters), factories(self._spec, encoders)
-        self._given: list[nn.Module] = []
-        for leaf in self._inputs:
-            with _tree.at(leaf.path):
-                self.adapters.append(self._make(adapter_of, leaf, lambda _: nn.Identity()))
-                self.encoders.append(self._make(encoder_of, leaf, default_encoder))
-        modules = Modules(self.adapters, self.encoders, self._given)
+            self.scaler = self._attach_scaler(scaler, features)
+        built = Networks(features, self._names, encoders, adapters)
+        self._inputs, self._paths, self._feeds = built.inputs, built.paths, built.feeds
+        modules = Modules(built.adapters, built.encoders, built.given)
         self.adapters, self.encoders, self._given = own_modules(modules, (adapters, encoders))
-        self._features_dim = sum(map(_width, self._inputs, self.adapters, self.encoders))
+        for leaf, adapter in zip(self._inputs, self.adapters, strict=True):
+            with _tree.at(leaf.path):
+                check_adapter(adapter, leaf.encoded)
+        self._features_dim = 0
+        for (path, spec), encoder in zip(built.sources, self.encoders, strict=True):
+            with _tree.at(path if _tree.text(path) else ()):
+                self._features_dim += output_shapes(encoder, spec)[0]
 
-    def _make(self, by_key: dict[Any, Any], leaf: Input, default: Any) -> nn.Module:
-        spec = leaf.encoded
-        meaning = "pixels" if is_image(spec) else "text" if is_text(spec) else "state"
-        keys = (leaf.path, *({SpecMetadata.ACTION} & set(spec.metadata)), as_tag(meaning))
-        factory = next((by_key[key] for key in keys if key in by_key), default)
-        module = factory(spec.clone())
-        if not isinstance(module, nn.Module):
-            raise TypeError(f"A factory must return an nn.Module, got {module!r}.")
-        if factory is not default:
-            self._given.append(module)
-        return module
+    def _attach_scaler(self, option: Any, features: list[Feature]) -> ObservationScaler:
+        # From plain data, so that no two extractors share it.
+        plain = option.to_config() if isinstance(option, ObservationScaler) else option
+        placement = Placement.of(features)
+        scaler = placement.scaler_from_option(plain)
+        scaled = placement.attach(scaler, features)
+        take_bounds(scaled, only_finite=True)
+        for part, spec in scaled.values():
+            if part._is_fitted:
+                part._required_shape = spec._shape
+        return scaler
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        super().__setstate__(state)
+        if "_feeds" not in state:  # A pickle of 0.1.0, which has an encoder for each leaf.
+            self._feeds, self._padded = list(self._inputs), []
+            self._paths = [leaf.path for leaf in self._inputs]
+            self._names = Names(self._spec, {})
 
     def apply(self, fn: Callable[[nn.Module], None]) -> Any:
-        """As torch's, but PPO's and A2C's ``ortho_init`` leaves the factories' weights alone."""
+        """As torch's, but PPO's and A2C's ``ortho_init`` leaves the factories' weights alone.
+
+        It also leaves the encoders of padded values, whose residual layers it does not suit.
+        """
         if getattr(fn, "func", None) is not BasePolicy.init_weights:
             return super().apply(fn)
-        for module in (*self.adapters, *self.encoders):
+        pairs = zip(self._feeds, self.encoders, strict=True)
+        of_leaves = [encoder for feed, encoder in pairs if isinstance(feed, Input)]
+        for module in (*self.adapters, *of_leaves):
             if module not in self._given:
                 module.apply(fn)
         return self
 
     def adapter(self, path: Any = ()) -> nn.Module:
-        """The adapter of a leaf in this extractor. Targets and critics have their own."""
-        paths = [leaf.path for leaf in self._inputs]
-        return self.adapters[paths.index(flat_path(self._spec, path))]
+        """The adapter of a leaf in this extractor. Targets and critics have their own.
+
+        :param path: the leaf's key or path, or none for a bare observation.
+        :raises KeyError: if the observation has no such path.
+        """
+        return self.adapters[self._paths.index(self._names.paths(path)[0])]
 
     def forward(self, observations: Any) -> Tensor:
         """The features of all leaves, side by side in the order of their names."""
-        features = []
-        for leaf, adapter, encoder in zip(self._inputs, self.adapters, self.encoders, strict=True):
-            x = _tree.get(observations, leaf.path)
+        return join_features(self._encode(observations))
+
+    def _encode(self, observations: Any) -> list[Any]:
+        """What each encoder gives."""
+        adapted = {}
+        for leaf, adapter in zip(self._inputs, self.adapters, strict=True):
             if self._check_finite:
-                _check_finite(leaf.path, x)
+                _check_finite(leaf.path, _tree.get(observations, leaf.path))
             if leaf.scaler is not None and not leaf.scaler.built:
                 self._refuse_to_train(leaf.path)
-            features.append(encoder(adapter(leaf.prepare(x))))
-        return features[0] if len(features) == 1 else torch.cat(features, dim=1)
+            adapted[leaf.path] = leaf.for_encoder(observations, adapter)
+
+        def fetch(source: Input | StructureInput | None) -> Tensor | None:
+            if isinstance(source, StructureInput):
+                return source.for_encoder(observations)
+            return None if source is None else adapted[source.path]
+
+        pairs = zip(self._feeds, self.encoders, strict=True)
+        return [encoder(map_tensors(fetch, feed)) for feed, encoder in pairs]
+
+    def _selections(self) -> list[Selection]:
+        """What ``adapt(env, selects=...)`` has named."""
+        selections = []
+        for value in self._padded:
+            if value.selected_by and value.rows_mask:
+                with _tree.at(value.path if _tree.text(value.path) else ()):
+                    selections.append(self._selection(value, value.rows_mask))
+        return selections
+
+    def _selection(self, value: PaddedInput, mask: str) -> Selection:
+        position = next((n for n, feed in enumerate(self._feeds) if feed is value.feed), None)
+        if position is None:
+            raise ValueError(
+                "selects= needs an embedding of each row of this, and the encoder of a container "
+                "takes it whole. Give it an encoder of its own."
+            )
+        _, shape = output_shapes(self.encoders[position], value.encoded)
+        (length,) = value.encoded["mask" if "mask" in value.encoded else "node_mask"].shape
+        if shape is None or len(shape) != 2 or shape[0] != length:
+            got = "the features alone" if shape is None else f"embeddings of (B, *{shape})"
+            raise ValueError(
+                "selects= needs an embedding of each row of this. Let its encoder return "
+                f"(features, embeddings), of the shapes (B, k) and (B, {length}, d). It gave {got}."
+            )
+        return Selection(value.selected_by, mask, position, shape[1])
 
     def _refuse_to_train(self, path: _tree.Path) -> None:
         if self.training and torch.is_grad_enabled() and not self._has_callback:
@@ -156,6 +173,12 @@ class SpecFeaturesExtractor(BaseFeaturesExtractor):
                     "This scaler has no statistics. Pass callback=sb3.UpdateScalerCallback() to "
                     "learn(), or fit the scaler before policy_kwargs."
                 )
+
+
+def join_features(outputs: list[Any]) -> Tensor:
+    """The features in the outputs of several encoders, side by side."""
+    features = [features_of(output) for output in outputs]
+    return features[0] if len(features) == 1 else torch.cat(features, dim=1)
 
 
 def _check_finite(path: _tree.Path, x: Tensor) -> None:

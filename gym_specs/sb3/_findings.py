@@ -13,7 +13,9 @@ from gym_specs import _tree
 from gym_specs.convert._tags import holds_strings, is_stated
 from gym_specs.discretize._coder import MANY_ACTIONS
 from gym_specs.discretize._samplers import DEFAULT_INTERVALS
+from gym_specs.pipeline._padded import leaf_places
 from gym_specs.pipeline._rules import IMAGES, is_flat, rule_for
+from gym_specs.pipeline._sizes import example_argument, levels, varies
 from gym_specs.specs import Spec
 from gym_specs.specs._images import (
     as_channels_first,
@@ -44,12 +46,15 @@ def _where(path: _tree.Path) -> str:
 
 def refusal(path: _tree.Path, leaf: Spec) -> Finding | None:
     """A leaf that no wrapper of ours can hand to SB3."""
-    if leaf.dtype is not None or holds_strings(leaf):
+    parts = (part for _, part in leaf_places(leaf))
+    foreign = next((p for p in parts if p.dtype is None and not holds_strings(p)), None)
+    if foreign is None:
         return None
     key = f", key={_tree.text(path)!r}" if path else ""
     drop = f"[{_tree.text(path)!r}]" if path else "..."
     fixes = [f"env = sb3.adapt(env, drop={drop})", f"env = MapObservation(env, to_array{key})"]
-    problem = f"SB3 stores arrays of a fixed shape, and this is a {type(leaf).__name__}."
+    verb = "is" if foreign is leaf else "holds"
+    problem = f"SB3 stores arrays of a fixed shape, and this {verb} a {type(foreign).__name__}."
     if not path:
         return Finding(
             _where(path), f"{problem} It is all there is, so drop= cannot help.", fixes[1:]
@@ -59,6 +64,8 @@ def refusal(path: _tree.Path, leaf: Spec) -> Finding | None:
 
 def doubt(path: _tree.Path, leaf: Spec) -> Finding | None:
     """A leaf without a tag, whose guessed one may well be wrong."""
+    if varies(leaf):
+        return next(filter(None, (doubt(path, part) for _, part in leaf_places(leaf))), None)
     if is_stated(leaf):
         return None
     if is_image(leaf) and min(as_channels_first(leaf)[1:]) < NATURE_SIDE:
@@ -97,6 +104,17 @@ def _misreading(path: _tree.Path, leaf: Spec) -> Finding | None:
     return Finding(_where(path), problem, [fix])
 
 
+def _unpadded(path: _tree.Path, leaf: Spec) -> Finding | None:
+    if not varies(leaf) or refusal(path, leaf):
+        return None
+    problem = f"SB3 stores arrays of a fixed shape, and this is a {type(leaf).__name__}."
+    bounded = [level for _, level in levels(leaf)]
+    if not bounded:
+        return Finding(_where(path), problem, [f"{_ADAPT}; {_POLICY}"])
+    argument = example_argument(_tree.text(path), bounded[0])
+    return Finding(_where(path), problem, [f"env = sb3.adapt(env, {argument}); {_POLICY}"])
+
+
 def _bad_name(path: _tree.Path, leaf: Spec) -> Finding | None:
     try:
         nn.ModuleDict({_tree.text(path): nn.Identity()} if path else {})
@@ -122,7 +140,7 @@ def findings(observation: Spec, action: Spec) -> Iterator[Finding]:
     if not is_flat(observation):
         yield Finding("observation", "SB3 takes one Box or one level of string keys.", [_ADAPT])
     for path, leaf in _tree.leaves(observation):
-        checks = (refusal, doubt, _misreading, _bad_name)
+        checks = (refusal, _unpadded, doubt, _misreading, _bad_name)
         yield from filter(None, (check(path, leaf) for check in checks))
     try:
         if Packing(action).is_needed:

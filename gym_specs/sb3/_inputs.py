@@ -2,33 +2,27 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
 from typing import Any
 
 import torch
-from gymnasium import Space
-from torch import Tensor
+from torch import Tensor, nn
 
 from gym_specs import _tree, specs
-from gym_specs.convert import _tags, from_space
-from gym_specs.pipeline import CHANNELS_TO_FRONT, Chain, Route, Step, take_routes
-from gym_specs.pipeline._legacy import route_of_notes, with_route, without_route
+from gym_specs._arrays import as_tensor
+from gym_specs.pipeline import CHANNELS_TO_FRONT, Chain, Route, Step
+from gym_specs.pipeline._legacy import route_of_notes
 from gym_specs.pipeline._own_form import axes_undone
 from gym_specs.pipeline._rules import is_flat, rule_for
 from gym_specs.sb3._encoders import is_text
 from gym_specs.sb3._through_wrappers import FRAMES_IN_WIDTH
-from gym_specs.specs import Spec, SpecMetadata
+from gym_specs.specs import Spec
 from gym_specs.specs._categorical import CategoricalBase
 from gym_specs.specs._images import (
     as_channels_first,
     brightest,
     channels_first,
     is_image,
-    looks_like_image,
 )
-
-# What a policy must know of one leaf, as plain data: SB3 may drop it from the space.
-Description = Mapping[str, Any]
 
 _NO_STEP = Chain(())
 
@@ -48,20 +42,6 @@ def flat_key(key: Any) -> Any:
     if isinstance(key, (tuple, list)) and key:
         return _tree.text(tuple(key))
     return str(key) if type(key) is int else key
-
-
-def flat_path(spec: Spec, key: Any) -> _tree.Path:
-    """Where a path of the environment's own nesting is in the adapted spec."""
-    return _tree.resolve(spec, flat_key(key))
-
-
-def describe(spec: Spec, routes: Mapping[_tree.Path, Route]) -> dict[str, Description]:
-    """The descriptions of all leaves, by name."""
-    descriptions = {}
-    for path, leaf in _tree.leaves(spec):
-        description = {"shape": list(leaf.shape), **_tags.labels_of(leaf)}
-        descriptions[_tree.text(path)] = with_route(description, routes[path])
-    return descriptions
 
 
 class Input:
@@ -115,6 +95,14 @@ class Input:
         """A restored batch in the axes that the scaler knows."""
         return self.from_scaler.decode(x)
 
+    def for_statistics(self, batch: Any) -> Tensor:
+        """What the scaler learns from in a batch of whole observations, as a VecEnv gives it."""
+        return self.as_in_environment(self.restore(as_tensor(_tree.get(batch, self.path))))
+
+    def for_encoder(self, batch: Any, adapter: nn.Module) -> Tensor:
+        """What the encoder takes of a batch of whole observations, as SB3 hands it over."""
+        return adapter(self.prepare(_tree.get(batch, self.path)))
+
     def prepare(self, x: Tensor) -> Tensor:
         """A batch as SB3 hands it over, as the adapter takes it."""
         if self._is_divided:
@@ -138,51 +126,3 @@ class Input:
             self.from_scaler = axes_undone(self.spec, self.route)[1]
             is_transposed = vars(self).pop("_is_transposed")
             self._transposition = CHANNELS_TO_FRONT if is_transposed else _NO_STEP
-
-
-def read_inputs(
-    space: Space[Any], descriptions: Mapping[str, Description] | None
-) -> tuple[Spec, list[Input]]:
-    """The spec of a model's observation space, and its leaves that are features.
-
-    Without descriptions, SB3 is taken to have divided what it thinks are images.
-    """
-    spec = from_space(space)
-    check_adapted(spec)
-    names = [_tree.text(path) for path in spec.paths()]
-    if descriptions is None:
-        routes = take_routes(spec)
-        inputs = [
-            Input(path, leaf.clone(), routes[path], looks_like_image(leaf), is_transposed=False)
-            for path, leaf in _tree.leaves(spec)
-        ]
-    elif set(names) == set(descriptions):
-        inputs = [
-            _described_input(path, leaf, descriptions[_tree.text(path)])
-            for path, leaf in _tree.leaves(spec)
-        ]
-    else:
-        raise _other_environment(f"the keys {list(descriptions)}", names)
-    features = [leaf for leaf in inputs if SpecMetadata.MASK not in leaf.spec.metadata]
-    # By name, since wrappers re-sort a Dict and the weights must keep their meaning.
-    return spec, sorted(features, key=lambda leaf: _tree.text(leaf.path))
-
-
-def _described_input(path: _tree.Path, seen: Spec, description: Description) -> Input:
-    labels, route = without_route(description)
-    shape, spec = tuple(description["shape"]), seen.clone()
-    is_transposed = shape != seen.shape
-    if is_transposed:
-        if not looks_like_image(seen) or seen.shape != (shape[-1], *shape[:-1]):
-            with _tree.at(path):
-                raise _other_environment(f"the shape {shape}", tuple(seen.shape))
-        spec = CHANNELS_TO_FRONT.input_spec(seen)
-    _tags.set_labels(spec, labels)
-    return Input(path, spec, route, is_divided=False, is_transposed=is_transposed)
-
-
-def _other_environment(saw: str, sees: object) -> ValueError:
-    return ValueError(
-        f"policy_kwargs saw {saw}, and the model sees {sees}. "
-        "Call policy_kwargs on the very environment that the model gets."
-    )

@@ -7,7 +7,8 @@ from typing import Any
 
 from gym_specs import _tree
 from gym_specs.pipeline import OwnForm, Route, dropped_paths, first_place
-from gym_specs.sb3._inputs import Input
+from gym_specs.sb3._padded_inputs import PaddedInput
+from gym_specs.sb3._reading import Feature
 from gym_specs.scalers import IdentityObservationScaler, ObservationScaler
 from gym_specs.scalers._choosing import Leaves, nest_scalers, scaled_leaves, scaler_from_option
 from gym_specs.specs import Spec
@@ -28,7 +29,7 @@ class Placement:
         self._own, self._adapted = OwnForm(spec, routes), OwnForm(spec, {})
 
     @staticmethod
-    def of(inputs: list[Input]) -> Placement:
+    def of(inputs: list[Feature]) -> Placement:
         """The placement among the inputs of an extractor."""
         first = inputs[0]
         spec = nest({leaf.path[0]: leaf.spec for leaf in inputs}) if first.path else first.spec
@@ -64,13 +65,17 @@ class Placement:
                         'of the adapted observation, or a name such as "auto".'
                     )
 
-    def attach(self, scaler: ObservationScaler, inputs: list[Input]) -> Leaves:
+    def attach(self, scaler: ObservationScaler, inputs: list[Feature]) -> Leaves:
         """Give each input its leaf of the scaler."""
         form, leaves = self.match(scaler)
         by_path = {leaf.path: leaf for leaf in inputs}
         for path, (leaf_scaler, _) in leaves.items():
-            leaf = by_path[form.paths[path]]
-            leaf.scaler, leaf.from_scaler = leaf_scaler, form.steps[path]
+            own = next(path[:n] for n in range(len(path) + 1) if path[:n] in form.paths)
+            leaf = by_path[form.paths[own]]
+            if isinstance(leaf, PaddedInput):
+                leaf.elements[path[len(own) :]].scaler = leaf_scaler
+            else:
+                leaf.scaler, leaf.from_scaler = leaf_scaler, form.steps[path]
         return leaves
 
 

@@ -7,10 +7,13 @@ from typing import Any
 
 from gym_specs import _config, _tree
 from gym_specs.convert import _tags, from_space
-from gym_specs.pipeline import Route, take_routes
-from gym_specs.sb3._extractor import SpecFeaturesExtractor, factories
-from gym_specs.sb3._inputs import check_adapted, describe, flat_key
+from gym_specs.pipeline import Route
+from gym_specs.sb3._extractor import SpecFeaturesExtractor
+from gym_specs.sb3._factories import Factories, Names
+from gym_specs.sb3._inputs import check_adapted, flat_key
+from gym_specs.sb3._padded_checks import check_wrappers
 from gym_specs.sb3._placing import Placement, without_dropped
+from gym_specs.sb3._reading import Observation
 from gym_specs.sb3._through_wrappers import (
     mark_normalized_images,
     normalizes,
@@ -18,7 +21,7 @@ from gym_specs.sb3._through_wrappers import (
 )
 from gym_specs.scalers import scaler_from_config
 from gym_specs.scalers._choosing import take_bounds, warn_if_scaled
-from gym_specs.specs import Spec
+from gym_specs.specs import Spec, SpecMetadata
 from gym_specs.specs._images import SCALED
 
 
@@ -39,27 +42,33 @@ def policy_kwargs(
     :param tags: what leaves mean, as for :func:`~gym_specs.from_space`.
     :param encoders: for a path or a tag, a factory ``f(spec)`` of a module that gives ``(B, k)``.
         A path wins over a tag. ``spec`` describes the module's input: images come as
-        ``(channels, height, width)``, and indices come one-hot.
+        ``(channels, height, width)``, and indices come one-hot. The path of a container, a
+        Sequence, a Graph or a OneOf gives the module that whole subtree, with its masks.
     :param adapters: likewise, for a module in front of the encoder that keeps its input's shape.
     :param check_finite: name the leaf that holds a NaN or an inf. On a GPU it waits for the check.
     :returns: plain data and the given factories, for the ``policy_kwargs=`` of any algorithm.
     :raises TypeError: if SB3 cannot read the observation, which :func:`adapt` mends.
     :raises KeyError: if an argument names a path that the observation lacks.
-    :raises ValueError: if the scaler does not fit the observation.
+    :raises ValueError: if the scaler does not fit the observation, or if a wrapper scales or
+        stacks padded leaves.
     """
     if not hasattr(env, "observation_space"):
         raise TypeError(f"Expected an environment or a VecEnv, got {env!r}. Use gymnasium.make.")
-    spec = spec_through_wrappers(env)
-    check_adapted(spec)
-    routes = take_routes(spec)
+    flat = spec_through_wrappers(env)
+    check_adapted(flat)
+    check_wrappers(env, flat)
+    observation = Observation.of(flat)
+    spec, routes = observation.spec, observation.routes
     if isinstance(tags, Mapping):
-        tags = {flat_key(key): tag for key, tag in tags.items()}
-    if tags is not None:
+        _tags.apply(spec, {flat_key(key): tag for key, tag in tags.items()})
+    elif tags is not None:
+        masks = spec.paths(SpecMetadata.MASK)
         _tags.apply(spec, tags)
+        _tags.apply(spec, dict.fromkeys(masks, SpecMetadata.MASK))
     mark_normalized_images(env, spec)
     for given in (encoders, adapters):
-        factories(spec, given)
-    leaves = describe(spec, routes)
+        Factories.read(given, Names(spec, routes))
+    leaves = observation.describe()
     if scaler is not None:
         scaler = _scaler_config(env, scaler, spec, routes)
     return {

@@ -1,0 +1,58 @@
+"""Which leaves of an adapted observation make up one padded value."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import NamedTuple
+
+from gym_specs import _tree
+from gym_specs.pipeline._legacy import route_of_notes
+from gym_specs.pipeline._padding import PADDED, Pad
+from gym_specs.pipeline._routes import Route, first_place
+from gym_specs.specs import Graph, Sequence, Spec
+
+# The key in the ``meta`` of a mask for the segments of the action that are indices into its rows.
+SELECTED_BY = "selected_by"
+
+
+class PaddedValue(NamedTuple):
+    """A Sequence, a Graph or a OneOf, as a flat Dict holds it."""
+
+    pad: Pad
+    # The steps that it went through before it was padded.
+    route: Route
+    # For each path in its padded form, the key in the Dict.
+    keys: dict[_tree.Path, str]
+
+    @property
+    def rows_mask(self) -> str | None:
+        """The key of the mask of its elements or nodes. A OneOf has none."""
+        if isinstance(self.pad.spec, Sequence):
+            return self.keys[("mask",)]
+        return self.keys[("node_mask",)] if isinstance(self.pad.spec, Graph) else None
+
+
+def padded_values(spec: Spec, routes: Mapping[_tree.Path, Route]) -> dict[str, PaddedValue]:
+    """The values that the leaves of a flat spec are parts of, by the text of their paths."""
+    values: dict[str, PaddedValue] = {}
+    for path, leaf in _tree.leaves(spec):
+        route = routes[path]
+        position = next((n for n, move in enumerate(route) if isinstance(move.step, Pad)), None)
+        if position is None or PADDED not in leaf.meta or not path:
+            continue
+        (pad, padded_path), inner = route[position], tuple(leaf.meta[PADDED])
+        name = _tree.text(padded_path[: -len(inner)])
+        if name not in values:
+            assert isinstance(pad, Pad)
+            values[name] = PaddedValue(pad, _route_before(route, position, len(inner)), {})
+        values[name].keys[inner] = str(path[0])
+    return values
+
+
+def _route_before(route: Route, position: int, depth: int) -> Route:
+    """The route up to the padding, which always says where in the observation the value stood."""
+    place = first_place(route)
+    if first_place(route[:position]) or place is None:
+        return route[:position]
+    path, tuple_lengths = place.path[:-depth], place.tuple_lengths[:-depth]
+    return route_of_notes({"path": list(path), "tuple_lengths": list(tuple_lengths)})

@@ -1,0 +1,110 @@
+"""Which of the factories in ``encoders=`` and ``adapters=`` makes which module."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
+from typing import Any, NamedTuple
+
+from torch import nn
+
+from gym_specs import _config, _tree
+from gym_specs.pipeline import Route, first_place
+from gym_specs.pipeline._padded import places
+from gym_specs.pipeline._sizes import varies
+from gym_specs.sb3._encoders import is_text
+from gym_specs.sb3._inputs import flat_key
+from gym_specs.specs import Spec, SpecMetadata
+from gym_specs.specs._images import is_image
+from gym_specs.specs._metadata import as_tag
+
+Factory = Callable[[Spec], nn.Module]
+
+
+class Names:
+    """What a key can name: a leaf, a place inside a padded value, or a container.
+
+    :param spec: the adapted observation, with one leaf for each padded value.
+    :param routes: the steps that made each leaf from the environment's.
+    """
+
+    def __init__(self, spec: Spec, routes: Mapping[_tree.Path, Route]) -> None:
+        self.leaves = {_tree.text(path): path for path in spec.paths()}
+        #: The containers of the environment's own nesting, by the text of their paths.
+        self.containers: dict[str, _tree.Path] = {}
+        self._inner: dict[str, list[_tree.Path]] = {}
+        for path, leaf in _tree.leaves(spec):
+            if SpecMetadata.MASK in leaf.metadata:
+                continue
+            place = first_place(routes.get(path, []))
+            own = path if place is None else place.path
+            self.containers.update({_tree.text(own[:n]): own[:n] for n in range(len(own))})
+            self._inner.setdefault(_tree.text(own), [path])
+            if varies(leaf):
+                self._add_places(path, own, leaf)
+
+    def paths(self, key: Any) -> list[_tree.Path]:
+        """What a key names, as paths in the adapted spec that go on into the padded form.
+
+        They are several only if a graph's nodes and edges share a key.
+        """
+        name = _name(key)
+        if name in self.leaves:
+            return [self.leaves[name]]
+        if name in self._inner:
+            return self._inner[name]
+        known = [name for name in {**self.leaves, **self._inner, **self.containers} if name]
+        hint = f"Use one of {known}." if known else "There are no keys, so give no path."
+        raise KeyError(f"There is no path {name!r}. {hint}")
+
+    def _add_places(self, path: _tree.Path, own: _tree.Path, leaf: Spec) -> None:
+        for place, _ in list(places(leaf))[1:]:
+            # An element has the short path of its Sequence, which that path names.
+            names = [place.padded] if place.is_row else [place.padded, place.short]
+            for name in dict.fromkeys(names):
+                self._inner.setdefault(_tree.text((*own, *name)), []).append((*path, *place.padded))
+
+
+class Factories(NamedTuple):
+    """``encoders=`` or ``adapters=``, checked."""
+
+    by_tag: dict[SpecMetadata, Factory]
+    by_path: dict[_tree.Path, Factory]
+    # By the path of a container in the environment's own nesting.
+    by_container: dict[_tree.Path, Factory]
+
+    @staticmethod
+    def read(given: Mapping[Any, Any] | None, names: Names) -> Factories:
+        """A key that spells a tag means the tag, unless a leaf has that name."""
+        result = Factories({}, {}, {})
+        for key, named in (given or {}).items():
+            factory, text = _factory(key, named), _name(key)
+            is_tag_name = isinstance(key, str) and key.upper() in SpecMetadata.__members__
+            if isinstance(key, SpecMetadata) or (is_tag_name and key not in names.leaves):
+                result.by_tag[as_tag(key)] = factory
+            elif text in names.containers and text not in names.leaves:
+                result.by_container[names.containers[text]] = factory
+            else:
+                result.by_path.update(dict.fromkeys(names.paths(key), factory))
+        return result
+
+    def find(self, path: _tree.Path, spec: Spec) -> Factory | None:
+        """The factory for what is at a path. The path wins over a tag, which only a leaf has."""
+        if path in self.by_path or _tree.members(spec) is not None:
+            return self.by_path.get(path)
+        meaning = "pixels" if is_image(spec) else "text" if is_text(spec) else "state"
+        tags = (*({SpecMetadata.ACTION} & set(spec.metadata)), as_tag(meaning))
+        return next((self.by_tag[tag] for tag in tags if tag in self.by_tag), None)
+
+
+def _name(key: Any) -> Any:
+    return "" if key in ((), []) else flat_key(key)
+
+
+def _factory(key: Any, given: Any) -> Factory:
+    factory = _config.function(given)
+    if isinstance(factory, nn.Module) or not callable(factory):
+        raise TypeError(
+            f"For {key!r}, give a factory such as lambda spec: nn.Flatten(), got an instance "
+            f"of {type(factory).__name__}. Actor, critic and targets each need their own."
+        )
+    return factory

@@ -1,0 +1,142 @@
+"""Building an extractor's adapters and encoders, and saying what each encoder is fed."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from functools import partial
+from typing import Any
+
+from torch import nn
+
+from gym_specs import _tree
+from gym_specs.pipeline._own_form import assemble
+from gym_specs.pipeline._routes import Place, first_place
+from gym_specs.preprocessing._shapes import probe
+from gym_specs.sb3._factories import Factories, Factory, Names
+from gym_specs.sb3._inputs import Input
+from gym_specs.sb3._padded_encoders import encoder_for
+from gym_specs.sb3._padded_inputs import PaddedInput
+from gym_specs.sb3._reading import Feature
+from gym_specs.sb3._subtrees import example_batch
+from gym_specs.specs import Spec
+from gym_specs.specs._containers import nest
+
+# An input, or dicts and tuples of them. A position that was dropped holds None.
+Feed = Any
+
+
+class Networks:
+    """One adapter for each of ``inputs``, and one encoder for each of ``feeds``.
+
+    An encoder has a leaf, a padded value, or a container that ``encoders=`` names. They come in
+    the order of their names, and ``sources`` has the name and the spec of what each one takes.
+    """
+
+    def __init__(
+        self,
+        features: list[Feature],
+        names: Names,
+        encoders: Mapping[Any, Any] | None,
+        adapters: Mapping[Any, Any] | None,
+    ) -> None:
+        self._encoder_of = Factories.read(encoders, names)
+        self._adapter_of = Factories.read(adapters, names)
+        self._asked: set[tuple[int, _tree.Path]] = set()
+        self.inputs: list[Input] = []
+        #: For each of those, its path in the adapted spec and then in the padded form.
+        self.paths: list[_tree.Path] = []
+        self.feeds: list[Feed] = []
+        self.sources: list[tuple[_tree.Path, Spec]] = []
+        # Lists, since a user's key may be no valid name for a module.
+        self.adapters, self.encoders = nn.ModuleList(), nn.ModuleList()
+        #: The modules that a user's factory made.
+        self.given: list[nn.Module] = []
+        groups = self._groups(features)
+        for path, is_container in sorted(groups, key=lambda group: _tree.text(group[0])):
+            members = groups[path, is_container]
+            with _tree.at(path if any(path) or is_container else ()):
+                for feature in members:
+                    self._add_adapters(feature)
+                if is_container:
+                    self._add_container(path, members)
+                else:
+                    self._add_feature(members[0])
+        self._check_all_used()
+
+    def _groups(self, features: list[Feature]) -> dict[tuple[_tree.Path, bool], list[Feature]]:
+        groups: dict[tuple[_tree.Path, bool], list[Feature]] = {}
+        for feature in features:
+            own = _place_of(feature).path
+            above = (own[:depth] for depth in range(len(own)))
+            container = next((p for p in above if p in self._encoder_of.by_container), None)
+            key = (feature.path, False) if container is None else (container, True)
+            groups.setdefault(key, []).append(feature)
+        return groups
+
+    def _add_adapters(self, feature: Feature) -> None:
+        for inner, leaf in _tree.leaves(_feed_of(feature)):
+            if isinstance(leaf, Input):
+                self.paths.append((*feature.path, *inner))
+                adapter = self._choose(self._adapter_of, self.paths[-1], leaf.encoded)
+                self.inputs.append(leaf)
+                self.adapters.append(nn.Identity() if adapter is None else adapter)
+
+    def _add_feature(self, feature: Feature) -> None:
+        choose = partial(self._choose, self._encoder_of)
+        self.encoders.append(encoder_for(feature.encoded, choose, feature.path))
+        self.feeds.append(_feed_of(feature))
+        self.sources.append((feature.path, feature.encoded))
+
+    def _add_container(self, path: _tree.Path, members: list[Feature]) -> None:
+        places = [_place_of(feature) for feature in members]
+        by_place = {place.path: feature for place, feature in zip(places, members, strict=True)}
+        tree = assemble(places, by_place, len(path))
+        # What is a spec there stands for a position that was dropped.
+        spec = nest(_tree.build(lambda _, x: x if isinstance(x, Spec) else x.encoded, tree))
+        self.encoders.append(self._make(self._encoder_of.by_container[path], spec))
+        self.feeds.append(
+            _tree.build(lambda _, x: None if isinstance(x, Spec) else _feed_of(x), tree)
+        )
+        self.sources.append((path, spec))
+        self._asked.add((id(self._encoder_of.by_container), path))
+
+    def _choose(self, factories: Factories, path: _tree.Path, spec: Spec) -> nn.Module | None:
+        self._asked.add((id(factories.by_path), path))
+        factory = factories.find(path, spec)
+        return None if factory is None else self._make(factory, spec)
+
+    def _make(self, factory: Factory, spec: Spec) -> nn.Module:
+        module = factory(spec.clone())
+        if not isinstance(module, nn.Module):
+            raise TypeError(f"A factory must return an nn.Module, got {module!r}.")
+        self.given.append(module)
+        return module
+
+    def _check_all_used(self) -> None:
+        for factories, problem in (
+            (self._encoder_of, "This lies inside what another encoder takes whole. Keep one."),
+            (self._adapter_of, "An adapter takes one tensor. Name each leaf in this, or a tag."),
+        ):
+            for by_path in (factories.by_path, factories.by_container):
+                for path in by_path:
+                    if (id(by_path), path) not in self._asked:
+                        with _tree.at(path):
+                            raise ValueError(problem)
+
+
+def _place_of(feature: Feature) -> Place:
+    return first_place(feature.route) or Place(feature.path, (None,) * len(feature.path))
+
+
+def _feed_of(feature: Feature) -> Feed:
+    return feature.feed if isinstance(feature, PaddedInput) else feature
+
+
+def check_adapter(adapter: nn.Module, spec: Spec) -> None:
+    """Refuse an adapter that does not keep the shape of a batch of a spec."""
+    try:
+        adapted = probe(adapter, partial(example_batch, spec))
+    except RuntimeError as error:
+        raise ValueError(f"The adapter must take (B, *{spec._shape}): {error}") from error
+    if adapted != spec._shape:
+        raise ValueError(f"An adapter must keep the shape {spec._shape}, got {adapted}.")

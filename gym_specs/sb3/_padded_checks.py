@@ -1,0 +1,69 @@
+"""Refusing the wrappers that would mix padding into numbers, or numbers into masks and links."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from gymnasium.wrappers import FrameStackObservation
+from stable_baselines3.common.env_util import is_wrapped
+from stable_baselines3.common.vec_env import VecEnv, VecFrameStack
+
+from gym_specs import _tree
+from gym_specs.convert._from_env import layers
+from gym_specs.pipeline._padded import MASKS
+from gym_specs.pipeline._padded_values import PaddedValue, padded_values
+from gym_specs.pipeline._routes import recorded_routes
+from gym_specs.sb3._through_wrappers import normalized_paths
+from gym_specs.specs import Spec
+from gym_specs.specs._images import SCALED
+from gym_specs.wrappers import PadObservation
+
+_IN_THE_POLICY = 'Scale in the policy, with policy_kwargs(env, scaler="auto")'
+_NO_FRAMES = (
+    "stacks frames of padded leaves, in which a row is not the same element from one frame to the "
+    "next. Let the environment show each element's history, or use a recurrent policy."
+)
+
+
+def check_wrappers(env: Any, flat: Spec) -> None:
+    """Refuse VecNormalize and frame stacking around the padded leaves of an environment."""
+    padded = padded_values(flat, recorded_routes(flat))
+    parts = {key for value in padded.values() for key in value.keys.values()}
+    if any((key,) in normalized_paths(env) for key in parts):
+        others = [key for key, _ in flat._named_parts() if key not in parts]
+        keep = f"norm_obs_keys={others}" if others else "norm_obs=False"
+        raise ValueError(
+            f"VecNormalize would count the padding of {list(padded)} in its statistics, and scale "
+            f"their masks. {_IN_THE_POLICY}, and give VecNormalize {keep}."
+        )
+    if padded and any(isinstance(layer, VecFrameStack) for layer in layers(env)):
+        raise ValueError(f"VecFrameStack {_NO_FRAMES}")
+    # Gymnasium's wrapper makes new spaces, on which only the names tell of padding.
+    has_masks = any(_tree.text(path).rpartition("/")[2] in MASKS for path in flat.paths())
+    if has_masks and not padded and _has_wrappers(env, PadObservation, FrameStackObservation):
+        raise ValueError(f"FrameStackObservation {_NO_FRAMES}")
+
+
+def _has_wrappers(env: Any, *kinds: type) -> bool:
+    if isinstance(env, VecEnv):
+        return all(any(env.env_is_wrapped(kind)) for kind in kinds)
+    return all(is_wrapped(env, kind) for kind in kinds)
+
+
+def check_parts(name: str, value: PaddedValue, flat: Spec) -> None:
+    """Refuse a padded value of which a later wrapper has changed or removed a part."""
+    for inner, box in value.pad.boxes().items():
+        if inner not in value.keys:
+            with _tree.at((name,) if name else ()):
+                raise ValueError(
+                    f"A wrapper has removed or replaced {_tree.text(inner)!r}, a part of this "
+                    "padded value. Put that wrapper inside sb3.adapt."
+                )
+        seen = _tree.get(flat, (value.keys[inner],))
+        is_same = (seen.shape, seen.dtype) == (box.shape, box.dtype)
+        if not is_same or seen.meta.get(SCALED) != box.meta.get(SCALED):
+            with _tree.at((value.keys[inner],)):
+                raise ValueError(
+                    "A wrapper has changed this padded leaf, with its padding. Put that wrapper "
+                    f"inside sb3.adapt. {_IN_THE_POLICY}, or there with elements=True."
+                )

@@ -1,0 +1,147 @@
+"""What a policy must know of its observation, as plain data, and the inputs that it reads from it.
+
+In both, the leaves of a padded value count as one, as they did in the environment.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+from gymnasium import Space
+
+from gym_specs import _tree
+from gym_specs.convert import _tags, from_space
+from gym_specs.pipeline import CHANNELS_TO_FRONT, Route, Step, take_routes
+from gym_specs.pipeline._legacy import with_route, without_route
+from gym_specs.pipeline._padded_values import SELECTED_BY, PaddedValue, padded_values
+from gym_specs.pipeline._padding import Pad
+from gym_specs.sb3._inputs import Input, check_adapted
+from gym_specs.sb3._padded_checks import check_parts
+from gym_specs.sb3._padded_inputs import PaddedInput
+from gym_specs.specs import Spec, SpecMetadata
+from gym_specs.specs._containers import nest
+from gym_specs.specs._images import looks_like_image
+
+# What a policy must know of one leaf, as plain data: SB3 may drop it from the space.
+Description = Mapping[str, Any]
+Feature = Input | PaddedInput
+
+
+class Observation(NamedTuple):
+    """An adapted observation, with a Sequence, a Graph or a OneOf for each padded value."""
+
+    spec: Spec
+    routes: dict[_tree.Path, Route]
+    padded: dict[str, PaddedValue]
+
+    @staticmethod
+    def of(flat: Spec) -> Observation:
+        """What the leaves of a flat spec have on record."""
+        routes = take_routes(flat)
+        padded = padded_values(flat, routes)
+        for name, value in padded.items():
+            check_parts(name, value, flat)
+            if value.rows_mask and SELECTED_BY in flat[value.rows_mask].meta:
+                marked = value.pad.spec.clone()
+                marked.meta[SELECTED_BY] = flat[value.rows_mask].meta[SELECTED_BY]
+                padded[name] = value._replace(pad=value.pad.for_spec(marked))
+        routes.update({(name,): value.route for name, value in padded.items()})
+        spec = _gathered(flat, padded)
+        return Observation(spec, {path: routes[path] for path in spec.paths()}, padded)
+
+    def describe(self) -> dict[str, Description]:
+        """The descriptions of all leaves, by name."""
+        descriptions = {}
+        for path, leaf in _tree.leaves(self.spec):
+            name = _tree.text(path)
+            description = {"shape": list(leaf.shape), **_tags.labels_of(leaf)}
+            if name in self.padded:
+                value = self.padded[name]
+                description["padding"] = value.pad.for_spec(leaf).to_config()
+                description["keys"] = [[list(inner), key] for inner, key in value.keys.items()]
+            descriptions[name] = with_route(description, self.routes[path])
+        return descriptions
+
+
+def _gathered(flat: Spec, padded: Mapping[str, PaddedValue]) -> Spec:
+    if not padded:
+        return flat
+    parts = {key for value in padded.values() for key in value.keys.values()}
+    plain = {key: leaf for key, leaf in flat._named_parts() if key not in parts}
+    if both := plain.keys() & padded.keys():
+        raise ValueError(f"A padded value and another leaf are both called {both}. Rename one.")
+    return nest({**plain, **{name: value.pad.spec for name, value in padded.items()}})
+
+
+def read_inputs(
+    space: Space[Any], descriptions: Mapping[str, Description] | None
+) -> tuple[Spec, list[Feature]]:
+    """The spec of a model's observation space, and its leaves that are features.
+
+    Without descriptions, SB3 is taken to have divided what it thinks are images.
+    """
+    flat = from_space(space)
+    check_adapted(flat)
+    if descriptions is None:
+        spec, routes, padded = Observation.of(flat)
+    else:
+        padded = {name: _padded_value(d) for name, d in descriptions.items() if "padding" in d}
+        _check_keys(flat, descriptions, padded)
+        spec = _gathered(flat, padded)
+
+    def read(path: _tree.Path, leaf: Spec) -> Feature:
+        name = _tree.text(path)
+        if name in padded:
+            return PaddedInput(name, padded[name], leaf.meta.get(SELECTED_BY, []))
+        if descriptions is None:
+            return Input(path, leaf.clone(), routes[path], looks_like_image(leaf), False)
+        return _described_input(path, leaf, descriptions[name])
+
+    inputs = [read(path, leaf) for path, leaf in _tree.leaves(spec)]
+    features = [leaf for leaf in inputs if SpecMetadata.MASK not in leaf.spec.metadata]
+    # By name, since wrappers re-sort a Dict and the weights must keep their meaning.
+    return spec, sorted(features, key=lambda leaf: _tree.text(leaf.path))
+
+
+def _padded_value(description: Description) -> PaddedValue:
+    pad = Step.from_config(description["padding"])
+    assert isinstance(pad, Pad)
+    keys = {tuple(inner): key for inner, key in description["keys"]}
+    return PaddedValue(pad, without_route(description)[1], keys)
+
+
+def _check_keys(
+    flat: Spec, descriptions: Mapping[str, Description], padded: Mapping[str, PaddedValue]
+) -> None:
+    names = [_tree.text(path) for path in flat.paths()]
+    expected = [name for name in descriptions if name not in padded]
+    expected += [key for value in padded.values() for key in value.keys.values()]
+    if set(names) != set(expected):
+        raise _other_environment(f"the keys {expected}", names)
+    for value in padded.values():
+        for inner, box in value.pad.boxes().items():
+            seen = _tree.get(flat, (value.keys[inner],))
+            if seen.shape != box.shape:
+                with _tree.at((value.keys[inner],)):
+                    raise _other_environment(f"the shape {box._shape}", seen._shape)
+
+
+def _described_input(path: _tree.Path, seen: Spec, description: Description) -> Input:
+    labels, route = without_route(description)
+    shape, spec = tuple(description["shape"]), seen.clone()
+    is_transposed = shape != seen.shape
+    if is_transposed:
+        if not looks_like_image(seen) or seen.shape != (shape[-1], *shape[:-1]):
+            with _tree.at(path):
+                raise _other_environment(f"the shape {shape}", tuple(seen.shape))
+        spec = CHANNELS_TO_FRONT.input_spec(seen)
+    _tags.set_labels(spec, labels)
+    return Input(path, spec, route, is_divided=False, is_transposed=is_transposed)
+
+
+def _other_environment(saw: str, sees: object) -> ValueError:
+    return ValueError(
+        f"policy_kwargs saw {saw}, and the model sees {sees}. "
+        "Call policy_kwargs on the very environment that the model gets."
+    )

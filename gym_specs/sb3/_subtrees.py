@@ -1,0 +1,141 @@
+"""Running encoders on nested tensors, and on the rows of them that are no padding."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
+from functools import partial
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.compiler import is_compiling
+
+from gym_specs import _tree
+from gym_specs.pipeline._padded import LINKS, MASKS, padded_kind, spread
+from gym_specs.preprocessing._shapes import probe
+from gym_specs.sb3._encoders import is_text
+from gym_specs.specs import Spec
+from gym_specs.specs._containers import map_leaves
+
+# A tensor, or dicts and tuples of them.
+Tree = Any
+
+
+def map_tensors(fn: Callable[[Any], Any], tree: Tree) -> Tree:
+    if isinstance(tree, dict):
+        return {key: map_tensors(fn, member) for key, member in tree.items()}
+    if isinstance(tree, tuple):
+        return tuple(map_tensors(fn, member) for member in tree)
+    return fn(tree)
+
+
+def row_spec(spec: Spec) -> Spec:
+    """The spec of one row along the first axis of every leaf."""
+    return map_leaves(lambda _, leaf: leaf[0], spec)
+
+
+def where_present(mask: Tensor, x: Tensor) -> Tensor:
+    """``x``, with zeros in the rows that the mask of its first axes leaves out, even for NaN."""
+    mask = spread(mask, x)
+    return mask & x if x.dtype is torch.bool else torch.where(mask, x, 0)
+
+
+def can_skip_padding(mask: Tensor) -> bool:
+    """Whether some rows are padding and some are not, and shapes are free to depend on that."""
+    if is_compiling() or torch.jit.is_tracing() or mask.is_meta:
+        return False
+    return 0 < int(mask.count_nonzero()) < mask.numel()
+
+
+def features_of(output: Tensor | tuple[Tensor, Tensor]) -> Tensor:
+    """An encoder gives its features, or a pair of them and the embeddings of its elements."""
+    return output[0] if isinstance(output, tuple) else output
+
+
+def has_leaves(spec: Spec) -> bool:
+    return any(_tree.leaves(spec))
+
+
+def example_batch(spec: Spec, size: int, device: torch.device | None) -> Tree:
+    """Zeros in the dtypes that encoders get. Masks are full, so that all of an encoder runs."""
+    children = _tree.members(spec)
+    if children is None and spec.dtype is None:
+        return None  # A position that was dropped.
+    if children is None:
+        dtype = torch.int64 if is_text(spec) else torch.float32
+        return torch.zeros((size, *spec.shape), dtype=dtype, device=device)
+    batch = _tree.each(lambda member: example_batch(member, size, device), children)
+    if padded_kind(spec):
+        batch.update({key: batch[key] == 0 for key in batch.keys() & MASKS})
+        batch.update({key: batch[key].long() for key in batch.keys() & {LINKS}})
+    return batch
+
+
+def output_shapes(encoder: nn.Module, spec: Spec) -> tuple[int, tuple[int, ...] | None]:
+    """The width of an encoder's features, and the shape of its elements' embeddings, if any."""
+    try:
+        shapes = probe(encoder, partial(example_batch, spec))
+    except (RuntimeError, KeyError, IndexError, AttributeError) as error:
+        raise ValueError(
+            f"The encoder must take a batch of\n{spec!r}\nand gave: {error!r}"
+        ) from error
+    is_pair = isinstance(shapes, tuple) and len(shapes) == 2 and isinstance(shapes[0], tuple)
+    features, elements = shapes if is_pair else (shapes, None)
+    if not isinstance(features, tuple) or len(features) != 1:
+        raise ValueError(f"An encoder must give (B, k), got (B, *{features}). Add nn.Flatten().")
+    return features[0], elements
+
+
+class Members(nn.Module):
+    """The features of a container's members, side by side in the order of their names."""
+
+    def __init__(self, encoders: Mapping[Any, nn.Module]) -> None:
+        super().__init__()
+        # A list, since a user's key may be no valid name for a module.
+        self._keys = sorted(encoders, key=str)
+        self.encoders = nn.ModuleList(encoders[key] for key in self._keys)
+
+    def forward(self, members: Tree) -> Tensor:
+        pairs = zip(self._keys, self.encoders, strict=True)
+        return torch.cat([features_of(encoder(members[key])) for key, encoder in pairs], dim=1)
+
+
+_PLAIN = (nn.Flatten, nn.ModuleList, Members)
+
+
+class Rows(nn.Module):
+    """Runs an encoder of batches on rows that have a mask of any shape.
+
+    The content of padding never reaches the encoder. What it gives for those rows is finite, and
+    is for the caller to leave out.
+    """
+
+    def __init__(self, encoder: nn.Module, row: Spec) -> None:
+        super().__init__()
+        self.encoder, self._is_blank = encoder, not has_leaves(row)
+        self.width = 1 if self._is_blank else output_shapes(encoder, row)[0]
+        self._only_flattens = all(type(module) in _PLAIN for module in encoder.modules())
+
+    def forward(self, rows: Tree, mask: Tensor) -> Tensor:
+        if self._is_blank:  # An empty Dict has only its presence to show.
+            return mask[..., None].float()
+        if self._only_flattens:
+            return _on_all_rows(self.encoder, rows, mask)
+        return on_present_rows(self.encoder, rows, mask)
+
+
+def on_present_rows(module: nn.Module, rows: Tree, mask: Tensor) -> Tensor:
+    """A module's result for each row that a mask has. For the others it is finite, and no more.
+
+    Leaving them out saves time, and keeps them from the statistics of a BatchNorm.
+    """
+    if not can_skip_padding(mask):
+        return _on_all_rows(module, rows, mask)
+    results = features_of(module(map_tensors(lambda x: x[mask], rows)))
+    return results.new_zeros(*mask.shape, *results.shape[1:]).index_put((mask,), results)
+
+
+def _on_all_rows(module: nn.Module, rows: Tree, mask: Tensor) -> Tensor:
+    flat = map_tensors(lambda x: where_present(mask, x).flatten(0, mask.ndim - 1), rows)
+    results = features_of(module(flat))
+    return results.reshape(*mask.shape, *results.shape[1:])
