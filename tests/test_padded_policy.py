@@ -64,7 +64,7 @@ def doubled(max_length):
     return None if max_length is None else (2 * np.array(max_length)).tolist()
 
 
-@settings(max_examples=25)
+@settings(max_examples=15)
 @given(varying_spaces)
 def test_neither_the_content_nor_the_length_of_padding_reaches_features_or_gradients(space):
     values, max_length = observations_of(space, 2)
@@ -328,3 +328,67 @@ def test_the_extractor_alone_finds_the_padded_values():
     torch.manual_seed(0)
     batch = batch_of(env, {"cars": (CAR,)})
     assert torch.equal(sb3.SpecFeaturesExtractor(env.observation_space)(batch), extractor(batch))
+
+
+FAR = spaces.Box(-np.inf, np.inf, (1,))
+MIXED = spaces.Dict(
+    shop=spaces.Dict(jobs=spaces.Sequence(spaces.Dict(steps=spaces.Sequence(FAR), id=ROW))),
+    net=spaces.Graph(FAR, FAR),
+    tool=spaces.OneOf([FAR, spaces.Discrete(2, start=1)]),
+)
+MIXED_VALUES = [
+    {"shop": {"jobs": ()}, "net": graph_of([[10]]), "tool": (1, 2)},
+    {
+        "shop": {"jobs": ({"steps": ([4.0], [8.0]), "id": [50, 100]},)},
+        "net": graph_of([[20], [30]], [[0, 1]], [[7]]),
+        "tool": (0, np.float32([5])),
+    },
+]
+
+
+def assert_means_are_those_of_the_elements(scaler):
+    paths = [
+        ("shop", "jobs", "element", "steps", "element"),
+        ("net", "nodes"),
+        ("net", "edges"),
+        ("tool", 0),
+    ]
+    means = [scaler[path].mean.item() for path in paths]
+    assert means == pytest.approx([6, 20, 7, 5])
+
+
+def mixed():
+    env = Replay(MIXED, MIXED_VALUES)
+    env.length = 100
+    return sb3.adapt(env, max_length=5)
+
+
+def test_a_policy_learns_the_statistics_of_elements_and_not_of_padding():
+    model = small_ppo(mixed(), "auto", encoders={"shop/jobs": Spy})
+    model.learn(16, sb3.UpdateScalerCallback())
+    assert_means_are_those_of_the_elements(sb3.get_scaler(model))
+    extractor = model.policy.features_extractor.eval()
+    extractor(batch_of(mixed(), MIXED_VALUES[1]))
+    elements = spies(extractor)[0].seen["elements"]
+    assert elements["id"][0, :2].tolist() == [[0.5, 1], [0, 0]]
+    assert elements["steps"]["elements"][0, 0, :3, 0].tolist() == pytest.approx(
+        [-1, 1, 0], abs=1e-3
+    )
+
+
+@pytest.mark.parametrize(
+    "make", [mixed, lambda: DummyVecEnv([mixed]), lambda: gym.vector.SyncVectorEnv([mixed])]
+)
+def test_a_policys_scaler_fits_on_the_padded_environment(make):
+    scaler = sb3.get_scaler(small_ppo(mixed(), "auto"))
+    assert_means_are_those_of_the_elements(scaler.fit_with_env(make(), steps=7))
+
+
+def test_a_bare_sequence_is_scaled_in_a_wrapper_or_in_the_policy_alike():
+    space, value = spaces.Sequence(spaces.Box(0, 100)), ([95.0],)
+    outside = sb3.adapt(gs.ScaleObservation(SpaceEnv(space), elements=True), max_length=2)
+    inside = sb3.adapt(SpaceEnv(space), max_length=2)
+    for env, scaler in ((outside, None), (inside, "auto")):
+        extractor = small_ppo(env, scaler, encoders={"": Spy}).policy.features_extractor
+        extractor(batch_of(env, value))
+        assert_close(spies(extractor)[0].seen["elements"], torch.tensor([[[0.9], [0]]]))

@@ -117,11 +117,11 @@ def test_what_cannot_be_adapted_names_the_fix(env, message):
 
 @pytest.mark.parametrize(
     "leaf",
-    [spaces.Sequence(Discrete(2)), spaces.Graph(Discrete(2), None), spaces.OneOf([Discrete(2)])],
+    [spaces.Sequence(Discrete(2)), spaces.Graph(Discrete(2), None)],
 )
-def test_leaves_of_varying_size_are_refused_or_dropped(leaf):
+def test_leaves_of_varying_size_need_a_bound_or_are_dropped(leaf):
     env = SpaceEnv(spaces.Dict(a=spaces.Tuple([leaf, Discrete(2)])))
-    with pytest.raises(TypeError, match=r"At 'a/0'.*drop=\['a/0'\].*MapObservation"):
+    with pytest.raises(TypeError, match=r"At 'a/0'.*max_length={'a/0': n}"):
         sb3.adapt(env)
     assert list(sb3.adapt(env, drop=["a/0"]).reset()[0]) == ["a/1"]
 

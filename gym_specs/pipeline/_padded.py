@@ -14,6 +14,8 @@ from __future__ import annotations
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
+from torch import Tensor
+
 from gym_specs import _tree
 from gym_specs._arrays import BOOL, Array, cast
 from gym_specs.specs import Composite, Graph, OneOf, Sequence, Spec
@@ -29,6 +31,13 @@ KIND = "padded_kind"
 
 def padded_kind(spec: Spec) -> str | None:
     return spec.meta.get(KIND) if isinstance(spec, Composite) else None
+
+
+def is_tensor_form(value: Any) -> bool:
+    """Whether a value is the padded form, as an exported graph has it."""
+    if not isinstance(value, dict) or value.keys().isdisjoint({"elements", "nodes", "branches"}):
+        return False
+    return any(isinstance(value[key], Tensor) for key in value.keys() & MASKS)
 
 
 class Gate(NamedTuple):
@@ -65,6 +74,11 @@ _ROWS = {
     "nodes": ("nodes", Gate(("node_mask",))),
     "edges": ("edges", Gate(("edge_mask",))),
 }
+
+
+def path_of_part(name: Any) -> _tree.Path:
+    """Where the padded form has the part that a spec or a scaler calls by this name."""
+    return (_ROWS[name][0],) if name in _ROWS else ("branches", name)
 
 
 def places(spec: Spec, place: Inside = _TOP) -> Iterator[tuple[Inside, Spec]]:

@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from gym_specs import _tree
 from gym_specs.pipeline._legacy import route_of_notes
 from gym_specs.pipeline._padding import PADDED, Pad
 from gym_specs.pipeline._routes import Route, first_place
 from gym_specs.specs import Graph, Sequence, Spec
+from gym_specs.specs._containers import nest
 
 # The key in the ``meta`` of a mask for the segments of the action that are indices into its rows.
 SELECTED_BY = "selected_by"
@@ -47,6 +48,25 @@ def padded_values(spec: Spec, routes: Mapping[_tree.Path, Route]) -> dict[str, P
             values[name] = PaddedValue(pad, _route_before(route, position, len(inner)), {})
         values[name].keys[inner] = str(path[0])
     return values
+
+
+def gathered(flat: Spec, padded: Mapping[str, PaddedValue]) -> Spec:
+    """A flat spec with one leaf for each padded value, in the place of its parts."""
+    if not padded:
+        return flat
+    parts = {key for value in padded.values() for key in value.keys.values()}
+    plain = {key: leaf for key, leaf in flat._named_parts() if key not in parts}
+    if both := plain.keys() & padded.keys():
+        raise ValueError(f"A padded value and another leaf are both called {both}. Rename one.")
+    return nest({**plain, **{name: value.pad.spec for name, value in padded.items()}})
+
+
+def unpadded(observation: Mapping[str, Any], padded: Mapping[str, PaddedValue]) -> dict[str, Any]:
+    """One observation of a flat spec, as a member of its :func:`gathered` spec."""
+    result = dict(observation)
+    for name, value in padded.items():
+        result[name] = value.pad.from_boxes({i: result.pop(key) for i, key in value.keys.items()})
+    return result
 
 
 def _route_before(route: Route, position: int, depth: int) -> Route:

@@ -15,7 +15,7 @@ from gym_specs import _tree, specs
 from gym_specs._arrays import INT64, NUMPY_DTYPES, Array, Constants, as_array, is_bool
 from gym_specs.pipeline._axes import AddAxis
 from gym_specs.pipeline._nesting import Chain, Leafwise, Regroup
-from gym_specs.pipeline._padded import MASKS, Gate, gates_by_path, present, spread
+from gym_specs.pipeline._padded import Gate, gates_by_path, is_tensor_form, present, spread
 from gym_specs.pipeline._pipeline import Pipeline
 from gym_specs.pipeline._sizes import levels, resolve_sizes, varies
 from gym_specs.pipeline._step import Step
@@ -65,7 +65,12 @@ class Pad(Step):
     def boxes(self) -> dict[_tree.Path, Spec]:
         """For each path in the padded form, the Box that a padded observation has for it."""
         leaves = _tree.leaves(self.output_spec(self.spec))
-        return {path: _to_plain_box(leaf, path).output_spec(leaf) for path, leaf in leaves}
+        return {path: self._to_boxes[path].output_spec(leaf) for path, leaf in leaves}
+
+    def from_boxes(self, arrays: Mapping[_tree.Path, np.ndarray]) -> Any:
+        """The value that one member of each of :meth:`boxes` stands for."""
+        decoded = {path: step.decode(arrays[path]) for path, step in self._to_boxes.items()}
+        return self.decode(_tree.build(lambda path, _: decoded[path], self._blank))
 
     def output_spec(self, spec: Spec) -> Spec:
         return writer_for(spec, self.sizes, self.text_length).padded_spec(())
@@ -101,6 +106,11 @@ class Pad(Step):
         return _tree.build(lambda _, leaf: _blank_of(leaf), self._writer.padded_spec(()))
 
     @cached_property
+    def _to_boxes(self) -> dict[_tree.Path, Step]:
+        leaves = _tree.leaves(self.output_spec(self.spec))
+        return {path: _to_plain_box(leaf, path) for path, leaf in leaves}
+
+    @cached_property
     def _gates(self) -> dict[_tree.Path, tuple[Gate, ...]]:
         return gates_by_path(self.spec)
 
@@ -119,13 +129,6 @@ def _copied(arrays: Any) -> Any:
     if isinstance(arrays, dict):
         return {key: _copied(member) for key, member in arrays.items()}
     return tuple(map(_copied, arrays)) if isinstance(arrays, tuple) else arrays.copy()
-
-
-def is_tensor_form(value: Any) -> bool:
-    """Whether a value is the padded form, as an exported graph has it."""
-    if not isinstance(value, dict) or value.keys().isdisjoint({"elements", "nodes", "branches"}):
-        return False
-    return any(isinstance(value[key], Tensor) for key in value.keys() & MASKS)
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -166,9 +169,7 @@ def padding_pipeline(spec: Spec, max_length: Any, text_length: int) -> Pipeline:
     _check_size(pads)
     padded = Leafwise(pads).output_spec(spec)
     boxes = {
-        (*path, *inner): _to_plain_box(leaf, inner)
-        for path in pads
-        for inner, leaf in _tree.leaves(_tree.get(padded, path))
+        (*path, *inner): step for path, pad in pads.items() for inner, step in pad._to_boxes.items()
     }
     return Pipeline(spec, [Leafwise(pads), Leafwise(boxes), _into_one_dict(padded)])
 

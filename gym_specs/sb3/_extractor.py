@@ -11,7 +11,7 @@ from stable_baselines3.common.torch_layers import BaseFeaturesExtractor
 from torch import Tensor, nn
 from torch.compiler import is_compiling
 
-from gym_specs import _tree
+from gym_specs import _config, _tree
 from gym_specs._arrays import require
 from gym_specs.sb3._factories import Names
 from gym_specs.sb3._inputs import Input
@@ -22,7 +22,8 @@ from gym_specs.sb3._placing import Placement
 from gym_specs.sb3._reading import Feature, read_inputs
 from gym_specs.sb3._subtrees import features_of, map_tensors, output_shapes
 from gym_specs.scalers import ObservationScaler
-from gym_specs.scalers._choosing import take_bounds
+from gym_specs.scalers._matching import take_bounds
+from gym_specs.scalers._online import claim_shapes, is_learning
 
 
 class Selection(NamedTuple):
@@ -45,6 +46,7 @@ class SpecFeaturesExtractor(BaseFeaturesExtractor):
     """
 
     __module__ = "gym_specs.sb3"  # Saved models name this class.
+    _has_warned = False
 
     def __init__(
         self,
@@ -84,9 +86,7 @@ class SpecFeaturesExtractor(BaseFeaturesExtractor):
         scaler = placement.scaler_from_option(plain)
         scaled = placement.attach(scaler, features)
         take_bounds(scaled, only_finite=True)
-        for part, spec in scaled.values():
-            if part._is_fitted:
-                part._required_shape = spec._shape
+        self._claims = claim_shapes(scaled)
         return scaler
 
     def __setstate__(self, state: dict[str, Any]) -> None:
@@ -124,12 +124,13 @@ class SpecFeaturesExtractor(BaseFeaturesExtractor):
 
     def _encode(self, observations: Any) -> list[Any]:
         """What each encoder gives."""
+        is_unattended = self.training and torch.is_grad_enabled() and not self._has_callback
         adapted = {}
         for leaf, adapter in zip(self._inputs, self.adapters, strict=True):
             if self._check_finite:
                 _check_finite(leaf.path, _tree.get(observations, leaf.path))
-            if leaf.scaler is not None and not leaf.scaler.built:
-                self._refuse_to_train(leaf.path)
+            if leaf.scaler is not None and is_unattended:
+                self._check_statistics(leaf)
             adapted[leaf.path] = leaf.for_encoder(observations, adapter)
 
         def fetch(source: Input | StructureInput | None) -> Tensor | None:
@@ -166,13 +167,21 @@ class SpecFeaturesExtractor(BaseFeaturesExtractor):
             )
         return Selection(value.selected_by, mask, position, shape[1])
 
-    def _refuse_to_train(self, path: _tree.Path) -> None:
-        if self.training and torch.is_grad_enabled() and not self._has_callback:
-            with _tree.at(path):
+    def _check_statistics(self, leaf: Input) -> None:
+        """For training without UpdateScalerCallback."""
+        if not leaf.scaler.built:
+            with _tree.at(leaf.path):
                 raise ValueError(
                     "This scaler has no statistics. Pass callback=sb3.UpdateScalerCallback() to "
                     "learn(), or fit the scaler before policy_kwargs."
                 )
+        if not (self._has_warned or is_compiling()) and is_learning(leaf.scaler):
+            self._has_warned = True
+            _config.warn(
+                "This policy's scaler was learning, and its statistics now stand still. Pass "
+                "callback=sb3.UpdateScalerCallback() to learn(), or call "
+                "sb3.get_scaler(model).freeze()."
+            )
 
 
 def join_features(outputs: list[Any]) -> Tensor:
@@ -187,15 +196,3 @@ def _check_finite(path: _tree.Path, x: Tensor) -> None:
         return
     with _tree.at(path):
         require(x.isfinite().cpu(), x, "finite values")
-
-
-def extractors_of(model: Any) -> list[SpecFeaturesExtractor]:
-    """Those of actor, critics and targets, where they have a scaler. The first leads the rest."""
-    modules = getattr(model, "policy", model).modules()
-    found = [m for m in modules if isinstance(m, SpecFeaturesExtractor) and m.scaler is not None]
-    if not found:
-        raise ValueError("This policy has no scaler. Use sb3.policy_kwargs(env, scaler=...).")
-    first, *others = (extractor.scaler._fitted() for extractor in found)  # type: ignore[union-attr]
-    for path, leaf in first.items():
-        leaf._followers = [other[path] for other in others]
-    return found

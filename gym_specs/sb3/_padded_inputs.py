@@ -69,7 +69,7 @@ class StructureInput:
     def for_encoder(self, batch: Batch) -> Tensor:
         """Its part of a batch."""
         x = _tree.get(batch, self.path)
-        if not self._gates and is_readable(x) and not torch.jit.is_tracing():
+        if not self._gates and is_readable(x):
             with _tree.at(self.path):
                 require((x == 0) | (x == 1), x, _UNSCALED)
         x = x.long() if self._is_links else x > 0

@@ -10,7 +10,8 @@ from gym_specs.pipeline import OwnForm, Route, dropped_paths, first_place
 from gym_specs.sb3._padded_inputs import PaddedInput
 from gym_specs.sb3._reading import Feature
 from gym_specs.scalers import IdentityObservationScaler, ObservationScaler
-from gym_specs.scalers._choosing import Leaves, nest_scalers, scaled_leaves, scaler_from_option
+from gym_specs.scalers._choosing import nest_scalers, scaler_from_option
+from gym_specs.scalers._matching import Leaves, scaled_leaves
 from gym_specs.specs import Spec
 from gym_specs.specs._containers import nest
 
@@ -38,7 +39,7 @@ class Placement:
     def scaler_from_option(self, option: Any) -> ObservationScaler:
         """What ``scaler=`` means. A name scales every leaf, so each needs a place."""
         form = self._adapted if self._own.is_stale else self._own
-        return scaler_from_option(option, form.pipeline.source)
+        return scaler_from_option(option, form.pipeline.source, elements=True)
 
     def match(self, scaler: ObservationScaler) -> tuple[OwnForm, Leaves]:
         """The form that a scaler fits, and its leaves with their specs in that form."""

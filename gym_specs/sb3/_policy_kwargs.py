@@ -20,7 +20,7 @@ from gym_specs.sb3._through_wrappers import (
     spec_through_wrappers,
 )
 from gym_specs.scalers import scaler_from_config
-from gym_specs.scalers._choosing import take_bounds, warn_if_scaled
+from gym_specs.scalers._matching import take_bounds, warn_if_scaled
 from gym_specs.specs import Spec, SpecMetadata
 from gym_specs.specs._images import SCALED
 

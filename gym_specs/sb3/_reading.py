@@ -14,13 +14,12 @@ from gym_specs import _tree
 from gym_specs.convert import _tags, from_space
 from gym_specs.pipeline import CHANNELS_TO_FRONT, Route, Step, take_routes
 from gym_specs.pipeline._legacy import with_route, without_route
-from gym_specs.pipeline._padded_values import SELECTED_BY, PaddedValue, padded_values
+from gym_specs.pipeline._padded_values import SELECTED_BY, PaddedValue, gathered, padded_values
 from gym_specs.pipeline._padding import Pad
 from gym_specs.sb3._inputs import Input, check_adapted
 from gym_specs.sb3._padded_checks import check_parts
 from gym_specs.sb3._padded_inputs import PaddedInput
 from gym_specs.specs import Spec, SpecMetadata
-from gym_specs.specs._containers import nest
 from gym_specs.specs._images import looks_like_image
 
 # What a policy must know of one leaf, as plain data: SB3 may drop it from the space.
@@ -47,7 +46,7 @@ class Observation(NamedTuple):
                 marked.meta[SELECTED_BY] = flat[value.rows_mask].meta[SELECTED_BY]
                 padded[name] = value._replace(pad=value.pad.for_spec(marked))
         routes.update({(name,): value.route for name, value in padded.items()})
-        spec = _gathered(flat, padded)
+        spec = gathered(flat, padded)
         return Observation(spec, {path: routes[path] for path in spec.paths()}, padded)
 
     def describe(self) -> dict[str, Description]:
@@ -64,16 +63,6 @@ class Observation(NamedTuple):
         return descriptions
 
 
-def _gathered(flat: Spec, padded: Mapping[str, PaddedValue]) -> Spec:
-    if not padded:
-        return flat
-    parts = {key for value in padded.values() for key in value.keys.values()}
-    plain = {key: leaf for key, leaf in flat._named_parts() if key not in parts}
-    if both := plain.keys() & padded.keys():
-        raise ValueError(f"A padded value and another leaf are both called {both}. Rename one.")
-    return nest({**plain, **{name: value.pad.spec for name, value in padded.items()}})
-
-
 def read_inputs(
     space: Space[Any], descriptions: Mapping[str, Description] | None
 ) -> tuple[Spec, list[Feature]]:
@@ -88,7 +77,7 @@ def read_inputs(
     else:
         padded = {name: _padded_value(d) for name, d in descriptions.items() if "padding" in d}
         _check_keys(flat, descriptions, padded)
-        spec = _gathered(flat, padded)
+        spec = gathered(flat, padded)
 
     def read(path: _tree.Path, leaf: Spec) -> Feature:
         name = _tree.text(path)

@@ -86,15 +86,20 @@ class UpdateScalerCallback(BaseCallback):
         totals = []
         for leaf in self._extractors[0]._inputs:
             if is_learning(leaf.scaler):
-                paths = self._goals if leaf.path in self._goals else [leaf.path]
-                x = torch.cat([as_tensor(_tree.get(self.locals["new_obs"], p)) for p in paths])
                 with _tree.at(leaf.path):
-                    rows = leaf.as_in_environment(leaf.restore(x))
+                    rows = leaf.for_statistics(self._with_both_goals(leaf.path))
                     totals.append((leaf, collect(leaf.scaler, rows, leaf.pending)))
         # Kept with the model, since the next learn() may have a new callback.
         for leaf, total in totals:
             leaf.pending = total
         return True
+
+    def _with_both_goals(self, path: _tree.Path) -> Any:
+        """The new observations, as the leaf at a path learns from them."""
+        batch = self.locals["new_obs"]
+        if path not in self._goals:
+            return batch
+        return {path[0]: torch.cat([as_tensor(_tree.get(batch, goal)) for goal in self._goals])}
 
     def _on_rollout_start(self) -> None:
         inputs = self._extractors[0]._inputs

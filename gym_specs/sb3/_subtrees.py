@@ -8,9 +8,9 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
-from torch.compiler import is_compiling
 
 from gym_specs import _tree
+from gym_specs._arrays import is_tracing
 from gym_specs.pipeline._padded import LINKS, MASKS, padded_kind, spread
 from gym_specs.preprocessing._shapes import probe
 from gym_specs.sb3._encoders import is_text
@@ -42,7 +42,7 @@ def where_present(mask: Tensor, x: Tensor) -> Tensor:
 
 def can_skip_padding(mask: Tensor) -> bool:
     """Whether some rows are padding and some are not, and shapes are free to depend on that."""
-    if is_compiling() or torch.jit.is_tracing() or mask.is_meta:
+    if is_tracing() or mask.is_meta:
         return False
     return 0 < int(mask.count_nonzero()) < mask.numel()
 

@@ -10,6 +10,7 @@ from gymnasium.spaces import GraphInstance
 
 from gym_specs import _config, _tree, specs
 from gym_specs._arrays import FLOAT32, as_array, cast
+from gym_specs.pipeline._padded import is_tensor_form, path_of_part
 from gym_specs.scalers._base import ObservationScaler, Visitor
 from gym_specs.scalers._nested import CompoundScaler
 from gym_specs.scalers._paths import ELEMENT
@@ -46,6 +47,10 @@ class ElementScaler(CompoundScaler):
         return self._part_scalers
 
     def _each(self, method: str, x: Any) -> Any:
+        if is_tensor_form(x):  # An exported graph has its inputs padded already.
+            for name, scaler in self._part_scalers.items():
+                x = _tree.replace(x, path_of_part(name), getattr(scaler, method))
+            return x
         return self._on_one(method, x) if self._is_one(x) else self._on_rows(method, x)
 
     def _on_rows(self, method: str, batch: Any) -> Any:

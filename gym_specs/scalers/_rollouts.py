@@ -13,7 +13,8 @@ from gymnasium.vector.utils import iterate
 
 from gym_specs import _tree, specs
 from gym_specs.convert import from_space, observation_spec
-from gym_specs.pipeline import OwnForm
+from gym_specs.pipeline import OwnForm, take_routes
+from gym_specs.pipeline._padded_values import PaddedValue, gathered, padded_values, unpadded
 from gym_specs.scalers import _datasets
 from gym_specs.scalers._paths import spec_at, spec_parts
 from gym_specs.specs import Spec
@@ -34,6 +35,7 @@ class Source:
     def __init__(self, scaler: ObservationScaler, envs: list[Any], field: str) -> None:
         self._scaler, self._envs, self._field = scaler, envs, field
         self._restore: Callable[[Any], Any] = _tree.unchanged
+        self._padded: dict[str, PaddedValue] = {}
         if field == "actions":
             self._spec = _spec_of(_one_action_space(envs[0]))
         elif _is_of_old_gym(envs[0].observation_space):
@@ -41,9 +43,16 @@ class Source:
         else:
             self._spec = observation_spec(envs[0])
             if not _suits(scaler, self._spec):
-                own = OwnForm.of(self._spec).pipeline
-                if _suits(scaler, own.source):
-                    self._spec, self._restore = own.source, own.decode
+                self._try_own_form()
+
+    def _try_own_form(self) -> None:
+        flat = self._spec.clone()
+        routes = take_routes(flat)
+        padded = padded_values(flat, routes)
+        routes.update({(name,): value.route for name, value in padded.items()})
+        own = OwnForm(gathered(flat, padded), routes).pipeline
+        if _suits(self._scaler, own.source):
+            self._spec, self._restore, self._padded = own.source, own.decode, padded
 
     def spec_at(self, path: _tree.Path) -> Spec:
         """The spec of the leaf at a scaler's path."""
@@ -57,23 +66,34 @@ class Source:
             return
         for offset, env in enumerate(self._envs):
             if hasattr(env, "env_method"):
-                yield from map(self._restore, _batches_of_sb3(env, steps, seed + offset))
+                for batch in _batches_of_sb3(env, steps, seed + offset):
+                    yield self._restore_batch(batch)
             elif hasattr(env, "num_envs"):
                 yield from self._batches_of_gymnasium(env, steps, seed + offset)
             else:
                 yield from self._stacked(random_observations(env, steps, seed + offset))
 
     def _stacked(self, observations: Iterator[Any]) -> Iterator[Any]:
-        return _datasets.stacked(self._scaler, map(self._restore, observations))
+        return _datasets.stacked(self._scaler, map(self._restore_one, observations))
+
+    def _restore_one(self, observation: Any) -> Any:
+        return self._restore(unpadded(observation, self._padded) if self._padded else observation)
+
+    def _restore_batch(self, batch: Any) -> Any:
+        if not self._padded:
+            return self._restore(batch)
+        # Without their padding, the values have no shape in common.
+        singles = (dict(zip(batch, row, strict=True)) for row in zip(*batch.values(), strict=True))
+        return self._scaler._batch_of([self._restore_one(single) for single in singles])
 
     def _batches_of_gymnasium(self, envs: Any, steps: int, seed: int) -> Iterator[Any]:
         actions = _seeded(envs.action_space, seed)
         mode = envs.metadata.get("autoreset_mode")
         resets_itself = getattr(mode, "value", mode) != "Disabled"
-        yield self._restore(envs.reset(seed=seed)[0])
+        yield self._restore_batch(envs.reset(seed=seed)[0])
         for _ in range(steps):
             observations, _, terminated, truncated, _ = envs.step(actions.sample())
-            yield self._restore(observations)
+            yield self._restore_batch(observations)
             ended = np.logical_or(terminated, truncated)
             if not resets_itself and ended.any():
                 observations = envs.reset(options={"reset_mask": ended})[0]
