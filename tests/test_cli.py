@@ -8,7 +8,7 @@ import gymnasium as gym
 import numpy as np
 import pytest
 from gymnasium import spaces
-from stable_baselines3 import PPO
+from stable_baselines3 import DQN, PPO
 
 import gym_specs as gs
 from gym_specs import sb3
@@ -128,7 +128,7 @@ def test_awkward_keys_and_actions_get_a_report_and_fixes_that_run(
     seen = report["observation"][1]["observed"]
     assert (seen["count"], seen["outside"]) == (5, 1)
     assert "'a.b': This key is missing" in seen["first_outside"]
-    names = {**vars(gs), "sb3": sb3, "PPO": PPO, "env": SpaceEnv(observed, action)}
+    names = {**vars(gs), "sb3": sb3, "PPO": PPO, "DQN": DQN, "env": SpaceEnv(observed, action)}
     names["recorded_actions"] = [action.sample() for _ in range(64)]
     assert [finding["where"] for finding in report["sb3"]] == ["observation/a.b", "action"]
     for finding in reversed(report["sb3"]):

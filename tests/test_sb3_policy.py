@@ -207,7 +207,8 @@ def test_a_fitted_scaler_in_either_nesting():
 
 @pytest.mark.parametrize("method", ["fit", "partial_fit"])
 def test_a_policy_keeps_its_scaler_from_another_shape(method):
-    scaler = sb3.get_scaler(ppo(SpaceEnv(STATE), "standard"))
+    model = ppo(SpaceEnv(STATE), "standard")
+    scaler = sb3.get_scaler(model)
     with pytest.raises(ValueError, match=r"shape \(3,\), got \(\)"):
         getattr(scaler, method)(np.arange(9.0))
     assert not scaler.built

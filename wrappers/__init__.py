@@ -11,6 +11,7 @@ from gym_specs.wrappers._pad_observation import PadObservation
 from gym_specs.wrappers._read_mask import ReadMask
 from gym_specs.wrappers._scale_action import ScaleAction
 from gym_specs.wrappers._scale_observation import ScaleObservation
+from gym_specs.wrappers._select_elements import SelectElements
 from gym_specs.wrappers._tag_observation import TagObservation
 
 __all__ = [
@@ -27,6 +28,7 @@ __all__ = [
     "ReadMask",
     "ScaleAction",
     "ScaleObservation",
+    "SelectElements",
     "TagObservation",
     "UnsqueezeScalars",
     "vector",

@@ -27,6 +27,7 @@ def adapt(
     action_bounds: Any = None,
     mask: str | None = None,
     max_length: Any = None,
+    selects: Any = None,
 ) -> gym.Env[Any, Any]:
     """Wrap an environment in just what SB3 needs to read it right, which may be nothing.
 
@@ -45,6 +46,8 @@ def adapt(
         forbidden action reaches the environment.
     :param max_length: the most elements of a Sequence, which is padded to that: an int for all, or
         ``{path: n}``. A Graph takes ``n`` for both its nodes and its edges, or ``(nodes, edges)``.
+    :param selects: the path of a Sequence or a Graph whose element or node the action chooses, or
+        ``{action path: observation path}``. :class:`SpecPolicy` then scores each one by itself.
     :returns: the wrapped environment, or ``env`` itself.
     :raises TypeError: for a leaf that SB3 cannot take in any form, a Sequence or a Graph without
         ``max_length``, or an unknown algorithm.
@@ -64,7 +67,7 @@ def adapt(
                 *_paths_to_drop(observation_spec(env), () if drop is None else drop),
                 reader.key,
             ]
-    env = adapt_observation(env, tags, drop, text_length, max_length)
+    env = adapt_observation(env, tags, drop, text_length, max_length, selects)
     env = _adapt_action(env, algorithm, num_intervals, action_bounds)
     return env if mask is None else wrappers.ObserveMask(env)
 

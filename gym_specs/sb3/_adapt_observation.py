@@ -35,7 +35,8 @@ def adapt_observation(
     tags: Any,
     drop: Any,
     text_length: int,
-    max_length: Any = None,
+    max_length: Any,
+    selects: Any,
 ) -> gym.Env[Any, Any]:
     """The environment inside just those observation wrappers that it needs."""
     text_length = _config.integer("text_length", text_length, 1)
@@ -50,6 +51,8 @@ def adapt_observation(
         spec = observation_spec(env)
     else:
         resolve_sizes(spec, max_length)  # A path in it names nothing here, which is an error.
+    if selects is not None:
+        env = wrappers.SelectElements(env, selects)
     for kind, options in (
         (wrappers.FlattenIndices, {}),
         (wrappers.UnsqueezeScalars, {}),

@@ -30,8 +30,9 @@ class Selection(NamedTuple):
     """A Sequence or a Graph whose rows some segments of the action choose from."""
 
     segments: list[int]
-    # The key of the rows' mask in the observation.
+    # The key of the rows' mask in the observation, and their number with the padding.
     mask: str
+    length: int
     # The position of its encoder, and the size of the embedding that this gives for each row.
     encoder: int
     width: int
@@ -165,7 +166,7 @@ class SpecFeaturesExtractor(BaseFeaturesExtractor):
                 "selects= needs an embedding of each row of this. Let its encoder return "
                 f"(features, embeddings), of the shapes (B, k) and (B, {length}, d). It gave {got}."
             )
-        return Selection(value.selected_by, mask, position, shape[1])
+        return Selection(value.selected_by, mask, length, position, shape[1])
 
     def _check_statistics(self, leaf: Input) -> None:
         """For training without UpdateScalerCallback."""

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Iterator
 from typing import NamedTuple
 
@@ -11,11 +10,10 @@ from torch import nn
 
 from gym_specs import _tree
 from gym_specs.convert._tags import holds_strings, is_stated
-from gym_specs.discretize._coder import MANY_ACTIONS
-from gym_specs.discretize._samplers import DEFAULT_INTERVALS
 from gym_specs.pipeline._padded import leaf_places
 from gym_specs.pipeline._rules import IMAGES, is_flat, rule_for
 from gym_specs.pipeline._sizes import example_argument, levels, varies
+from gym_specs.sb3._action_findings import action_findings
 from gym_specs.specs import Spec
 from gym_specs.specs._images import (
     as_channels_first,
@@ -24,7 +22,6 @@ from gym_specs.specs._images import (
     looks_like_image,
 )
 from gym_specs.specs._numeric import Numeric
-from gym_specs.wrappers._flatten_action import Packing
 
 # The smallest side that SB3's NatureCNN takes.
 NATURE_SIDE = 36
@@ -123,34 +120,11 @@ def _bad_name(path: _tree.Path, leaf: Spec) -> Finding | None:
     return None
 
 
-def _discretized(action: Spec, is_for_dqn: bool) -> str:
-    """The call of DiscretizeAction that works on these Boxes."""
-    boxes = [leaf for _, leaf in _tree.leaves(action) if isinstance(leaf, Numeric)]
-    digits = max(math.prod(box.shape) for box in boxes) * math.log(DEFAULT_INTERVALS)
-    is_large = digits > math.log(MANY_ACTIONS)
-    if is_large and is_for_dqn:
-        return "DiscretizeAction(env, 64, sampler=KMeansSampler(recorded_actions))"
-    options = ", multidiscrete=True" * is_large
-    if any(box._unbounded_dimensions() for box in boxes):
-        options += ", sampler=LevelsSampler([-1, 0, 1])"
-    return f"DiscretizeAction(env{options})"
-
-
 def findings(observation: Spec, action: Spec) -> Iterator[Finding]:
     if not is_flat(observation):
         yield Finding("observation", "SB3 takes one Box or one level of string keys.", [_ADAPT])
     for path, leaf in _tree.leaves(observation):
         checks = (refusal, _unpadded, doubt, _misreading, _bad_name)
         yield from filter(None, (check(path, leaf) for check in checks))
-    try:
-        if Packing(action).is_needed:
-            yield Finding("action", "SB3 takes one Box, or indices from 0 on one axis.", [_ADAPT])
-    except (TypeError, ValueError) as error:
-        has_boxes = any(isinstance(leaf, Numeric) for _, leaf in _tree.leaves(action))
-        fixes = [f"env = sb3.adapt({_discretized(action, False)})"] if has_boxes else []
-        yield Finding("action", str(error), fixes)
-    else:
-        if isinstance(action, Numeric):
-            yield Finding(
-                "action", "DQN cannot take a Box.", [f"env = {_discretized(action, True)}"]
-            )
+    for problem, fixes in action_findings(action):
+        yield Finding("action", problem, fixes)

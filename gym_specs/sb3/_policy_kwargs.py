@@ -33,6 +33,7 @@ def policy_kwargs(
     encoders: Mapping[Any, Any] | None = None,
     adapters: Mapping[Any, Any] | None = None,
     check_finite: bool = False,
+    ordinal: bool = False,
 ) -> dict[str, Any]:
     """The ``policy_kwargs`` that give "MultiInputPolicy" a :class:`SpecFeaturesExtractor`.
 
@@ -46,6 +47,7 @@ def policy_kwargs(
         Sequence, a Graph or a OneOf gives the module that whole subtree, with its masks.
     :param adapters: likewise, for a module in front of the encoder that keeps its input's shape.
     :param check_finite: name the leaf that holds a NaN or an inf. On a GPU it waits for the check.
+    :param ordinal: for :class:`SpecPolicy`: the choices are ordered levels.
     :returns: plain data and the given factories, for the ``policy_kwargs=`` of any algorithm.
     :raises TypeError: if SB3 cannot read the observation, which :func:`adapt` mends.
     :raises KeyError: if an argument names a path that the observation lacks.
@@ -81,6 +83,7 @@ def policy_kwargs(
             "check_finite": _config.flag("check_finite", check_finite),
         },
         "normalize_images": False,  # The extractor knows better what is an image.
+        **({"ordinal": True} if _config.flag("ordinal", ordinal) else {}),
     }
 
 

@@ -2,20 +2,24 @@
 
 from __future__ import annotations
 
-from typing import Any
+from typing import Any, cast
 
 import torch
 from gymnasium import Space
 from stable_baselines3.common.distributions import CategoricalDistribution
 from stable_baselines3.common.policies import ActorCriticPolicy, BaseModel
+from stable_baselines3.common.preprocessing import preprocess_obs
 from stable_baselines3.common.torch_layers import BaseFeaturesExtractor
 from stable_baselines3.common.type_aliases import PyTorchObs, Schedule
 from torch import Tensor, nn
 
-from gym_specs import _config
+from gym_specs import _config, _tree
+from gym_specs.convert import from_space
+from gym_specs.pipeline._padded_values import SELECTED_BY
 from gym_specs.sb3._action_head import ActionHead, as_actions
 from gym_specs.sb3._distribution import Factors, SpecDistribution
-from gym_specs.sb3._extractor import SpecFeaturesExtractor
+from gym_specs.sb3._extractor import Selection, SpecFeaturesExtractor, join_features
+from gym_specs.sb3._selector import Selector
 
 
 class SpecPolicy(ActorCriticPolicy):
@@ -23,6 +27,7 @@ class SpecPolicy(ActorCriticPolicy):
 
     It takes every action space that :func:`adapt` gives. In a score Box it writes a one-hot into
     each choice's slots. It never chooses what the mask of ``adapt(env, mask=...)`` forbids.
+    With ``selects=``, it scores each element from its own embedding, and never chooses padding.
 
     :param observation_space: given by SB3, as are ``action_space`` and ``lr_schedule``.
     :param ordinal: the choices are ordered levels. Their logits are then the cumulative sums of
@@ -65,20 +70,57 @@ class SpecPolicy(ActorCriticPolicy):
         segments = self._head.segments
         if segments.numbers:  # SB3 logs it if it exists.
             self.log_std = nn.Parameter(torch.full((segments.numbers,), float(self.log_std_init)))
-        # From this, SB3 builds and initializes an action_net with one output for each column.
-        self.action_dist = CategoricalDistribution(segments.width)
+        # From this, SB3 builds and initializes an action_net. A layer needs at least one output.
+        columns = Selector.other_columns(segments, self._selections())
+        self.action_dist = CategoricalDistribution(max(columns, 1))
         super()._build(lr_schedule)
+
+    def _build_mlp_extractor(self) -> None:
+        super()._build_mlp_extractor()
+        self.selector: Selector | None = None
+        if selections := self._selections():
+            latent_width = self.mlp_extractor.latent_dim_pi
+            self.selector = Selector(self._head.segments, selections, latent_width)
+
+    def _selections(self) -> list[Selection]:
+        if isinstance(self.pi_features_extractor, SpecFeaturesExtractor):
+            return self.pi_features_extractor._selections()
+        leaves = _tree.leaves(from_space(self.observation_space))
+        if any(SELECTED_BY in leaf.meta for _, leaf in leaves):
+            raise TypeError(
+                "selects= needs the embeddings of a SpecFeaturesExtractor, got a "
+                f"{type(self.pi_features_extractor).__name__}. Bring your network as encoders= of "
+                "sb3.policy_kwargs."
+            )
+        return []
 
     def _get_constructor_parameters(self) -> dict[str, Any]:
         own = {"ordinal": self.ordinal, "share_features_extractor": self.share_features_extractor}
         return super()._get_constructor_parameters() | own
 
-    def _outputs(self, obs: PyTorchObs, features: Tensor) -> tuple[Tensor, Tensor | None]:
-        """The row of logits and means for the actor's features, and the flags of its slots."""
-        return self.action_net(self.mlp_extractor.forward_actor(features)), self._head.allowed(obs)
+    def _actor_outputs(self, obs: PyTorchObs) -> tuple[Tensor, Tensor]:
+        """The actor's features, and its row of logits and means."""
+        if self.selector is None:
+            features = BaseModel.extract_features(self, obs, self.pi_features_extractor)
+            return features, self.action_net(self.mlp_extractor.forward_actor(features))
+        extractor = cast(SpecFeaturesExtractor, self.pi_features_extractor)
+        encoded = extractor._encode(
+            preprocess_obs(obs, self.observation_space, self.normalize_images)
+        )
+        features = join_features(encoded)
+        latent = self.mlp_extractor.forward_actor(features)
+        return features, self.selector(self.action_net(latent), latent, encoded, self.ordinal)
 
-    def _distribution(self, obs: PyTorchObs, features: Tensor) -> SpecDistribution:
-        outputs, allowed = self._outputs(obs, features)
+    def _allowed(self, obs: PyTorchObs) -> Tensor | None:
+        """The flags of the slots, or None if all are allowed."""
+        allowed = self._head.allowed(obs)
+        if self.selector is None:
+            return allowed
+        present = self.selector.without_padding(obs)
+        return present if allowed is None else allowed & present
+
+    def _distribution(self, obs: PyTorchObs, outputs: Tensor) -> SpecDistribution:
+        allowed = self._allowed(obs)
         segments = self._head.segments
         log_std = self.log_std if segments.numbers else None
         return SpecDistribution(
@@ -88,15 +130,15 @@ class SpecPolicy(ActorCriticPolicy):
         )
 
     def _distribution_and_values(self, obs: PyTorchObs) -> tuple[SpecDistribution, Tensor]:
-        features = self.extract_features(obs)
-        for_actor, for_critic = features if isinstance(features, tuple) else (features, features)
-        values = self.value_net(self.mlp_extractor.forward_critic(for_critic))
-        return self._distribution(obs, for_actor), values
+        features, outputs = self._actor_outputs(obs)
+        if not self.share_features_extractor:
+            features = BaseModel.extract_features(self, obs, self.vf_features_extractor)
+        values = self.value_net(self.mlp_extractor.forward_critic(features))
+        return self._distribution(obs, outputs), values
 
     def get_distribution(self, obs: PyTorchObs) -> SpecDistribution:
         """The distribution of the actions for a batch of observations, under their masks."""
-        features = BaseModel.extract_features(self, obs, self.pi_features_extractor)
-        return self._distribution(obs, features)
+        return self._distribution(obs, self._actor_outputs(obs)[1])
 
     def forward(self, obs: Tensor, deterministic: bool = False) -> tuple[Tensor, Tensor, Tensor]:
         """The actions for a batch of observations, the values, and the log-probabilities."""

@@ -76,9 +76,8 @@ def output_shapes(encoder: nn.Module, spec: Spec) -> tuple[int, tuple[int, ...] 
     try:
         shapes = probe(encoder, partial(example_batch, spec))
     except (RuntimeError, KeyError, IndexError, AttributeError) as error:
-        raise ValueError(
-            f"The encoder must take a batch of\n{spec!r}\nand gave: {error!r}"
-        ) from error
+        batch = f"(B, *{spec._shape})" if spec.dtype is not None else f"a batch of\n{spec!r}\n"
+        raise ValueError(f"The encoder must take {batch}: {error!r}") from error
     is_pair = isinstance(shapes, tuple) and len(shapes) == 2 and isinstance(shapes[0], tuple)
     features, elements = shapes if is_pair else (shapes, None)
     if not isinstance(features, tuple) or len(features) != 1:

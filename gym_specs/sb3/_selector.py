@@ -1,0 +1,95 @@
+"""Scoring the elements of an observation, for the choices that are indices into it."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from gym_specs.pipeline._segments import Segments
+from gym_specs.sb3._extractor import Selection
+
+_HIDDEN = 64
+# Small last layers make the first choices nearly uniform.
+_INITIAL_GAIN = 0.1
+
+
+class Selector(nn.Module):
+    """Fills the columns of the selecting choices into a policy's row of logits and means.
+
+    The logit of a row depends on its own embedding and on the policy's latent features, through
+    weights that all rows share. So no weight depends on ``max_length``.
+
+    :param segments: those of the whole action.
+    :param selections: the padded values that some of them choose from.
+    :param latent_width: the size of the policy's latent features.
+    """
+
+    def __init__(self, segments: Segments, selections: list[Selection], latent_width: int) -> None:
+        super().__init__()
+        by_segment = {segment: found for found in selections for segment in found.segments}
+        self._selections = [by_segment[segment] for segment in sorted(by_segment)]
+        for segment, selection in by_segment.items():
+            if segment >= len(segments.sizes) or segments.sizes[segment] != selection.length:
+                raise ValueError(
+                    "A wrapper has changed the action since selects= tied it to "
+                    f"{selection.mask!r}. Call sb3.adapt after that wrapper."
+                )
+        self.scorers = nn.ModuleList(_Scorer(s.width, latent_width) for s in self._selections)
+        # The other segments lie in runs before, between and after the selecting ones.
+        selected = sorted(by_segment)
+        ends = zip([-1, *selected], [*selected, len(segments.sizes)], strict=True)
+        runs = [segments.sizes[start + 1 : stop] for start, stop in ends]
+        self._columns = [int(np.maximum(run, 1).sum()) for run in runs]
+        self._slots = [int(run.sum()) for run in runs]
+
+    @staticmethod
+    def other_columns(segments: Segments, selections: list[Selection]) -> int:
+        """How many logits and means the choices that do not select, and the numbers, have."""
+        return segments.width - sum(len(found.segments) * found.length for found in selections)
+
+    def forward(self, others: Tensor, latent: Tensor, encoded: list[Any], ordinal: bool) -> Tensor:
+        """The whole row, from the other columns and the outputs of the extractor's encoders."""
+        pieces, start = [], 0
+        for selection, scorer, count in zip(
+            self._selections, self.scorers, self._columns, strict=False
+        ):
+            scores = scorer(encoded[selection.encoder][1], latent)
+            if ordinal:  # Elements are no levels, so undo the cumulative sum that follows.
+                scores = torch.cat([scores[:, :1], scores[:, 1:] - scores[:, :-1]], dim=1)
+            pieces += [others[:, start : start + count], scores]
+            start += count
+        return _join([*pieces, others[:, start : start + self._columns[-1]]])
+
+    def without_padding(self, observation: Any) -> Tensor:
+        """The flags of all slots, which are false for those that would choose padding."""
+        masks = [observation[selection.mask] > 0 for selection in self._selections]
+        free = [masks[0].new_ones(masks[0].shape[0], count) for count in self._slots]
+        return _join([free[0], *(x for pair in zip(masks, free[1:], strict=True) for x in pair)])
+
+
+def _join(pieces: list[Tensor]) -> Tensor:
+    return torch.cat([piece for piece in pieces if piece.shape[1]], dim=1)
+
+
+class _Scorer(nn.Module):
+    """A small network of a row and the latent features, plus a product of the two.
+
+    The product learns several times sooner when another leaf decides which row is best.
+    """
+
+    def __init__(self, width: int, latent_width: int) -> None:
+        super().__init__()
+        self.of_row = nn.Linear(width, _HIDDEN)
+        self.of_latent = nn.Linear(latent_width, _HIDDEN, bias=False)
+        self.score = nn.Linear(_HIDDEN, 1, bias=False)
+        self.query = nn.Linear(latent_width, width)
+        with torch.no_grad():
+            for weight in (*self.score.parameters(), *self.query.parameters()):
+                weight *= _INITIAL_GAIN
+
+    def forward(self, rows: Tensor, latent: Tensor) -> Tensor:
+        hidden = (self.of_row(rows) + self.of_latent(latent)[:, None]).relu()
+        return self.score(hidden)[..., 0] + (rows * self.query(latent)[:, None]).sum(-1)

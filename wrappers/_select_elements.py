@@ -1,0 +1,164 @@
+"""The wrapper that says which choices of an action are indices into the observation."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator, Mapping
+from reprlib import repr as brief
+from typing import Any, NamedTuple, SupportsFloat
+
+import gymnasium as gym
+import numpy as np
+from gymnasium.utils import RecordConstructorArgs
+
+from gym_specs import _tree, specs
+from gym_specs.convert import action_spec, observation_spec
+from gym_specs.pipeline import Label, Leafwise, Pipeline
+from gym_specs.pipeline._branches import BRANCH, opened
+from gym_specs.pipeline._packing import sizes_of
+from gym_specs.pipeline._padded_values import SELECTED_BY, padded_values
+from gym_specs.pipeline._routes import recorded_routes
+from gym_specs.pipeline._segments import NUMBER
+from gym_specs.pipeline._sizes import path_text
+from gym_specs.specs import Spec
+from gym_specs.specs._ranged import Ranged
+from gym_specs.wrappers._shell import ObservationShell
+
+
+class _Choice(NamedTuple):
+    """One choice of an action."""
+
+    # Its position among the action's segments.
+    segment: int
+    options: int
+    start: int
+    # The path of its leaf, in which a OneOf's branches are keys, and its position in that leaf.
+    path: _tree.Path
+    position: int
+    # The text of that path, and for an entry of an array also with its position.
+    names: tuple[str, ...]
+
+
+class SelectElements(ObservationShell):
+    """Says that a choice of the action is an index into a padded Sequence, or a Graph's nodes.
+
+    ``SpecPolicy`` then scores each element from its own embedding, and never chooses padding. The
+    wrapper changes no value. It refuses a choice of padding, unless there is no element at all.
+
+    :param env: an environment that :class:`PadObservation` has padded.
+    :param selects: the path of the Sequence or Graph, if just one choice has as many options as its
+        ``max_length``. Or ``{action path: observation path}``, where an action path names a leaf,
+        or one entry of it, as in ``"assign/0"``. ``""`` is the path of a bare value.
+    :raises KeyError: if a path names no such thing.
+    :raises ValueError: if the options of a choice are not as many as ``max_length``.
+    """
+
+    __module__ = "gym_specs.wrappers"
+
+    def __init__(self, env: gym.Env[Any, Any], selects: Any) -> None:
+        super().__init__(env)
+        if isinstance(selects, Mapping):
+            plain: Any = {path_text(key): path_text(path) for key, path in selects.items()}
+        else:
+            plain = path_text(selects)
+        RecordConstructorArgs.__init__(self, selects=plain)
+        spec, self._action_spec = observation_spec(env), action_spec(env)
+        choices = list(_choices_of(self._action_spec))
+        #: For the key of a mask: the choices that are indices into its rows.
+        self._choices: dict[str, list[_Choice]] = {}
+        self._counts: dict[str, int] = {}
+        for key, name in plain.items() if isinstance(plain, dict) else [(None, plain)]:
+            mask = _rows_mask(spec, name)
+            found = _find(choices, key, name, spec[mask].shape[0])
+            self._choices.setdefault(mask, []).extend(found)
+        segments = [choice.segment for found in self._choices.values() for choice in found]
+        if len(set(segments)) < len(segments):
+            raise ValueError(f"selects={plain} names one choice twice. Keep one of the entries.")
+        labels = {
+            (mask,): Label({SELECTED_BY: sorted(choice.segment for choice in found)})
+            for mask, found in self._choices.items()
+        }
+        self._follow(Pipeline(spec, [Leafwise(labels)]))
+
+    def observation(self, observation: Any) -> Any:
+        """The observation as it is."""
+        self._counts = {mask: np.count_nonzero(observation[mask]) for mask in self._choices}
+        return observation
+
+    def step(self, action: Any) -> tuple[Any, SupportsFloat, bool, bool, dict[str, Any]]:
+        """Step the environment, unless the action chooses padding."""
+        for mask, count in self._counts.items():
+            for choice in self._choices[mask]:
+                index = _index_in(self._action_spec, action, choice)
+                if index is not None and 0 < count <= index:
+                    raise ValueError(
+                        f"The action {brief(action)} chooses row {index} of {count} in {mask!r}, "
+                        "which is padding. With selects=, train with sb3.SpecPolicy, which never "
+                        "chooses it."
+                    )
+        return super().step(action)
+
+
+def _choices_of(action: Spec) -> Iterator[_Choice]:
+    segment = 0
+    for path, leaf in _tree.leaves(opened(action)):
+        if not isinstance(leaf, Ranged):
+            continue  # No policy can choose it, which adapt reports.
+        starts = np.broadcast_to(leaf._low, leaf._shape).ravel()
+        for position, options in enumerate(sizes_of(leaf).tolist()):
+            names = [_tree.text(path), _tree.text((*path, position))][: 2 if leaf.ndim else 1]
+            if options != NUMBER:
+                start = int(starts[position])
+                yield _Choice(segment + position, options, start, path, position, tuple(names))
+        segment += math.prod(leaf._shape)
+
+
+def _rows_mask(spec: Spec, name: str) -> str:
+    values = padded_values(spec, recorded_routes(spec))
+    masks = {key: value.rows_mask for key, value in values.items() if value.rows_mask}
+    if name not in masks:
+        hint = f"Use one of {list(masks)}." if masks else "The observation has none."
+        raise KeyError(
+            f"selects names {name!r}, where no padded Sequence or Graph is, outside any other. "
+            f"{hint}"
+        )
+    return masks[name]
+
+
+def _find(choices: list[_Choice], key: str | None, name: str, length: int) -> list[_Choice]:
+    """The choices that an action path names, or without one, the only one that fits."""
+    options = {choice.names[-1]: choice.options for choice in choices}
+    if key is None:
+        found = [choice for choice in choices if choice.options == length]
+        if len(found) > 1:
+            raise ValueError(
+                f"Several choices have {length} options: {brief([c.names[-1] for c in found])}. "
+                f"Say which, as in selects={{{found[0].names[-1]!r}: {name!r}}}."
+            )
+    else:
+        found = [choice for choice in choices if key in choice.names]
+        if not found:
+            raise KeyError(
+                f"selects names {key!r}, which is none of the choices {brief(list(options))}."
+            )
+        options = {choice.names[-1]: choice.options for choice in found}
+    if not found or any(choice.options != length for choice in found):
+        raise ValueError(
+            f"A choice from {name!r} needs {length} options, which is its max_length, and the "
+            f"action has {brief(options)}. Make the two equal."
+        )
+    return found
+
+
+def _index_in(spec: Spec, action: Any, choice: _Choice) -> int | None:
+    """What an action chooses, counted from 0, or None if that branch of a OneOf is not taken."""
+    for key in choice.path:
+        if not isinstance(spec, specs.OneOf):
+            spec, action = _tree.get(spec, (key,)), action[key]
+        elif key == BRANCH:
+            action = action[0]
+        elif key == str(action[0]):
+            spec, action = spec.specs[action[0]], action[1]
+        else:
+            return None
+    return int(np.ravel(action)[choice.position]) - choice.start
