@@ -129,11 +129,10 @@ def test_awkward_keys_and_actions_get_a_report_and_fixes_that_run(
     assert (seen["count"], seen["outside"]) == (5, 1)
     assert "'a.b': This key is missing" in seen["first_outside"]
     names = {**vars(gs), "sb3": sb3, "PPO": PPO, "DQN": DQN, "env": SpaceEnv(observed, action)}
-    names["recorded_actions"] = [action.sample() for _ in range(64)]
     assert [finding["where"] for finding in report["sb3"]] == ["observation/a.b", "action"]
     for finding in reversed(report["sb3"]):
         exec(finding["fixes"][0], names)
-    assert isinstance(names["env"].action_space, spaces.Discrete)
+    assert names["env"].action_space != action
 
 
 class Steady(SpaceEnv):

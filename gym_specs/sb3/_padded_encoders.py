@@ -1,7 +1,7 @@
 """The default encoders of sequences, graphs and alternatives, in plain torch.
 
 All of it exports to ONNX with a dynamic batch. That rules out ``scatter_reduce("mean")``, which
-comes out wrong there, and attention in which a row may attend to nothing.
+comes out wrong there, and a logit of -inf, which makes NaN of an empty sequence.
 """
 
 from __future__ import annotations
@@ -108,10 +108,8 @@ class SequenceEncoder(nn.Module):
         mask = sequence["mask"]
         x = self.embed(self.elements(sequence["elements"], mask))
         x = x + _POSITION_SCALE * _positions(x)
-        # The padding of an empty sequence attends to itself, which pooling then leaves out.
-        visible = mask | ~mask.any(1, keepdim=True)
         for layer in self.layers:
-            x = layer(x, visible)
+            x = layer(x, mask)
         return _pool(x, mask)
 
 
@@ -127,10 +125,13 @@ class _Attention(nn.Module):
             nn.LayerNorm(width), nn.Linear(width, width), nn.ReLU(), nn.Linear(width, width)
         )
 
-    def forward(self, x: Tensor, visible: Tensor) -> Tensor:
+    def forward(self, x: Tensor, mask: Tensor) -> Tensor:
         by_head = self.project(x).unflatten(-1, (3 * self._heads, -1)).transpose(1, 2)
         query, key, value = by_head.split(self._heads, dim=1)
-        seen = functional.scaled_dot_product_attention(query, key, value, visible[:, None, None])
+        # Written out, since torch's fused attention lacks the second derivative that TRPO takes.
+        logits = (query / math.sqrt(query.shape[-1])) @ key.transpose(-1, -2)
+        logits = torch.where(mask[:, None, None], logits, torch.finfo(logits.dtype).min)
+        seen = logits.softmax(-1) @ value
         x = x + self.mix(torch.cat(seen.unbind(1), dim=-1))
         return x + self.update(x)
 
