@@ -4,6 +4,7 @@ import copy
 import sys
 
 import numpy as np
+import torch
 import torch.distributed as dist
 import torch.multiprocessing as mp
 from gymnasium.spaces import Box
@@ -49,6 +50,20 @@ def work(rank, folder):
     for scaler in (resumed, apart, in_network):
         assert scaler.sync().count == len(DATA)
         np.testing.assert_allclose([scaler.mean, scaler.std], [DATA.mean(0), DATA.std(0)], 1e-12)
+
+    learner = gs.StandardObservationScaler().partial_fit(DATA[:30][rank::2])
+    network = DistributedDataParallel(nn.Sequential(learner, nn.Linear(2, 1)))
+    for rows in (DATA[30:60], DATA[60:]):
+        with torch.inference_mode():
+            learner.partial_fit(rows[rank::2])
+            assert learner.mean.isfinite().all()
+        network(torch.tensor(DATA)).sum().backward()  # Shows the first process's statistics.
+        np.testing.assert_allclose(learner(learner.mean), 0)
+    np.testing.assert_allclose(learner.mean, DATA[::2].mean(0))
+    np.testing.assert_allclose(learner.sync().std, DATA.std(0), 1e-12)
+
+    pooled = gs.StandardObservationScaler(shared_axes=0).partial_fit(DATA[rank::2]).sync()
+    np.testing.assert_allclose(pooled.std, DATA.std(), 1e-12)
 
     far = DATA + 1e8  # One sample on top of many must not cost precision.
     scaler = gs.StandardObservationScaler(far.mean(0), far.std(0), count=10**9)

@@ -238,3 +238,44 @@ def test_buffers_follow_the_steps_wherever_their_memory_goes():
     x = torch.tensor(rows)
     program = torch.export.export(network, (x,)).module()
     torch.testing.assert_close(program(x), env.scaler(x))
+
+
+@pytest.mark.parametrize("scaler", ["auto", "pixel", Standard(0, 1)])
+@pytest.mark.parametrize("method", ["reset", "step"])
+def test_a_batch_from_the_environment_is_refused(scaler, method):
+    env = ScaleObservation(SpaceEnv(Box(0, 1, (3,))), scaler)
+    env.reset()
+    assert env.observation(np.zeros((5, 3))).shape == (5, 3)
+    env.unwrapped.observation_space = Box(0, 1, (5, 3))
+    with pytest.raises(ValueError, match=r"\(3,\), got \(5, 3\)"):
+        env.step(0) if method == "step" else env.reset()
+
+
+def test_a_scaler_that_will_not_learn_warns_at_once():
+    with pytest.warns(UserWarning, match="no statistics.*fit"):
+        ScaleObservation(SpaceEnv(), "quantile")
+
+
+def test_an_image_that_a_function_has_shifted_warns():
+    env = gs.TagObservation(SpaceEnv(MIXED["image"]), "pixels")
+    with pytest.warns(UserWarning, match="-128 to 127"):
+        ScaleObservation(gs.MapObservation(env, lambda x: x.astype(np.float32) - 128))
+
+
+@needs_autoreset_modes
+@pytest.mark.parametrize("scaler", [gs.PixelObservationScaler(), Standard(shared_axes=(0, 1, 2))])
+def test_final_observations_of_ale(scaler):
+    ale = pytest.importorskip("ale_py.vector_env")
+
+    def last_step(wrap):
+        options = {"autoreset_mode": "SameStep", "max_num_frames_per_episode": 8, "noop_max": 0}
+        envs = wrap(ale.AtariVectorEnv("pong", 1, num_threads=1, **options))
+        envs.reset(seed=0)
+        for steps in range(1, 9):
+            if "final_obs" in (info := envs.step(np.zeros(1, int))[-1]):
+                return steps, info["final_obs"]
+
+    _, raw = last_step(lambda envs: envs)
+    steps, scaled = last_step(lambda envs: vector.ScaleObservation(envs, scaler))
+    np.testing.assert_array_equal(scaled, scaler.transform_numpy(raw), strict=True)
+    assert scaler.get_type() == "pixel" or scaler.count == (steps + 2) * raw.size

@@ -122,3 +122,36 @@ def test_a_custom_scaler_round_trips_once_registered(tmp_path):
     assert gs.load_scaler(tmp_path / "s.json").transform_numpy((np.ones(1),))[0].tolist() == [3]
     with pytest.raises(ValueError, match="is taken"):
         gs.register_observation_scaler(type("Other", (gs.PixelObservationScaler,), {}))
+
+
+def test_the_home_folder(tmp_path, monkeypatch):
+    for name in ("HOME", "USERPROFILE"):
+        monkeypatch.setenv(name, str(tmp_path / "home"))
+    monkeypatch.chdir(tmp_path)
+    gs.PixelObservationScaler(9).save("~/s.json")
+    assert (os.listdir(), gs.load_scaler("~/s.json").maximum) == (["home"], 9)
+
+
+@pytest.mark.parametrize("key", ["a", 1])
+def test_a_scaler_is_saved_at_any_depth_that_it_can_have(key, tmp_path):
+    scaler = gs.StandardObservationScaler().fit(DATA.reshape(-1, 2, 1, 2))
+    for _ in range(32):
+        scaler = gs.DictObservationScaler({key: scaler})
+    scaler.save(tmp_path / "s.json")
+    assert gs.load_scaler(tmp_path / "s.json").to_config() == scaler.to_config()
+    with pytest.raises(ValueError, match="32 levels"):
+        gs.DictObservationScaler({key: scaler})
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        (b'```json\n{"format": 1}\n```', "line 1.*```json"),
+        (b'{\r\n  // fitted on Monday\r\n  "format": 1}', "line 2.*// fitted on Monday"),
+        ('{"é": 1}'.encode("cp1252"), "byte 0xe9 at position 2.*UTF-8"),
+    ],
+)
+def test_the_message_shows_the_place_at_fault(content, message, tmp_path):
+    (tmp_path / "s.json").write_bytes(content)
+    with pytest.raises(ValueError, match=message):
+        gs.load_scaler(tmp_path / "s.json")

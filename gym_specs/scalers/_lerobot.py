@@ -13,7 +13,7 @@ import numpy as np
 import torch
 
 from gym_specs import _config, _tree
-from gym_specs._arrays import FLOAT32
+from gym_specs._arrays import FLOAT32, FLOAT64, convert
 from gym_specs.convert import from_space
 from gym_specs.scalers import _files
 from gym_specs.scalers._base import ObservationScaler
@@ -67,7 +67,7 @@ def scaler_from_lerobot(
         def of_leaf(leaf_path: _tree.Path, leaf: Any) -> ObservationScaler:
             if leaf_path not in names:
                 return IdentityObservationScaler()
-            return _scaler_of(names[leaf_path], features[names[leaf_path]], leaf, kind)
+            return _scaler_of(features, names[leaf_path], leaf, kind)
 
         scaler = nest_scalers(_tree.build(of_leaf, spec))
     except ValueError as error:
@@ -128,8 +128,8 @@ def _feature_names(spec: Spec, features: Features, key: str | None) -> dict[_tre
     return names
 
 
-def _scaler_of(name: str, held: Mapping[str, Any], box: Numeric, kind: str) -> ObservationScaler:
-    wanted = _STATISTICS[kind]
+def _scaler_of(features: Features, name: str, box: Numeric, kind: str) -> ObservationScaler:
+    held, wanted = features[name], _STATISTICS[kind]
     if not all(statistic_name in held for statistic_name in wanted):
         raise ValueError(
             f"kind={kind!r} needs {list(wanted)}, and {name!r} has only {list(held)}. Choose "
@@ -140,7 +140,13 @@ def _scaler_of(name: str, held: Mapping[str, Any], box: Numeric, kind: str) -> O
         raise ValueError(
             f"{list(wanted)} of {name!r} have the shapes {first.shape}, {second.shape}."
         )
-    shared_axes = _shared_axes(name, first.shape, box)
+    shared_axes = _shared_axes(first.shape, box)
+    if shared_axes is None:
+        shapes = {one: np.array(of.get(wanted[0]), object).shape for one, of in features.items()}
+        raise ValueError(
+            f"{name!r} has statistics of shape {first.shape}, which do not fit a Box of shape "
+            f"{box._shape}. The file has {shapes}. Give the space of the robot that recorded it."
+        )
     shape = pooled_shape(box._shape, shared_axes)
     unit = _white(box) if _is_camera(first.shape) else 1.0
     options: dict[str, Any] = {
@@ -148,9 +154,12 @@ def _scaler_of(name: str, held: Mapping[str, Any], box: Numeric, kind: str) -> O
         "shared_axes": shared_axes,
     }
     first, second = first.reshape(shape), second.reshape(shape)
+    if box.dtype is torch.float32 and unit == 1:
+        # As LeRobot does. Divided by a std near 0, the last digits of a mean would show.
+        first, second = (convert(part, FLOAT32).astype(FLOAT64) for part in (first, second))
     if kind == "standard":
         return StandardObservationScaler(first * unit, second * unit, _EPS * unit, **options)
-    # LeRobot works in float32. A range of 2 moves a constant to -1, with a slope of 1.
+    # A range of 2 moves a constant to -1, with a slope of 1.
     gap = second - first
     is_constant = (gap <= _EPS) | is_within_rounding(first, second, resolution_of(FLOAT32))
     second = np.where(is_constant & (gap >= -_EPS), first + 2, second)
@@ -161,8 +170,8 @@ def _is_camera(shape: Shape) -> bool:
     return len(shape) == 3 and shape[1:] == (1, 1)
 
 
-def _shared_axes(name: str, shape: Shape, box: Numeric) -> Shape:
-    """The axes of a Box over which statistics of a shape were pooled."""
+def _shared_axes(shape: Shape, box: Numeric) -> Shape | None:
+    """The axes of a Box over which statistics of a shape were pooled. None if they do not fit."""
     if _is_camera(shape) and box.ndim >= 3:
         usual, other = (-3, -1) if channels_first(box) else (-1, -3)
         is_stated = "channels" in box.meta
@@ -171,10 +180,7 @@ def _shared_axes(name: str, shape: Shape, box: Numeric) -> Shape:
                 return tuple(axis for axis in range(box.ndim) if axis != box.ndim + channels)
     elif shape == box._shape or (shape == (1,) and not box.ndim):
         return ()
-    raise ValueError(
-        f"{name!r} has statistics of shape {shape}, which do not fit a Box of shape {box._shape}. "
-        "Give the space of the robot that recorded the dataset."
-    )
+    return None
 
 
 def _white(image: Numeric) -> float:
