@@ -11,7 +11,7 @@ from pathlib import Path
 # Before NumPy and torch start their thread pools.
 os.environ.update(OMP_NUM_THREADS="1", OPENBLAS_NUM_THREADS="1", MKL_NUM_THREADS="1")
 
-PARTS = ["specs", "actions", "scalers", "offline", "preprocessing", "steps", "training"]
+PARTS = ["specs", "actions", "scalers", "channels", "offline", "preprocessing", "steps", "training"]
 CUDA_PARTS = ["offline", "preprocessing"]
 
 

@@ -39,6 +39,17 @@ class Bare:
         return (after / np.sqrt(self.squares / self.count)).astype(np.float32)
 
 
+class Showing(Idle):
+    """Shows one observation at every step, at no cost."""
+
+    def __init__(self, space, observation):
+        super().__init__(space)
+        self.result = observation, 0.0, False, False, {}
+
+    def step(self, action):
+        return self.result
+
+
 def fitted():
     return gym_specs.StandardObservationScaler(eps=1e-8).fit(DATA)
 
@@ -83,8 +94,28 @@ def many_environments():
     )
 
 
+def frozen_step():
+    """``step`` also checks that the environment shows one observation, and no batch."""
+    x = DATA[0].astype(np.float32)
+    space = gym.spaces.Box(-np.inf, np.inf, (17,))
+    ours = gym_specs.ScaleObservation(Showing(space, x), fitted())
+    peer = gym.wrappers.NormalizeObservation(Showing(space, x))
+    peer.obs_rms.update(DATA.astype(np.float32))
+    peer.update_running_mean = False
+    bare, scale = Showing(space, x), Bare().frozen("float32")
+    return Case(
+        "step, 17 float32, frozen",
+        "Gymnasium",
+        None,
+        lambda: ours.step(0)[0],
+        lambda: peer.step(0)[0],
+        lambda: scale(bare.step(0)[0]),
+    )
+
+
 def cases(device):
     for dtype in ("float64", "float32"):
         yield single(dtype, True, 3)
         yield single(dtype, False, 2)
+    yield frozen_step()
     yield many_environments()

@@ -138,14 +138,14 @@ def test_tuple_observations(tmp_path):
     np.testing.assert_array_equal(traced(*map(torch.tensor, x)), model.predict(x))
 
 
-class JoinedEncoder(torch.nn.Module):
+class JoinedEncoder(torch.nn.Linear):
     def forward(self, x):
-        return torch.cat(list(x), 1)
+        return super().forward(torch.cat(list(x), 1))
 
 
 class Joined(d3rlpy.models.EncoderFactory):
     def create(self, observation_shape):
-        return JoinedEncoder()
+        return JoinedEncoder(6, 4)
 
     @staticmethod
     def get_type():

@@ -32,7 +32,7 @@ def elements_of(observations):
         "jobs/size": [row for value in observations for row in value["jobs"]["size"]],
         "maps/nodes": [row for graph in graphs for row in graph.nodes],
         "maps/edges": [row for graph in graphs if graph.edges is not None for row in graph.edges],
-        "tool/1": [row for branch, rows in tools if branch == 1 for row in rows],
+        "tool/1/element": [row for branch, rows in tools if branch == 1 for row in rows],
         "tool/2/0": [value[0] for branch, value in tools if branch == 2],
     }
 
@@ -49,7 +49,11 @@ def assert_learned(scaler, observations):
     [
         (spaces.Sequence(PERCENT), (np.float32([95]),), lambda x: x[0]),
         (spaces.Sequence(PERCENT, stack=True), np.float32([[95]]), lambda x: x),
-        (spaces.Graph(PERCENT, None), GraphInstance(np.float32([[95]]), None, None), lambda x: x[0]),
+        (
+            spaces.Graph(PERCENT, None),
+            GraphInstance(np.float32([[95]]), None, None),
+            lambda x: x[0],
+        ),
         (spaces.OneOf([spaces.Discrete(2), PERCENT]), (1, np.float32([95])), lambda x: x[1]),
     ],
 )
@@ -93,7 +97,9 @@ def test_fitting_and_merging():
     scaler = gs.scaler_for(DEEP, elements=True).fit_with_env(env, steps=20)
     assert_learned(scaler, env.observations)
     batch = {key: [value[key] for value in env.observations] for key in DEEP}
-    assert_learned(gs.scaler_for(DEEP, elements=True).fit(batch).merge(scaler), env.observations * 2)
+    assert_learned(
+        gs.scaler_for(DEEP, elements=True).fit(batch).merge(scaler), env.observations * 2
+    )
     bare = gs.scaler_for(spaces.Sequence(PERCENT), elements=True)
     assert bare.fit([([1], [2]), (), ([6],)])["element"].maximum == 6
 

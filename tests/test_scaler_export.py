@@ -32,8 +32,9 @@ class Scalers(nn.Module):
         kinds += [gs.PixelObservationScaler(), gs.MinMaxObservationScaler(shared_axes=(0, 1))]
         kinds[-1].fit(images)
         self.scaler = gs.TupleObservationScaler(kinds)
-        self.observations = learning._pipeline
-        self.actions = gs.ScaleAction(acting(Box(np.int32([0, 5]), 9, dtype=np.int32)))._pipeline
+        self.observations = learning._pipeline.steps[0].steps[()]
+        acts = gs.ScaleAction(acting(Box(np.int32([0, 5]), 9, dtype=np.int32)))
+        self.actions = acts._pipeline.steps[0].steps[()]
 
     def forward(self, numbers, images):
         scaled = self.scaler((numbers, numbers, images, images))
@@ -62,7 +63,9 @@ def test_a_graph_gives_the_eager_result(kind, how):
         graph = torch.jit.trace(module, example)
     else:
         shapes = [{0: torch.export.Dim("batch")}] * 2
-        program = torch.export.export(module, example, dynamic_shapes=shapes, strict=how == "strict")
+        program = torch.export.export(
+            module, example, dynamic_shapes=shapes, strict=how == "strict"
+        )
         graph = program.module()
     torch.testing.assert_close(graph(*x), module(*x))
 

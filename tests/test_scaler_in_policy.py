@@ -29,12 +29,15 @@ def test_fitting_with_the_adapted_environment(space, vectorized):
         per_channel = gs.StandardObservationScaler(shared_axes=(0, 1))
         return gs.scaler_for(space, overrides={"pixels": per_channel})
 
-    env = sb3.adapt(SpaceEnv(space, length=99), "pixels" if space is CAMERA else {"camera": "pixels"})
+    env = sb3.adapt(
+        SpaceEnv(space, length=99), "pixels" if space is CAMERA else {"camera": "pixels"}
+    )
     model = ppo(env, blank())
     scaler = sb3.get_scaler(model).fit_with_env(model.get_env() if vectorized else env, steps=9)
     expected, x = blank().fit_with_env(env.unwrapped, steps=9), space.sample()
     np.testing.assert_allclose(
-        *(spaces.flatten(space, s.reverse_transform_numpy(x)) for s in (scaler, expected)), rtol=1e-6
+        *(spaces.flatten(space, s.reverse_transform_numpy(x)) for s in (scaler, expected)),
+        rtol=1e-6,
     )
 
 

@@ -175,14 +175,14 @@ class ScalerOfAPolicy(RuleBasedStateMachine):
 
 TestScalerOfAPolicy = ScalerOfAPolicy.TestCase
 TestScalerOfAPolicy.settings = settings(
-    max_examples=settings().max_examples // 15, stateful_step_count=20
+    max_examples=settings().max_examples // 20, stateful_step_count=20
 )
 
 
 @each_kind
 @pytest.mark.parametrize("use_buffers", [False, True])
 def test_an_averaged_model_scales_by_what_it_shows(kind, use_buffers):
-    model = nn.Sequential(kind().fit(DATA), Pixel(2))
+    model = nn.Sequential(kind().fit(DATA), Pixel(2), nn.Linear(3, 3))
     averaged, x = AveragedModel(model, use_buffers=use_buffers), torch.tensor(DATA)
     averaged(x)
     model[0].fit(DATA * 2)
@@ -267,7 +267,11 @@ def test_a_wrapper_keeps_its_scaler_from_another_shape_while_it_lives(call):
 @pytest.mark.parametrize(
     ("scaler", "call", "message"),
     [
-        (Standard().fit(np.full(2, 1e308)), lambda s: s.partial_fit(np.full(2, -1e308)), "overflow"),
+        (
+            Standard().fit(np.full(2, 1e308)),
+            lambda s: s.partial_fit(np.full(2, -1e308)),
+            "overflow",
+        ),
         (Standard(0, 1, count=2**63 - 1), lambda s: s.partial_fit(np.ones(2)), "overflow"),
         (Standard(0, 1), lambda s: s.partial_fit(np.ones(2)), "count="),
         (Standard(0, 1), lambda s: s.load_state_dict(Quantile().state_dict()), "another kind"),

@@ -130,10 +130,12 @@ class ScaleObservation(gym.ObservationWrapper[Any, Any, Any], Scaling, RecordCon
         While nothing learns, it may also be a batch.
         """
         statistics = self._stream.direct
-        if statistics is not None and not statistics.shown:
-            state = statistics.state
+        if statistics is not None:
+            state = statistics.current() if statistics.shown else statistics.state
             if state.frozen and not self._update:
                 return state.formula.on_array(observation)
+            if self._update is not False:
+                return self._stream.learn_directly(statistics, observation, self._update is True)
         if self._update is False:
             return self._stream.transform(observation)
         return self._stream.learn_and_transform(observation, self._update is True)

@@ -125,7 +125,10 @@ class ScaleObservation(_gym.vector.VectorWrapper, _Scaling):
         """Learn from one observation of each environment where that is on, and scale them."""
         if self._update is False:
             return self._stream.transform(observations)
-        return self._stream.learn_and_transform(observations, self._update is True)
+        statistics, force = self._stream.direct, self._update is True
+        if statistics is not None and not statistics.shown and (force or not statistics.state.frozen):
+            return self._stream.learn_directly(statistics, observations, force)
+        return self._stream.learn_and_transform(observations, force)
 
     def _scale_finals(self, observations: Any, finals: Any, ended: _np.ndarray) -> Any:
         """Learn from a step that ended episodes, and scale their last observations."""

@@ -217,7 +217,7 @@ class FittedScaler(ObservationScaler):
 
 def _state_of_buffers(kind: Any, like: Settings, tensors: Mapping[str, Tensor]) -> State:
     params, frozen = as_params(tensors, like)
-    return kind(**params)._statistics.state._replace(frozen=frozen)
+    return kind(**params)._statistics.state.with_frozen(frozen)
 
 
 def _upgraded(pickled: dict[str, Any], settings_type: type[Settings]) -> dict[str, Any]:

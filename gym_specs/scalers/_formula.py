@@ -131,7 +131,7 @@ class Formula:
             return self.on_array(x)
         result = x - self._center
         result /= self._scale
-        return clipped(result, self._clip).astype(FLOAT32)
+        return (result if self._clip is None else clipped(result, self._clip)).astype(FLOAT32)
 
     def on_tensor(self, x: Tensor) -> Tensor:
         """Scale a tensor, on its device."""

@@ -55,5 +55,5 @@ def publish(
 
 def _learned(clip: float | None, state: State, addition: Summary) -> State:
     if state.summary is None and state.settings.clip is None:
-        state = state._replace(settings=replace(state.settings, clip=clip))
+        state = replace(state, settings=replace(state.settings, clip=clip))
     return state.with_addition(addition)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -26,7 +27,8 @@ class Shares(NamedTuple):
     until: Summary | None
 
 
-class State(NamedTuple):
+@dataclass(slots=True, eq=False)  # Not frozen=True, which would slow a wrapper's step.
+class State:
     """Settings and a summary, with their formula. No method changes it: each gives a new one."""
 
     settings: Settings
@@ -59,11 +61,11 @@ class State(NamedTuple):
 
     def with_frozen(self, frozen: bool) -> State:
         """Stop or resume learning online."""
-        return self._replace(frozen=frozen)
+        return replace(self, frozen=frozen)
 
     def overwritten(self, shown: State) -> State:
         """Scale as another state does, and keep this process's share."""
-        return shown._replace(shares=Shares(self.shares.common, self.own_share(), shown.summary))
+        return replace(shown, shares=Shares(self.shares.common, self.own_share(), shown.summary))
 
     def with_addition(self, addition: Summary | None) -> State:
         """Count more data."""
@@ -82,11 +84,10 @@ class State(NamedTuple):
 
     def with_gaps(self, gaps: np.ndarray) -> State:
         """A wrapper's step, given the distances of checked observations from the mean."""
-        settings, summary, frozen, shares, formula = self
-        summary = summary.with_gaps(gaps)
+        settings, summary = self.settings, self.summary.with_gaps(gaps)
         center, scale = settings.center_and_scale(summary)
-        formula = Formula(center, scale, settings.clip, formula.features)
-        return State(settings, summary, frozen, shares, formula)
+        formula = Formula(center, scale, settings.clip, self.formula.features)
+        return State(settings, summary, self.frozen, self.shares, formula)
 
     def own_share(self) -> Summary | None:
         """What this process has added since the last fit, load or sync."""

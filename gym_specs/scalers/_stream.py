@@ -12,6 +12,7 @@ import torch
 
 from gym_specs import _config, _tree
 from gym_specs._arrays import (
+    FLOAT64,
     as_array,
     as_numbers,
     as_tensor,
@@ -92,6 +93,9 @@ class Stream:
         self.direct: Statistics | None = None
         if _is_stock(self.scaler) and self.device is None:
             self.direct = self.scaler._statistics
+        # If that scaler can learn, the shape of its statistics and of what it gets.
+        self._features = self.shapes[()] if () in self._learners else None
+        self._direct_shape = None if self._features is None else self.batch + self._features
         self.check, self.check_one = self._checker(spec, self.batch), self._checker(spec, ())
         self.transform = self._transformer(spec, self.batch, _on_array)
         self.transform_one = self._transformer(spec, (), _on_array)
@@ -151,6 +155,22 @@ class Stream:
             for statistics, state in steps:
                 statistics.swap(state)
             return self._transform_learned(value)
+
+    def learn_directly(self, statistics: Statistics, x: Any, force: bool) -> Any:
+        """A short way for plain floats, to ``direct`` statistics that are current and learn."""
+        if type(x) is np.ndarray and x.shape == self._direct_shape and x.dtype.kind == "f":
+            with LOCK:
+                state = statistics.state
+                summary = state.summary
+                if summary is not None and summary.count and summary.mean.shape == self._features:
+                    x = x if x.dtype is FLOAT64 else x.astype(FLOAT64)
+                    gaps = x - summary.mean
+                    flat = gaps if gaps.ndim == 1 else gaps.ravel()
+                    if math.isfinite(flat.dot(flat)):
+                        state = state.with_gaps(gaps)
+                        statistics.swap(state)
+                        return state.formula.on_learned_array(x)
+        return self.learn_and_transform(x, force)
 
     def batch_of(self, observations: list[Any]) -> Any:
         """Single observations as a batch for :meth:`learn`, or None if there are none."""

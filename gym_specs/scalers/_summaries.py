@@ -153,9 +153,11 @@ class Moments:
             # NumPy takes a third longer over a Python float than over an array that holds it.
             factor = np.array(count**-0.5)
             gaps = gaps * factor
-            mean = mean + gaps * factor
+            std = np.hypot(self.std, gaps)
+            gaps *= factor
             factor[()] = math.sqrt(before / count)
-            return Moments(mean, np.hypot(self.std, gaps) * factor, count)
+            std *= factor
+            return Moments(mean + gaps, std, count)
         count = before + len(gaps)
         rows = gaps if gaps.ndim == 2 else gaps.reshape(len(gaps), -1)
         weights = np.empty(len(rows))
