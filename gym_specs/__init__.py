@@ -3,6 +3,7 @@
 import importlib as _importlib
 from types import ModuleType as _ModuleType
 
+from gym_specs.agent import Agent, load_agent
 from gym_specs.convert import (
     action_spec,
     from_data,
@@ -108,6 +109,7 @@ def __getattr__(name: str) -> _ModuleType:
 
 __all__ = [
     "ActionDiscretizer",
+    "Agent",
     "Binary",
     "BinaryDiscreteTensorSpec",
     "Bounded",
@@ -177,6 +179,7 @@ __all__ = [
     "get_obs_shape",
     "is_image_space",
     "is_image_space_channels_first",
+    "load_agent",
     "load_scaler",
     "make_composite_from_td",
     "observation_spec",

@@ -8,11 +8,13 @@ import torch
 from gymnasium import spaces
 from gymnasium.envs.registration import EnvSpec
 from gymnasium.spaces import Box
+from stable_baselines3 import PPO
 
 import gym_specs as gs
 from gym_specs import MinMaxObservationScaler as MinMax
 from gym_specs import QuantileObservationScaler as Quantile
 from gym_specs import StandardObservationScaler as Standard
+from gym_specs import sb3
 from gym_specs.pipeline import Pipeline
 from gym_specs.scalers._step import Scale
 from tests.helpers import SpaceEnv, acting
@@ -130,3 +132,19 @@ def test_fitting_with_its_own_environment_reads_the_inner_actions():
         env.scaler.fit_with_env(env)
     env.scaler.fit_with_env(env, steps=2000, field="actions")
     assert env.scaler.std.item() == pytest.approx(4 / 12**0.5, rel=0.05)
+
+
+def test_an_exported_agent_acts_in_the_environments_units(tmp_path):
+    camera = Box(0, 255, (4, 5, 3), np.uint8)
+    bare = SpaceEnv(spaces.Dict(camera=camera, x=Box(0, 9, (2,))), ROBOT["arm"])
+    overrides = {"camera": Standard(shared_axes=(0, 1)), "x": "standard"}
+    env = gs.ScaleObservation(bare, gs.scaler_for(bare.observation_space, overrides=overrides))
+    env = gs.ScaleAction(env, MinMax(0, 1))
+    model = PPO("MultiInputPolicy", env, n_steps=4, batch_size=4, n_epochs=1, seed=0).learn(4)
+    env.scaler.fit(np.array([[2.0, 6], [4, 9]]))  # Later than the wrapper was made.
+    sb3.export_agent(model, tmp_path / "agent.pt2")
+    env.env.update = False
+    env.step(model.predict(env.reset(seed=1)[0], deterministic=True)[0])
+    action = gs.load_agent(tmp_path / "agent.pt2")(bare.observations[-2])
+    np.testing.assert_allclose(action, bare.actions[-1], rtol=1e-6, strict=True)
+    np.testing.assert_allclose(action, [3, 7.5], atol=0.1)

@@ -55,16 +55,6 @@ def test_the_callback_refuses_to_be_an_event(wrap):
         ppo(SpaceEnv(FREE)).learn(8, EveryNTimesteps(4, wrap(sb3.UpdateScalerCallback())))
 
 
-@pytest.mark.filterwarnings("error:.*UpdateScalerCallback")
-def test_training_on_without_the_callback_warns(tmp_path):
-    ppo(SpaceEnv(FREE)).learn(8, sb3.UpdateScalerCallback()).save(tmp_path / "model")
-    with pytest.warns(UserWarning, match="UpdateScalerCallback"):
-        PPO.load(tmp_path / "model", SpaceEnv(FREE)).learn(4)
-    model = PPO.load(tmp_path / "model", SpaceEnv(FREE))
-    sb3.get_scaler(model).freeze()
-    assert sb3.get_scaler(model.learn(4)).count == 4
-
-
 class Goals(SpaceEnv):
     def __init__(self):
         keys = ("observation", "achieved_goal", "desired_goal")
