@@ -191,7 +191,8 @@ def _bounded(box: Numeric, low: np.ndarray, high: np.ndarray) -> Spec:
                 f"action_bounds must hold numbers, or arrays of the shape {box._shape}, got the "
                 f"shape {given.shape}."
             )
-        inside = np.asarray(given.clip(*map(float, limits(own.dtype))))
+        lowest, highest = limits(own.dtype)
+        inside = given.clip(float(lowest), float(highest))
         replacement = convert(np.where(box._is_real(own), 0, inside), own.dtype)
         ends.append(np.where(box._is_real(own), own, replacement))
     if not np.all((ends[0] < ends[1]).ravel()[box._unbounded_dimensions()]):
@@ -199,7 +200,7 @@ def _bounded(box: Numeric, low: np.ndarray, high: np.ndarray) -> Spec:
             f"action_bounds=({brief(low.tolist())}, {brief(high.tolist())}) leaves no range in "
             f"{box._summary()}, whose real bounds stay. Widen it."
         )
-    return specs.Bounded(*ends, box.shape, dtype=box.dtype)._labelled_as(box)
+    return specs.Bounded(ends[0], ends[1], box.shape, dtype=box.dtype)._labelled_as(box)
 
 
 def _level_counts(spec: Spec, num_intervals: Any) -> dict[_tree.Path, np.ndarray]:

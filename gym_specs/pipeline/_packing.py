@@ -15,6 +15,7 @@ from gym_specs._arrays import (
     FLOAT64,
     INT8,
     INT64,
+    NUMPY_DTYPES,
     Array,
     Constants,
     as_numbers,
@@ -109,7 +110,8 @@ class Pack(Step):
         for path, leaf in _tree.leaves(self.spec):
             kind, is_box = is_continuous(leaf), not isinstance(leaf, CategoricalBase)
             columns = slice(ends[kind], ends[kind] + math.prod(leaf._shape))
-            dtype = leaf._low.dtype if is_box else leaf._numpy_dtype
+            dtype = NUMPY_DTYPES[leaf.dtype]  # Without a tensor, since a trace may get here first.
+            dtype = dtype if is_box or dtype.kind in "iu" else INT64
             places[path], ends[kind] = (
                 _Place(columns, leaf._shape, dtype, kind, is_box),
                 columns.stop,

@@ -81,7 +81,8 @@ class _AnyActionSpace(OffPolicyAlgorithm):
     """Stands between DQN and its base, where DQN passes on that it takes only a Discrete."""
 
     def __init__(self, *args: Any, **kwargs: Any) -> None:
-        super().__init__(*args, **{**kwargs, "supported_action_spaces": None})
+        kwargs["supported_action_spaces"] = None
+        super().__init__(*args, **kwargs)
 
 
 class FactorizedDQN(DQN, _AnyActionSpace):
