@@ -40,7 +40,11 @@ def is_continuous(leaf: Spec) -> bool:
 def sizes_of(leaf: Ranged) -> np.ndarray:
     """The segments of a leaf, one for each element."""
     sizes = np.array(NUMBER) if is_continuous(leaf) else leaf._spans().astype(INT64) + 1
-    return np.broadcast_to(sizes, leaf._shape).ravel()
+    return _row(leaf, sizes)
+
+
+def _row(leaf: Spec, per_element: np.ndarray) -> np.ndarray:
+    return np.broadcast_to(per_element, leaf._shape).ravel()
 
 
 def _clip(x: Array, low: Array, high: Array) -> Array:
@@ -118,22 +122,22 @@ class Pack(Step):
             )
         return places
 
+    # These two are apart, since either may be empty, and torch.export cannot save such a constant.
+
+    @cached_property
+    def _first(self) -> Constants:
+        """The first option of each choice."""
+        leaves = [leaf for _, leaf in _tree.leaves(self.spec) if not is_continuous(leaf)]
+        rows = [_row(leaf, leaf._low).astype(INT64) for leaf in leaves]
+        return Constants(start=np.concatenate(rows or [np.empty(0, INT64)]))
+
     @cached_property
     def _bounds(self) -> Constants:
-        """``start`` of the choices, and ``low`` and ``high`` of the numbers."""
-        start, low, high = (
-            [np.empty(0, INT64)],
-            [np.empty(0, np.float16)],
-            [np.empty(0, np.float16)],
-        )
-        for _, leaf in _tree.leaves(self.spec):
-            if is_continuous(leaf):
-                low.append(np.broadcast_to(leaf._low, leaf._shape).ravel())
-                high.append(np.broadcast_to(leaf._high, leaf._shape).ravel())
-            else:
-                start.append(np.broadcast_to(leaf._low, leaf._shape).ravel().astype(INT64))
+        """The bounds of each number."""
+        boxes = [leaf for _, leaf in _tree.leaves(self.spec) if is_continuous(leaf)]
         return Constants(
-            start=np.concatenate(start), low=np.concatenate(low), high=np.concatenate(high)
+            low=np.concatenate([_row(box, box._low) for box in boxes] or [np.empty(0)]),
+            high=np.concatenate([_row(box, box._high) for box in boxes] or [np.empty(0)]),
         )
 
     def _flatten(self, x: Any) -> tuple[Array, Array]:
@@ -148,12 +152,12 @@ class Pack(Step):
         xp, fixed = library(row), self._bounds.like(row)
         choices = xp.concatenate([cast(r, INT64) for r in (*rows[False], row[..., :0])], -1)
         numbers = xp.concatenate([cast(r, FLOAT64) for r in (*rows[True], row[..., :0])], -1)
-        return choices - fixed.start, _clip(numbers, fixed.low, fixed.high)
+        return choices - self._first.like(row).start, _clip(numbers, fixed.low, fixed.high)
 
     def _nest(self, choices: Array | None, numbers: Array | None) -> Any:
         """The action of choices that count from 0, and of numbers that it may keep."""
         if choices is not None:
-            choices = choices + self._bounds.like(choices).start
+            choices = choices + self._first.like(choices).start
 
         def leaf_at(path: _tree.Path, _: Spec) -> Array:
             place = self._places[path]

@@ -50,6 +50,9 @@ class Segments:
             table=offsets[:, None] + np.arange(self._most) * exists,
             owners=owners,
             ranks=np.arange(self.slots) - offsets[owners],
+        )
+        # Apart, since one may be empty, and torch.export cannot save such a constant.
+        self._columns = Constants(
             slot_columns=slot_columns,
             number_columns=number_columns,
             row_order=np.argsort(np.concatenate([slot_columns, number_columns])),
@@ -59,7 +62,7 @@ class Segments:
         """The slots and the numbers of a row."""
         if not self.numbers or not self.choices:
             return row[..., : self.slots], row[..., self.slots :]
-        fixed = self.constants.like(row)
+        fixed = self._columns.like(row)
         return row[..., fixed.slot_columns], row[..., fixed.number_columns]
 
     def join(self, slots: Array, numbers: Array) -> Array:
@@ -67,7 +70,7 @@ class Segments:
         if not self.numbers or not self.choices:
             return slots if self.choices else numbers
         joined = library(slots).concatenate([slots, numbers], -1)
-        return joined[..., self.constants.like(slots).row_order]
+        return joined[..., self._columns.like(slots).row_order]
 
     def table(self, slots: Array) -> Array:
         """One line for each choice. A short one repeats its first slot, which wins any tie."""
