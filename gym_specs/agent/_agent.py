@@ -18,6 +18,7 @@ from gym_specs.agent._checks import observation_reader
 from gym_specs.agent._manifest import EPISODE_START, MASK, Manifest, Side
 from gym_specs.agent._runtimes import RUNTIMES, Runtime, suffix_of
 from gym_specs.convert import to_space
+from gym_specs.pipeline._masks import MaskLayout
 from gym_specs.specs import Spec
 from gym_specs.specs._categorical import CategoricalBase
 
@@ -64,7 +65,7 @@ class Agent:
         self._inputs = list(manifest.observation.tensors.items())
         self._outputs = [*manifest.action.tensors, *manifest.state_outputs]
         self._build_action = _action_builder(manifest.action)
-        self._mask_layout = None
+        self._mask_layout = None if manifest.mask is None else MaskLayout(manifest.mask.spec)
         self.reset()
 
     def reset(self) -> None:
@@ -126,7 +127,9 @@ def _action_builder(side: Side) -> Callable[[list[np.ndarray]], Any]:
     form = side.host.output_spec(side.spec)
 
     def take(path: _tree.Path, leaf: Spec) -> Callable[[list[np.ndarray]], Any]:
-        return partial(_indices if isinstance(leaf, CategoricalBase) else _numbers, positions[path])
+        if isinstance(leaf, CategoricalBase):
+            return partial(_indices, positions[path], leaf._numpy_dtype)
+        return partial(_numbers, positions[path])
 
     takers = _tree.build(take, form)
     if not side.host.steps and _tree.members(takers) is None:
@@ -134,8 +137,8 @@ def _action_builder(side: Side) -> Callable[[list[np.ndarray]], Any]:
     return lambda outputs: side.host.decode(_tree.build(lambda _, leaf: leaf(outputs), takers))
 
 
-def _indices(position: int, outputs: list[np.ndarray]) -> Any:
-    return outputs[position][0]
+def _indices(position: int, dtype: np.dtype, outputs: list[np.ndarray]) -> Any:
+    return outputs[position].view(dtype)[0]  # onnxruntime's int64 is np.longlong.
 
 
 def _numbers(position: int, outputs: list[np.ndarray]) -> np.ndarray:

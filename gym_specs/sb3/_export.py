@@ -32,7 +32,7 @@ from gym_specs.sb3._placing import without_dropped
 from gym_specs.sb3._readings import stackers_of
 from gym_specs.scalers import DictObservationScaler, ObservationScaler
 from gym_specs.specs import Spec
-from gym_specs.wrappers._flatten_action import Packing
+from gym_specs.wrappers._action_forms import action_pipeline
 
 _SAMPLES = 24
 
@@ -90,8 +90,8 @@ class _Program(nn.Module):
         super().__init__()
         self.actor, self.scaling, self.discretizer = Actor(policy), scaling, discretizer
         if discretizer is not None:
-            self.packing = Packing(discretizer.spec)
-            if self.packing.flat != from_space(policy.action_space):
+            self.packing = action_pipeline(discretizer.spec)
+            if self.packing.target != from_space(policy.action_space):
                 raise ValueError(
                     f"The discretizer takes {discretizer.space}, but the model chooses from "
                     f"{policy.action_space}. Give the one that the model was trained with."
@@ -103,7 +103,7 @@ class _Program(nn.Module):
         action, _ = self.actor(observation)
         if self.discretizer is None:
             return action
-        return self.discretizer.decode(self.packing.unpack(action))
+        return self.discretizer.decode(self.packing.decode(action))
 
 
 class _Scaling(nn.Module):
@@ -174,7 +174,7 @@ def _check(loaded: nn.Module, program: _Program, model: BaseAlgorithm, spec: Spe
         chosen = player.predict(seen, deterministic=True)[0]
         if discretizer is None:
             return [chosen]
-        indices = program.packing.unpack(chosen)
+        indices = program.packing.decode(chosen)
         return [indices if compares_intervals else discretizer.decode(indices)]
 
     check_against_predict([actions], model, play)

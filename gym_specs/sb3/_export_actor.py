@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import copy
 import inspect
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
@@ -16,7 +16,6 @@ from stable_baselines3.common.policies import BasePolicy
 from torch import Tensor, nn
 from torch.distributions import Distribution
 from torch.overrides import TorchFunctionMode
-from torch.utils._pytree import tree_leaves
 
 from gym_specs._arrays import Constants
 
@@ -119,15 +118,6 @@ class Actor(nn.Module):
         return torch.minimum(torch.maximum(action, bounds.low), bounds.high)
 
 
-def drop_unread_weights(module: nn.Module, run: Callable[[], Any]) -> None:
-    """Empty the parameters that ``run`` never reads, such as those of critics and targets."""
-    with _Reads() as reads:
-        run()
-    for parameter in module.parameters():
-        if id(parameter) not in reads.ids:
-            parameter.data = parameter.new_empty(0)
-
-
 def shake_weights(policy: BasePolicy, amount: float, rng: np.random.Generator) -> None:
     """Move each weight at random, by about ``amount`` of its size."""
     for parameter in policy.parameters():
@@ -154,16 +144,4 @@ class _DetachedCopies(TorchFunctionMode):
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         if func is Tensor.__deepcopy__ and not args[0].is_leaf:
             return args[0].detach().clone()
-        return func(*args, **(kwargs or {}))
-
-
-class _Reads(TorchFunctionMode):
-    """Notes each object that a torch function is given."""
-
-    def __init__(self) -> None:
-        super().__init__()
-        self.ids: set[int] = set()
-
-    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        self.ids.update(map(id, tree_leaves((args, kwargs))))
         return func(*args, **(kwargs or {}))

@@ -21,6 +21,7 @@ from gym_specs.convert import from_space
 from gym_specs.sb3._export_actor import policy_of
 from gym_specs.sb3._export_check import check_against_predict, sample
 from gym_specs.sb3._export_files import as_archive, trace, write
+from gym_specs.sb3._export_masks import MaskWays
 from gym_specs.sb3._export_program import Program
 from gym_specs.sb3._stack import Stack, read_stack
 from gym_specs.specs._categorical import CategoricalBase
@@ -64,10 +65,12 @@ def export_agent(
     policy = policy_of(model)
     _check_action_space(model.action_space)
     stack = read_stack(model, env, outside, ignore)
-    content = _as_file(Program(policy, stack), suffix)
+    masks = MaskWays.of(policy, stack)
+    content = _as_file(Program(policy, stack, masks), suffix)
     agent = Agent(RUNTIMES[suffix](content, torch.device("cpu")))
-    moments = _made_up_episodes(stack)
-    check_against_predict(_play_agent(agent, moments), model, partial(_play_model, stack, moments))
+    moments = _made_up_episodes(stack, masks)
+    play_model = partial(_play_model, stack, masks, moments)
+    check_against_predict(_play_agent(agent, moments), model, play_model)
     write(file, content)
 
 
@@ -96,13 +99,18 @@ class _Moment(NamedTuple):
     """One step of a made-up episode."""
 
     observation: Any
+    mask: np.ndarray | None
     is_first: bool
 
 
-def _made_up_episodes(stack: Stack) -> list[_Moment]:
+def _made_up_episodes(stack: Stack, masks: MaskWays | None) -> list[_Moment]:
     rng = np.random.default_rng(0)
     return [
-        _Moment(sample(stack.observations.source, rng), step == 0)
+        _Moment(
+            sample(stack.observations.source, rng),
+            None if masks is None else masks.start.sample(rng),
+            step == 0,
+        )
         for length in _EPISODES
         for step in range(length)
     ]
@@ -110,11 +118,11 @@ def _made_up_episodes(stack: Stack) -> list[_Moment]:
 
 def _play_agent(agent: Agent, moments: list[_Moment]) -> list[Any]:
     actions = []
-    for observation, is_first in moments:
+    for observation, mask, is_first in moments:
         if is_first:
             agent.reset()
         try:
-            actions.append(agent(observation))
+            actions.append(agent(observation, mask))
         except Exception as error:
             raise ValueError(
                 "The self-check failed, so no file was written: the export refuses a sampled "
@@ -123,14 +131,21 @@ def _play_agent(agent: Agent, moments: list[_Moment]) -> list[Any]:
     return actions
 
 
-def _play_model(stack: Stack, moments: list[_Moment], model: BaseAlgorithm) -> list[Any]:
+def _play_model(
+    stack: Stack, masks: MaskWays | None, moments: list[_Moment], model: BaseAlgorithm
+) -> list[Any]:
     """The actions that the bare environment would get from the wrappers and ``predict``."""
     actions, state = [], None
-    for observation, is_first in moments:
+    for observation, mask, is_first in moments:
+        options: dict[str, Any] = {"deterministic": True}
+        if masks is not None and masks.to_policy is not None:
+            options["action_masks"] = masks.to_policy.translate(mask)[None]
         for reading in stack.readings:
+            if masks is not None and reading.set_mask is not None:
+                reading.set_mask(masks.start.translate(mask))
             observation = reading.observe(observation, is_first)
         batch = _tree.build(lambda _, leaf: np.asarray(leaf)[None], observation)
-        chosen, state = model.predict(batch, state, np.array([is_first]), deterministic=True)
+        chosen, state = model.predict(batch, state, np.array([is_first]), **options)
         action = chosen[0]
         for reading in reversed(stack.readings):
             action = reading.act(action)

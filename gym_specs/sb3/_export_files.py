@@ -13,14 +13,19 @@ from pathlib import Path
 from typing import Any
 
 import torch
-from torch import nn
+from torch import Tensor, nn
 from torch.export import ExportedProgram
+from torch.fx import Node
 
 from gym_specs import _tree
-from gym_specs.sb3._export_actor import drop_unread_weights, traceable
+from gym_specs.sb3._export_actor import traceable
 
 # With an example batch of 1, torch would fix that size.
 EXAMPLE_BATCH = 2
+
+aten = torch.ops.aten
+# torch keeps these for their side effects, which a program for inference does not need.
+_IDLE = (aten.detach_.default, aten._assert_tensor_metadata.default)
 
 
 def trace(module: nn.Module, example: Any) -> ExportedProgram:
@@ -28,7 +33,7 @@ def trace(module: nn.Module, example: Any) -> ExportedProgram:
     batch = torch.export.Dim("batch")
     shapes = _tree.build(lambda *_: {0: batch}, example)
     with traceable(), without_torch_chatter():
-        drop_unread_weights(module, lambda: module(example))
+        module(example)  # What steps make on first use must not be made of a trace's tensors.
         try:
             program = torch.export.export(
                 module, (example,), dynamic_shapes=(shapes,), strict=False
@@ -38,6 +43,7 @@ def trace(module: nn.Module, example: Any) -> ExportedProgram:
                 "torch.export cannot trace this policy. Its networks must take a batch of any "
                 f"size, and must not branch on values or leave torch. The cause: {error}"
             ) from error
+    _drop_what_is_unused(program)
     for node in program.graph.nodes:
         node.meta.pop("stack_trace", None)  # It would ship this machine's paths and source lines.
     keys = "".join(_tree.text(path) for path, _ in _tree.leaves(example))
@@ -45,6 +51,35 @@ def trace(module: nn.Module, example: Any) -> ExportedProgram:
         # Given examples, torch writes the keys into Python source without escaping them.
         program.example_inputs = None
     return program
+
+
+def _drop_what_is_unused(program: ExportedProgram) -> None:
+    """Take out critics, targets and all other tensors that do not lead to the result."""
+    graph, signature = program.graph, program.graph_signature
+    graph.eliminate_dead_code(lambda node: node.is_impure() and node.target not in _IDLE)
+    placeholders = graph.find_nodes(op="placeholder")
+    for node, spec in list(zip(placeholders, signature.input_specs, strict=True)):
+        if spec.target is None:  # An argument of the program.
+            continue
+        store = program.state_dict if spec.target in program.state_dict else program.constants
+        if node.users and store[spec.target].numel() == 0:
+            _replace_by_zeros(node, store[spec.target])
+        if not node.users:
+            graph.erase_node(node)
+            signature.input_specs.remove(spec)
+            del store[spec.target]
+    program.graph_module.recompile()
+
+
+def _replace_by_zeros(node: Node, empty: Tensor) -> None:
+    """torch cannot save empty tensors of several dtypes, so the program makes them itself."""
+    graph = node.graph
+    with graph.inserting_before(next(other for other in graph.nodes if other.op != "placeholder")):
+        zeros = graph.call_function(
+            aten.zeros.default, (list(empty.shape),), {"dtype": empty.dtype}
+        )
+    zeros.meta = {**next(iter(node.users)).meta, "val": node.meta["val"]}
+    node.replace_all_uses_with(zeros)
 
 
 def as_archive(program: ExportedProgram, extra_files: dict[str, str] | None = None) -> bytes:

@@ -14,11 +14,13 @@ from torch import Tensor, nn
 
 from gym_specs import _tree
 from gym_specs._arrays import FLOAT32, as_array
-from gym_specs.agent._manifest import EPISODE_START, Manifest, Side
+from gym_specs.agent._manifest import EPISODE_START, MASK, Manifest, Side
 from gym_specs.pipeline import Leafwise, Pipeline, Regroup, Step, at_paths, layout_of, unchained
 from gym_specs.pipeline._frames import StackFrames
+from gym_specs.pipeline._mask_steps import AddMask, ObeyMask
 from gym_specs.sb3._export_actor import Actor
 from gym_specs.sb3._export_files import EXAMPLE_BATCH
+from gym_specs.sb3._export_masks import MaskWays
 from gym_specs.sb3._stack import Stack
 from gym_specs.specs import Spec
 
@@ -30,10 +32,12 @@ class Program(nn.Module):
     drops is no input, and goes through the steps as None.
     """
 
-    def __init__(self, policy: BasePolicy, stack: Stack) -> None:
+    def __init__(self, policy: BasePolicy, stack: Stack, masks: MaskWays | None) -> None:
         super().__init__()
         self.actor = Actor(policy)
-        self._stack = stack
+        self._action_steps = stack.actions.steps
+        self._to_observation = None if masks is None else masks.to_observation
+        self._to_policy = None if masks is None else masks.to_policy
         self._stages = list(_with_specs(stack.observations))
         observation = _side("observation", stack.observations)
         action = _side("action", stack.actions)
@@ -43,9 +47,12 @@ class Program(nn.Module):
         self._example = {
             name: leaf.zero((EXAMPLE_BATCH,)) for name, leaf in observation.tensor_specs().items()
         }
+        if masks is not None:
+            self._example[MASK] = torch.ones(EXAMPLE_BATCH, masks.start.width, dtype=torch.bool)
         states = [np.zeros_like(as_array(frames[0])) for frames in self._first_frames()]
         states += [np.zeros(shape, FLOAT32) for shape in self.actor.memory_shapes]
-        self.manifest = Manifest(observation, action, None, tuple(states))
+        mask = None if masks is None else masks.describe(stack)
+        self.manifest = Manifest(observation, action, mask, tuple(states))
 
     def example(self) -> dict[str, Tensor]:
         """Valid inputs, from which to trace."""
@@ -61,8 +68,9 @@ class Program(nn.Module):
         history = _History(states, inputs.get(EPISODE_START))
         observation = self._encode(inputs, history)
         memory = tuple(history.recall() for _ in self.actor.memory_shapes)
-        action, memory = self.actor(observation, memory)
-        action = self._stack.actions.decode(action)
+        allowed = None if self._to_policy is None else self._to_policy.translate(inputs[MASK])
+        action, memory = self.actor(observation, memory, allowed)
+        action = self._decode(action, inputs)
         outputs = {
             name: _tree.get(action, path).to(self._output_specs[name].dtype)
             for name, path in self.manifest.action.tensors.items()
@@ -87,9 +95,20 @@ class Program(nn.Module):
                     for path, own in step.steps.items()
                 }
                 x = at_paths(functions)(x)
+            elif isinstance(step, AddMask) and self._to_observation is not None:
+                x = step.with_mask(x, self._to_observation.translate(inputs[MASK]))
             else:
                 x = step.encode(x)
         return x
+
+    def _decode(self, action: Any, inputs: dict[str, Tensor]) -> Any:
+        way = self._to_observation
+        for step in reversed(self._action_steps):
+            if isinstance(step, ObeyMask) and way is not None:
+                action = way.restrict(action, way.translate(inputs[MASK]))
+            else:
+                action = step.decode(action)
+        return action
 
 
 def _encode_leaf(step: Step, spec: Spec, history: _History, x: Any) -> Any:
@@ -163,7 +182,7 @@ def _side(prefix: str, pipeline: Pipeline) -> Side:
 
 def _used_leaves(pipeline: Pipeline) -> set[_tree.Path]:
     """The leaves of the source that reach the target, or a step that needs the whole value."""
-    by_leaf = takewhile(lambda step: isinstance(step, (Leafwise, Regroup)), pipeline.steps)
+    by_leaf = takewhile(lambda step: isinstance(step, (Leafwise, Regroup, AddMask)), pipeline.steps)
     origins = Pipeline(pipeline.source, by_leaf).origins()
     return {path for sources in origins.values() for path in sources}
 

@@ -16,6 +16,8 @@ from gym_specs.sb3._layers import in_workers, layers
 from gym_specs.sb3._policy_kwargs import has_scaling_wrapper
 from gym_specs.sb3._readings import READERS
 from gym_specs.scalers import ObservationScaler
+from gym_specs.wrappers._flatten_action import PackingShell
+from gym_specs.wrappers._masks import ObserveMask
 
 _SCALING = (
     wrappers.ScaleObservation,
@@ -79,8 +81,8 @@ def _action_wrappers_left_out(
         leaves = _tree.leaves(from_space(model.action_space))
         is_ours = any(leaf.check_metadata("action") for _, leaf in leaves)
         return ["DiscretizeAction or adapt"] if is_ours and not has_discretizer else []
-    covered = (wrappers.DiscretizeAction, wrappers.FlattenAction) if has_discretizer else ()
-    changing = (kind for kind in kinds if issubclass(kind, gym.ActionWrapper))
+    covered = (wrappers.DiscretizeAction, PackingShell) if has_discretizer else ()
+    changing = (kind for kind in kinds if issubclass(kind, (gym.ActionWrapper, ObserveMask)))
     return [kind.__name__ for kind in changing if not issubclass(kind, covered)]
 
 

@@ -33,9 +33,11 @@ from gym_specs.pipeline import (
 from gym_specs.pipeline._arithmetic import AsNumbers, Clip, Inverse, Normalize, Rescale
 from gym_specs.pipeline._flatten import Concatenate, OneHots, Renumber
 from gym_specs.pipeline._frames import StackFrames, Unstack
+from gym_specs.pipeline._mask_steps import AddMask, ObeyMask
 from gym_specs.specs import Spec
 from gym_specs.specs._categorical import CategoricalBase
 from gym_specs.specs._numeric import Numeric
+from gym_specs.wrappers._masks import ObserveMask
 from gym_specs.wrappers._shell import ActionShell, ObservationShell
 
 # Converts one observation, and is told whether that is the first of an episode.
@@ -57,6 +59,8 @@ class Reading:
     observe: Observe = _passes
     action_steps: Sequence[Step] = ()
     act: Callable[[Any], Any] = _tree.unchanged
+    # Tells those two conversions which flags the action mask has, if they depend on it.
+    set_mask: Callable[[np.ndarray], None] | None = None
     # Whether observations change its statistics, and whether these are still the initial ones.
     learns: bool = False
     is_blank: bool = False
@@ -109,6 +113,18 @@ def _discretize_action(wrapper: wrappers.DiscretizeAction, spec: Spec) -> Readin
     # A draw cannot be compared, and would move the wrapper's generator on.
     act = Chain(tuple(steps)).decode if draws_at_random(wrapper.discretizer) else wrapper.action
     return Reading(action_steps=steps, act=act)
+
+
+def _observe_mask(wrapper: ObserveMask, spec: Spec) -> Reading:
+    still, steps = copy.copy(wrapper), wrapper._pipeline.steps
+    path, leaf = next(_tree.leaves(wrapper._pipeline.target))
+    return Reading(
+        [*steps, AddMask(len(wrapper.allowed), path, leaf.ndim)],
+        _stateless(still.observation),
+        [ObeyMask()],
+        still.action,
+        set_mask=partial(setattr, still, "allowed"),
+    )
 
 
 # Gymnasium's.
@@ -336,11 +352,10 @@ def _vec_extract_dict_obs(wrapper: vec_env.VecExtractDictObs, spec: Spec) -> Rea
     return Reading([step], _stateless(lambda observation: observation[wrapper.key]))
 
 
-# A wrapper is looked up by each of its classes in turn, so subclasses come before their bases.
 READERS: dict[type, Reader] = {
     ObservationShell: _observation_shell,
     ActionShell: _action_shell,
-    wrappers.FlattenAction: _action_shell,
+    ObserveMask: _observe_mask,
     wrappers.DiscretizeAction: _discretize_action,
     wrappers.ScaleObservation: _scale_observation,
     gym.wrappers.ClipAction: _clip_action,
