@@ -3,6 +3,7 @@
 import ast
 import configparser
 import doctest
+import importlib
 import json
 import pkgutil
 import re
@@ -22,7 +23,7 @@ from gym_specs._cli import main
 from tests.helpers import ROOT
 
 PAGES = [*sorted(ROOT.glob("*.rst")), *sorted(ROOT.glob("docs/*.rst"))]
-BLOCK = re.compile(r"^\.\. code-block:: (\w+)\n\n((?:   .*\n|\n)+)", re.MULTILINE)
+BLOCK = re.compile(r"^\.\. code-block:: (\w+)\n(?:   :caption: (.+)\n)?\n((?:   .*\n|\n)+)", re.M)
 DOCSTRINGS = {
     f"{path.stem}.{node.name}": ast.get_docstring(node)
     for folder in ("gym_specs", "wrappers")
@@ -72,7 +73,10 @@ def load_scaler_file(text):
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_page(page, tmp_path, monkeypatch, capsys):
+    if page.stem == "d3rlpy":
+        pytest.importorskip("d3rlpy")
     monkeypatch.chdir(tmp_path)
+    monkeypatch.syspath_prepend(tmp_path)
     text, scope = page.read_text(encoding="utf-8"), {"__name__": page.stem}
     runners = {
         "python": lambda code: exec(code, scope),
@@ -84,8 +88,12 @@ def test_page(page, tmp_path, monkeypatch, capsys):
     }
     blocks = BLOCK.findall(text)
     assert len(blocks) == len(re.findall(r"code-block::|^[^.\n].*::$", text, re.MULTILINE))
-    for language, code in blocks:
-        runners[language](textwrap.dedent(code))
+    for language, file_name, code in blocks:
+        if file_name:  # The reader is told to save it, and a later block imports it.
+            Path(file_name).write_text(textwrap.dedent(code))
+            importlib.invalidate_caches()
+        else:
+            runners[language](textwrap.dedent(code))
 
 
 @pytest.mark.parametrize("name", DOCSTRINGS)
