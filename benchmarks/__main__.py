@@ -1,4 +1,4 @@
-"""Print every speed target: ours, the peer, their ratio, and a bare floor, on one thread."""
+"""Print every speed target: ours, the peer and their ratio, on one thread."""
 
 import argparse
 import importlib
@@ -11,53 +11,90 @@ from pathlib import Path
 # Before NumPy and torch start their thread pools.
 os.environ.update(OMP_NUM_THREADS="1", OPENBLAS_NUM_THREADS="1", MKL_NUM_THREADS="1")
 
-PARTS = ["specs", "actions", "scalers", "channels", "offline", "preprocessing", "steps", "training"]
-CUDA_PARTS = ["offline", "preprocessing"]
+import torch
+
+from benchmarks.timing import CallTimes, StepRates, measure
+
+# Each is a module whose ``cases(device)`` gives the ``Case`` and ``Race`` objects of timing.py.
+PARTS = [
+    "specs",
+    "actions",
+    "scalers",
+    "channels",
+    "offline",
+    "preprocessing",
+    "steps",
+    "overhead",
+    "training",
+]
+CUDA_PARTS = ["offline", "preprocessing", "overhead"]
 
 
-def rows_of(part, args):
+def results_of(part, args):
     if part == "offline" and args.d3rlpy_python:
-        command = [args.d3rlpy_python, "-m", "benchmarks", part, "--device", args.device, "--json"]
+        options = ["--device", args.device, "--only", args.only, "--json"]
+        command = [args.d3rlpy_python, "-m", "benchmarks", part, *options]
         output = subprocess.check_output(command, cwd=Path(__file__).parent.parent, text=True)
-        return json.loads(output.splitlines()[-1])
-    import torch
-
-    from benchmarks.timing import measure
-
+        return [CallTimes(**result) for result in json.loads(output.splitlines()[-1])]
     torch.manual_seed(0)
-    wait = torch.cuda.synchronize if args.device == "cuda" else lambda: None
     cases = importlib.import_module(f"benchmarks.{part}").cases(args.device)
-    return [measure(case, wait) for case in cases]
+    return [measure(case, args.device) for case in cases if args.only in case.name]
+
+
+def figure(number):
+    return f"{number:,.0f}" if number >= 100 else f"{number:.3g}"
+
+
+def verdict(ratio, target):
+    if target is None:
+        return "none"
+    return f"{target:g} missed" if ratio < target else f"{target:g}"
+
+
+def row_of_calls(times):
+    ratio = times.peer / times.ours
+    return {
+        "Case": times.name,
+        "Ours, µs": figure(times.ours),
+        "Peer": times.peer_name,
+        "Peer, µs": figure(times.peer),
+        "Ratio": figure(ratio),
+        "Target": verdict(ratio, times.target),
+        "Floor, µs": figure(times.floor),
+        "Over floor": figure(times.ours / times.floor),
+    }
+
+
+def row_of_training(rates):
+    return {
+        "Training": rates.name,
+        "Ours, steps/s": figure(rates.ours),
+        "Peer": rates.peer_name,
+        "Peer, steps/s": figure(rates.peer),
+        "Ratio": f"{rates.ratio:.2f}",
+        "Quartiles": f"{rates.low_ratio:.2f} to {rates.high_ratio:.2f}",
+        "Target": verdict(rates.ratio, rates.target),
+    }
 
 
 def print_table(rows):
-    def figure(number):
-        return f"{number:,.0f}" if number >= 100 else f"{number:.3g}"
-
-    table = [["Case", "Ours, µs", "Peer", "Peer, µs", "Ratio", "Target", "Floor, µs", "Over floor"]]
-    for name, peer_name, target, ours, peer, floor in rows:
-        goal = "none" if target is None else f"{target:g}" + " missed" * (peer / ours < target)
-        table.append(
-            [
-                name,
-                figure(ours),
-                peer_name,
-                figure(peer),
-                figure(peer / ours),
-                goal,
-                figure(floor),
-                figure(ours / floor),
-            ]
-        )
-    widths = [max(map(len, column)) for column in zip(*table, strict=True)]
+    """Print dicts with the same keys as a table of reStructuredText."""
+    if not rows:
+        return
+    header, body = list(rows[0]), [list(row.values()) for row in rows]
+    widths = [max(map(len, column)) for column in zip(header, *body, strict=True)]
     rule = ["=" * width for width in widths]
-    for line in (rule, table[0], rule, *table[1:], rule):
+    for line in (rule, header, rule, *body, rule):
         print("  ".join(map(str.ljust, line, widths)).rstrip())
+    print()
 
 
 def main():
     parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
     parser.add_argument("parts", nargs="*", help=f"some of {', '.join(PARTS)}; by default all")
+    parser.add_argument(
+        "--only", default="", metavar="TEXT", help="the cases with this in the name"
+    )
     parser.add_argument("--device", choices=["cpu", "cuda"], default="cpu")
     parser.add_argument("--d3rlpy-python", type=os.path.abspath, help="a Python that has d3rlpy")
     parser.add_argument("--json", action="store_true")
@@ -65,15 +102,21 @@ def main():
     known = CUDA_PARTS if args.device == "cuda" else PARTS
     if set(args.parts) - set(known):
         parser.error(f"on {args.device}, the parts are {', '.join(known)}")
-    if args.device == "cuda" and not importlib.import_module("torch").cuda.is_available():
+    if args.device == "cuda" and not torch.cuda.is_available():
         parser.error("torch finds no CUDA device")
-    rows = []
+    results = []
     for part in args.parts or known:
         try:
-            rows += rows_of(part, args)
+            results += results_of(part, args)
         except ModuleNotFoundError as error:
             print(f"Not measured: {part}, which needs {error.name}.", file=sys.stderr)
-    print(json.dumps(rows)) if args.json else print_table(rows)
+    if args.json:
+        print(json.dumps([result._asdict() for result in results]))
+    elif not results:
+        parser.exit(1, "No case was measured.\n")
+    else:
+        print_table([row_of_calls(result) for result in results if isinstance(result, CallTimes)])
+        print_table([row_of_training(rates) for rates in results if isinstance(rates, StepRates)])
 
 
 main()
