@@ -17,6 +17,7 @@ from gym_specs._arrays import (
     Constants,
     cast,
     convert,
+    is_tracing,
     library,
     require,
     take,
@@ -147,7 +148,9 @@ class Grid:
         xp, columns = library(values), []
         for dimension, finder in enumerate(self._finders):
             fixed = finder.like(values)
-            column = values[:, dimension] + 0  # A copy, as torch wants it contiguous.
+            column = values[:, dimension]
+            if xp is torch:
+                column = column.contiguous()
             columns.append(fixed.digits[xp.searchsorted(fixed.borders, column)])
         return xp.stack(columns, -1)
 
@@ -218,12 +221,15 @@ class Codebook:
     def digits(self, values: Array) -> Array:
         """For rows of float64 values, the nearest actions by Euclidean distance."""
         actions = self._constants.like(values).wide
+
+        def nearest(chunk: Array) -> Array:
+            return ((chunk[:, None] - actions) ** 2).sum(-1).argmin(-1)[:, None]
+
         rows = max(_CHUNK // self._actions.size, 1)
-        nearest = []
-        for start in range(0, len(values) or 1, rows):  # Once even for an empty batch.
-            chunk = values[start : start + rows, None]
-            nearest.append(((chunk - actions) ** 2).sum(-1).argmin(-1))
-        return library(values).concatenate(nearest)[:, None]
+        if is_tracing() or len(values) <= rows:  # A loop would fix the batch size of a trace.
+            return nearest(values)
+        chunks = [values[start : start + rows] for start in range(0, len(values), rows)]
+        return library(values).concatenate([nearest(chunk) for chunk in chunks])
 
     def to_config(self) -> dict[str, Any]:
         """A sampler that gives these actions again, as JSON data."""

@@ -15,9 +15,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 from gymnasium import spaces
-from torch.compiler import is_compiling
 
 from gym_specs import specs
+from gym_specs._arrays import is_tracing
 from gym_specs.convert import OneHotSpace, SpecSpace, from_space
 from gym_specs.convert._spaces import ForeignSpace
 from gym_specs.convert._tags import ATTRIBUTE
@@ -68,7 +68,7 @@ def plan_for(space: object, normalize_images: bool, device: Device) -> Function:
     spec, options = from_space(space), Options.of(normalize_images, device)
     warn_of_untagged_images(spec, options)
     made = plan(spec, options)
-    if current is not None and not _plan_holds_a_space(spec) and not is_compiling():
+    if current is not None and not _plan_holds_a_space(spec) and not is_tracing():
         _store(key, space, current, made)
     return made
 

@@ -203,6 +203,11 @@ class _Branches:
         return _stack_rows(self._spec._each(self._one, value))
 
     def _one(self, value: Value) -> tuple[Value, ...]:
+        if torch.jit.is_tracing():
+            raise TypeError(
+                "A trace would keep the example's branch of this OneOf for every input. "
+                "Preprocess it before the traced module."
+            )
         index = self._spec._branch(value)
         with _tree.at((index,)):
             taken = self._branches[index](value[1])
