@@ -8,7 +8,7 @@ import gymnasium as gym
 import numpy as np
 import pytest
 from gymnasium import spaces
-from stable_baselines3 import DQN, PPO
+from stable_baselines3 import DQN, PPO, SAC
 
 import gym_specs as gs
 from gym_specs import sb3
@@ -103,6 +103,7 @@ def test_the_fix_for_minigrid_runs_as_printed(capsys):
         (["no_such_package:X-v0"], "no_such_package"),
         (["tests/Missing-v0"], "no_such_package"),
         (["CartPole-v1", "--sampler", "low"], "no Box"),
+        (["CartPole-v1", "--algorithm", "PP0"], "Use one of PPO"),
     ],
 )
 def test_a_failure_is_one_line(args, cause, capsys):
@@ -173,3 +174,65 @@ def test_escape_codes_reach_stderr_as_text(capsys):
         main(["inspect", "CartPole-v1", "\x1b[2J"])
     errors = capsys.readouterr().err
     assert ("\x1b" in errors, errors.count(r"\x1b[2J")) == (False, 3)
+
+
+def run_line(output, part, env):
+    """The environment that the last printed line of code with ``part`` in it makes."""
+    line = [line for line in output.splitlines() if "env = " in line and part in line][-1]
+    scope = {"sb3": sb3, "PPO": PPO, "SAC": SAC, "DQN": DQN, "env": env}
+    exec(line.strip(), scope)
+    return scope["env"]
+
+
+@pytest.mark.parametrize(
+    ("name", "space"),
+    [
+        ("dqn", spaces.Discrete(6)),
+        ("SAC", spaces.Box(-1, 1, (3,))),
+        ("FactorizedDQN", spaces.MultiDiscrete([3, 2])),
+    ],
+)
+def test_the_line_for_an_algorithm_gives_the_action_that_is_shown(name, space, capsys):
+    output = inspect(capsys, "tests/Awkward-v0", "--algorithm", name)
+    assert f"the action becomes {space}" in output
+    env = SpaceEnv(action_space=awkward().action_space)
+    assert run_line(output, "algorithm=", env).action_space == space
+
+
+def test_an_action_that_an_algorithm_cannot_take(capsys):
+    gym.register("tests/Wide-v0", lambda: SpaceEnv(action_space=spaces.Box(-1, 1, (17,))))
+    report = json.loads(inspect(capsys, "tests/Wide-v0", "--algorithm", "DQN", "--json"))
+    assert (report["algorithm"]["space"], report["sizes"]) == (None, None)
+    assert "FactorizedDQN" in report["algorithm"]["problem"]
+    assert "DQN cannot take this action" in inspect(capsys, "tests/Wide-v0", "--algorithm", "DQN")
+
+
+class Growing(SpaceEnv):
+    def __init__(self, breaks=False):
+        unit = spaces.Box(0, 1, (1,))
+        super().__init__(spaces.Dict(jobs=spaces.Sequence(unit), net=spaces.Graph(unit, unit)))
+        self.breaks = breaks
+
+    def _observe(self):
+        rows = np.zeros((2 * self.steps + 1, 1), np.float32)
+        net = spaces.GraphInstance(rows[:2], rows, np.zeros((len(rows), 2), int))
+        return {"jobs": tuple(rows[: self.steps]), "net": None if self.breaks else net}
+
+
+def test_steps_give_the_sizes_and_a_max_length_that_holds_them(capsys):
+    gym.register("tests/Growing-v0", Growing)
+    output = inspect(capsys, "tests/Growing-v0", "--steps", 4)
+    assert "observation/jobs: 0 to 4 elements" in output
+    assert "observation/net: 1 to 2 nodes, 1 to 9 edges" in output
+    env = run_line(output, "max_length={'jobs': 4, 'net': (2, 9)}", Growing())
+    env.reset()
+    assert all(env.step(0)[0] in env.observation_space for _ in range(4))
+    with pytest.raises(ValueError, match="max_length"):
+        env.step(0)
+
+
+def test_a_malformed_graph_is_reported_and_not_measured(capsys):
+    gym.register("tests/Broken-v0", lambda: Growing(breaks=True))
+    report = json.loads(inspect(capsys, "tests/Broken-v0", "--steps", 2, "--json"))
+    assert report["observation"][2]["observed"]["outside"] == 3
+    assert report["sizes"]["seen"] == {"jobs": {"elements": [0, 2]}}

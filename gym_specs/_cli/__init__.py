@@ -35,9 +35,10 @@ def _parser() -> argparse.ArgumentParser:
     summary = "show an environment's specs, its scalers, and what stock SB3 would get wrong"
     add = commands.add_parser("inspect", help=summary, description=summary).add_argument
     add("env_id", metavar="ENV_ID", help="a Gymnasium id, or module:Id")
+    add("--algorithm", metavar="NAME", help="show what the action becomes for PPO, SAC, DQN, ...")
     add("--num-intervals", type=_count, nargs="+", metavar="N", help="show this many action levels")
     add("--sampler", metavar="NAME", help="show the levels of this sampler, or of module:name")
-    add("--steps", type=_count, default=0, metavar="N", help="check N seeded random steps")
+    add("--steps", type=_count, default=0, metavar="N", help="check and measure N random steps")
     add("--seed", type=_count, default=0, help="the seed of those steps (default: 0)")
     add("--plot", metavar="FILE", help="draw the levels, and histograms of the steps")
     add("--json", action="store_true", help="print JSON for scripts")
@@ -58,6 +59,7 @@ def _inspect(args: argparse.Namespace) -> Json:
         warnings.showwarning = lambda message, kind, *_, **__: _complain(kind, message)
         return inspect_env(
             args.env_id,
+            algorithm=args.algorithm,
             num_intervals=counts[0] if counts and len(counts) == 1 else counts,
             sampler=args.sampler,
             steps=args.steps,

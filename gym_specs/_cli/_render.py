@@ -23,6 +23,32 @@ def render(report: Json) -> None:
     for finding in report["sb3"]:
         console.print(Text(printable(f"- {finding['where']}: {finding['problem']}"), "yellow"))
         _print_code(console, finding["fixes"])
+    if report["sizes"]:
+        _print_sizes(console, report["sizes"], report["steps"])
+    if report["algorithm"]:
+        _print_algorithm(console, report["algorithm"])
+
+
+def _print_sizes(console: Console, sizes: Json, steps: int) -> None:
+    console.print(Text(f"\nSizes in {steps} random steps:", "bold"))
+    for name, ranges in sizes["seen"].items():
+        where = f"observation/{name}" if name else "observation"
+        counts = [f"{least} to {most} {what}" for what, (least, most) in ranges.items()]
+        console.print(Text(printable(f"- {where}: {', '.join(counts)}"), "green"))
+    console.print("This holds them all. Leave room, since a larger value is an error:")
+    _print_code(console, sizes["lines"])
+
+
+def _print_algorithm(console: Console, adapted: Json) -> None:
+    name, space = adapted["algorithm"], adapted["space"]
+    if space is None:
+        console.print(Text(f"\n{name} cannot take this action:", "bold"))
+    else:
+        heading = f"\nFor {name}, the action becomes "
+        console.print(Text.assemble((heading, "bold"), printable(" ".join(space.split()))))
+    if adapted["problem"]:
+        console.print(Text(printable(f"- {adapted['problem']}"), "yellow"))
+    _print_code(console, adapted["lines"])
 
 
 def _print_code(console: Console, lines: list[str]) -> None:

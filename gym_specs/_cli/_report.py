@@ -15,6 +15,7 @@ from gym_specs._cli._watch import Watcher, strict, watch
 from gym_specs.convert import action_spec, observation_spec
 from gym_specs.discretize import ActionDiscretizer
 from gym_specs.discretize._coder import Coder
+from gym_specs.pipeline._sizes import SizesSeen
 from gym_specs.scalers import scaler_for
 from gym_specs.specs import Spec
 from gym_specs.specs._numeric import Numeric
@@ -26,6 +27,7 @@ Json = dict[str, Any]
 def inspect_env(
     env_id: str,
     *,
+    algorithm: str | None,
     num_intervals: int | list[int] | None,
     sampler: str | None,
     steps: int,
@@ -37,17 +39,20 @@ def inspect_env(
         warnings.simplefilter("ignore", DeprecationWarning)
         # Gymnasium's checker would stop at the very values that this reports.
         env = gym.make(env_id, disable_env_checker=True)
-    from gym_specs.sb3._findings import findings  # Only now, so that a wrong id fails at once.
+    # SB3 is slow to import, and a wrong id should fail at once.
+    from gym_specs.sb3._action_findings import describe_action
+    from gym_specs.sb3._findings import findings
 
     with contextlib.closing(env):
         observation, action = observation_spec(env), action_spec(env)
+        adapted = None if algorithm is None else describe_action(action, algorithm)
         coders: dict[_tree.Path, Coder] = {}
         if num_intervals is not None or sampler is not None or (plot and _has_levels(action)):
             discretizer = ActionDiscretizer(
                 action, num_intervals, multidiscrete=True, sampler=sampler or "median"
             )
             coders = discretizer._coders
-        watchers = watch(env, observation, steps, seed) if steps else {}
+        watchers, sizes = watch(env, observation, steps, seed) if steps else ({}, None)
     if plot:
         save_figure(plot, list(coders.values()), watchers)
     return {
@@ -56,7 +61,18 @@ def inspect_env(
         "observation": _describe(observation, _about_observation(observation, watchers)),
         "action": _describe(action, _about_action(coders)),
         "sb3": [finding._asdict() for finding in findings(observation, action)],
+        "algorithm": None if adapted is None else adapted._asdict(),
+        "sizes": None if sizes is None else _about_sizes(sizes),
     }
+
+
+def _about_sizes(sizes: SizesSeen) -> Json | None:
+    """What was seen of sequences and graphs, or None if the space has none."""
+    max_length = sizes.max_length()
+    if max_length is None:
+        return None
+    line = f"env = sb3.adapt(env, max_length={max_length!r})"
+    return {"seen": sizes.ranges, "max_length": max_length, "lines": [line]}
 
 
 def _has_levels(action: Spec) -> bool:

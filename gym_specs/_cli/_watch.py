@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import math
 from functools import partial
 from typing import Any
@@ -13,6 +14,7 @@ from rich.progress import track
 
 from gym_specs import _tree
 from gym_specs._arrays import as_array
+from gym_specs.pipeline._sizes import SizesSeen
 from gym_specs.scalers._rollouts import random_observations
 from gym_specs.specs import Spec
 from gym_specs.specs._variable import check_single
@@ -83,8 +85,11 @@ class Watcher:
         }
 
 
-def watch(env: gym.Env[Any, Any], spec: Spec, steps: int, seed: int) -> dict[_tree.Path, Watcher]:
-    """Take random steps, and give the watcher of each leaf."""
+def watch(
+    env: gym.Env[Any, Any], spec: Spec, steps: int, seed: int
+) -> tuple[dict[_tree.Path, Watcher], SizesSeen]:
+    """Take random steps. Give the watcher of each leaf, and the sizes of sequences and graphs."""
+    sizes = SizesSeen(spec)
     watchers = {path: Watcher(leaf, steps) for path, leaf in _tree.leaves(spec)}
     see = _tree.plan(_tree.build(lambda path, _: watchers[path].see, spec))
     check_keys = _tree.nesting_check(spec)
@@ -104,4 +109,7 @@ def watch(env: gym.Env[Any, Any], spec: Spec, steps: int, seed: int) -> dict[_tr
                 watcher.refuse(error)
         else:
             see(observation)
-    return watchers
+            # A value that is too malformed to measure has just been counted as outside.
+            with contextlib.suppress(ValueError, TypeError, LookupError, AttributeError):
+                sizes.add(observation)
+    return watchers, sizes
