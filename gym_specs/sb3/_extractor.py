@@ -13,13 +13,13 @@ from torch.compiler import is_compiling
 
 from gym_specs import _config, _tree
 from gym_specs._arrays import require
+from gym_specs.sb3._descriptions import Feature, read_inputs
 from gym_specs.sb3._factories import Names
 from gym_specs.sb3._inputs import Input
 from gym_specs.sb3._networks import Networks, check_adapter
 from gym_specs.sb3._ownership import Modules, own_modules
 from gym_specs.sb3._padded_inputs import PaddedInput, StructureInput
 from gym_specs.sb3._placing import Placement
-from gym_specs.sb3._reading import Feature, read_inputs
 from gym_specs.sb3._subtrees import features_of, map_tensors, output_shapes
 from gym_specs.scalers import ObservationScaler
 from gym_specs.scalers._matching import take_bounds

@@ -12,11 +12,11 @@ from gym_specs import _tree
 from gym_specs.pipeline._own_form import assemble
 from gym_specs.pipeline._routes import Place, first_place
 from gym_specs.preprocessing._shapes import probe
+from gym_specs.sb3._descriptions import Feature
 from gym_specs.sb3._factories import Factories, Factory, Names
 from gym_specs.sb3._inputs import Input
 from gym_specs.sb3._padded_encoders import encoder_for
 from gym_specs.sb3._padded_inputs import PaddedInput
-from gym_specs.sb3._reading import Feature
 from gym_specs.sb3._subtrees import example_batch
 from gym_specs.specs import Spec
 from gym_specs.specs._containers import nest

@@ -7,8 +7,8 @@ from typing import Any
 
 from gym_specs import _tree
 from gym_specs.pipeline import OwnForm, Route, dropped_paths, first_place
+from gym_specs.sb3._descriptions import Feature
 from gym_specs.sb3._padded_inputs import PaddedInput
-from gym_specs.sb3._reading import Feature
 from gym_specs.scalers import IdentityObservationScaler, ObservationScaler
 from gym_specs.scalers._choosing import nest_scalers, scaler_from_option
 from gym_specs.scalers._matching import Leaves, scaled_leaves

@@ -8,12 +8,12 @@ from typing import Any
 from gym_specs import _config, _tree
 from gym_specs.convert import _tags, from_space
 from gym_specs.pipeline import Route
+from gym_specs.sb3._descriptions import Observation
 from gym_specs.sb3._extractor import SpecFeaturesExtractor
 from gym_specs.sb3._factories import Factories, Names
 from gym_specs.sb3._inputs import check_adapted, flat_key
 from gym_specs.sb3._padded_checks import check_wrappers
 from gym_specs.sb3._placing import Placement, without_dropped
-from gym_specs.sb3._reading import Observation
 from gym_specs.sb3._through_wrappers import (
     mark_normalized_images,
     normalizes,
