@@ -22,6 +22,7 @@ from tests.varying import (
     Replay,
     graph_of,
     observations_of,
+    shown,
     small_ppo,
     varying_spaces,
 )
@@ -34,13 +35,6 @@ def extractor_for(space, max_length, **options):
     torch.manual_seed(0)
     kwargs = sb3.policy_kwargs(env, **options)["features_extractor_kwargs"]
     return env, sb3.SpecFeaturesExtractor(env.observation_space, **kwargs)
-
-
-def shown(env, value):
-    if env is env.unwrapped:
-        return value
-    inner = shown(env.env, value)
-    return env.observation(inner) if isinstance(env, gym.ObservationWrapper) else inner
 
 
 def batch_of(env, *values):

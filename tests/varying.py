@@ -2,6 +2,7 @@
 
 import itertools
 
+import gymnasium as gym
 import numpy as np
 import torch
 from gymnasium import spaces
@@ -50,6 +51,13 @@ class Replay(SpaceEnv):
 def small_ppo(env, scaler=None, policy="MultiInputPolicy", **options):
     kwargs = {**sb3.policy_kwargs(env, scaler, **options), "net_arch": [8]}
     return PPO(policy, env, n_steps=8, batch_size=8, n_epochs=1, seed=0, policy_kwargs=kwargs)
+
+
+def shown(env, value):
+    if env is env.unwrapped:
+        return value
+    inner = shown(env.env, value)
+    return env.observation(inner) if isinstance(env, gym.ObservationWrapper) else inner
 
 
 def graph_env():

@@ -16,6 +16,7 @@ from stable_baselines3.common.vec_env import VecEnv
 
 from gym_specs import _tree
 from gym_specs.agent import Agent
+from gym_specs.agent._manifest import Side
 from gym_specs.agent._runtimes import MANIFEST, RUNTIMES, require_extra, suffix_of
 from gym_specs.convert import from_space
 from gym_specs.sb3._export_actor import policy_of
@@ -66,9 +67,10 @@ def export_agent(
     _check_action_space(model.action_space)
     stack = read_stack(model, env, outside, ignore)
     masks = MaskWays.of(policy, stack)
-    content = _as_file(Program(policy, stack, masks), suffix)
+    program = Program(policy, stack, masks)
+    content = _as_file(program, suffix)
     agent = Agent(RUNTIMES[suffix](content, torch.device("cpu")))
-    moments = _made_up_episodes(stack, masks)
+    moments = _made_up_episodes(program.manifest.observation, masks)
     play_model = partial(_play_model, stack, masks, moments)
     check_against_predict(_play_agent(agent, moments), model, play_model)
     write(file, content)
@@ -103,11 +105,11 @@ class _Moment(NamedTuple):
     is_first: bool
 
 
-def _made_up_episodes(stack: Stack, masks: MaskWays | None) -> list[_Moment]:
+def _made_up_episodes(side: Side, masks: MaskWays | None) -> list[_Moment]:
     rng = np.random.default_rng(0)
     return [
         _Moment(
-            sample(stack.observations.source, rng),
+            sample(side.spec, rng, side.host.steps),
             None if masks is None else masks.start.sample(rng),
             step == 0,
         )

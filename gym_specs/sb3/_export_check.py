@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import copy
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from reprlib import repr as brief
 from typing import Any
@@ -15,6 +15,9 @@ from stable_baselines3.common.base_class import BaseAlgorithm
 from gym_specs import _tree
 from gym_specs._arrays import FLOAT64, as_array, saturate
 from gym_specs.convert import to_space
+from gym_specs.pipeline import Step
+from gym_specs.pipeline._padding import Pad
+from gym_specs.pipeline._sampling import sample_within
 from gym_specs.sb3._export_actor import frozen_copy, policy_of, shake_weights, traceable
 from gym_specs.specs import Spec
 from gym_specs.specs._numeric import Numeric
@@ -27,10 +30,17 @@ SHAKES = 16
 _FAR = 1e6
 
 
-def sample(spec: Spec, rng: np.random.Generator) -> Any:
-    """A random member in Gymnasium's form, of ordinary size where a bound stands for none."""
+def sample(
+    spec: Spec, rng: np.random.Generator, host: Mapping[_tree.Path, Step] | None = None
+) -> Any:
+    """A random member in Gymnasium's form, of ordinary size where a bound stands for none.
 
-    def sample_leaf(_: _tree.Path, leaf: Spec) -> Any:
+    A leaf that one of the ``host`` steps pads is no larger than that has room for.
+    """
+
+    def sample_leaf(path: _tree.Path, leaf: Spec) -> Any:
+        if host and isinstance(pad := host.get(path), Pad):
+            return sample_within(pad, rng, lambda part: sample(part, rng))
         if isinstance(leaf, Numeric):
             return _sample_numbers(leaf, rng)
         space: spaces.Space[Any] = copy.deepcopy(to_space(leaf))

@@ -18,6 +18,7 @@ from gym_specs.agent._manifest import EPISODE_START, MASK, Manifest, Side
 from gym_specs.pipeline import Leafwise, Pipeline, Regroup, Step, at_paths, layout_of, unchained
 from gym_specs.pipeline._frames import StackFrames
 from gym_specs.pipeline._mask_steps import AddMask, ObeyMask
+from gym_specs.pipeline._padding import Pad
 from gym_specs.sb3._export_actor import Actor
 from gym_specs.sb3._export_files import EXAMPLE_BATCH
 from gym_specs.sb3._export_masks import MaskWays
@@ -195,5 +196,7 @@ def _host_steps(pipeline: Pipeline) -> dict[_tree.Path, Step]:
             first = next((inner for inner in unchained(own) if inner.runs_on_host), None)
             if first is not None:
                 (source,) = Pipeline(pipeline.source, pipeline.steps[:position]).origins()[path]
+                if isinstance(first, Pad):  # Its elements may have been scaled on the way.
+                    first = first.for_spec(_tree.get(pipeline.source, source))
                 found.setdefault(source, first)
     return found
