@@ -17,7 +17,7 @@ from gym_specs import StandardObservationScaler as Standard
 from gym_specs import sb3
 from gym_specs.pipeline import Pipeline
 from gym_specs.scalers._step import Scale
-from tests.helpers import SpaceEnv, acting
+from tests.helpers import ROOT, SpaceEnv, acting, run_python
 from tests.step_laws import assert_obeys_the_laws
 
 TORQUES = np.linspace(0, 1, 101, dtype=np.float32)[:, None]
@@ -148,3 +148,10 @@ def test_an_exported_agent_acts_in_the_environments_units(tmp_path):
     action = gs.load_agent(tmp_path / "agent.pt2")(bare.observations[-2])
     np.testing.assert_allclose(action, bare.actions[-1], rtol=1e-6, strict=True)
     np.testing.assert_allclose(action, [3, 7.5], atol=0.1)
+
+
+def test_the_example_fits_trains_and_exports(tmp_path):
+    script = ROOT / "examples" / "offline_scalers.py"
+    lines = run_python(script, "--steps", 110, "--episodes", 1, cwd=tmp_path).splitlines()
+    full, largest, _ = (float(line.split()[-1]) for line in lines[-3:])
+    assert 0 < largest <= full == pytest.approx(1.78, abs=0.05)
