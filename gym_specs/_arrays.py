@@ -121,7 +121,7 @@ def is_float(x: Array) -> bool:
 
 def is_tracing() -> bool:
     """Whether torch is recording a graph, in which values that Python reads would be fixed."""
-    return is_compiling() or torch._C._is_tracing()
+    return is_compiling() or torch.jit.is_tracing()
 
 
 def is_readable(x: Array) -> bool:

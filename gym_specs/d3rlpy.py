@@ -15,14 +15,20 @@ from dataclasses_json import config
 from torch import Tensor
 
 from gym_specs.scalers import ObservationScaler, scaler_from_config
+from gym_specs.scalers._base import warn_if_config_differs
 from gym_specs.scalers._choosing import ScalerLike
 from gym_specs.scalers._registry import as_scaler
 
 __all__ = ["as_action_scaler", "as_observation_scaler"]
 
 
+def _to_config(scaler: ObservationScaler) -> dict[str, Any]:
+    warn_if_config_differs(scaler)
+    return scaler.to_config()
+
+
 # d3rlpy saves only the fields of a dataclass. A field with this is saved as the scaler's config.
-_AS_CONFIG = config(encoder=lambda scaler: scaler.to_config(), decoder=scaler_from_config)
+_AS_CONFIG = config(encoder=_to_config, decoder=scaler_from_config)
 
 
 class _Adapter:

@@ -12,6 +12,7 @@ from gymnasium.envs.registration import EnvSpec
 from gymnasium.spaces import Box, GraphInstance
 
 import gym_specs as gs
+from gym_specs import sb3
 from gym_specs._arrays import as_tensor, map_numbers
 from tests.helpers import SpaceEnv
 
@@ -153,10 +154,21 @@ def test_overrides_reach_inside():
         "identity",
     ]
     with pytest.raises(TypeError, match="At 'jobs'.*stack="):
-        gs.scaler_for(DEEP, overrides={"jobs": gs.SequenceObservationScaler("identity")})
+        gs.scaler_for(
+            DEEP, overrides={"jobs": gs.SequenceObservationScaler("identity")}, elements=True
+        )
 
 
 def test_the_spec_records_the_option():
     env = gs.ScaleObservation(gym.make("Pendulum-v1"), elements=True)
     assert gym.make(EnvSpec.from_json(env.spec.to_json())).spec == env.spec
     assert env.spec.additional_wrappers[0].kwargs["elements"] is True
+
+
+def test_padded_values_are_not_scaled_from_outside():
+    env = sb3.adapt(SpaceEnv(spaces.Graph(PERCENT, PERCENT)), max_length=200)
+    with pytest.warns(UserWarning, match=r"at \['nodes', 'edges'\] are padded.*inside sb3.adapt"):
+        scaled = gs.ScaleObservation(env, "standard")
+    assert scaled.observation_space == env.observation_space
+    with pytest.raises(ValueError, match="are padded"):
+        gs.ScaleObservation(env, elements=True)

@@ -69,3 +69,13 @@ def test_her_behind_a_scaling_wrapper_warns():
     env = gs.ScaleObservation(Goals())
     with pytest.warns(UserWarning, match="HER.*policy_kwargs"):
         SAC("MultiInputPolicy", env, replay_buffer_class=HerReplayBuffer, **options).learn(5)
+
+
+@pytest.mark.filterwarnings("error:.*UpdateScalerCallback")
+def test_training_on_without_the_callback_warns(tmp_path):
+    ppo(SpaceEnv(FREE)).learn(8, sb3.UpdateScalerCallback()).save(tmp_path / "model")
+    with pytest.warns(UserWarning, match="UpdateScalerCallback"):
+        PPO.load(tmp_path / "model", SpaceEnv(FREE)).learn(4)
+    model = PPO.load(tmp_path / "model", SpaceEnv(FREE))
+    sb3.get_scaler(model).freeze()
+    assert sb3.get_scaler(model.learn(4)).count == 4

@@ -225,13 +225,9 @@ class ObservationScaler(nn.Module):
         :param path: the file. ``~`` stands for the home folder, and missing folders are made.
         :raises OSError: if it cannot be written. An earlier file is then as it was.
         """
-        for leaf in leaf_scalers(self).values():
-            if not is_described_by_config(leaf):
-                _config.warn(
-                    f"{type(leaf).__name__} will load as a plain {leaf.get_type()!r} scaler, "
-                    "without its own transform. Override get_type(), and register the class."
-                )
-        _files.write(path, self.to_config())
+        config = self.to_config()
+        warn_if_config_differs(self)
+        _files.write(path, config)
 
     def load_state_dict(
         self, state_dict: Mapping[str, Any], strict: bool = True, assign: bool = False
@@ -329,11 +325,23 @@ def leaf_scalers(scaler: ObservationScaler, path: _tree.Path = ()) -> dict[_tree
     return leaves
 
 
-def is_described_by_config(scaler: ObservationScaler) -> bool:
-    """False for a subclass that transforms in its own way under the type name of its parent."""
+def config_problem(scaler: ObservationScaler) -> str | None:
+    """Why a scaler made from this one's config would give other results, if it would."""
     names = {"get_type", "transform", "reverse_transform"}
     nearest = next(base for base in type(scaler).__mro__ if names & vars(base).keys())
-    return "get_type" in vars(nearest)
+    if "get_type" not in vars(nearest):
+        return (
+            f"{type(scaler).__name__} would come back as a plain {scaler.get_type()!r} scaler, "
+            "without its own transform. Override get_type(), and register the class."
+        )
+    parts = scaler._named_scalers() or {}
+    return next(filter(None, map(config_problem, parts.values())), None)
+
+
+def warn_if_config_differs(scaler: ObservationScaler) -> None:
+    """For whoever is about to keep a scaler as its config."""
+    if problem := config_problem(scaler):
+        _config.warn(problem)
 
 
 def _kinds(scaler: ObservationScaler) -> dict[_tree.Path, str]:

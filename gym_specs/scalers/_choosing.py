@@ -13,6 +13,7 @@ import torch
 from gym_specs import _config, _tree, specs
 from gym_specs._arrays import FLOAT64
 from gym_specs.convert import from_space
+from gym_specs.pipeline._padding import PADDED
 from gym_specs.scalers._base import ObservationScaler, leaf_scalers
 from gym_specs.scalers._datasets import Outline
 from gym_specs.scalers._elements import (
@@ -20,7 +21,7 @@ from gym_specs.scalers._elements import (
     OneOfObservationScaler,
     SequenceObservationScaler,
 )
-from gym_specs.scalers._matching import Leaves, scaled_leaves, take_bounds, warn_if_scaled, where
+from gym_specs.scalers._matching import scaled_leaves, take_bounds, where
 from gym_specs.scalers._nested import CompoundScaler, DictObservationScaler, TupleObservationScaler
 from gym_specs.scalers._paths import VARIABLE_SPECS, resolve, spec_parts
 from gym_specs.scalers._registry import as_scaler
@@ -33,16 +34,6 @@ from gym_specs.specs import Spec, SpecMetadata
 from gym_specs.specs._images import brightest, is_image
 from gym_specs.specs._metadata import as_tag
 from gym_specs.specs._numeric import Numeric
-
-__all__ = [
-    "Leaves",
-    "nest_scalers",
-    "scaled_leaves",
-    "scaler_for",
-    "scaler_from_option",
-    "take_bounds",
-    "warn_if_scaled",
-]
 
 # A scaler, the name of a type, or a config.
 ScalerLike = ObservationScaler | str | Mapping[str, Any]
@@ -83,8 +74,8 @@ def scaler_for(
     spec = from_space(space_or_spec)
     chooser = _Chooser(spec, state, clip, overrides, elements)
     scaler = chooser.choose(spec, (), None)
+    chooser.report()
     take_bounds(scaled_leaves(scaler, spec), only_finite=True)
-    chooser.warn()
     if scaler._made_for is None:
         scaler._made_for = Outline.of(spec)
     return scaler
@@ -107,6 +98,7 @@ class _Chooser:
         self._elements = None if elements is None else _config.flag("elements", elements)
         self._overrides = _by_path_and_tag(spec, {} if overrides is None else overrides)
         self._left_alone: list[_tree.Path] = []
+        self._padded: list[_tree.Path] = []
         self._too_wide: list[_tree.Path] = []
 
     def choose(
@@ -118,8 +110,12 @@ class _Chooser:
             return self._from_override(given, spec)
         if parts is None:
             return self._choose_leaf(spec, path, inherited, is_inside)
-        inherited = inherited if given is None else given
-        is_inside = is_inside or isinstance(spec, VARIABLE_SPECS)
+        if isinstance(spec, VARIABLE_SPECS) and not is_inside:
+            is_inside = True
+            if not self._elements:
+                inherited = None  # Only an override that names this value reaches into it.
+        if given is not None:
+            inherited = given
         members = {
             name: self.choose(part, (*path, name), inherited, is_inside)
             for name, part in parts.items()
@@ -130,6 +126,10 @@ class _Chooser:
         self, leaf: Spec, path: _tree.Path, inherited: ScalerLike | None, is_inside: bool
     ) -> ObservationScaler:
         if not isinstance(leaf, Numeric) or "text" in leaf.metadata or "mask" in leaf.metadata:
+            return IdentityObservationScaler()
+        if PADDED in leaf.meta:
+            if leaf.dtype is not torch.bool and leaf.meta[PADDED][-1] != "edge_links":
+                self._padded.append(path)
             return IdentityObservationScaler()
         if inherited is not None:
             return self._from_override(copy.deepcopy(inherited), leaf)
@@ -163,7 +163,17 @@ class _Chooser:
             return _pixel_scaler(spec)
         return self._named(given) if isinstance(given, str) else as_scaler(given)
 
-    def warn(self) -> None:
+    def report(self) -> None:
+        """Say what was not scaled, or scaled to no use."""
+        if self._padded and self._elements is not False:
+            message = (
+                f"The numbers{where(self._padded)} are padded, and cannot be scaled here, since "
+                "the padding would count. Put ScaleObservation(env, elements=True) inside "
+                "sb3.adapt, or scale in the policy. Pass elements=False to leave them."
+            )
+            if self._elements:
+                raise ValueError(message)
+            _config.warn(message)
         if self._left_alone and self._elements is None:
             _config.warn(
                 f"The numbers{where(self._left_alone)} lie inside a Sequence, a Graph or a OneOf, "

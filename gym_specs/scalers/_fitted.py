@@ -17,7 +17,7 @@ from gym_specs.scalers._base import ObservationScaler
 from gym_specs.scalers._buffers import Buffers, as_params, buffer_names
 from gym_specs.scalers._settings import Settings
 from gym_specs.scalers._state import Shares, State
-from gym_specs.scalers._statistics import LOCK, ShapeClaim, Statistics, change
+from gym_specs.scalers._statistics import LOCK, Statistics, change
 from gym_specs.scalers._summaries import Shape, Summary
 
 
@@ -65,14 +65,6 @@ class FittedScaler(ObservationScaler):
 
     def _own_setting(self, name: str) -> float:
         return getattr(self._state.settings, name)
-
-    @property
-    def _required_shape(self) -> None:
-        return None
-
-    @_required_shape.setter
-    def _required_shape(self, shape: Shape) -> None:
-        self._claim = ShapeClaim(self._statistics, shape)
 
     def transform(self, x: Any) -> Tensor:
         return self._state.formula.on_tensor(as_tensor(x))
@@ -204,7 +196,6 @@ class FittedScaler(ObservationScaler):
         state = super().__getstate__()
         state["_buffers"] = {**state["_buffers"], **dict.fromkeys(self._buffer_names())}
         state["_shown"] = None
-        state.pop("_claim", None)
         state["_device"] = torch.empty(0, device=self._device)  # For map_location to move.
         return state
 

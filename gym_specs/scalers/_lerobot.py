@@ -109,7 +109,7 @@ def _feature_names(spec: Spec, features: Features, key: str | None) -> dict[_tre
     if _tree.members(spec) is None:
         if not isinstance(spec, Numeric):
             raise TypeError(f"Expected a Box or a Dict of them, got {spec._summary()}.")
-        if key not in features:
+        if key is None or key not in features:
             raise ValueError(f"For a Box, key= must be one of {list(features)}, got {key!r}.")
         return {(): key}
     if key is not None:

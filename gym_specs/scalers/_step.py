@@ -14,7 +14,7 @@ from torch import Tensor
 from gym_specs import _tree
 from gym_specs._arrays import FLOAT64, Array, Constants, as_numbers, cast
 from gym_specs.pipeline import Leafwise, Origins, Step
-from gym_specs.scalers._base import ObservationScaler, is_described_by_config, leaf_scalers
+from gym_specs.scalers._base import ObservationScaler, config_problem, leaf_scalers
 from gym_specs.scalers._fitted import FittedScaler
 from gym_specs.scalers._matching import scaled_bounds, scaled_leaves, scaled_spec, where
 from gym_specs.scalers._nested import NestedScaler
@@ -68,12 +68,8 @@ class Scale(Step):
         return {path: (path,) for path in spec.paths()}
 
     def to_config(self) -> dict[str, Any]:
-        for leaf in leaf_scalers(self.scaler).values():
-            if not is_described_by_config(leaf):
-                raise TypeError(
-                    f"{type(leaf).__name__} has a transform of its own under the type name "
-                    f"{leaf.get_type()!r}. Override get_type(), and register the class."
-                )
+        if problem := config_problem(self.scaler):
+            raise TypeError(problem)
         config = super().to_config()
         config["params"]["scaler"] = json.dumps(self.scaler.to_config())
         return config
