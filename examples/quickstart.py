@@ -1,4 +1,4 @@
-"""Train DQN, which cannot take Pendulum's continuous torque, on Pendulum. Save it and reload it."""
+"""Train DQN, which cannot take Pendulum's continuous torque, on Pendulum. Export it as one file."""
 
 import argparse
 from pathlib import Path
@@ -7,10 +7,8 @@ import gymnasium as gym
 import torch
 from rich.progress import Progress
 from stable_baselines3 import DQN
-from stable_baselines3.common.evaluation import evaluate_policy
-from stable_baselines3.common.monitor import Monitor
 
-from gym_specs import DiscretizeAction, ScaleObservation, load_scaler, observation_spec
+from gym_specs import DiscretizeAction, ScaleObservation, load_agent, observation_spec, sb3
 
 EPISODES = 20
 
@@ -41,9 +39,22 @@ def make_model(env, seed):
     )
 
 
-def mean_return(model, env, seed):
+def mean_return(player, env, seed):
+    """The player is a model of SB3, or an exported agent."""
+
+    def act(observation):
+        if isinstance(player, DQN):
+            return player.predict(observation, deterministic=True)[0]
+        return player(observation)
+
     env.reset(seed=1000 + seed)
-    return evaluate_policy(model, Monitor(env), EPISODES)[0]
+    total = 0.0
+    for _ in range(EPISODES):
+        observation, is_over = env.reset()[0], False
+        while not is_over:
+            observation, reward, terminated, truncated, _ = env.step(act(observation))
+            total, is_over = total + reward, terminated or truncated
+    return total / EPISODES
 
 
 def main():
@@ -66,12 +77,13 @@ def main():
         task = progress.add_task("Training", total=args.steps)
         model.learn(args.steps, callback=lambda *_: progress.advance(task) or True)
     model.save(args.out / "model.zip")
-    env.get_wrapper_attr("scaler").save(args.out / "scaler.json")
-    print(f"Saved model.zip and scaler.json in {args.out}")
+    sb3.export_agent(model, args.out / "agent.pt2")
+    print(f"Saved model.zip and agent.pt2 in {args.out}")
 
-    env = make_env(load_scaler(args.out / "scaler.json"))
-    model = DQN.load(args.out / "model.zip", device="cpu")
-    print(f"Mean return after training and reloading: {mean_return(model, env, args.seed):.1f}")
+    # The file holds the scaling and the torque levels, so the agent needs no wrapper.
+    agent = load_agent(args.out / "agent.pt2")
+    result = mean_return(agent, gym.make("Pendulum-v1"), args.seed)
+    print(f"Mean return of the exported agent on the bare Pendulum-v1: {result:.1f}")
 
 
 if __name__ == "__main__":

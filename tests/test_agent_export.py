@@ -414,6 +414,6 @@ def test_bad_arguments(tmp_path, monkeypatch):
     with pytest.raises(ValueError, match="counts from 0.*adapt"):
         sb3.export_agent(ppo(acting(spaces.Discrete(2, start=10))), tmp_path / "agent.pt2")
     monkeypatch.setitem(sys.modules, "onnxscript", None)
-    with pytest.raises(ImportError, match=r"onnxscript.*gym-specs\[onnx\]"):
+    with pytest.raises(ImportError, match=r"extra 'onnx'.*pip install.*onnxscript"):
         sb3.export_agent(model, tmp_path / "agent.onnx")
     assert not list(tmp_path.iterdir())

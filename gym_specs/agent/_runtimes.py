@@ -111,6 +111,6 @@ def require_extra(*packages: str) -> None:
     missing = [name for name in packages if importlib.util.find_spec(name) is None]
     if missing:
         raise ImportError(
-            f"An .onnx agent needs {' and '.join(missing)}. Run "
-            "pip install 'gym-specs[onnx]', or export to .pt2."
+            f"An .onnx agent needs the extra 'onnx'. Run 'pip install {' '.join(missing)}', or "
+            "export to .pt2."
         )
