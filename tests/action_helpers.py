@@ -102,4 +102,6 @@ class MaskInObservation(MaskedEnv):
         super().__init__(spaces.Dict(a=Discrete(3), b=Discrete(2)), observation)
 
     def _observe(self):
-        return {**super()._observe(), "rules": self.mask}
+        observation = super()._observe()
+        observation["rules"] = self.mask
+        return observation

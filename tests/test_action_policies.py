@@ -1,5 +1,7 @@
 """SpecPolicy and FactorizedDQN."""
 
+import sys
+
 import gymnasium as gym
 import numpy as np
 import pytest
@@ -153,6 +155,7 @@ def test_the_mask_survives_vector_wrappers_and_evaluation(algorithm, with_policy
     assert network.features_dim == 3 * 2
 
 
+@pytest.mark.skipif(sys.platform != "linux", reason="it forks")
 def test_the_mask_and_the_segments_come_out_of_a_worker_process():
     env = SubprocVecEnv([lambda: sb3.adapt(MaskedEnv(hybrid()), mask="legal")], "fork")
     try:
@@ -166,7 +169,7 @@ def test_the_mask_and_the_segments_come_out_of_a_worker_process():
 @pytest.mark.parametrize("algorithm", [PPO, FactorizedDQN])
 def test_a_model_with_a_scaler_is_saved_and_loaded(algorithm, tmp_path):
     env = masked_choices()
-    options = sb3.policy_kwargs(env, "standard") | ({"ordinal": True} if algorithm is PPO else {})
+    options = sb3.policy_kwargs(env, "standard", ordinal=algorithm is PPO)
     model = make_model(algorithm, env, policy_kwargs=options).learn(32, sb3.UpdateScalerCallback())
     assert sb3.get_scaler(model).mean.abs().min() > 0
     model.save(tmp_path / "model")

@@ -9,7 +9,7 @@ import numpy as np
 from gymnasium.utils import RecordConstructorArgs
 
 from gym_specs import _config, _tree
-from gym_specs._arrays import Array, as_array, check_shape, require
+from gym_specs._arrays import as_array, check_shape, require
 from gym_specs.convert import action_spec
 from gym_specs.pipeline import Pipeline
 from gym_specs.pipeline._masks import MaskTranslation, is_flat_mask
@@ -20,10 +20,9 @@ from gym_specs.wrappers._action_forms import (
     DEFAULT_LEVELS,
     Form,
     action_pipeline,
-    changes_nothing,
     packed_space,
 )
-from gym_specs.wrappers._read_mask import METHOD, ReadMask, warn_of_order
+from gym_specs.wrappers._read_mask import METHOD, ReadMask, method_without_arguments, warn_of_order
 from gym_specs.wrappers._shell import ActionShell
 
 
@@ -34,10 +33,10 @@ class PackingShell(ActionShell):
         self._pipeline = pipeline
         self.action_space = packed_space(pipeline)
         self._is_over = False
-        try:
-            self._inner_masks = self.env.get_wrapper_attr(METHOD)
-        except AttributeError:
+        method = method_without_arguments(self.env, METHOD)
+        if method is None:
             return  # MaskablePPO asks whether the method exists.
+        self._inner_masks = method
         self._translation = MaskTranslation(pipeline)
         is_read = isinstance(getattr(self._inner_masks, "__self__", None), ReadMask)
         self._doubts_order = self._translation.layout.has_sorted_keys and not is_read
@@ -94,16 +93,6 @@ def is_uniform(spec: Spec) -> bool:
     )
 
 
-def _uniform_pipeline(spec: Spec) -> Pipeline:
-    pipeline = action_pipeline(spec)
-    if not is_uniform(spec):
-        raise TypeError(
-            "FlattenAction joins actions that are all discrete or all Boxes of floats, got\n"
-            f"{spec!r}\nUse PackAction, or wrap the environment in DiscretizeAction."
-        )
-    return pipeline
-
-
 class FlattenAction(PackingShell):
     """Joins actions that are all discrete in one MultiDiscrete from 0, or all Boxes in one Box.
 
@@ -117,7 +106,13 @@ class FlattenAction(PackingShell):
     def __init__(self, env: gym.Env[Any, Any]) -> None:
         super().__init__(env)
         RecordConstructorArgs.__init__(self)
-        self._follow(_uniform_pipeline(action_spec(env)))
+        pipeline = action_pipeline(action_spec(env))
+        if not is_uniform(pipeline.source):
+            raise TypeError(
+                "FlattenAction joins actions that are all discrete or all Boxes of floats, got "
+                f"{env.action_space}. Use PackAction, or wrap the environment in DiscretizeAction."
+            )
+        self._follow(pipeline)
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(state)
@@ -142,7 +137,7 @@ class PackAction(PackingShell):
     :raises TypeError: for a Text, a Sequence, a Graph or a one-hot, with its path.
     :raises ValueError: for a Box without bounds, or an action past the form's size limit.
 
-    >>> env = PackAction(gym.make("Pendulum-v1"), "discrete", num_intervals=5)
+    >>> env = wrappers.PackAction(gym.make("Pendulum-v1"), "discrete", num_intervals=5)
     >>> env.action_space, env.action(1)
     (Discrete(5), array([-1.], dtype=float32))
     """
@@ -164,12 +159,4 @@ class PackAction(PackingShell):
 
 
 class Packing:
-    """What pickles of 0.1.0 hold in the place of a pipeline."""
-
-    def __init__(self, spec: Spec) -> None:
-        self._spec, self._pipeline = spec, _uniform_pipeline(spec)
-        self.flat, self.is_needed = self._pipeline.target, not changes_nothing(self._pipeline)
-
-    def unpack(self, flat: Array) -> Any:
-        """Flat actions with any leading axes, in the original nesting."""
-        return self._pipeline.decode(flat)
+    """Pickles of 0.1.0 hold one in each :class:`FlattenAction`, which reads only its ``_spec``."""

@@ -157,11 +157,6 @@ class Masking:
         return kept | (rng.random(self.width) < 0.5)
 
 
-def masking_of(env: gym.Env[Any, Any]) -> Masking:
-    """The :class:`Masking` of a stack of wrappers."""
-    return Masking(env)
-
-
 def _wrappers(env: gym.Env[Any, Any]) -> Iterator[gym.Wrapper[Any, Any, Any, Any]]:
     while isinstance(env, gym.Wrapper):
         yield env

@@ -59,7 +59,7 @@ class ReadMask(gym.Wrapper[Any, Any, Any, Any], RecordConstructorArgs):
             )
         #: The path of the observation that holds the mask, if one does.
         self.key = _tree.find(observation_spec(env), name)
-        self._method = None if self.key else _method_without_arguments(env, name)
+        self._method = None if self.key else method_without_arguments(env, name)
         self._doubts_order = self._layout.has_sorted_keys
         self._mask: np.ndarray | None = None
 
@@ -101,7 +101,8 @@ class ReadMask(gym.Wrapper[Any, Any, Any, Any], RecordConstructorArgs):
             warn_of_order(self._layout)
 
 
-def _method_without_arguments(env: gym.Env[Any, Any], name: str) -> Callable[[], Any] | None:
+def method_without_arguments(env: gym.Env[Any, Any], name: str) -> Callable[[], Any] | None:
+    """The method of this name in a stack of wrappers, if it can be called without arguments."""
     try:
         method = env.get_wrapper_attr(name)
         inspect.signature(method).bind()

@@ -158,17 +158,23 @@ class Pack(Step):
         """The action of choices that count from 0, and of numbers that it may keep."""
         if choices is not None:
             choices = choices + self._first.like(choices).start
+        # A Box without elements takes them from whichever row there is.
+        return _fill(self._nested_places, choices, choices if numbers is None else numbers)
 
-        def leaf_at(path: _tree.Path, _: Spec) -> Array:
-            place = self._places[path]
-            # A Box without elements takes them from whichever row there is.
-            row: Array = numbers if place.is_continuous and numbers is not None else choices
-            value = cast(
-                row[..., place.columns].reshape((*row.shape[:-1], *place.shape)), place.dtype
-            )
-            return value if place.is_box else value[()]
+    @cached_property
+    def _nested_places(self) -> Any:
+        return _tree.build(lambda path, _: self._places[path], self.spec)
 
-        return _tree.build(leaf_at, self.spec)
+
+def _fill(places: Any, choices: Array, numbers: Array) -> Any:
+    """The leaves at their places. It runs at each step, for which ``_tree.build`` is too slow."""
+    if type(places) is dict:
+        return {key: _fill(member, choices, numbers) for key, member in places.items()}
+    if type(places) is tuple:
+        return tuple(_fill(member, choices, numbers) for member in places)
+    row = numbers if places.is_continuous else choices
+    value = cast(row[..., places.columns].reshape((*row.shape[:-1], *places.shape)), places.dtype)
+    return value if places.is_box else value[()]
 
 
 @dataclass(frozen=True, eq=False)
@@ -213,6 +219,8 @@ class PackChoices(Pack):
         """One index for each choice, from a packed action."""
         if self.form != "discrete":
             return y
+        if len(self.sizes) == 1:
+            return y[..., None]
         fixed = self._radix.like(y)
         return y[..., None] // fixed.strides % fixed.sizes
 
