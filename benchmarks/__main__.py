@@ -26,6 +26,7 @@ PARTS = [
     "steps",
     "overhead",
     "training",
+    "sizes",
 ]
 CUDA_PARTS = ["offline", "preprocessing", "overhead"]
 

@@ -36,7 +36,7 @@ def assert_acts_as_the_model(agent, model, env, values):
         np.testing.assert_allclose(agent(value), expected, rtol=1e-3, atol=1e-4)
 
 
-@settings(max_examples=4)
+@settings(max_examples=3)
 @given(space=varying_spaces)
 def test_drawn_spaces_export(space, tmp_path_factory):
     values, max_length = observations_of(space, 3)

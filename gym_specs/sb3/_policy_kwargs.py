@@ -20,6 +20,7 @@ from gym_specs.sb3._through_wrappers import (
     spec_through_wrappers,
 )
 from gym_specs.scalers import scaler_from_config
+from gym_specs.scalers._base import warn_if_config_differs
 from gym_specs.scalers._matching import take_bounds, warn_if_scaled
 from gym_specs.specs import Spec, SpecMetadata
 from gym_specs.specs._images import SCALED
@@ -93,6 +94,7 @@ def _scaler_config(
     placement = Placement(spec, routes)
     scaler = without_dropped(placement.scaler_from_option(option), routes)
     placement.check_unambiguous(scaler)
+    warn_if_config_differs(scaler)
     if spec != from_space(env.observation_space):
         # The extractor would take missing bounds from the space, which has them wrong.
         scaler = scaler_from_config(scaler.to_config())
