@@ -1,5 +1,8 @@
 """The scaler inside a policy, and the ways in which it could silently stop being right."""
 
+import copy
+import gc
+
 import numpy as np
 import pytest
 from gymnasium import spaces
@@ -79,3 +82,11 @@ def test_training_on_without_the_callback_warns(tmp_path):
     model = PPO.load(tmp_path / "model", SpaceEnv(FREE))
     sb3.get_scaler(model).freeze()
     assert sb3.get_scaler(model.learn(4)).count == 4
+
+
+def test_the_scaler_of_a_model_keeps_its_shape_and_a_copy_is_free():
+    scaler = sb3.get_scaler(ppo(SpaceEnv(FREE)))
+    gc.collect()
+    with pytest.raises(ValueError, match=r"shape \(3,\), got \(2,\)"):
+        scaler.fit(np.eye(2))
+    assert copy.copy(scaler).fit(np.eye(2)).count == 2

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import torch
@@ -21,7 +21,7 @@ from gym_specs.scalers import (
     ObservationScaler,
     StandardObservationScaler,
 )
-from gym_specs.scalers._online import collect, is_learning, publish, share_statistics
+from gym_specs.scalers._online import collect, is_learning, keep_claims, publish, share_statistics
 from gym_specs.scalers._settings import as_clip
 from gym_specs.wrappers._leaves import GOALS
 
@@ -115,7 +115,9 @@ def get_scaler(model: BaseAlgorithm | nn.Module) -> ObservationScaler:
     :returns: the scaler itself. Any change of it reaches actor, critics and targets alike.
     :raises ValueError: if the policy has no scaler.
     """
-    return link_scalers(model)[0].scaler  # type: ignore[return-value]
+    scaler = cast(ObservationScaler, link_scalers(model)[0].scaler)
+    keep_claims(scaler)
+    return scaler
 
 
 def scaler_from_vec_normalize(vec_normalize: VecNormalize) -> ObservationScaler:

@@ -25,6 +25,12 @@ def claim_shapes(leaves: Leaves) -> list[ShapeClaim]:
     ]
 
 
+def keep_claims(scaler: ObservationScaler) -> None:
+    """Let the present claims last as long as the scaler, whenever their holders are collected."""
+    for leaf in scaler._fitted().values():
+        leaf._statistics.kept_claims = list(leaf._statistics.claims)
+
+
 def share_statistics(leader: ObservationScaler, follower: ObservationScaler) -> None:
     """Make each leaf of ``follower`` one more view of the statistics of its twin in ``leader``."""
     twins = leader._fitted()

@@ -38,6 +38,8 @@ class Statistics:
         # The buffers that show this version. While there are any, read through current().
         self.shown: list[Buffers] = []
         self.claims: weakref.WeakSet[ShapeClaim] = weakref.WeakSet()
+        # Claims that outlive their holders. A copy has none.
+        self.kept_claims: list[ShapeClaim] = []
 
     def current(self) -> State:
         """The state, once any write into a scaler's buffers has been taken over."""
