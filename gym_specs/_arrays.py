@@ -240,8 +240,9 @@ class Constants:
         return self._tensors[device]
 
     def _copy_to(self, device: torch.device) -> _Named:
-        values = self._arrays if self._on_cpu is None else self._on_cpu
-        return _Named({name: torch.as_tensor(v, device=device) for name, v in values.items()})
+        if self._on_cpu is None:
+            return _Named({n: torch.as_tensor(a, device=device) for n, a in self._arrays.items()})
+        return _Named({name: tensor.to(device) for name, tensor in self._on_cpu.items()})
 
     def __getstate__(self) -> dict[str, Any]:
         return {**vars(self), "_tensors": {}, "_on_cpu": None}

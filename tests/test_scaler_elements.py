@@ -172,3 +172,8 @@ def test_padded_values_are_not_scaled_from_outside():
     assert scaled.observation_space == env.observation_space
     with pytest.raises(ValueError, match="are padded"):
         gs.ScaleObservation(env, elements=True)
+
+
+def test_the_option_cannot_add_to_a_given_scaler():
+    with pytest.warns(UserWarning, match="no effect"):
+        gs.ScaleObservation(SpaceEnv(DEEP), gs.scaler_for(DEEP, elements=False), elements=True)

@@ -70,6 +70,7 @@ def test_a_list_of_cars_may_have_another_length():
 
 
 def test_given_statistics_may_leave_the_shared_axes_out():
+    assert Standard(1, 2, eps=0, shared_axes=1).transform_numpy([[5]]) == 2
     scaler = Standard([1, 2], [1, 1], eps=0, shared_axes=(1, 2))
     assert scaler.transform_numpy(np.ones((2, 2, 2)))[:, 0, 0].tolist() == [0, -1]
 
@@ -80,6 +81,7 @@ def test_given_statistics_may_leave_the_shared_axes_out():
         (lambda: Standard(shared_axes=3).fit(IMAGES), r"shape \(4, 5, 3\)"),
         (lambda: Standard(shared_axes=(0, -3)).fit(IMAGES), "different axes"),
         (lambda: Standard(shared_axes=(0, 0)), "twice"),
+        (lambda: Standard([1, 2], [1, 1], shared_axes=5), "does not go with"),
         (lambda: Standard(shared_axes="rows"), "integers"),
         (lambda: MinMax(shared_axes=0).merge(MinMax()), "do not merge"),
         (lambda: MinMax(shared_axes=0).fit(IMAGES)(IMAGES[..., :2]), r"\(1, 5, 3\)"),
@@ -216,6 +218,11 @@ def test_fitting_with_its_own_wrapper_reads_the_inner_observations(outside):
     env.scaler.fit_with_env(outside(env), steps=50)
     expected = Standard().fit_with_env(gym.make("CartPole-v1"), steps=50)
     assert env.scaler.to_config() == expected.to_config()
+
+
+def test_fitting_on_what_another_scaler_gives_warns():
+    with pytest.warns(UserWarning, match="already scaled"):
+        Standard().fit_with_env(gs.ScaleObservation(SpaceEnv()), steps=1)
 
 
 def test_bounds_behind_a_frame_stack():

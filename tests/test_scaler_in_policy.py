@@ -3,12 +3,14 @@
 import copy
 import gc
 
+import gymnasium as gym
 import numpy as np
 import pytest
 from gymnasium import spaces
 from gymnasium.spaces import Box
 from stable_baselines3 import PPO, SAC, HerReplayBuffer
 from stable_baselines3.common.callbacks import CallbackList, EveryNTimesteps
+from stable_baselines3.common.vec_env import DummyVecEnv, VecFrameStack
 
 import gym_specs as gs
 from gym_specs import sb3
@@ -90,3 +92,31 @@ def test_the_scaler_of_a_model_keeps_its_shape_and_a_copy_is_free():
     with pytest.raises(ValueError, match=r"shape \(3,\), got \(2,\)"):
         scaler.fit(np.eye(2))
     assert copy.copy(scaler).fit(np.eye(2)).count == 2
+
+
+class Masked(SpaceEnv):
+    """Allows one option of each choice, and another one at each step."""
+
+    def __init__(self):
+        arm = spaces.Tuple([FREE, Box(0, 9, ())])
+        super().__init__(spaces.Dict(arm=arm), spaces.MultiDiscrete([3, 2], start=[5, 0]))
+
+    def legal(self):
+        return np.concatenate([np.arange(n) == self.steps % n for n in (3, 2)])
+
+
+@pytest.mark.parametrize(
+    ("wrap", "width"),
+    [
+        (lambda env: env, 3),
+        (lambda env: gym.vector.SyncVectorEnv([lambda: env]), 3),
+        (lambda env: VecFrameStack(DummyVecEnv([lambda: env]), 2), 6),
+    ],
+)
+def test_fitting_obeys_masks_and_sees_through_a_frame_stack(wrap, width):
+    env = sb3.adapt(Masked(), mask="legal")
+    outer = wrap(env)
+    scaler = sb3.get_scaler(ppo(outer if width == 6 else env)).fit_with_env(outer, steps=9)
+    assert [action.tolist() for action in env.unwrapped.actions[:3]] == [[5, 0], [6, 1], [7, 0]]
+    assert scaler["arm/0"].mean.shape == (width,)
+    assert set(scaler["arm/1"].maximum.ravel().tolist()) == {9}

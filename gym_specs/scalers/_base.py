@@ -12,10 +12,11 @@ from torch import nn
 
 from gym_specs import _config, _tree
 from gym_specs._arrays import as_array, as_tensor, refuse_masked
-from gym_specs.scalers import _datasets, _distributed, _files, _rollouts
+from gym_specs.scalers import _datasets, _distributed, _env_source, _files
 from gym_specs.scalers._state import State
 from gym_specs.scalers._statistics import LOCK, change
 from gym_specs.scalers._summaries import Moments, Summary, combine
+from gym_specs.specs._images import SCALED
 
 if TYPE_CHECKING:
     from gym_specs.scalers._fitted import FittedScaler
@@ -166,13 +167,18 @@ class ObservationScaler(nn.Module):
         :raises ValueError: if a min-max leaf is unbounded, or an observation is not finite.
         """
         steps = _config.integer("steps", steps, 1)
-        source = _rollouts.source_of(self, env, field)
+        source = _env_source.source_of(self, env, field)
         known: Summaries = {}
         for path, leaf in self._fitted().items():
             spec = source.spec_at(path)
             with _tree.at(path):
                 if (bounds := leaf._state.settings.summary_of_bounds(spec)) is not None:
                     known[path] = bounds
+        if any(source.spec_at(path).meta.get(SCALED) for path in self._fitted()):
+            _config.warn(
+                "These observations are already scaled, and the statistics will describe them so. "
+                "Fit with the environment inside ScaleObservation."
+            )
         needs_steps = len(known) < len(self._fitted())
         return self._fit(source.batches(steps, seed) if needs_steps else (), known)
 

@@ -17,6 +17,7 @@ from gym_specs.pipeline._padding import PADDED
 from gym_specs.scalers._base import ObservationScaler, leaf_scalers
 from gym_specs.scalers._datasets import Outline
 from gym_specs.scalers._elements import (
+    ElementScaler,
     GraphObservationScaler,
     OneOfObservationScaler,
     SequenceObservationScaler,
@@ -239,3 +240,13 @@ def scaler_from_option(
     if isinstance(option, str):
         return scaler_for(spec, None if option == "auto" else option, elements=elements)
     return as_scaler(option)
+
+
+def warn_if_elements_are_left(scaler: ObservationScaler, spec: Spec) -> None:
+    """``elements=True`` cannot add anything to a scaler that was given whole."""
+    has_elements = any(isinstance(leaf, VARIABLE_SPECS) for _, leaf in _tree.leaves(spec))
+    if has_elements and not any(isinstance(s, ElementScaler) for _, s in _tree.leaves(scaler)):
+        _config.warn(
+            "elements=True has no effect on a given scaler, and this one scales no elements. "
+            "Make it with scaler_for(space, elements=True)."
+        )

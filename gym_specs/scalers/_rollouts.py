@@ -1,186 +1,91 @@
-"""Batches out of an environment, by seeded random steps."""
+"""Seeded random steps in an environment."""
 
 from __future__ import annotations
 
 import copy
-import itertools
 from collections.abc import Callable, Iterable, Iterator
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-import gymnasium as gym
 import numpy as np
-from gymnasium.vector.utils import iterate
 
-from gym_specs import _tree, specs
-from gym_specs.convert import from_space, observation_spec
-from gym_specs.pipeline import OwnForm, take_routes
-from gym_specs.pipeline._padded_values import PaddedValue, gathered, padded_values, unpadded
-from gym_specs.scalers import _datasets
-from gym_specs.scalers._paths import spec_at, spec_parts
-from gym_specs.specs import Spec
-
-if TYPE_CHECKING:
-    from gym_specs.scalers._base import ObservationScaler
-
-_ACTION_WRAPPERS = (gym.ActionWrapper, gym.vector.VectorActionWrapper)
+from gym_specs.pipeline._masks import MASK_KEY
+from gym_specs.specs._categorical import CategoricalBase
 
 
-class Source:
-    """What environments give a scaler to fit on: the spec of each leaf, and batches.
+class RandomActions:
+    """Seeded samples of a private copy of an action space.
 
-    A policy's scaler knows observations as they were before ``adapt``. If it does not suit them as
-    they are, and suits them in that form, they are put back.
+    Given ``choices``, the spec of one action, it takes only options that the adapted
+    observation's mask allows. An observation may be a batch.
     """
 
-    def __init__(self, scaler: ObservationScaler, envs: list[Any], field: str) -> None:
-        self._scaler, self._envs, self._field = scaler, envs, field
-        self._restore: Callable[[Any], Any] = _tree.unchanged
-        self._padded: dict[str, PaddedValue] = {}
-        if field == "actions":
-            self._spec = _spec_of(_one_action_space(envs[0]))
-        elif _is_of_old_gym(envs[0].observation_space):
-            self._spec = _spec_of(envs[0].observation_space)
-        else:
-            self._spec = observation_spec(envs[0])
-            if not _suits(scaler, self._spec):
-                self._try_own_form()
+    def __init__(self, space: Any, seed: int, choices: CategoricalBase | None = None) -> None:
+        self._space, self._choices = copy.deepcopy(space), choices
+        self._space.seed(seed)
 
-    def _try_own_form(self) -> None:
-        flat = self._spec.clone()
-        routes = take_routes(flat)
-        padded = padded_values(flat, routes)
-        routes.update({(name,): value.route for name, value in padded.items()})
-        own = OwnForm(gathered(flat, padded), routes).pipeline
-        if _suits(self._scaler, own.source):
-            self._spec, self._restore, self._padded = own.source, own.decode, padded
-
-    def spec_at(self, path: _tree.Path) -> Spec:
-        """The spec of the leaf at a scaler's path."""
-        return spec_at(self._spec, path)
-
-    def batches(self, steps: int, seed: int) -> Iterator[Any]:
-        """The values of ``steps`` random steps in each environment."""
-        if self._field == "actions":
-            actions = _seeded(_one_action_space(self._envs[0]), seed)
-            yield from _datasets.stacked(self._scaler, (actions.sample() for _ in range(steps)))
-            return
-        for offset, env in enumerate(self._envs):
-            if hasattr(env, "env_method"):
-                for batch in _batches_of_sb3(env, steps, seed + offset):
-                    yield self._restore_batch(batch)
-            elif hasattr(env, "num_envs"):
-                yield from self._batches_of_gymnasium(env, steps, seed + offset)
-            else:
-                yield from self._stacked(random_observations(env, steps, seed + offset))
-
-    def _stacked(self, observations: Iterator[Any]) -> Iterator[Any]:
-        return _datasets.stacked(self._scaler, map(self._restore_one, observations))
-
-    def _restore_one(self, observation: Any) -> Any:
-        return self._restore(unpadded(observation, self._padded) if self._padded else observation)
-
-    def _restore_batch(self, batch: Any) -> Any:
-        if not self._padded:
-            return self._restore(batch)
-        # Without their padding, the values have no shape in common.
-        singles = (dict(zip(batch, row, strict=True)) for row in zip(*batch.values(), strict=True))
-        return self._scaler._batch_of([self._restore_one(single) for single in singles])
-
-    def _batches_of_gymnasium(self, envs: Any, steps: int, seed: int) -> Iterator[Any]:
-        actions = _seeded(envs.action_space, seed)
-        mode = envs.metadata.get("autoreset_mode")
-        resets_itself = getattr(mode, "value", mode) != "Disabled"
-        yield self._restore_batch(envs.reset(seed=seed)[0])
-        for _ in range(steps):
-            observations, _, terminated, truncated, _ = envs.step(actions.sample())
-            yield self._restore_batch(observations)
-            ended = np.logical_or(terminated, truncated)
-            if not resets_itself and ended.any():
-                observations = envs.reset(options={"reset_mask": ended})[0]
-                singles = iterate(envs.observation_space, observations)
-                yield from self._stacked(itertools.compress(singles, ended))
-
-
-def _suits(scaler: ObservationScaler, spec: Spec) -> bool:
-    """Whether a spec has each leaf to be fitted, in the shape that its users have claimed."""
-    for path, leaf in scaler._fitted().items():
-        try:
-            part = spec_at(spec, path)
-        except KeyError:
-            return False
-        claimed = {claim.shape for claim in leaf._statistics.claims}
-        if spec_parts(part) is not None or claimed - {part._shape}:
-            return False
-    return True
-
-
-def _one_action_space(env: Any) -> Any:
-    return getattr(env, "single_action_space", env.action_space)
-
-
-def source_of(scaler: ObservationScaler, env: Any, field: str) -> Source:
-    """The source for ``fit_with_env``. It lies inside any wrapper that applies this scaler."""
-    _datasets.check_field(field, ("observations", "actions"))
-    wrappers = list(_wrappers_with(scaler, env))
-    if field == "observations" and any(isinstance(w, _ACTION_WRAPPERS) for w in wrappers):
-        raise ValueError(
-            "This scaler scales the environment's actions, and would be fitted on the "
-            'observations. Pass field="actions".'
-        )
-    envs = [wrapper.env for wrapper in wrappers] or [env]
-    _datasets.check_spaces(scaler, envs[0], field)
-    return Source(scaler, envs, field)
-
-
-def _wrappers_with(scaler: ObservationScaler, env: Any) -> Iterator[Any]:
-    """The wrappers in this process whose ``scaler`` is this one."""
-    attributes = vars(env)  # Some wrappers pass any other lookup inwards.
-    if "env" in attributes and hasattr(type(env), "scaler") and env.scaler is scaler:
-        yield env
-        return
-    inner = [attributes[name] for name in ("env", "venv") if name in attributes]
-    for layer in (*inner, *attributes.get("envs", ())):
-        if hasattr(layer, "observation_space"):
-            yield from _wrappers_with(scaler, layer)
-
-
-def _is_of_old_gym(space: Any) -> bool:
-    return type(space).__module__.partition(".")[0] == "gym"
-
-
-def _spec_of(space: Any) -> Spec:
-    """As ``from_space``, and for the spaces of the old ``gym``, which d3rlpy's wrappers have."""
-    if not _is_of_old_gym(space):
-        return from_space(space)
-    if hasattr(space, "low"):
-        return from_space(gym.spaces.Box(space.low, space.high, dtype=space.dtype))
-    if hasattr(space, "spaces"):
-        return from_space(_tree.each(_spec_of, space.spaces))
-    return specs.NonTensor()  # Only a Box has bounds to read.
-
-
-def _seeded(space: Any, seed: int) -> Any:
-    private = copy.deepcopy(space)
-    private.seed(seed)
-    return private
+    def sample(self, observation: Any = None, batch: tuple[int, ...] = ()) -> Any:
+        """One member of the space, which is itself a batch if ``batch`` is given."""
+        spec = self._choices
+        if spec is None:
+            return self._space.sample()
+        sizes = np.broadcast_to(spec._sizes, spec._shape).ravel()
+        frames = np.reshape(observation[MASK_KEY], (*batch, -1))
+        allowed = frames[..., -sizes.sum() :] > 0  # Of stacked frames, the newest.
+        scores = self._space.np_random.random(allowed.shape) + allowed
+        picks = [part.argmax(-1) for part in np.split(scores, sizes.cumsum()[:-1], -1)]
+        action = np.stack(picks, -1).reshape(batch + spec._shape) + spec._low
+        return action.astype(self._space.dtype)[()]
 
 
 def random_observations(
-    env: Any, steps: int, seed: int, track: Callable[[range], Iterable[int]] = iter
+    env: Any,
+    steps: int,
+    seed: int,
+    track: Callable[[range], Iterable[int]] = iter,
+    choices: CategoricalBase | None = None,
 ) -> Iterator[Any]:
     """The first observation of each episode and the one after each step, as private copies."""
-    actions = _seeded(env.action_space, seed)
-    yield copy.deepcopy(env.reset(seed=seed)[0])
+    actions = RandomActions(env.action_space, seed, choices)
+    observation = env.reset(seed=seed)[0]
+    yield copy.deepcopy(observation)
     for _ in track(range(steps)):
-        observation, _, terminated, truncated, _ = env.step(actions.sample())
+        observation, _, terminated, truncated, _ = env.step(actions.sample(observation))
         yield copy.deepcopy(observation)
         if not hasattr(env, "num_envs") and (terminated or truncated):
-            yield copy.deepcopy(env.reset()[0])
+            observation = env.reset()[0]
+            yield copy.deepcopy(observation)
 
 
-def _batches_of_sb3(envs: Any, steps: int, seed: int) -> Iterator[Any]:
-    actions = _seeded(envs.action_space, seed)
+def random_batches_of_sb3(
+    envs: Any, steps: int, seed: int, choices: CategoricalBase | None
+) -> Iterator[Any]:
+    """What one of SB3's vector environments shows at its reset and after each step."""
+    actions = RandomActions(envs.action_space, seed, choices)
     envs.seed(seed)
-    yield envs.reset()
+    batch = envs.reset()
+    yield batch
     for _ in range(steps):
-        yield envs.step(np.stack([actions.sample() for _ in range(envs.num_envs)]))[0]
+        if choices is None:
+            chosen = np.stack([actions.sample() for _ in range(envs.num_envs)])
+        else:
+            chosen = actions.sample(batch, (envs.num_envs,))
+        batch = envs.step(chosen)[0]
+        yield batch
+
+
+def random_batches_of_gymnasium(
+    envs: Any, steps: int, seed: int, choices: CategoricalBase | None
+) -> Iterator[tuple[Any, np.ndarray | None]]:
+    """What one of Gymnasium's vector environments shows, with its new rows unless all are new."""
+    actions = RandomActions(envs.action_space, seed, choices)
+    mode = envs.metadata.get("autoreset_mode")
+    resets_itself = getattr(mode, "value", mode) != "Disabled"
+    batch = envs.reset(seed=seed)[0]
+    yield batch, None
+    for _ in range(steps):
+        batch, _, terminated, truncated, _ = envs.step(actions.sample(batch, (envs.num_envs,)))
+        yield batch, None
+        ended = np.logical_or(terminated, truncated)
+        if not resets_itself and ended.any():
+            batch = envs.reset(options={"reset_mask": ended})[0]
+            yield batch, ended

@@ -165,9 +165,15 @@ def statistics_pair(
     if a.shape != b.shape and (count or (a.ndim and b.ndim)):
         raise ValueError(f"{first} has the shape {a.shape}, but {second} has {b.shape}.")
     a, b = (np.array(part, order="C") for part in np.broadcast_arrays(a, b))
-    if not has_shared_axes(a.shape, shared_axes):  # Such as one number for each channel.
-        a, b = np.expand_dims(a, shared_axes), np.expand_dims(b, shared_axes)
-    return a, b, count
+    if has_shared_axes(a.shape, shared_axes) or not (a.ndim or count):
+        return a, b, count
+    try:  # They may be left out, as in one number for each channel.
+        return np.expand_dims(a, shared_axes), np.expand_dims(b, shared_axes), count
+    except ValueError:
+        raise ValueError(
+            f"{first} of shape {a.shape} does not go with shared_axes={shared_axes}. Give it the "
+            "shape of one observation, with 1 on each shared axis."
+        ) from None
 
 
 def has_shared_axes(shape: Shape, shared_axes: Shape) -> bool:

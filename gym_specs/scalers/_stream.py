@@ -22,7 +22,7 @@ from gym_specs._arrays import (
 )
 from gym_specs.convert import from_space, to_space
 from gym_specs.scalers._base import ObservationScaler
-from gym_specs.scalers._choosing import ScalerLike, scaler_from_option
+from gym_specs.scalers._choosing import ScalerLike, scaler_from_option, warn_if_elements_are_left
 from gym_specs.scalers._elements import ElementScaler
 from gym_specs.scalers._fitted import FittedScaler
 from gym_specs.scalers._matching import (
@@ -63,6 +63,8 @@ class Stream:
         self.option = option if isinstance(option, str) else self.scaler.to_config()
         leaves = scaled_leaves(self.scaler, spec)
         warn_if_scaled(leaves, normalized)
+        if elements and not isinstance(option, str):
+            warn_if_elements_are_left(self.scaler, spec)
         take_bounds(leaves)
         self.space = to_space(scaled_spec(leaves, spec))
         self._plan(spec)

@@ -1,0 +1,180 @@
+"""What ``fit_with_env`` reads of an environment, in the form that a scaler knows."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Callable, Iterator
+from typing import TYPE_CHECKING, Any
+
+import gymnasium as gym
+from gymnasium.vector.utils import iterate
+
+from gym_specs import _tree, specs
+from gym_specs.convert import from_space, observation_spec
+from gym_specs.convert._from_env import layers
+from gym_specs.pipeline import OwnForm, take_routes
+from gym_specs.pipeline._masks import MASK_KEY
+from gym_specs.pipeline._padded_values import PaddedValue, gathered, padded_values, unpadded
+from gym_specs.scalers import _datasets
+from gym_specs.scalers._paths import spec_at, spec_parts
+from gym_specs.scalers._rollouts import (
+    RandomActions,
+    random_batches_of_gymnasium,
+    random_batches_of_sb3,
+    random_observations,
+)
+from gym_specs.specs import Spec, SpecMetadata
+from gym_specs.specs._categorical import CategoricalBase
+
+if TYPE_CHECKING:
+    from gym_specs.scalers._base import ObservationScaler
+
+_ACTION_WRAPPERS = (gym.ActionWrapper, gym.vector.VectorActionWrapper)
+
+
+class Source:
+    """What environments give a scaler to fit on: the spec of each leaf, and batches.
+
+    A policy's scaler knows observations as they were before ``adapt``. If it does not suit them as
+    they are, and suits them in that form, they are put back.
+    """
+
+    def __init__(self, scaler: ObservationScaler, envs: list[Any], field: str) -> None:
+        self._scaler, self._envs, self._field = scaler, envs, field
+        self._restore: Callable[[Any], Any] = _tree.unchanged
+        self._masked_choices: CategoricalBase | None = None
+        self._padded: dict[str, PaddedValue] = {}
+        if field == "actions":
+            self._spec = _spec_of(_one_action_space(envs[0]))
+        elif _is_of_old_gym(envs[0].observation_space):
+            self._spec = _spec_of(envs[0].observation_space)
+        else:
+            self._spec = _labelled_spec(envs[0])
+            self._masked_choices = _masked_choices(envs[0], self._spec)
+            if not _suits(scaler, self._spec):
+                self._try_own_form()
+
+    def _try_own_form(self) -> None:
+        flat = self._spec.clone()
+        routes = take_routes(flat)
+        padded = padded_values(flat, routes)
+        routes.update({(name,): value.route for name, value in padded.items()})
+        own = OwnForm(gathered(flat, padded), routes).pipeline
+        if _suits(self._scaler, own.source):
+            self._spec, self._restore, self._padded = own.source, own.decode, padded
+
+    def spec_at(self, path: _tree.Path) -> Spec:
+        """The spec of the leaf at a scaler's path."""
+        return spec_at(self._spec, path)
+
+    def batches(self, steps: int, seed: int) -> Iterator[Any]:
+        """The values of ``steps`` random steps in each environment."""
+        if self._field == "actions":
+            actions = RandomActions(_one_action_space(self._envs[0]), seed)
+            yield from _datasets.stacked(self._scaler, (actions.sample() for _ in range(steps)))
+            return
+        for offset, env in enumerate(self._envs):
+            yield from self._batches_of(env, steps, seed + offset)
+
+    def _batches_of(self, env: Any, steps: int, seed: int) -> Iterator[Any]:
+        choices = self._masked_choices
+        if hasattr(env, "env_method"):
+            yield from map(self._restore_batch, random_batches_of_sb3(env, steps, seed, choices))
+        elif hasattr(env, "num_envs"):
+            for batch, are_new in random_batches_of_gymnasium(env, steps, seed, choices):
+                if are_new is None:
+                    yield self._restore_batch(batch)
+                else:
+                    singles = iterate(env.observation_space, batch)
+                    yield from self._stacked(itertools.compress(singles, are_new))
+        else:
+            yield from self._stacked(random_observations(env, steps, seed, choices=choices))
+
+    def _stacked(self, observations: Iterator[Any]) -> Iterator[Any]:
+        return _datasets.stacked(self._scaler, map(self._restore_one, observations))
+
+    def _restore_one(self, observation: Any) -> Any:
+        return self._restore(unpadded(observation, self._padded) if self._padded else observation)
+
+    def _restore_batch(self, batch: Any) -> Any:
+        if not self._padded:
+            return self._restore(batch)
+        # Without their padding, the values have no shape in common.
+        singles = (dict(zip(batch, row, strict=True)) for row in zip(*batch.values(), strict=True))
+        return self._scaler._batch_of([self._restore_one(single) for single in singles])
+
+
+def _labelled_spec(env: Any) -> Spec:
+    """SB3's vector wrappers make new spaces, so the labels come from the environment inside."""
+    spec = observation_spec(env)
+    inner = dict(_tree.leaves(observation_spec(layers(env)[-1])))
+    for path, leaf in _tree.leaves(spec):
+        if path in inner and not leaf._record and inner[path].ndim == leaf.ndim:
+            leaf._labelled_as(inner[path])
+    return spec
+
+
+def _masked_choices(env: Any, observation: Spec) -> CategoricalBase | None:
+    """The action's spec, if it is choices of which a mask in the observation forbids some."""
+    if (MASK_KEY,) not in observation.paths(SpecMetadata.MASK):
+        return None
+    action = from_space(_one_action_space(env))
+    return action if isinstance(action, CategoricalBase) else None  # Scores obey it themselves.
+
+
+def _suits(scaler: ObservationScaler, spec: Spec) -> bool:
+    """Whether a spec has each leaf to be fitted, in the shape that its users have claimed."""
+    for path, leaf in scaler._fitted().items():
+        try:
+            part = spec_at(spec, path)
+        except KeyError:
+            return False
+        claimed = {claim.shape for claim in leaf._statistics.claims}
+        if spec_parts(part) is not None or claimed - {part._shape}:
+            return False
+    return True
+
+
+def _one_action_space(env: Any) -> Any:
+    return getattr(env, "single_action_space", env.action_space)
+
+
+def source_of(scaler: ObservationScaler, env: Any, field: str) -> Source:
+    """The source for ``fit_with_env``. It lies inside any wrapper that applies this scaler."""
+    _datasets.check_field(field, ("observations", "actions"))
+    wrappers = list(_wrappers_with(scaler, env))
+    if field == "observations" and any(isinstance(w, _ACTION_WRAPPERS) for w in wrappers):
+        raise ValueError(
+            "This scaler scales the environment's actions, and would be fitted on the "
+            'observations. Pass field="actions".'
+        )
+    envs = [wrapper.env for wrapper in wrappers] or [env]
+    _datasets.check_spaces(scaler, envs[0], field)
+    return Source(scaler, envs, field)
+
+
+def _wrappers_with(scaler: ObservationScaler, env: Any) -> Iterator[Any]:
+    """The wrappers in this process whose ``scaler`` is this one."""
+    attributes = vars(env)  # Some wrappers pass any other lookup inwards.
+    if "env" in attributes and hasattr(type(env), "scaler") and env.scaler is scaler:
+        yield env
+        return
+    inner = [attributes[name] for name in ("env", "venv") if name in attributes]
+    for layer in (*inner, *attributes.get("envs", ())):
+        if hasattr(layer, "observation_space"):
+            yield from _wrappers_with(scaler, layer)
+
+
+def _is_of_old_gym(space: Any) -> bool:
+    return type(space).__module__.partition(".")[0] == "gym"
+
+
+def _spec_of(space: Any) -> Spec:
+    """As ``from_space``, and for the spaces of the old ``gym``, which d3rlpy's wrappers have."""
+    if not _is_of_old_gym(space):
+        return from_space(space)
+    if hasattr(space, "low"):
+        return from_space(gym.spaces.Box(space.low, space.high, dtype=space.dtype))
+    if hasattr(space, "spaces"):
+        return from_space(_tree.each(_spec_of, space.spaces))
+    return specs.NonTensor()  # Only a Box has bounds to read.
