@@ -14,8 +14,6 @@ from gym_specs import sb3
 from tests.agent_helpers import Tape, make_lively
 from tests.helpers import SpaceEnv
 
-SMALL = {"policy_kwargs": {"net_arch": [16]}, "seed": 0, "device": "cpu"}
-
 
 def pick(rng, options):
     return options[rng.integers(len(options))]
@@ -50,7 +48,31 @@ def observation_leaf(rng):
         lambda rng: spaces.Box(0, 255, pick(rng, [(8, 8, 3), (1, 8, 8)]), np.uint8),
         lambda rng: spaces.Text(4, charset="dcab"),
     ]
-    return pick(rng, makers)(rng)
+    return varying(rng) if rng.random() < 0.04 else pick(rng, makers)(rng)
+
+
+def varying(rng):
+    vector = spaces.Box(-2, 5, (2,))
+    return pick(
+        rng,
+        [
+            spaces.Sequence(vector),
+            spaces.Graph(vector, None),
+            spaces.OneOf([vector, spaces.Discrete(3, start=1)]),
+        ],
+    )
+
+
+def of_fixed_size(env):
+    """An agent flattens and stacks what varies in size only once it is padded."""
+    if any(kind in repr(env.observation_space) for kind in ("Sequence", "Graph", "OneOf")):
+        raise TypeError("Its size varies.")
+    return env
+
+
+def adapt(env, **options):
+    is_long = any(kind in repr(env.observation_space) for kind in ("Sequence", "Graph"))
+    return sb3.adapt(env, max_length=50 if is_long else None, **options)
 
 
 def nested(rng, leaf, depth=2):
@@ -72,7 +94,7 @@ def some_keys(env, rng):
 
 
 def stack_frames(env, rng):
-    env.observation_space.seed(0)
+    of_fixed_size(env).observation_space.seed(0)
     padding = pick(rng, ["reset", "zero", env.observation_space.sample()])
     return wrappers.FrameStackObservation(env, int(rng.integers(1, 4)), padding_type=padding)
 
@@ -93,7 +115,7 @@ def discretize(env, rng):
 SINGLE = [
     lambda env, rng: wrappers.NormalizeObservation(env),
     lambda env, rng: rescale(wrappers.RescaleObservation, env.observation_space, env, -1, 2),
-    lambda env, rng: wrappers.FlattenObservation(env),
+    lambda env, rng: wrappers.FlattenObservation(of_fixed_size(env)),
     lambda env, rng: wrappers.FilterObservation(env, some_keys(env, rng)),
     lambda env, rng: wrappers.ReshapeObservation(env, (*env.observation_space.shape[::-1], 1)),
     lambda env, rng: wrappers.DtypeObservation(env, pick(rng, [np.float32, np.float64, np.int32])),
@@ -101,10 +123,12 @@ SINGLE = [
     lambda env, rng: rescale(wrappers.RescaleAction, env.action_space, env, 0, 1),
     lambda env, rng: wrappers.ClipAction(env),
     discretize,
-    lambda env, rng: gs.ScaleObservation(env, pick(rng, ["auto", "standard"])),
+    lambda env, rng: gs.ScaleObservation(env, pick(rng, ["auto", "standard"]), elements=True),
+    lambda env, rng: gs.ScaleAction(env),
+    lambda env, rng: adapt(env, algorithm=pick(rng, [SAC, DQN]), num_intervals=2),
     lambda env, rng: gs.TagObservation(env, "state"),
-    lambda env, rng: sb3.adapt(env),
-    lambda env, rng: sb3.adapt(env, drop=some_keys(env, rng)[:1]),
+    lambda env, rng: adapt(env),
+    lambda env, rng: adapt(env, drop=some_keys(env, rng)[:1]),
     lambda env, rng: pick(rng, [Monitor, wrappers.NormalizeReward])(env),
     lambda env, rng: wrappers.TimeLimit(env, 4),
 ]
@@ -145,17 +169,17 @@ def draw_model(rng):
     bare.step = lambda action: (bare._observe(), 1.0, len(bare.observations) % 6 == 0, False, {})
     bare.reset(seed=0)
     env = wrapped(Tape(bare), rng, SINGLE, rng.integers(2, 10))
-    env = sb3.adapt(env)
+    env = adapt(env)
     env = wrapped(env, rng, SINGLE, rng.integers(3))
-    venv = wrapped(vec_env.DummyVecEnv([lambda: sb3.adapt(env)]), rng, VECTOR, rng.integers(5))
+    venv = wrapped(vec_env.DummyVecEnv([lambda: adapt(env)]), rng, VECTOR, rng.integers(5))
     algorithms = [PPO, A2C]
     algorithms += [SAC, TD3] if isinstance(venv.action_space, spaces.Box) else []
     algorithms += [DQN] if isinstance(venv.action_space, spaces.Discrete) else []
     algorithm = pick(rng, algorithms)
-    options = {**SMALL, **({"buffer_size": 8} if algorithm in (SAC, TD3, DQN) else {})}
+    options = {"policy_kwargs": {"net_arch": [16]}, "seed": 0, "device": "cpu"}
+    options |= {"buffer_size": 8} if algorithm in (SAC, TD3, DQN) else {"n_steps": 64}
     if rng.random() < 0.5:
-        ours = sb3.policy_kwargs(venv)
-        options["policy_kwargs"] = {**options["policy_kwargs"], **ours}
+        options["policy_kwargs"] |= sb3.policy_kwargs(venv, pick(rng, [None, "auto"]))
     is_dict = isinstance(venv.observation_space, spaces.Dict)
     model = algorithm("MultiInputPolicy" if is_dict else "MlpPolicy", venv, **options)
     return make_lively(model)
