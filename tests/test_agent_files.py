@@ -12,8 +12,16 @@ from stable_baselines3 import PPO
 
 import gym_specs as gs
 from gym_specs import sb3
-from tests.agent_helpers import ONNX, Tape, assert_repeats, make_lively, needs_onnx, record
-from tests.helpers import SpaceEnv, run_python
+from tests.agent_helpers import (
+    ONNX,
+    Tape,
+    assert_repeats,
+    both_formats,
+    make_lively,
+    needs_onnx,
+    record,
+)
+from tests.helpers import ROOT, SpaceEnv, run_python
 
 OBSERVATIONS = spaces.Dict(
     arm=spaces.Tuple((spaces.Box(-1, 1, (2,)), spaces.Discrete(3, start=1))),
@@ -207,3 +215,16 @@ def test_onnx_without_its_runtime_or_its_device(tmp_path, monkeypatch):
 def test_on_a_gpu(model, tmp_path):
     sb3.export_agent(model, tmp_path / "agent.pt2", ignore=[Tape])
     assert assert_repeats(gs.load_agent(tmp_path / "agent.pt2", "cuda"), record(model, 10)) > 1
+
+
+@both_formats
+def test_a_stored_agent_of_version_1_acts_as_it_did(suffix):
+    stored = json.loads((ROOT / "tests/fixtures/agent_v1.json").read_text())
+    if suffix == ".pt2" and torch.__version__ < stored["torch"].split("+")[0]:
+        pytest.skip("a newer torch wrote it")
+    agent = gs.load_agent(ROOT / f"tests/fixtures/agent_v1{suffix}")
+    assert list(agent.observation_space) == ["arm", "jobs", "legal", "word"]
+    for observation, (branch, value) in zip(stored["observations"], stored["actions"], strict=True):
+        action = agent({**observation, "jobs": tuple(observation["jobs"])})["act"]
+        assert action[0] == branch
+        np.testing.assert_allclose(action[1], value, atol=1e-5)
