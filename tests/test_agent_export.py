@@ -403,6 +403,25 @@ def test_one_wrong_choice_fails_the_check_and_a_near_tie_does_not(tmp_path):
     assert load_agent(tmp_path / "agent.pt2")(np.zeros(2)) == 0
 
 
+class Mean(BaseFeaturesExtractor):
+    def __init__(self, space):
+        super().__init__(space, 2)
+
+    def forward(self, x):
+        index = torch.zeros_like(x, dtype=torch.int64)
+        return torch.zeros_like(x).scatter_reduce(1, index, x, "mean", include_self=False)
+
+
+@needs_onnx
+def test_a_mistranslation_does_not_hide_behind_a_choice_that_is_always_the_same(tmp_path):
+    model = ppo(SpaceEnv(), features_extractor_class=Mean)
+    model.policy.action_net.weight.data *= 0.1
+    model.policy.action_net.bias.data[0] = 2
+    with pytest.raises(ValueError, match="gives the scores.*mistranslates"):
+        sb3.export_agent(model, tmp_path / "agent.onnx")
+    assert exported(model, tmp_path / "agent.pt2")(np.ones(2)) == 0
+
+
 def test_bad_arguments(tmp_path, monkeypatch):
     model = ppo(SpaceEnv())
     with pytest.raises(ValueError, match=r"must end in \.pt2 or \.onnx, got 'agent.zip'"):

@@ -108,6 +108,14 @@ class Actor(nn.Module):
         # torch 2.9 loads weights that require gradients, whatever was saved.
         return self._into_bounds(action.detach().reshape(-1, *self._shape)), memory
 
+    def with_scores(
+        self, observation: Any, memory: Memory, mask: Tensor | None
+    ) -> tuple[Tensor, Memory, list[Tensor]]:
+        """Also the numbers behind the action: what it chooses from, and last the action itself."""
+        with _Choices() as choices:
+            action, memory = self(observation, memory, mask)
+        return action, memory, [*choices.scores, action]
+
     def _into_bounds(self, action: Tensor) -> Tensor:
         if self._bounds is None:
             return action
@@ -144,4 +152,18 @@ class _DetachedCopies(TorchFunctionMode):
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         if func is Tensor.__deepcopy__ and not args[0].is_leaf:
             return args[0].detach().clone()
+        return func(*args, **(kwargs or {}))
+
+
+class _Choices(TorchFunctionMode):
+    """Keeps the floats of which the highest is chosen, or which are rounded to flags."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.scores: list[Tensor] = []
+
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        chooses = func in (torch.argmax, Tensor.argmax, torch.round, Tensor.round)
+        if chooses and args and args[0].is_floating_point():
+            self.scores.append(args[0])
         return func(*args, **(kwargs or {}))

@@ -4,32 +4,24 @@ from __future__ import annotations
 
 import os
 from collections.abc import Iterable
-from functools import partial
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import gymnasium as gym
-import numpy as np
-import torch
 from stable_baselines3.common.base_class import BaseAlgorithm
 from stable_baselines3.common.vec_env import VecEnv
 
-from gym_specs import _tree
-from gym_specs.agent import Agent
-from gym_specs.agent._manifest import Side
-from gym_specs.agent._runtimes import MANIFEST, RUNTIMES, require_extra, suffix_of
+from gym_specs.agent._runtimes import MANIFEST, OnnxRuntime, TorchRuntime, require_extra, suffix_of
 from gym_specs.convert import from_space
 from gym_specs.sb3._export_actor import policy_of
-from gym_specs.sb3._export_check import check_against_predict, sample
 from gym_specs.sb3._export_files import as_archive, trace, write
 from gym_specs.sb3._export_masks import MaskWays
 from gym_specs.sb3._export_program import Program
-from gym_specs.sb3._stack import Stack, read_stack
+from gym_specs.sb3._export_rehearsal import EagerRuntime, Rehearsal
+from gym_specs.sb3._stack import read_stack
+from gym_specs.specs._base import CPU
 from gym_specs.specs._categorical import CategoricalBase
 from gym_specs.specs._numeric import Numeric
-
-# The lengths of the episodes that the self-check makes up.
-_EPISODES = (12, 8, 4)
 
 
 def export_agent(
@@ -68,12 +60,9 @@ def export_agent(
     stack = read_stack(model, env, outside, ignore)
     masks = MaskWays.of(policy, stack)
     program = Program(policy, stack, masks)
-    content = _as_file(program, suffix)
-    agent = Agent(RUNTIMES[suffix](content, torch.device("cpu")))
-    moments = _made_up_episodes(program.manifest.observation, masks)
-    play_model = partial(_play_model, stack, masks, moments)
-    check_against_predict(_play_agent(agent, moments), model, play_model)
-    write(file, content)
+    rehearsal = Rehearsal(model, stack, masks, program.manifest.observation)
+    as_file = _checked_onnx if suffix == ".onnx" else _checked_archive
+    write(file, as_file(program, rehearsal))
 
 
 def _check_action_space(space: gym.Space[Any]) -> None:
@@ -86,70 +75,32 @@ def _check_action_space(space: gym.Space[Any]) -> None:
         )
 
 
-def _as_file(program: Program, suffix: str) -> bytes:
-    example, manifest = program.example(), program.manifest
-    traced, notes = trace(program, example), {MANIFEST: manifest.to_json()}
-    if suffix == ".pt2":
-        return as_archive(traced, notes)
-    from gym_specs.sb3._export_onnx import as_model  # It needs the extra.
-
-    outputs = [*manifest.action.tensors, *manifest.state_outputs]
-    return as_model(traced, list(example), outputs, notes)
+def _checked_archive(program: Program, rehearsal: Rehearsal) -> bytes:
+    traced = trace(program, program.example())
+    content = as_archive(traced, {MANIFEST: program.manifest.to_json()})
+    rehearsal.check_actions(TorchRuntime(content, CPU))
+    rehearsal.check_scores(EagerRuntime(program), program.show_scores())
+    return content
 
 
-class _Moment(NamedTuple):
-    """One step of a made-up episode."""
+def _checked_onnx(program: Program, rehearsal: Rehearsal) -> bytes:
+    from gym_specs.sb3._export_onnx import as_model, without_outputs  # They need the extra.
 
-    observation: Any
-    mask: np.ndarray | None
-    is_first: bool
-
-
-def _made_up_episodes(side: Side, masks: MaskWays | None) -> list[_Moment]:
-    rng = np.random.default_rng(0)
-    return [
-        _Moment(
-            sample(side.spec, rng, side.host.steps),
-            None if masks is None else masks.start.sample(rng),
-            step == 0,
-        )
-        for length in _EPISODES
-        for step in range(length)
-    ]
+    manifest, example, scores = program.manifest, program.example(), program.show_scores()
+    outputs = [*manifest.action.tensors, *manifest.state_outputs, *scores]
+    notes = {MANIFEST: manifest.to_json()}
+    with_scores = as_model(trace(program, example), list(example), outputs, notes)
+    content = without_outputs(with_scores, scores)
+    rehearsal.check_actions(_opened(content))
+    rehearsal.check_scores(_opened(with_scores), scores)
+    return content
 
 
-def _play_agent(agent: Agent, moments: list[_Moment]) -> list[Any]:
-    actions = []
-    for observation, mask, is_first in moments:
-        if is_first:
-            agent.reset()
-        try:
-            actions.append(agent(observation, mask))
-        except Exception as error:
-            raise ValueError(
-                "The self-check failed, so no file was written: the export refuses a sampled "
-                f"observation. Look for NaN in the weights and the statistics. The cause: {error}"
-            ) from error
-    return actions
-
-
-def _play_model(
-    stack: Stack, masks: MaskWays | None, moments: list[_Moment], model: BaseAlgorithm
-) -> list[Any]:
-    """The actions that the bare environment would get from the wrappers and ``predict``."""
-    actions, state = [], None
-    for observation, mask, is_first in moments:
-        options: dict[str, Any] = {"deterministic": True}
-        if masks is not None and masks.to_policy is not None:
-            options["action_masks"] = masks.to_policy.translate(mask)[None]
-        for reading in stack.readings:
-            if masks is not None and reading.set_mask is not None:
-                reading.set_mask(masks.start.translate(mask))
-            observation = reading.observe(observation, is_first)
-        batch = _tree.build(lambda _, leaf: np.asarray(leaf)[None], observation)
-        chosen, state = model.predict(batch, state, np.array([is_first]), **options)
-        action = chosen[0]
-        for reading in reversed(stack.readings):
-            action = reading.act(action)
-        actions.append(action)
-    return actions
+def _opened(content: bytes) -> OnnxRuntime:
+    try:
+        return OnnxRuntime(content, CPU)
+    except ValueError as error:
+        raise ValueError(
+            f"onnxruntime cannot run this policy, so no file was written: {error.__cause__}\n"
+            "Export to .pt2, or replace that operation."
+        ) from error

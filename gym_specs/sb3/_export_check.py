@@ -62,7 +62,10 @@ def _sample_numbers(leaf: Numeric, rng: np.random.Generator) -> np.ndarray:
 
 
 def check_against_predict(
-    actions: list[Any], model: BaseAlgorithm, play: Callable[[BaseAlgorithm], list[Any]]
+    actions: list[Any],
+    model: BaseAlgorithm,
+    play: Callable[[BaseAlgorithm], list[Any]],
+    what: str = "the action",
 ) -> None:
     """Raise unless an export's ``actions`` are those of ``play(model)``, up to rounding.
 
@@ -70,27 +73,32 @@ def check_against_predict(
     of a copy of the model are shaken.
     """
     with _left_as_it_is(model):
-        expected = play(model)
+        # A GPU may multiply in TF32, whose rounding is a hundred times as coarse.
+        expected = play(model if policy_of(model).device.type == "cpu" else _on_the_cpu(model))
         ours, theirs = _numbers(actions), _numbers(expected)
         if [part.shape for part in ours] != [part.shape for part in theirs]:
-            raise _disagreement(actions[0], expected[0])
+            raise _disagreement(what, actions[0], expected[0])
         slack = [_rounding_of(part) for part in theirs]
         rng = np.random.default_rng(0)
         for _ in range(SHAKES):
             if _first_difference(ours, theirs, slack) is None:
                 return
-            shaken = _numbers(play(_shaken(model, rng)))
+            twin = _on_the_cpu(model)
+            shake_weights(twin.policy, ROUNDING, rng)
+            shaken = _numbers(play(twin))
             for position, (moved, still) in enumerate(zip(shaken, theirs, strict=True)):
                 if moved.shape == still.shape:
                     movement = abs(moved.astype(FLOAT64) - still) + _rounding_of(still)
                     slack[position] = np.maximum(slack[position], movement)
     if (first := _first_difference(ours, theirs, slack)) is not None:
-        raise _disagreement(ours[first].tolist(), theirs[first].tolist())
+        raise _disagreement(what, ours[first].tolist(), theirs[first].tolist())
 
 
 def _numbers(actions: list[Any]) -> list[np.ndarray]:
     leaves = (sorted(_tree.leaves(action), key=lambda pair: str(pair[0])) for action in actions)
-    return [as_array(leaf) for action in leaves for _, leaf in action]
+    arrays = (as_array(leaf) for action in leaves for _, leaf in action)
+    # The score of a forbidden option may be infinite, and infinities have no difference.
+    return [np.nan_to_num(array, nan=np.nan) for array in arrays]
 
 
 def _rounding_of(values: np.ndarray) -> np.ndarray:
@@ -109,19 +117,20 @@ def _first_difference(
     return None
 
 
-def _disagreement(ours: Any, theirs: Any) -> ValueError:
+def _disagreement(what: str, ours: Any, theirs: Any) -> ValueError:
     return ValueError(
-        f"The self-check failed, so no file was written: the export gives {brief(ours)} where "
-        f"predict and the wrappers give {brief(theirs)}. Look for NaN weights, for an overridden "
-        "predict (override the policy's _predict instead), and for a network that draws random "
-        "numbers or keeps a state. If only .onnx fails, torch mistranslates an operation: use .pt2."
+        f"The self-check failed, so no file was written: the export gives {what} {brief(ours)} "
+        f"where predict and the wrappers give {brief(theirs)}. Look for NaN weights, for an "
+        "overridden predict (override the policy's _predict instead), and for a network that "
+        "draws random numbers or keeps a state. If only .onnx fails, torch mistranslates an "
+        "operation: use .pt2."
     )
 
 
-def _shaken(model: BaseAlgorithm, rng: np.random.Generator) -> BaseAlgorithm:
+def _on_the_cpu(model: BaseAlgorithm) -> BaseAlgorithm:
+    """A stand-in for the model, with a copy of its policy."""
     twin = copy.copy(model)
     twin.policy = frozen_copy(policy_of(model))
-    shake_weights(twin.policy, ROUNDING, rng)
     return twin
 
 

@@ -53,8 +53,19 @@ def as_model(
     remove_unused_nodes(exported.model)
     model = onnx.shape_inference.infer_shapes(exported.model_proto)
     _widen_integers(model.graph)
-    _tidy(model.graph)
+    _drop_notes(model.graph)
     onnx.helper.set_model_props(model, metadata)
+    return model.SerializeToString()
+
+
+def without_outputs(content: bytes, names: list[str]) -> bytes:
+    """The same model, less some of its outputs, and with a name for the batch axis."""
+    model = onnx.load_from_string(content)
+    for output in [output for output in model.graph.output if output.name in names]:
+        model.graph.output.remove(output)
+    remove_unused_nodes(model)
+    for value in (*model.graph.input, *model.graph.output):
+        value.type.tensor_type.shape.dim[0].dim_param = "batch"
     return model.SerializeToString()
 
 
@@ -87,10 +98,8 @@ def _widened(node: NodeProto, types: dict[str, int]) -> Iterator[NodeProto]:
     yield onnx.helper.make_node("Cast", [node.output[0]], [result], to=own_type)
 
 
-def _tidy(graph: GraphProto) -> None:
-    """Name the batch axis, and drop torch's notes, which hold this machine's paths."""
-    for value in (*graph.input, *graph.output):
-        value.type.tensor_type.shape.dim[0].dim_param = "batch"
+def _drop_notes(graph: GraphProto) -> None:
+    """torch's notes on each node hold this machine's paths."""
     graph.ClearField("value_info")
     for part in (graph, *graph.node, *graph.input, *graph.output, *graph.initializer):
         part.ClearField("metadata_props")

@@ -19,11 +19,13 @@ from gym_specs.pipeline import Leafwise, Pipeline, Regroup, Step, at_paths, layo
 from gym_specs.pipeline._frames import StackFrames
 from gym_specs.pipeline._mask_steps import AddMask, ObeyMask
 from gym_specs.pipeline._padding import Pad
-from gym_specs.sb3._export_actor import Actor
+from gym_specs.sb3._export_actor import Actor, traceable
 from gym_specs.sb3._export_files import EXAMPLE_BATCH
 from gym_specs.sb3._export_masks import MaskWays
 from gym_specs.sb3._stack import Stack
 from gym_specs.specs import Spec
+
+_SCORES = "scores"
 
 
 class Program(nn.Module):
@@ -35,7 +37,7 @@ class Program(nn.Module):
 
     def __init__(self, policy: BasePolicy, stack: Stack, masks: MaskWays | None) -> None:
         super().__init__()
-        self.actor = Actor(policy)
+        self.actor, self._shows_scores = Actor(policy), False
         self._action_steps = stack.actions.steps
         self._to_observation = None if masks is None else masks.to_observation
         self._to_policy = None if masks is None else masks.to_policy
@@ -70,14 +72,24 @@ class Program(nn.Module):
         observation = self._encode(inputs, history)
         memory = tuple(history.recall() for _ in self.actor.memory_shapes)
         allowed = None if self._to_policy is None else self._to_policy.translate(inputs[MASK])
-        action, memory = self.actor(observation, memory, allowed)
+        action, memory, scores = self.actor.with_scores(observation, memory, allowed)
         action = self._decode(action, inputs)
         outputs = {
             name: _tree.get(action, path).to(self._output_specs[name].dtype)
             for name, path in self.manifest.action.tensors.items()
         }
         next_states = [*history.stacks, *memory]
-        return outputs | dict(zip(self.manifest.state_outputs, next_states, strict=True))
+        outputs.update(zip(self.manifest.state_outputs, next_states, strict=True))
+        if self._shows_scores:
+            # Copies, since ONNX cannot give one value two names.
+            outputs.update({f"{_SCORES}/{i}": part.clone() for i, part in enumerate(scores)})
+        return outputs
+
+    def show_scores(self) -> list[str]:
+        """From now on, also give the scores behind the action, under the names that it returns."""
+        self._shows_scores = True
+        with traceable():
+            return [name for name in self(self.example()) if name.startswith(_SCORES)]
 
     def _first_frames(self) -> list[Tensor]:
         history = _History([], None)

@@ -1,0 +1,144 @@
+"""Made-up episodes, played by an exported agent and by the model behind its wrappers."""
+
+from __future__ import annotations
+
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+from stable_baselines3.common.base_class import BaseAlgorithm
+
+from gym_specs import _tree
+from gym_specs._arrays import as_array, as_tensor
+from gym_specs.agent import Agent
+from gym_specs.agent._manifest import Side
+from gym_specs.agent._runtimes import Runtime
+from gym_specs.sb3._export_actor import Actor, policy_of, traceable
+from gym_specs.sb3._export_check import check_against_predict, sample
+from gym_specs.sb3._export_masks import MaskWays
+from gym_specs.sb3._export_program import Program
+from gym_specs.sb3._stack import Stack
+
+_EPISODE_LENGTHS = (12, 8, 4)
+
+
+class _Moment(NamedTuple):
+    """One step: what the bare environment shows, and the batch of one that the model then sees."""
+
+    observation: Any
+    mask: np.ndarray | None
+    is_first: bool
+    seen: Any
+
+
+class Rehearsal:
+    """The self-check of an agent, on sampled observations that never come from the environment."""
+
+    def __init__(
+        self, model: BaseAlgorithm, stack: Stack, masks: MaskWays | None, side: Side
+    ) -> None:
+        self._model, self._readings, self._masks = model, stack.readings, masks
+        self._moments: list[_Moment] = []
+        rng = np.random.default_rng(0)
+        for length in _EPISODE_LENGTHS:
+            for step in range(length):
+                observation = sample(side.spec, rng, side.host.steps)
+                mask = None if masks is None else masks.start.sample(rng)
+                seen = self._through_wrappers(observation, mask, step == 0)
+                self._moments.append(_Moment(observation, mask, step == 0, seen))
+
+    def check_actions(self, runtime: Runtime) -> None:
+        """Raise unless the agent gives what the bare environment would get from the model."""
+        check_against_predict(self._play(Agent(runtime)), self._model, self._predicted_actions)
+
+    def check_scores(self, runtime: Runtime, names: list[str]) -> None:
+        """Raise unless these outputs are the scores from which the policy chooses.
+
+        A policy may make one choice for all the samples, and so hide any fault in front of it.
+        """
+        recorder = _Recorder(runtime, names)
+        self._play(Agent(recorder))
+        check_against_predict(recorder.values, self._model, self._predicted_scores, "the scores")
+
+    def _play(self, agent: Agent) -> list[Any]:
+        actions = []
+        for moment in self._moments:
+            if moment.is_first:
+                agent.reset()
+            try:
+                actions.append(agent(moment.observation, moment.mask))
+            except Exception as error:  # onnxruntime's errors share no narrower base.
+                raise ValueError(
+                    "The self-check failed, so no file was written: the export refuses a sampled "
+                    "observation. Look for NaN in the weights and the statistics. The cause: "
+                    f"{error}"
+                ) from error
+        return actions
+
+    def _through_wrappers(self, observation: Any, mask: np.ndarray | None, is_first: bool) -> Any:
+        self._show(mask)
+        for reading in self._readings:
+            observation = reading.observe(observation, is_first)
+        return _tree.build(lambda _, leaf: np.array(leaf)[None], observation)
+
+    def _show(self, mask: np.ndarray | None) -> None:
+        for reading in self._readings:
+            if self._masks is not None and reading.set_mask is not None:
+                reading.set_mask(self._masks.start.translate(mask))
+
+    def _mask_argument(self, moment: _Moment) -> np.ndarray | None:
+        if self._masks is None or self._masks.to_policy is None:
+            return None
+        return self._masks.to_policy.translate(moment.mask)[None]
+
+    def _predicted_actions(self, model: BaseAlgorithm) -> list[Any]:
+        actions, state = [], None
+        for moment in self._moments:
+            options: dict[str, Any] = {"deterministic": True}
+            if (allowed := self._mask_argument(moment)) is not None:
+                options["action_masks"] = allowed
+            batch, state = model.predict(moment.seen, state, np.array([moment.is_first]), **options)
+            action = batch[0]
+            self._show(moment.mask)
+            for reading in reversed(self._readings):
+                action = reading.act(action)
+            actions.append(action)
+        return actions
+
+    def _predicted_scores(self, model: BaseAlgorithm) -> list[Any]:
+        actor, values = Actor(policy_of(model)), []
+        memory = blank = tuple(torch.zeros(1, *shape) for shape in actor.memory_shapes)
+        for moment in self._moments:
+            allowed = self._mask_argument(moment)
+            _, memory, scores = actor.with_scores(
+                actor.policy.obs_to_tensor(moment.seen)[0],
+                blank if moment.is_first else memory,
+                None if allowed is None else as_tensor(allowed),
+            )
+            values += scores
+        return values
+
+
+class EagerRuntime(Runtime):
+    """Runs a program that has not been traced."""
+
+    def __init__(self, program: Program) -> None:
+        self.manifest, self._program = program.manifest.to_json(), program
+
+    def run(self, outputs: list[str], inputs: dict[str, np.ndarray]) -> list[np.ndarray]:
+        with traceable():
+            results = self._program({name: as_tensor(array) for name, array in inputs.items()})
+        return [as_array(results[name]) for name in outputs]
+
+
+class _Recorder(Runtime):
+    """Asks a runtime for further outputs at each call, and keeps them."""
+
+    def __init__(self, runtime: Runtime, names: list[str]) -> None:
+        self.manifest, self._runtime, self._names = runtime.manifest, runtime, names
+        self.values: list[np.ndarray] = []
+
+    def run(self, outputs: list[str], inputs: dict[str, np.ndarray]) -> list[np.ndarray]:
+        results = self._runtime.run([*outputs, *self._names], inputs)
+        self.values += results[len(outputs) :]
+        return results[: len(outputs)]
