@@ -241,10 +241,31 @@ def test_padding_stays_out_of_an_adapters_statistics():
     assert extractor.adapter("cars/speed").running_mean.tolist() == [2, 4]
 
 
-def test_tags_reach_the_elements():
-    _, extractor = extractor_for(CARS, 2, tags={"cars": "state"})
-    assert not any(isinstance(module, nn.Conv2d) for module in extractor.modules())
-    assert any(isinstance(module, nn.Conv2d) for module in extractor_for(CARS, 2)[1].modules())
+def count_cnns(extractor):
+    return sum(isinstance(m, nn.Conv2d) and m.in_channels == 3 for m in extractor.modules())
+
+
+@pytest.mark.parametrize(
+    ("space", "key"),
+    [
+        (CARS, "cars"),
+        (CARS, "cars/view"),
+        (CARS["cars"], "view"),
+        (spaces.OneOf([ROW, CARS["cars"]]), "1/view"),
+    ],
+)
+def test_tags_reach_the_elements(space, key):
+    assert count_cnns(extractor_for(space, 2)[1]) == 1
+    assert count_cnns(extractor_for(space, 2, tags={key: "state"})[1]) == 0
+    env = sb3.adapt(SpaceEnv(space), {key: "state"}, max_length=2)
+    assert count_cnns(sb3.SpecFeaturesExtractor(env.observation_space)) == 0
+    recorded = env.env._saved_kwargs["tags"]
+    assert repr(gs.from_space(space, recorded)) == repr(gs.from_space(space, {key: "state"}))
+
+
+def test_a_doubtful_element_is_named_by_its_own_path():
+    with pytest.warns(UserWarning, match="tags={'cars/view': 'pixels'}"):
+        sb3.adapt(SpaceEnv(CARS), max_length=2)
 
 
 def test_the_default_encoders_take_options():
@@ -386,3 +407,15 @@ def test_a_bare_sequence_is_scaled_in_a_wrapper_or_in_the_policy_alike():
         extractor = small_ppo(env, scaler, encoders={"": Spy}).policy.features_extractor
         extractor(batch_of(env, value))
         assert_close(spies(extractor)[0].seen["elements"], torch.tensor([[[0.9], [0]]]))
+
+
+def test_a_bare_value_is_scaled_beside_an_action_mask_for_factorized_dqn():
+    env = Replay(spaces.Sequence(FAR), [([4.0], [8.0])])
+    env.allowed = lambda: np.int8([0, 1])
+    env = sb3.adapt(env, max_length=3, mask="allowed", algorithm=sb3.FactorizedDQN)
+    kwargs = {**sb3.policy_kwargs(env, "auto", tags="state"), "net_arch": [8]}
+    options = {"buffer_size": 16, "learning_starts": 4, "batch_size": 4}
+    model = sb3.FactorizedDQN("MultiInputPolicy", env, policy_kwargs=kwargs, **options)
+    model.learn(12, sb3.UpdateScalerCallback())
+    assert sb3.get_scaler(model)["element"].mean.tolist() == [6]
+    assert (model.q_net.features_dim, set(env.unwrapped.actions)) == (129, {1})

@@ -183,6 +183,8 @@ def test_nothing_is_all_padding(space, value):
 
 
 def test_what_cannot_be_padded():
+    with pytest.raises(ValueError, match="16,777,216 options, got 16,777,217"):
+        PadObservation(SpaceEnv(spaces.Sequence(spaces.Discrete(2**24 + 1))), 2)
     with pytest.raises(TypeError, match="At 'x/a': Padding needs arrays or text.*drop="):
         PadObservation(SpaceEnv(spaces.Dict(x=spaces.Sequence(spaces.Dict(a=gym.Space())))), 2)
     with pytest.raises(ValueError, match="both read 'x/mask'"):

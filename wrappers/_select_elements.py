@@ -74,7 +74,7 @@ class SelectElements(ObservationShell):
         segments = [choice.segment for found in self._choices.values() for choice in found]
         if len(set(segments)) < len(segments):
             raise ValueError(f"selects={plain} names one choice twice. Keep one of the entries.")
-        labels = {
+        labels: dict[_tree.Path, Label] = {
             (mask,): Label({SELECTED_BY: sorted(choice.segment for choice in found)})
             for mask, found in self._choices.items()
         }
@@ -82,7 +82,7 @@ class SelectElements(ObservationShell):
 
     def observation(self, observation: Any) -> Any:
         """The observation as it is."""
-        self._counts = {mask: np.count_nonzero(observation[mask]) for mask in self._choices}
+        self._counts = {mask: int(observation[mask].sum()) for mask in self._choices}
         return observation
 
     def step(self, action: Any) -> tuple[Any, SupportsFloat, bool, bool, dict[str, Any]]:

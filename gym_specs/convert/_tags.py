@@ -15,6 +15,7 @@ from gym_specs.specs._containers import Container
 from gym_specs.specs._images import is_image, looks_like_image
 from gym_specs.specs._metadata import as_tag, listed
 from gym_specs.specs._numeric import Numeric
+from gym_specs.specs._paths import VARIABLE_SPECS, resolve, spec_at, spec_parts
 
 # Saved models hold spaces with this attribute, so its name and its keys are a stored format.
 ATTRIBUTE = "_gym_specs"
@@ -108,14 +109,18 @@ def by_path(spec: Spec, tags: Any) -> list[tuple[_tree.Path, Any]]:
     """``tags=`` as paths, the shortest first, so that a longer one can overrule it."""
     if not isinstance(tags, Mapping):
         return [((), tags)]
-    pairs = zip(_tree.resolve_all(spec, tags), tags.values(), strict=True)
+    if any(isinstance(leaf, VARIABLE_SPECS) for _, leaf in _tree.leaves(spec)):
+        paths = [resolve(spec, key, spec_parts) for key in tags]  # They may lead into elements.
+    else:
+        paths = _tree.resolve_all(spec, tags)
+    pairs = zip(paths, tags.values(), strict=True)
     return sorted(pairs, key=lambda pair: len(pair[0]))
 
 
 def apply(spec: Spec, tags: Any) -> None:
     """Put ``tags=`` on the leaves of a spec, in place."""
     for path, given in by_path(spec, tags):
-        target = _tree.get(spec, path)
+        target = spec_at(spec, path)
         for tag in listed(given):
             channels = _CHANNELS.get(tag.lower()) if isinstance(tag, str) else None
             with _tree.at(path):
@@ -139,7 +144,7 @@ def recorded(spec: Spec, tags: Any) -> Any:
         return plain(tags)
     pairs = by_path(spec, tags)
     if pairs and not pairs[0][0]:  # The empty path has no text, so name each leaf instead.
-        if not isinstance(spec, Container):
+        if spec_parts(spec) is None or (len(pairs) == 1 and not isinstance(spec, Container)):
             return plain(pairs[0][1])
         pairs = [((key,), pairs[0][1]) for key, _ in spec._named_parts()] + pairs[1:]
     return {_tree.text(path): plain(tag) for path, tag in pairs}

@@ -149,6 +149,12 @@ def _to_plain_box(leaf: Spec, path: _tree.Path) -> Step:
     """The way from an array of a padded value to a Box that SB3 stores and passes on as it is."""
     steps: list[Step] = []
     if isinstance(leaf, CategoricalBase) and not isinstance(leaf, specs.Binary):
+        if leaf._sizes.max(initial=0) > MAX_PADDED_NUMBERS:
+            with _tree.at(path):
+                raise ValueError(
+                    f"An index in a padded value may have {MAX_PADDED_NUMBERS:,} options, got "
+                    f"{leaf._sizes.max():,}. Make it a Box, or split it into several."
+                )
         steps += [Shift.of(leaf), AsBox(), Cast(INT64, np.dtype(np.int32))]
     elif not isinstance(leaf, Numeric):
         steps.append(AsBox())

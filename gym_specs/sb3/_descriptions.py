@@ -51,7 +51,7 @@ class Observation(NamedTuple):
 
     def describe(self) -> dict[str, Description]:
         """The descriptions of all leaves, by name."""
-        descriptions = {}
+        descriptions: dict[str, Description] = {}
         for path, leaf in _tree.leaves(self.spec):
             name = _tree.text(path)
             description = {"shape": list(leaf.shape), **_tags.labels_of(leaf)}

@@ -22,6 +22,7 @@ from gym_specs.specs._images import (
     looks_like_image,
 )
 from gym_specs.specs._numeric import Numeric
+from gym_specs.specs._paths import places, spec_parts
 
 # The smallest side that SB3's NatureCNN takes.
 NATURE_SIDE = 36
@@ -62,7 +63,8 @@ def refusal(path: _tree.Path, leaf: Spec) -> Finding | None:
 def doubt(path: _tree.Path, leaf: Spec) -> Finding | None:
     """A leaf without a tag, whose guessed one may well be wrong."""
     if varies(leaf):
-        return next(filter(None, (doubt(path, part) for _, part in leaf_places(leaf))), None)
+        inside = (p for p in places(leaf, spec_parts) if spec_parts(p.node) is None)
+        return next(filter(None, (doubt((*path, *p.short_path), p.node) for p in inside)), None)
     if is_stated(leaf):
         return None
     if is_image(leaf) and min(as_channels_first(leaf)[1:]) < NATURE_SIDE:

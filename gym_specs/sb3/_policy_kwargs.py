@@ -63,7 +63,7 @@ def policy_kwargs(
     observation = Observation.of(flat)
     spec, routes = observation.spec, observation.routes
     if isinstance(tags, Mapping):
-        _tags.apply(spec, {flat_key(key): tag for key, tag in tags.items()})
+        _tags.apply(spec, {_tag_key(key, observation): tag for key, tag in tags.items()})
     elif tags is not None:
         masks = spec.paths(SpecMetadata.MASK)
         _tags.apply(spec, tags)
@@ -86,6 +86,13 @@ def policy_kwargs(
         "normalize_images": False,  # The extractor knows better what is an image.
         **({"ordinal": True} if _config.flag("ordinal", ordinal) else {}),
     }
+
+
+def _tag_key(key: Any, observation: Observation) -> Any:
+    """What a key of ``tags=`` is called in the adapted spec. A bare padded value has no name."""
+    name = flat_key(key)
+    is_inside_bare = "" in observation.padded and _tree.find(observation.spec, name) is None
+    return f"/{name}" if is_inside_bare else name
 
 
 def _scaler_config(

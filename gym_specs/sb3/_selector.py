@@ -88,7 +88,7 @@ class _Scorer(nn.Module):
         self.query = nn.Linear(latent_width, width)
         with torch.no_grad():
             for weight in (*self.score.parameters(), *self.query.parameters()):
-                weight *= _INITIAL_GAIN
+                weight.mul_(_INITIAL_GAIN)
 
     def forward(self, rows: Tensor, latent: Tensor) -> Tensor:
         hidden = (self.of_row(rows) + self.of_latent(latent)[:, None]).relu()

@@ -24,7 +24,6 @@ from gym_specs.scalers._elements import (
 )
 from gym_specs.scalers._matching import scaled_leaves, take_bounds, where
 from gym_specs.scalers._nested import CompoundScaler, DictObservationScaler, TupleObservationScaler
-from gym_specs.scalers._paths import VARIABLE_SPECS, resolve, spec_parts
 from gym_specs.scalers._registry import as_scaler
 from gym_specs.scalers._stateless import (
     IdentityObservationScaler,
@@ -35,6 +34,7 @@ from gym_specs.specs import Spec, SpecMetadata
 from gym_specs.specs._images import brightest, is_image
 from gym_specs.specs._metadata import as_tag
 from gym_specs.specs._numeric import Numeric
+from gym_specs.specs._paths import VARIABLE_SPECS, resolve, spec_parts
 
 # A scaler, the name of a type, or a config.
 ScalerLike = ObservationScaler | str | Mapping[str, Any]

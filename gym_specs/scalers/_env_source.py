@@ -16,7 +16,6 @@ from gym_specs.pipeline import OwnForm, take_routes
 from gym_specs.pipeline._masks import MASK_KEY
 from gym_specs.pipeline._padded_values import PaddedValue, gathered, padded_values, unpadded
 from gym_specs.scalers import _datasets
-from gym_specs.scalers._paths import spec_at, spec_parts
 from gym_specs.scalers._rollouts import (
     RandomActions,
     random_batches_of_gymnasium,
@@ -25,6 +24,7 @@ from gym_specs.scalers._rollouts import (
 )
 from gym_specs.specs import Spec, SpecMetadata
 from gym_specs.specs._categorical import CategoricalBase
+from gym_specs.specs._paths import spec_at, spec_parts
 
 if TYPE_CHECKING:
     from gym_specs.scalers._base import ObservationScaler

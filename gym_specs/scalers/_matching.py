@@ -11,7 +11,6 @@ from gym_specs import _config, _tree, specs
 from gym_specs._arrays import FLOAT32
 from gym_specs.scalers._base import ObservationScaler
 from gym_specs.scalers._elements import ElementScaler, SequenceObservationScaler
-from gym_specs.scalers._paths import map_specs
 from gym_specs.scalers._ranges import MinMaxObservationScaler
 from gym_specs.scalers._standard import StandardObservationScaler
 from gym_specs.scalers._state import State
@@ -20,6 +19,7 @@ from gym_specs.scalers._statistics import change
 from gym_specs.specs import Bounded, Spec
 from gym_specs.specs._images import SCALED, brightest, is_image
 from gym_specs.specs._numeric import Numeric
+from gym_specs.specs._paths import map_specs
 
 # For each path, a leaf scaler and the spec of one of its values.
 Leaves = dict[_tree.Path, tuple[Any, Numeric]]

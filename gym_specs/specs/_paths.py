@@ -5,12 +5,13 @@ from __future__ import annotations
 from collections.abc import Callable, Hashable, Iterator, Mapping
 from typing import Any, NamedTuple
 
-from gym_specs import _tree, specs
-from gym_specs.specs import Spec
+from gym_specs import _tree
+from gym_specs.specs._base import Spec
+from gym_specs.specs._variable import Graph, OneOf, Sequence
 
 # The name of a Sequence's one part. A user may leave it out of a path.
 ELEMENT = "element"
-VARIABLE_SPECS = (specs.Sequence, specs.Graph, specs.OneOf)
+VARIABLE_SPECS = (Sequence, Graph, OneOf)
 
 PartsOf = Callable[[Any], Mapping[Hashable, Any] | None]
 
