@@ -27,6 +27,7 @@ PARTS = [
     "overhead",
     "training",
     "sizes",
+    "agents",
 ]
 CUDA_PARTS = ["offline", "preprocessing", "overhead"]
 

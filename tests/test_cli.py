@@ -234,5 +234,14 @@ def test_steps_give_the_sizes_and_a_max_length_that_holds_them(capsys):
 def test_a_malformed_graph_is_reported_and_not_measured(capsys):
     gym.register("tests/Broken-v0", lambda: Growing(breaks=True))
     report = json.loads(inspect(capsys, "tests/Broken-v0", "--steps", 2, "--json"))
+    assert report["observation"][1]["scaler"] == "sequence"
     assert report["observation"][2]["observed"]["outside"] == 3
     assert report["sizes"]["seen"] == {"jobs": {"elements": [0, 2]}}
+
+
+def test_a_module_is_found_in_the_current_folder(capsys, tmp_path, monkeypatch):
+    source = "import gymnasium; gymnasium.register('Mine-v0', 'tests.helpers:SpaceEnv')"
+    (tmp_path / "my_own_envs.py").write_text(source)
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(sys, "path", [folder for folder in sys.path if folder])
+    assert "action: Categorical(n=2" in inspect(capsys, "my_own_envs:Mine-v0")

@@ -6,6 +6,7 @@ import argparse
 import contextlib
 import io
 import json
+import os
 import sys
 import warnings
 from collections.abc import Sequence
@@ -54,6 +55,9 @@ def _complain(kind: type, message: object) -> None:
 
 def _inspect(args: argparse.Namespace) -> Json:
     counts = args.num_intervals
+    names_a_module = ":" in args.env_id or ":" in (args.sampler or "")
+    if names_a_module and os.getcwd() not in sys.path:
+        sys.path.append(os.getcwd())  # Last, so that it hides no installed package.
     # Some environments print as they start.
     with contextlib.redirect_stdout(sys.stderr), warnings.catch_warnings():
         warnings.showwarning = lambda message, kind, *_, **__: _complain(kind, message)

@@ -83,7 +83,7 @@ def _has_levels(action: Spec) -> bool:
 
 def _about_observation(spec: Spec, watchers: dict[_tree.Path, Watcher]) -> dict[_tree.Path, Json]:
     facts: dict[_tree.Path, Json] = {}
-    for path, scaler in _tree.leaves(scaler_for(spec)):
+    for path, scaler in _tree.leaves(scaler_for(spec, elements=True)):
         facts[path] = {"scaler": scaler.get_type(), "needs_data": not scaler.built}
     for path, watcher in watchers.items():
         facts[path]["observed"] = watcher.result()
