@@ -5,13 +5,12 @@ Both may be tuples, so the nesting and the number of axes decide. The values pla
 
 from __future__ import annotations
 
-from typing import Any
-
 import numpy as np
 
 from gym_specs import _tree, specs
 from gym_specs.specs import Spec
 from gym_specs.specs._objects import ObjectSpec
+from gym_specs.specs._types import Value
 
 
 def is_vector_batch(spec: specs.Sequence, value: object) -> bool:
@@ -19,7 +18,7 @@ def is_vector_batch(spec: specs.Sequence, value: object) -> bool:
     return type(value) is tuple and _has_axes(spec, value, 1) and not _has_axes(spec, value, 0)
 
 
-def _has_axes(spec: Spec, value: Any, count: int) -> bool:
+def _has_axes(spec: Spec, value: Value, count: int) -> bool:
     """Whether a value has the spec's nesting, and ``count`` leading axes in each leaf."""
     try:
         verdicts = _tree.zip_leaves(lambda leaf, part: _leaf_has(leaf, part, count), spec, value)
@@ -28,7 +27,7 @@ def _has_axes(spec: Spec, value: Any, count: int) -> bool:
     return all(verdict for _, verdict in _tree.leaves(verdicts))
 
 
-def _leaf_has(leaf: Spec, value: Any, count: int) -> bool:
+def _leaf_has(leaf: Spec, value: Value, count: int) -> bool:
     if isinstance(leaf, specs.Sequence):
         if count:
             return isinstance(value, (tuple, list)) and _all_have(leaf, value, count - 1)

@@ -74,16 +74,17 @@ def compact(array: np.ndarray) -> np.ndarray:
     return array.copy()
 
 
-def _batch_part(sizes: tuple[Any, ...], event: Shape) -> Shape:
+def _batch_part(sizes: tuple[ShapeLike, ...], event: Shape) -> Shape:
     """The new batch axes in the arguments of ``expand`` or ``reshape``."""
-    shape = as_shape(sizes[0] if len(sizes) == 1 else sizes, least=-1)
+    given: Any = sizes[0] if len(sizes) == 1 else sizes  # One sequence, or one int for each axis.
+    shape = as_shape(given, least=-1)
     cut = len(shape) - len(event)
     if cut < 0 or any(new not in (-1, old) for new, old in zip(shape[cut:], event, strict=True)):
         raise ValueError(f"The shape {shape} must end with the event axes {event}.")
     return shape[:cut]
 
 
-def expand(sizes: tuple[Any, ...], batch: Shape, event: Shape) -> Operation:
+def expand(sizes: tuple[ShapeLike, ...], batch: Shape, event: Shape) -> Operation:
     """``value.expand(*sizes)``."""
     wanted = _batch_part(sizes, event)
     try:
@@ -97,7 +98,7 @@ def expand(sizes: tuple[Any, ...], batch: Shape, event: Shape) -> Operation:
     return lambda array, rest: np.broadcast_to(array, target + rest)
 
 
-def reshape(sizes: tuple[Any, ...], batch: Shape, event: Shape) -> Operation:
+def reshape(sizes: tuple[ShapeLike, ...], batch: Shape, event: Shape) -> Operation:
     """``value.reshape(*sizes)``."""
     target = np.broadcast_to(False, batch).reshape(_batch_part(sizes, event)).shape
     return lambda array, rest: array.reshape(target + rest)

@@ -2,7 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Iterator, Mapping, MutableMapping
+from collections.abc import (
+    Callable,
+    Iterable,
+    Iterator,
+    KeysView,
+    Mapping,
+    MutableMapping,
+    ValuesView,
+)
 from typing import Any
 
 import numpy as np
@@ -235,7 +243,7 @@ class Composite(Container, MutableMapping[Key, Any]):
                 found.append((path, spec))
         return found
 
-    def keys(self, include_nested: bool = False, leaves_only: bool = False) -> Any:
+    def keys(self, include_nested: bool = False, leaves_only: bool = False) -> KeysView[Key]:
         """List the keys of :meth:`items`.
 
         :param include_nested: also list deeper members, under their paths.
@@ -244,7 +252,7 @@ class Composite(Container, MutableMapping[Key, Any]):
         """
         return dict(self.items(include_nested, leaves_only)).keys()
 
-    def values(self, include_nested: bool = False, leaves_only: bool = False) -> Any:
+    def values(self, include_nested: bool = False, leaves_only: bool = False) -> ValuesView[Spec]:
         """List the specs of :meth:`items`.
 
         :param include_nested: also list deeper members, under their paths.

@@ -8,7 +8,6 @@ import string
 from abc import abstractmethod
 from collections.abc import Callable, Iterable
 from reprlib import repr as brief
-from typing import Any
 
 import numpy as np
 import torch
@@ -76,7 +75,7 @@ class ObjectSpec(Spec):
         """An element by its position, for the specs that :meth:`_count_one` finds finite."""
         return self._zero_one()
 
-    def _is_element(self, value: list[Any] | tuple[Any, ...]) -> bool:
+    def _is_element(self, value: list[Value] | tuple[Value, ...]) -> bool:
         """Whether a list or a tuple is one element, and no batch."""
         return self._accepts(value)
 

@@ -104,8 +104,8 @@ class Stacked(Spec):
         if self._dense is None or isinstance(value, tuple):
             return value
 
-        def select(position: int) -> Any:
-            def row(layout: Layout, part: Any) -> torch.Tensor:
+        def select(position: int) -> Value:
+            def row(layout: Layout, part: Value) -> torch.Tensor:
                 x = as_tensor(part)
                 return x.select(len(leading_axes(x.shape, layout.shape)) + self.dim, position)
 
