@@ -25,6 +25,7 @@ NUMPY_DTYPES = {dtype: twin for twin, dtype in TORCH_DTYPES.items()}
 NUMPY_DTYPES[torch.bfloat16] = np.dtype("float32")
 BOOL, INT8, INT64, UINT64 = map(np.dtype, ("bool", "int8", "int64", "uint64"))
 FLOAT32, FLOAT64 = np.dtype("float32"), np.dtype("float64")
+_CPU = torch.device("cpu")
 
 
 def as_array(value: Any) -> np.ndarray:
@@ -129,9 +130,19 @@ def is_readable(x: Array) -> bool:
     return not isinstance(x, Tensor) or (x.is_cpu and not is_tracing())
 
 
+@torch.jit.script_if_tracing
+def _assert_in_trace(ok: Tensor, message: str) -> Tensor:
+    """torch.jit.trace drops an assertion, since nothing uses its result, unless it is scripted."""
+    torch._assert(bool(ok.all()), message)
+    return ok
+
+
 def require(ok: Array, values: Array, expected: str) -> None:
     """Raise on the first value that is not ``ok``; on a device or in a trace, assert there."""
     if isinstance(ok, Tensor):
+        if torch.jit.is_tracing():
+            _assert_in_trace(ok, f"Expected {expected}.")
+            return
         if not is_readable(ok):
             torch._assert_async(ok.all(), f"Expected {expected}.")
             return
@@ -222,9 +233,14 @@ class Constants:
     def _prepare_for_export(self) -> None:
         """A strict torch.export loses the values of arrays, and keeps those of tensors."""
         self._on_cpu: dict[str, Tensor] | None = None
-        if not is_tracing():
-            with torch.inference_mode(False):  # Autograd refuses tensors made for inference.
-                self._on_cpu = {name: torch.from_numpy(a) for name, a in self._arrays.items()}
+        if is_tracing():
+            return
+        if torch.is_inference_mode_enabled():  # Autograd refuses tensors made for inference.
+            with torch.inference_mode(False):
+                self._prepare_for_export()
+        else:
+            self._on_cpu = {name: torch.from_numpy(a) for name, a in self._arrays.items()}
+            self._tensors[_CPU] = _Named(self._on_cpu)
 
     def like(self, x: Array) -> Any:
         return (

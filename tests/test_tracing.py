@@ -84,3 +84,13 @@ def test_a_trace_does_not_fix_a_branch_or_a_chunk(monkeypatch):
     actions = torch.tensor([[0.9], [0.1], [0.2], [0.6], [1]])
     for encode in (discretizer.encode, jit_trace(Encoder(discretizer), actions[:2])):
         assert encode(actions).tolist() == [1, 0, 0, 1, 1]
+
+
+@pytest.mark.parametrize("bad", [-1, 9])
+def test_a_trace_refuses_a_bad_index(bad):
+    modules = gs.ActionDiscretizer(Box(-1, 1, (2,)), 3), gs.Preprocessor(spaces.Discrete(9))
+    for module in modules:
+        program = jit_trace(module, torch.tensor([0, 1]))
+        for _ in range(3):  # The later runs are optimized.
+            with pytest.raises(torch.jit.Error, match="Expected"):
+                program(torch.tensor([0, bad]))

@@ -13,8 +13,9 @@ from stable_baselines3.common.vec_env import VecNormalize
 from torch import nn
 
 from gym_specs import _tree
-from gym_specs._arrays import as_tensor
+from gym_specs._arrays import as_array, as_tensor
 from gym_specs.sb3._extractor import SpecFeaturesExtractor
+from gym_specs.sb3._inputs import Input
 from gym_specs.scalers import (
     DictObservationScaler,
     IdentityObservationScaler,
@@ -24,6 +25,9 @@ from gym_specs.scalers import (
 from gym_specs.scalers._online import collect, is_learning, keep_claims, publish, share_statistics
 from gym_specs.scalers._settings import as_clip
 from gym_specs.wrappers._leaves import GOALS
+
+# The callback keeps up to this many numbers before it summarizes them.
+_MOST_WAITING_NUMBERS = 2**14
 
 
 def link_scalers(model: BaseAlgorithm | nn.Module) -> list[SpecFeaturesExtractor]:
@@ -58,6 +62,8 @@ class UpdateScalerCallback(BaseCallback):
     def __init__(self, clip: float | None = 10.0) -> None:
         super().__init__()
         self._clip = as_clip(clip)
+        self._waiting: dict[Input, list[np.ndarray]] = {}
+        self._waiting_numbers = 0
 
     def _init_callback(self) -> None:
         self._extractors = link_scalers(self.model)
@@ -78,21 +84,39 @@ class UpdateScalerCallback(BaseCallback):
             extractor._has_callback = True
 
     def _on_training_end(self) -> None:
+        self._collect_waiting()
         for extractor in self._extractors:
             extractor._has_callback = False
 
     def _on_step(self) -> bool:
         self._refuse_a_parent()  # Some parents do not pass on the start of training either.
-        totals = []
+        new = {}
         for leaf in self._extractors[0]._inputs:
             if is_learning(leaf.scaler):
-                with _tree.at(leaf.path):
-                    rows = leaf.for_statistics(self._with_both_goals(leaf.path))
-                    totals.append((leaf, collect(leaf.scaler, rows, leaf.pending)))
+                rows = new[leaf] = as_array(leaf.for_statistics(self._with_both_goals(leaf.path)))
+                if np.count_nonzero(np.isfinite(rows)) < rows.size:
+                    self._collect({leaf: rows})  # For the error, which names the value.
+        # One summary of many steps costs little more than that of one.
+        for leaf, rows in new.items():
+            self._waiting.setdefault(leaf, []).append(rows.copy())
+            self._waiting_numbers += max(rows.size, 1)
+        if self._waiting_numbers > _MOST_WAITING_NUMBERS:
+            self._collect_waiting()
+        return True
+
+    def _collect_waiting(self) -> None:
+        waiting, self._waiting, self._waiting_numbers = self._waiting, {}, 0
+        self._collect({leaf: np.concatenate(parts) for leaf, parts in waiting.items()})
+
+    def _collect(self, batches: dict[Input, np.ndarray]) -> None:
+        """Add rows to what waits for the next rollout: for every leaf, or for none."""
+        totals = []
+        for leaf, rows in batches.items():
+            with _tree.at(leaf.path):
+                totals.append((leaf, collect(leaf.scaler, rows, leaf.pending)))
         # Kept with the model, since the next learn() may have a new callback.
         for leaf, total in totals:
             leaf.pending = total
-        return True
 
     def _with_both_goals(self, path: _tree.Path) -> Any:
         """The new observations, as the leaf at a path learns from them."""
@@ -102,6 +126,7 @@ class UpdateScalerCallback(BaseCallback):
         return {path[0]: torch.cat([as_tensor(_tree.get(batch, goal)) for goal in self._goals])}
 
     def _on_rollout_start(self) -> None:
+        self._collect_waiting()
         inputs = self._extractors[0]._inputs
         publish({leaf.path: (leaf.scaler, leaf.pending) for leaf in inputs}, self._clip)
         for leaf in inputs:

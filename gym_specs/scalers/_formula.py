@@ -89,9 +89,11 @@ class Formula:
         if self._is_settled:
             return
         self._narrow_center, self._narrow_scale = self._terms_for_float32()
-        self._wide = Constants(center=self._center, scale=self._scale)
-        self._narrow = Constants(center=self._narrow_center, scale=self._narrow_scale)
-        self._stays_float32 = self._narrow_center is not self._center and self._clip is None
+        self._wide = self._narrow = Constants(center=self._center, scale=self._scale)
+        is_narrow = self._narrow_center is not self._center
+        if is_narrow:
+            self._narrow = Constants(center=self._narrow_center, scale=self._narrow_scale)
+        self._stays_float32 = is_narrow and self._clip is None
         self._is_settled = True
         self._quick_shape = self.features.shape or None  # On scalars, NumPy gives no arrays.
 
