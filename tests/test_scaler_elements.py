@@ -177,3 +177,12 @@ def test_padded_values_are_not_scaled_from_outside():
 def test_the_option_cannot_add_to_a_given_scaler():
     with pytest.warns(UserWarning, match="no effect"):
         gs.ScaleObservation(SpaceEnv(DEEP), gs.scaler_for(DEEP, elements=False), elements=True)
+
+
+def test_a_wrapper_uses_the_transform_of_a_subclass():
+    class Newest(gs.SequenceObservationScaler):
+        def transform(self, x):
+            return super().transform(x)[-1:]
+
+    env = gs.ScaleObservation(SpaceEnv(spaces.Sequence(PERCENT)), Newest("min_max"))
+    assert env.observation((np.zeros(1), np.full(1, 75.0))) == (0.5,)

@@ -155,3 +155,12 @@ def test_the_message_shows_the_place_at_fault(content, message, tmp_path):
     (tmp_path / "s.json").write_bytes(content)
     with pytest.raises(ValueError, match=message):
         gs.load_scaler(tmp_path / "s.json")
+
+
+def test_a_file_with_elements_shared_axes_and_a_resolution_opens():
+    path = FIXTURES / "scaler_v1_elements.json"
+    scaler = gs.load_scaler(path)
+    assert scaler.transform_numpy((0, np.full((1, 3, 2), 10)))[1].tolist() == [[[9, 2]] * 3]
+    graph = gym.spaces.GraphInstance(np.array([[3.0]]), None, None)
+    assert scaler.transform_numpy((1, graph))[1].nodes.item() == pytest.approx(2)
+    assert scaler.to_config() == json.loads(path.read_text())["scaler"]

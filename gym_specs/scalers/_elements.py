@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
+from functools import partial
 from reprlib import repr as brief
 from typing import Any
 
@@ -51,11 +52,16 @@ class ElementScaler(CompoundScaler):
             for name, scaler in self._part_scalers.items():
                 x = _tree.replace(x, path_of_part(name), getattr(scaler, method))
             return x
-        return self._on_one(method, x) if self._is_one(x) else self._on_rows(method, x)
+        on_one = partial(self._on_one, method)
+        return on_one(x) if self._is_one(x) else _for_each(on_one, x)
+
+    def _of_one_value(self, method: str) -> Callable[[Any], Any]:
+        """A transform for a caller who knows that it has no batch. A subclass's own comes first."""
+        is_overridden = getattr(type(self), method) is not getattr(CompoundScaler, method)
+        return getattr(self, method) if is_overridden else partial(self._on_one, method)
 
     def _on_rows(self, method: str, batch: Any) -> Any:
-        results = [self._on_one(method, value) for value in _values(batch)]
-        return results if isinstance(batch, list) else tuple(results)
+        return _for_each(self._of_one_value(method), batch)
 
     def _batch_of(self, values: Sequence[Any]) -> Any:
         return list(values)
@@ -90,6 +96,11 @@ def _values(batch: Any) -> Sequence[Any]:
             " Put a single one in a list."
         )
     return batch
+
+
+def _for_each(function: Callable[[Any], Any], batch: Any) -> Sequence[Any]:
+    results = [function(value) for value in _values(batch)]
+    return results if isinstance(batch, list) else tuple(results)
 
 
 def _on_elements(scaler: ObservationScaler, method: str, rows: Any) -> Any:

@@ -213,7 +213,7 @@ def _bound(scaler: ObservationScaler, method: str, batch: Shape) -> Callable[[An
     if batch:
         return partial(scaler._on_rows, method)
     if isinstance(scaler, ElementScaler):
-        return partial(scaler._on_one, method)
+        return scaler._of_one_value(method)
     return getattr(scaler, method)
 
 
