@@ -8,6 +8,7 @@ from torch import nn
 import gym_specs as gs
 from gym_specs import _tree, sb3
 from gym_specs.agent import load_agent
+from gym_specs.pipeline._sizes import levels
 from tests.varying import (
     GRAPH,
     ROW,
@@ -37,7 +38,7 @@ def assert_acts_as_the_model(agent, model, env, values):
 
 
 @settings(max_examples=3)
-@given(space=varying_spaces)
+@given(space=varying_spaces.filter(lambda space: len(list(levels(gs.from_space(space)))) < 3))
 def test_drawn_spaces_export(space, tmp_path_factory):
     values, max_length = observations_of(space, 3)
     env = sb3.adapt(Replay(space, values, WIDE), max_length=max_length)

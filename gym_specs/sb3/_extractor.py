@@ -15,7 +15,7 @@ from gym_specs import _config, _tree
 from gym_specs._arrays import require
 from gym_specs.sb3._descriptions import Feature, read_inputs
 from gym_specs.sb3._factories import Names
-from gym_specs.sb3._inputs import Input
+from gym_specs.sb3._inputs import Input, call
 from gym_specs.sb3._networks import Networks, check_adapter
 from gym_specs.sb3._ownership import Modules, own_modules
 from gym_specs.sb3._padded_inputs import PaddedInput, StructureInput
@@ -111,6 +111,12 @@ class SpecFeaturesExtractor(BaseFeaturesExtractor):
                 module.apply(fn)
         return self
 
+    def train(self, mode: bool = True) -> SpecFeaturesExtractor:
+        """As torch's. SB3 calls this at every step, and the default modules need it only once."""
+        if mode is self.training and not self._given:
+            return self
+        return super().train(mode)
+
     def adapter(self, path: Any = ()) -> nn.Module:
         """The adapter of a leaf in this extractor. Targets and critics have their own.
 
@@ -139,8 +145,11 @@ class SpecFeaturesExtractor(BaseFeaturesExtractor):
                 return source.for_encoder(observations)
             return None if source is None else adapted[source.path]
 
-        pairs = zip(self._feeds, self.encoders, strict=True)
-        return [encoder(map_tensors(fetch, feed)) for feed, encoder in pairs]
+        outputs = []
+        for feed, encoder in zip(self._feeds, self.encoders, strict=True):
+            x = adapted[feed.path] if isinstance(feed, Input) else map_tensors(fetch, feed)
+            outputs.append(call(encoder, x))
+        return outputs
 
     def _selections(self) -> list[Selection]:
         """What ``adapt(env, selects=...)`` has named."""
@@ -187,8 +196,9 @@ class SpecFeaturesExtractor(BaseFeaturesExtractor):
 
 def join_features(outputs: list[Any]) -> Tensor:
     """The features in the outputs of several encoders, side by side."""
-    features = [features_of(output) for output in outputs]
-    return features[0] if len(features) == 1 else torch.cat(features, dim=1)
+    if len(outputs) == 1:
+        return features_of(outputs[0])
+    return torch.cat([features_of(output) for output in outputs], dim=1)
 
 
 def _check_finite(path: _tree.Path, x: Tensor) -> None:

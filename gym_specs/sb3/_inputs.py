@@ -8,7 +8,7 @@ import torch
 from torch import Tensor, nn
 
 from gym_specs import _tree, specs
-from gym_specs._arrays import as_tensor
+from gym_specs._arrays import Array
 from gym_specs.pipeline import CHANNELS_TO_FRONT, Chain, Route, Step
 from gym_specs.pipeline._legacy import route_of_notes
 from gym_specs.pipeline._own_form import axes_undone
@@ -42,6 +42,15 @@ def flat_key(key: Any) -> Any:
     if isinstance(key, (tuple, list)) and key:
         return _tree.text(tuple(key))
     return str(key) if type(key) is int else key
+
+
+def call(module: nn.Module, x: Any) -> Any:
+    """``module(x)``. The defaults for a vector do nothing, and to call them would slow DQN."""
+    kind = type(module)
+    is_idle = kind is nn.Identity or (kind is nn.Flatten and x.ndim == 2)
+    if is_idle and not (module._forward_hooks or module._forward_pre_hooks):
+        return x
+    return module(x)
 
 
 class Input:
@@ -95,19 +104,20 @@ class Input:
         """A restored batch in the axes that the scaler knows."""
         return self.from_scaler.decode(x)
 
-    def for_statistics(self, batch: Any) -> Tensor:
+    def for_statistics(self, batch: Any) -> Array:
         """What the scaler learns from in a batch of whole observations, as a VecEnv gives it."""
-        return self.as_in_environment(self.restore(as_tensor(_tree.get(batch, self.path))))
+        return self.as_in_environment(self.restore(_tree.get(batch, self.path)))
 
     def for_encoder(self, batch: Any, adapter: nn.Module) -> Tensor:
         """What the encoder takes of a batch of whole observations, as SB3 hands it over."""
-        return adapter(self.prepare(_tree.get(batch, self.path)))
+        return call(adapter, self.prepare(_tree.get(batch, self.path)))
 
     def prepare(self, x: Tensor) -> Tensor:
         """A batch as SB3 hands it over, as the adapter takes it."""
         if self._is_divided:
             x = (x * 255).round()
-        x = self.restore(x)
+        if self._transposition is not _NO_STEP:
+            x = self.restore(x)
         if self.scaler is not None and self.scaler.built:
             x = self.from_scaler.encode(self.scaler(self.from_scaler.decode(x)))
         elif self._brightest != 1:
@@ -116,7 +126,8 @@ class Input:
             x = CHANNELS_TO_FRONT.encode(x)
         elif self._is_image and self._frames > 1:
             x = x.unflatten(-1, (self._frames, -1)).movedim(-2, 1)
-        x = x.reshape(x.shape[0], *self.encoded._shape)
+        if x.ndim != 2 or self.encoded._shape != (x.shape[1],):  # A vector is in shape already.
+            x = x.reshape(x.shape[0], *self.encoded._shape)
         return x.long() if self._is_text else x
 
     def __setstate__(self, state: dict[str, Any]) -> None:
