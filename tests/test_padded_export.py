@@ -8,7 +8,6 @@ from torch import nn
 import gym_specs as gs
 from gym_specs import _tree, sb3
 from gym_specs.agent import load_agent
-from gym_specs.pipeline._sizes import levels
 from tests.varying import (
     GRAPH,
     ROW,
@@ -22,6 +21,11 @@ from tests.varying import (
 
 pytestmark = pytest.mark.filterwarnings("ignore:observation.*Say which")
 WIDE = spaces.Box(-1000, 1000, (3,))
+
+
+def one_round(spec):
+    """More would only take longer to trace."""
+    return sb3.GraphEncoder(spec, rounds=1)
 
 
 def sensitive_model(env, scaler=None, **options):
@@ -38,7 +42,9 @@ def assert_acts_as_the_model(agent, model, env, values):
 
 
 @settings(max_examples=3)
-@given(space=varying_spaces.filter(lambda space: len(list(levels(gs.from_space(space)))) < 3))
+@given(
+    space=varying_spaces.filter(lambda space: len(list(gs.from_space(space)._descendants())) < 5)
+)
 def test_drawn_spaces_export(space, tmp_path_factory):
     values, max_length = observations_of(space, 3)
     env = sb3.adapt(Replay(space, values, WIDE), max_length=max_length)
@@ -69,7 +75,7 @@ def test_onnx_scales_elements_inside_the_file_and_ignores_the_padding(tmp_path):
     onnxruntime = pytest.importorskip("onnxruntime")
     scaled = gs.ScaleObservation(Replay(SHOP, SHOPS, WIDE), elements=True)
     env = sb3.adapt(scaled, max_length={"jobs": 3, "net": (4, 5)})
-    model, path = sensitive_model(env), tmp_path / "agent.onnx"
+    model, path = sensitive_model(env, encoders={"net": one_round}), tmp_path / "agent.onnx"
     sb3.export_agent(model, path)
     agent = load_agent(path)
     assert_acts_as_the_model(agent, model, env, SHOPS)
@@ -102,7 +108,7 @@ def test_an_agent_selects_a_node_with_the_policys_scaler(suffix, tmp_path):
     graphs = [graph_of(rng.uniform(-99, 99, (n, 2)), [[0, n - 1]]) for n in (1, 2, 3, 4, 4, 4)]
     env = Replay(GRAPH, graphs, spaces.Discrete(4, start=10))
     env = sb3.adapt(env, max_length=4, selects="")
-    encoders = {"": lambda spec: sb3.GraphEncoder(spec, rounds=1)}
+    encoders = {"": one_round}
     torch.manual_seed(0)
     model = small_ppo(env, "auto", policy=sb3.SpecPolicy, encoders=encoders)
     sb3.export_agent(model, tmp_path / f"agent{suffix}")

@@ -333,9 +333,10 @@ def test_a_wrapper_that_policy_kwargs_did_not_see_is_refused():
 def test_other_leaves_may_be_normalized_or_added():
     envs = VecNormalize(DummyVecEnv([queue]), norm_obs_keys=["clock"])
     assert small_ppo(envs).learn(8).policy.features_dim == 129 + 2
-    bare = gym.wrappers.TimeLimit(sb3.adapt(SpaceEnv(JOBS), max_length=64), 5)
+    made = gym.make(gym.envs.registration.EnvSpec("Net-v0", "tests.varying:graph_env"), 5)
+    bare = sb3.adapt(made, max_length=(10, 90))
     timed = gym.wrappers.TimeAwareObservation(bare, flatten=False)
-    assert small_ppo(timed).learn(8).policy.features_dim == 129 + 1
+    assert small_ppo(timed).learn(8).policy.features_dim == 65 + 1
 
 
 def test_the_extractor_alone_finds_the_padded_values():

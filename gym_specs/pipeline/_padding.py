@@ -94,6 +94,8 @@ class Pad(Step):
         keep, fill = spread(present(padded, gates), x), self._fills[path].like(x).fill
         if is_bool(x):  # onnxruntime has no Where for these.
             return (keep & x) | (~keep & fill)
+        if not x.dtype.is_signed:  # torch 2.9 has none for most of these.
+            return torch.where(keep, x.long(), fill.long()).to(x.dtype)
         return torch.where(keep, x, fill.to(x.dtype))
 
     @cached_property
