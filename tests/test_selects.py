@@ -83,6 +83,13 @@ def test_it_combines_with_a_mask():
     assert chosen == {(1, 0), (1, 2)}
 
 
+def test_a_mask_holds_in_an_empty_sequence():
+    env = Replay(JOBS, [()], JOB)
+    env.allowed = lambda: np.int8([0, 0, 1, 0])
+    env = sb3.adapt(env, max_length=4, selects="", mask="allowed")
+    assert probabilities(spec_ppo(env), env.reset()[0]).tolist() == [[0, 0, 1, 0]]
+
+
 def graph_model(size, **options):
     env = sb3.adapt(SpaceEnv(GRAPH, spaces.Discrete(size)), max_length=size, selects="")
     return env.env, spec_ppo(env, **options)

@@ -117,7 +117,10 @@ class SpecPolicy(ActorCriticPolicy):
         if self.selector is None:
             return allowed
         present = self.selector.without_padding(obs)
-        return present if allowed is None else allowed & present
+        if allowed is None:
+            return present
+        # Where the mask allows no element, as in an empty Sequence, it still holds.
+        return allowed & self._head.segments.or_all(allowed & present)
 
     def _distribution(self, obs: PyTorchObs, outputs: Tensor) -> SpecDistribution:
         allowed = self._allowed(obs)
