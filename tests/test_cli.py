@@ -245,3 +245,9 @@ def test_a_module_is_found_in_the_current_folder(capsys, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(sys, "path", [folder for folder in sys.path if folder])
     assert "action: Categorical(n=2" in inspect(capsys, "my_own_envs:Mine-v0")
+
+
+def test_an_algorithm_gets_the_given_number_of_levels(capsys):
+    output = inspect(capsys, "Pendulum-v1", "--algorithm", "DQN", "--num-intervals", 5)
+    assert "the action becomes Discrete(5)" in output
+    assert run_line(output, "algorithm=", gym.make("Pendulum-v1")).action_space.n == 5

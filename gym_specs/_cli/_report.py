@@ -45,7 +45,7 @@ def inspect_env(
 
     with contextlib.closing(env):
         observation, action = observation_spec(env), action_spec(env)
-        adapted = None if algorithm is None else describe_action(action, algorithm)
+        adapted = None if algorithm is None else describe_action(action, algorithm, num_intervals)
         coders: dict[_tree.Path, Coder] = {}
         if num_intervals is not None or sampler is not None or (plot and _has_levels(action)):
             discretizer = ActionDiscretizer(

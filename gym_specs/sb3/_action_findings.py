@@ -16,6 +16,7 @@ from gym_specs.sb3._algorithms import FORMS
 from gym_specs.specs import Spec
 from gym_specs.specs._numeric import Numeric
 from gym_specs.wrappers._action_forms import (
+    DEFAULT_LEVELS,
     Form,
     action_pipeline,
     can_be_rescaled,
@@ -36,7 +37,9 @@ class ActionReport(NamedTuple):
     problem: str | None
 
 
-def describe_action(action: Spec, name: str) -> ActionReport:
+def describe_action(
+    action: Spec, name: str, num_intervals: int | list[int] | None = None
+) -> ActionReport:
     """The report for the algorithm of this name, in any case.
 
     If a Box lacks bounds, the line has an example of ``action_bounds=``, and ``problem`` says so.
@@ -47,15 +50,16 @@ def describe_action(action: Spec, name: str) -> ActionReport:
     if algorithm is None:
         raise ValueError(f"Unknown algorithm {brief(name)}. Use one of {', '.join(FORMS)}.")
     form, problem, bounds = FORMS[algorithm], None, None
+    levels = DEFAULT_LEVELS if num_intervals is None else num_intervals
     try:
-        pipeline = action_pipeline(action, form)
+        pipeline = action_pipeline(action, form, levels)
     except (TypeError, ValueError) as error:
         problem, bounds = str(error), _example_bounds(action)
         try:
-            pipeline = action_pipeline(action, form, action_bounds=bounds)
+            pipeline = action_pipeline(action, form, levels, bounds)
         except (TypeError, ValueError) as remaining:
             return ActionReport(algorithm, None, [], str(remaining))
-    lines = [_adapt_line(algorithm, bounds)]
+    lines = [_adapt_line(algorithm, bounds, num_intervals)]
     if algorithm in ("PPO", "A2C", "TRPO") and isinstance(pipeline.steps[-1], PackScores):
         lines.append(_SPEC_POLICY.format(algorithm))
     is_kept = changes_nothing(pipeline) and pipeline.source.ndim > 1
@@ -101,9 +105,15 @@ def rescaling_problem(pipeline: Pipeline) -> str | None:
     return None
 
 
-def _adapt_line(algorithm: str | None, bounds: tuple[float, float] | None = None) -> str:
+def _adapt_line(
+    algorithm: str | None,
+    bounds: tuple[float, float] | None = None,
+    num_intervals: int | list[int] | None = None,
+) -> str:
     options = "" if algorithm is None else f", algorithm={algorithm}"
     options = options.replace("=FactorizedDQN", "=sb3.FactorizedDQN")
+    if num_intervals is not None:
+        options += f", num_intervals={num_intervals}"
     if bounds is not None:
         options += f", action_bounds=({bounds[0]:g}, {bounds[1]:g})"
     return f"env = sb3.adapt(env{options})"
