@@ -1,7 +1,8 @@
 """Do exported agents repeat predict, over whole episodes of real environments?
 
 Each model trains briefly, and then plays through its wrappers. Both formats of its agent get the
-bare observations, and must give the actions that the bare environment received.
+bare observations, and must give the actions that the bare environment received. Breakout needs
+ale-py and OpenCV.
 """
 
 import argparse

@@ -120,11 +120,11 @@ else:
 states = {s["name"]: np.zeros([3, *s["shape"]], s["dtype"]) for s in json.loads(text)["states"]}
 for x, starts in ((-1, [True] * 3), (0.5, [False, True, False])):
     outputs = run({
-        "observation/word": np.uint8([[1, 2, 0]] * 3),
         "observation/arm/0": np.float32([[x, -0.5]] * 3),
         "observation/arm/1": np.int64([2] * 3),
-        "episode_start": np.array(starts),
+        "observation/word": np.uint8([[1, 2, 0]] * 3),
         **states,
+        "episode_start": np.array(starts),
     })
     states = {name: outputs["next_" + name] for name in states}
 assert not {"gym_specs", "gymnasium", "stable_baselines3"} & set(sys.modules)

@@ -84,11 +84,10 @@ class Agent:
         :raises TypeError: for the wrong kind of object, such as a string in the place of numbers.
         """
         arrays = self._read_observation(observation)
-        inputs = self._memory.copy()
-        for name, path in self._inputs:
-            inputs[name] = _tree.get(arrays, path)
+        inputs = {name: _tree.get(arrays, path) for name, path in self._inputs}
         if mask is not None or self._mask_layout is not None:
             inputs[MASK] = self._flat_mask(observation, mask)[None]
+        inputs.update(self._memory)  # Last, since torch may insist on the order of its trace.
         outputs = self._runtime.run(self._outputs, inputs)
         action = self._build_action(outputs)
         if self._memory:

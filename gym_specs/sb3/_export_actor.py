@@ -139,11 +139,29 @@ def _uncompiled(module: Any) -> Any:
 
 
 def _process_one_step(
-    features: Tensor, lstm_states: Memory, episode_starts: Tensor, lstm: nn.LSTM
+    features: Tensor, lstm_states: Memory, episode_starts: Tensor, lstm: nn.Module
 ) -> tuple[Tensor, Memory]:
-    """RecurrentPPO's ``_process_sequence`` without its branch on ``episode_starts``."""
-    output, lstm_states = lstm(features.unsqueeze(0), lstm_states)
-    return output[0], lstm_states
+    """RecurrentPPO's ``_process_sequence`` without its branch on ``episode_starts``.
+
+    The cells are written out, since torch 2.9 exports the state of ``nn.LSTM`` in a wrong shape.
+    """
+    if not isinstance(lstm, nn.LSTM):
+        output, lstm_states = lstm(features.unsqueeze(0), lstm_states)
+        return output[0], lstm_states
+    hiddens, cells = [], []
+    for layer in range(lstm.num_layers):
+        hidden, cell = (part[layer] for part in lstm_states)
+        gates = _linear(lstm, f"ih_l{layer}", features) + _linear(lstm, f"hh_l{layer}", hidden)
+        admit, forget, new, show = gates.chunk(4, dim=1)
+        cells.append(forget.sigmoid() * cell + admit.sigmoid() * new.tanh())
+        features = show.sigmoid() * cells[-1].tanh()
+        hiddens.append(features)
+    return features, (torch.stack(hiddens), torch.stack(cells))
+
+
+def _linear(lstm: nn.LSTM, name: str, x: Tensor) -> Tensor:
+    weight, bias = getattr(lstm, f"weight_{name}"), getattr(lstm, f"bias_{name}", None)
+    return nn.functional.linear(x, weight, bias)
 
 
 class _DetachedCopies(TorchFunctionMode):
