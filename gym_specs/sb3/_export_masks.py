@@ -44,7 +44,7 @@ class MaskWays:
         return way
 
     def describe(self, stack: Stack) -> Mask:
-        paths = (path for path, _ in _tree.nodes(stack.observations.source))
+        paths = dict(_tree.nodes(stack.observations.source))
         key = self.start.key if self.start.key in paths else None
         return Mask(self.start.spec, self.start.width, key)
 
