@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import Any, NamedTuple
 
 import numpy as np
+import torch
 from torch import Tensor
 from torch.compiler import is_dynamo_compiling
 
@@ -137,7 +138,11 @@ class Formula:
 
     def on_tensor(self, x: Tensor) -> Tensor:
         """Scale a tensor, on its device."""
-        dtype = x.dtype
+        dtype, shape = x.dtype, self._quick_shape
+        fits = shape is not None and x.shape[-len(shape) :] == shape
+        if fits and dtype is torch.float32 and self._stays_float32:  # A network's usual call.
+            terms = self._narrow.on(x.device)
+            return (x - terms.center).div_(terms.scale)
         is_small = dtype.itemsize < 4 or (dtype.itemsize == 4 and dtype.is_floating_point)
         terms = self._terms(x, narrow=is_small)
         if dtype != terms.center.dtype:

@@ -72,6 +72,8 @@ class Settings(ABC):
 
     def pooled_axes(self, shape: Shape) -> Shape:
         """``shared_axes`` for observations of a shape, counted from the front."""
+        if not self.shared_axes:
+            return ()
         ndim = len(shape)
         axes = {axis % ndim for axis in self.shared_axes if -ndim <= axis < ndim}
         if len(axes) != len(self.shared_axes):

@@ -90,17 +90,18 @@ class Moments:
         rows, weights = batch.astype(FLOAT64).reshape(count, -1), np.full(count, 1 / count)
         with np.errstate(invalid="ignore", over="ignore"):
             first = rows[0].copy()  # Measured from here, a constant feature comes out exact.
-            rows -= first
+            _subtract(rows, first)
             shift = weights.dot(rows)
-            rows -= shift
+            _subtract(rows, shift)
             rows *= rows
             mean, variance = (first + shift).reshape(shape), weights.dot(rows).reshape(shape)
             if pooled:
                 mean, variance = _pool(mean, variance, pooled)
+                count *= pooled_size(shape, pooled)
             if not math.isfinite(variance.sum()):
                 require(np.isfinite(batch), batch, FINITE)
                 raise ValueError(f"Values up to {abs(batch).max():g} overflow float64 if squared.")
-        return cls(mean, np.asarray(np.sqrt(variance)), count * pooled_size(shape, pooled))
+        return cls(mean, np.asarray(np.sqrt(variance)), count)
 
     @classmethod
     def _of_bytes(cls, batch: np.ndarray, pooled: Shape) -> Moments:
@@ -130,7 +131,7 @@ class Moments:
             gap = other.mean - self.mean
             within = np.hypot(self.std * math.sqrt(ours), other.std * math.sqrt(theirs))
             std = np.hypot(within, gap * math.sqrt(ours * theirs))
-        if not np.isfinite(std).all():
+        if np.count_nonzero(np.isfinite(std)) < std.size:
             largest = max(abs(self.mean).max(), abs(other.mean).max())
             raise ValueError(f"Values up to {largest:g} overflow float64. Use smaller units.")
         return Moments(np.asarray(self.mean + gap * theirs), np.asarray(std), count)
@@ -163,10 +164,21 @@ class Moments:
         weights = np.empty(len(rows))
         weights.fill(1 / count)
         shift = weights.dot(rows)
-        added = np.sqrt(weights.dot(rows * rows) - shift * shift)
+        added = weights.dot(rows * rows)
+        added -= shift * shift
+        np.sqrt(added, added)
         if gaps.ndim != 2:
             shift, added = shift.reshape(mean.shape), added.reshape(mean.shape)
-        return Moments(mean + shift, np.hypot(self.std * math.sqrt(before / count), added), count)
+        shift += mean
+        return Moments(shift, np.hypot(self.std * math.sqrt(before / count), added, added), count)
+
+
+def _subtract(rows: np.ndarray, row: np.ndarray) -> None:
+    """``rows -= row``. NumPy is slow on short rows, so several are laid side by side."""
+    side_by_side = math.gcd(len(rows), 8)
+    if side_by_side > 1 and 0 < len(row) < 64 < len(rows) and rows.flags.c_contiguous:
+        rows, row = rows.reshape(-1, side_by_side * len(row)), np.concatenate([row] * side_by_side)
+    rows -= row
 
 
 def _pool(mean: np.ndarray, variance: np.ndarray, axes: Shape) -> tuple[np.ndarray, np.ndarray]:
