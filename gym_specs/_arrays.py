@@ -25,7 +25,6 @@ NUMPY_DTYPES = {dtype: twin for twin, dtype in TORCH_DTYPES.items()}
 NUMPY_DTYPES[torch.bfloat16] = np.dtype("float32")
 BOOL, INT8, INT64, UINT64 = map(np.dtype, ("bool", "int8", "int64", "uint64"))
 FLOAT32, FLOAT64 = np.dtype("float32"), np.dtype("float64")
-_CPU = torch.device("cpu")
 
 
 def as_array(value: Any) -> np.ndarray:
@@ -232,20 +231,21 @@ class Constants:
 
     def _prepare_for_export(self) -> None:
         """A strict torch.export loses the values of arrays, and keeps those of tensors."""
-        self._on_cpu: dict[str, Tensor] | None = None
+        self._on_cpu: _Named | None = None
         if is_tracing():
             return
         if torch.is_inference_mode_enabled():  # Autograd refuses tensors made for inference.
             with torch.inference_mode(False):
                 self._prepare_for_export()
         else:
-            self._on_cpu = {name: torch.from_numpy(a) for name, a in self._arrays.items()}
-            self._tensors[_CPU] = _Named(self._on_cpu)
+            self._on_cpu = _Named({name: torch.from_numpy(a) for name, a in self._arrays.items()})
 
     def like(self, x: Array) -> Any:
-        return (
-            self.numpy if type(x) is np.ndarray or not isinstance(x, Tensor) else self.on(x.device)
-        )
+        if type(x) is np.ndarray or not isinstance(x, Tensor):
+            return self.numpy
+        if x.is_cpu and self._on_cpu is not None:  # These serve a trace too.
+            return self._on_cpu
+        return self.on(x.device)
 
     def on(self, device: torch.device) -> Any:
         if is_tracing():  # What a trace makes must not outlive it.
@@ -258,7 +258,7 @@ class Constants:
     def _copy_to(self, device: torch.device) -> _Named:
         if self._on_cpu is None:
             return _Named({n: torch.as_tensor(a, device=device) for n, a in self._arrays.items()})
-        return _Named({name: tensor.to(device) for name, tensor in self._on_cpu.items()})
+        return _Named({name: getattr(self._on_cpu, name).to(device) for name in self._arrays})
 
     def __getstate__(self) -> dict[str, Any]:
         return {**vars(self), "_tensors": {}, "_on_cpu": None}

@@ -210,6 +210,12 @@ def test_a_write_into_a_buffer_reaches_a_wrapper(write):
     assert env.observation(np.ones(3)).tolist() == [0, -1, -2]
 
 
+def test_a_write_into_the_end_of_a_large_buffer():
+    scaler = Standard(np.zeros(5000), np.ones(5000), eps=0)
+    scaler.mean[-1] = 3
+    assert scaler.transform_numpy(np.zeros(5000))[-1] == -3
+
+
 def test_a_bad_write_is_undone_and_a_pair_of_writes_is_not():
     scaler = MinMax([0.0], [1.0])
     scaler.minimum.fill_(10)

@@ -13,10 +13,12 @@ from torch import Tensor
 from gym_specs._arrays import FLOAT64, as_array
 from gym_specs.scalers._settings import Settings
 from gym_specs.scalers._state import State
+from gym_specs.scalers._writes import Block, Watch
 
 # Only a scaler that needs these has them. "axes" holds shared_axes, which is a property's name.
 OPTIONAL_NAMES = ("axes", "resolution")
-_WATCHED_NUMBERS = 512
+# Comparing more numbers than this at each call would cost more than to scale them.
+_MOST_NUMBERS_IN_BLOCK = 4096
 
 
 def buffer_names(settings: Settings) -> tuple[str, ...]:
@@ -49,26 +51,6 @@ def as_params(tensors: Mapping[str, Tensor], like: Settings) -> tuple[dict[str, 
     return params, bool(frozen)
 
 
-class Watch:
-    """Notices a write into a tensor, at a cost that does not grow with its size.
-
-    torch counts the writes to a tensor, except those through ``.data`` or NumPy. On the CPU, its
-    first values show those.
-    """
-
-    def __init__(self, tensor: Tensor) -> None:
-        self.tensor, self._version, self._address = tensor, tensor._version, tensor.data_ptr()
-        self._head = as_array(tensor).reshape(-1)[:_WATCHED_NUMBERS] if tensor.is_cpu else None
-        self._seen = b"" if self._head is None else self._head.tobytes()
-
-    def is_touched(self) -> bool:
-        """Whether the tensor may hold other values than when the watch began."""
-        tensor = self.tensor
-        if tensor._version != self._version or tensor.data_ptr() != self._address:
-            return not tensor.is_meta
-        return self._head is not None and self._head.tobytes() != self._seen
-
-
 class Buffers:
     """Copies of a state's arrays, as tensors that anybody may write to.
 
@@ -82,21 +64,29 @@ class Buffers:
         device: torch.device,
         read_state: Callable[[Mapping[str, Tensor]], State],
     ) -> None:
+        arrays = {name: np.asarray(array) for name, array in as_arrays(state).items()}
+        small = {name: a for name, a in arrays.items() if 0 < a.size <= _MOST_NUMBERS_IN_BLOCK}
         with torch.inference_mode(False):  # Nothing could write to tensors made for inference.
-            self.tensors = {
-                name: torch.from_numpy(np.array(array)).to(device)
-                for name, array in as_arrays(state).items()
-            }
+            self._block = Block(small if device.type == "cpu" else {})
+            self.tensors = dict(self._block.tensors)
+            for name in arrays.keys() - self.tensors.keys():
+                self.tensors[name] = torch.from_numpy(np.array(arrays[name])).to(device)
         self._read_state = read_state
         self.watch()
 
     def watch(self) -> None:
         """Take the present contents as the known ones."""
-        self._watches = [Watch(tensor) for tensor in self.tensors.values()]
+        if self._block.moved:
+            self._block = Block({})
+        self._block.watch()
+        others = self.tensors.keys() - self._block.tensors.keys()
+        self._watches = [Watch(self.tensors[name]) for name in others]
 
     def are_touched(self) -> bool:
         """Whether something may have written to them since :meth:`watch`."""
-        return any(map(Watch.is_touched, self._watches))
+        if self._block.is_touched():
+            return True
+        return bool(self._watches) and any(map(Watch.is_touched, self._watches))
 
     def differ_from(self, state: State) -> bool:
         """Whether they show something else than a state. A broadcast often changes nothing."""

@@ -141,7 +141,7 @@ class Formula:
         dtype, shape = x.dtype, self._quick_shape
         fits = shape is not None and x.shape[-len(shape) :] == shape
         if fits and dtype is torch.float32 and self._stays_float32:  # A network's usual call.
-            terms = self._narrow.on(x.device)
+            terms = self._narrow.like(x)
             return (x - terms.center).div_(terms.scale)
         is_small = dtype.itemsize < 4 or (dtype.itemsize == 4 and dtype.is_floating_point)
         terms = self._terms(x, narrow=is_small)

@@ -24,10 +24,10 @@ from gym_specs._arrays import (
     to_unit,
 )
 from gym_specs.scalers._base import ObservationScaler
-from gym_specs.scalers._buffers import Watch
 from gym_specs.scalers._formula import clipped
 from gym_specs.scalers._registry import register_observation_scaler
 from gym_specs.scalers._settings import as_clip
+from gym_specs.scalers._writes import Watch
 
 _DTYPES = tuple(TORCH_DTYPES)
 
