@@ -62,7 +62,10 @@ def breakout():
 
 def recurrent_cart_pole():
     algorithm = importlib.import_module("sb3_contrib").RecurrentPPO
-    return algorithm("MlpLstmPolicy", Tape(gym.make("CartPole-v1")), **SHORT).learn(64), 300, {}
+    model = algorithm("MlpLstmPolicy", Tape(gym.make("CartPole-v1")), **SHORT).learn(64)
+    for name, weights in model.policy.lstm_actor.named_parameters():
+        weights.data *= 0 if name.startswith("bias") else 8  # Or it would always push one way.
+    return model, 300, {}
 
 
 CASES = [blackjack, baby_ai, point_maze, half_cheetah, breakout, recurrent_cart_pole]
@@ -80,6 +83,7 @@ def main():
             with tempfile.TemporaryDirectory() as folder:
                 agent = exported(model, Path(folder, f"agent{suffix}"), **options)
             different = assert_repeats(agent, episodes)
+            assert different > 1, "A policy that repeats one action proves nothing."
             print(
                 f"{name}{suffix}: the same {sum(map(len, episodes))} actions ({different} "
                 f"different ones), with {len(episodes) - 1} whole episodes",
