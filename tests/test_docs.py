@@ -107,3 +107,27 @@ def test_the_reference_has_every_public_name():
     words = set(re.findall(r"\w+", (ROOT / "docs/api.rst").read_text()))
     for module in (gym_specs, gym_specs.convert, gym_specs.wrappers, gym_specs.sb3):
         assert set(module.__all__) <= words
+
+
+def sources():
+    for folder in ("gym_specs", "wrappers"):
+        for path in sorted((ROOT / folder).rglob("*.py")):
+            yield ast.parse(path.read_text(encoding="utf-8"))
+
+
+def strings_in(tree):
+    return [n.value for n in ast.walk(tree) if isinstance(getattr(n, "value", None), str)]
+
+
+def test_the_troubleshooting_page_quotes_real_messages_and_every_warning():
+    page = (ROOT / "docs/troubleshooting.rst").read_text()
+    terms = re.findall(r"^(``.+)\n   ", page, re.MULTILINE)
+    quotes = re.findall(r"``(.+?)``", "\n".join(terms))
+    trees = list(sources())
+    strings = "\n".join(string for tree in trees for string in strings_in(tree))
+    assert len(quotes) > 50
+    assert [quote for quote in quotes if quote not in strings] == []
+    calls = [node for tree in trees for node in ast.walk(tree) if isinstance(node, ast.Call)]
+    warnings = [strings_in(call) for call in calls if ast.unparse(call.func).endswith("warn")]
+    worded = ["".join(parts) for parts in warnings if len("".join(parts)) > 20]
+    assert [message for message in worded if not any(q in message for q in quotes)] == []

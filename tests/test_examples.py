@@ -19,8 +19,8 @@ def test_the_quickstart_learns_beside_an_unrelated_wrappers_module(tmp_path, mon
     before, after = (last_number(line) for line in lines if line.startswith("Mean return"))
     assert before < -1000 < -250 < after
     assert sorted(path.name for path in (tmp_path / "agent").iterdir()) == [
+        "agent.pt2",
         "model.zip",
-        "scaler.json",
     ]
 
 
