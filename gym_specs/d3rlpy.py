@@ -15,9 +15,7 @@ from dataclasses_json import config
 from torch import Tensor
 
 from gym_specs.scalers import ObservationScaler, scaler_from_config
-from gym_specs.scalers._base import warn_if_config_differs
-from gym_specs.scalers._choosing import ScalerLike
-from gym_specs.scalers._registry import as_scaler
+from gym_specs.scalers._internal import ScalerLike, as_scaler, warn_if_config_differs
 
 __all__ = ["as_action_scaler", "as_observation_scaler"]
 

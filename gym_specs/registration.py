@@ -13,7 +13,7 @@ import gymnasium as _gym
 from gymnasium.envs.registration import EnvSpec as _EnvSpec
 
 from gym_specs import wrappers as _wrappers
-from gym_specs.discretize._samplers import DEFAULT_INTERVALS as _DEFAULT_INTERVALS
+from gym_specs.discretize._internal import DEFAULT_INTERVALS as _DEFAULT_INTERVALS
 
 __all__ = ["register_env"]
 

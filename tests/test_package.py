@@ -42,6 +42,17 @@ def test_imports_run_one_way():
                 assert HEIGHTS[rest[0]] < HEIGHTS[layer], f"{path} imports {rest[0]}"
 
 
+def test_packages_meet_only_at_their_surfaces():
+    crossings = 0
+    for path, layer in SOURCES.items():
+        for top, *rest in imports(path):
+            if top == "gym_specs" and rest[0] != layer and not rest[0].startswith("_"):
+                crossings += 1
+                private = [name for name in rest if name.startswith("_")]
+                assert private in ([], ["_internal"]), f"{path} imports {'.'.join(rest)}"
+    assert crossings > 100
+
+
 def test_importing_loads_nothing_optional():
     loaded = set(run_python("-c", "import sys, gym_specs; print(*sys.modules)").split())
     unwanted = {

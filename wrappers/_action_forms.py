@@ -12,28 +12,35 @@ from gymnasium import Space
 from gym_specs import _config, _tree, specs
 from gym_specs._arrays import FLOAT64, INT64, as_array, convert, limits
 from gym_specs.convert import from_space, to_space
-from gym_specs.convert._packed_spaces import PackingRecord, packing_of, with_packing
+from gym_specs.convert._internal import PackingRecord, packing_of, with_packing
 from gym_specs.discretize import ActionDiscretizer
-from gym_specs.discretize._coder import MANY_ACTIONS
-from gym_specs.discretize._levels import MAX_LEVELS
-from gym_specs.pipeline import Leafwise, Pipeline, Step
-from gym_specs.pipeline._branches import OpenBranches, opened
-from gym_specs.pipeline._packing import (
+from gym_specs.discretize._internal import MANY_ACTIONS, MAX_LEVELS
+from gym_specs.pipeline import (
+    NUMBER,
+    Leafwise,
     Levels,
+    OpenBranches,
     Pack,
     PackChoices,
     PackNumbers,
     PackScores,
+    Pipeline,
+    Segments,
+    Step,
+    has_awkward_indices,
     is_continuous,
+    opened,
     sizes_of,
 )
-from gym_specs.pipeline._rules import has_awkward_indices
-from gym_specs.pipeline._segments import NUMBER, Segments
 from gym_specs.specs import Spec
-from gym_specs.specs._categorical import CategoricalBase
-from gym_specs.specs._containers import Container, map_leaves
-from gym_specs.specs._numeric import LARGEST_REAL_BOUND, Numeric
-from gym_specs.specs._one_hot import OneHotBase
+from gym_specs.specs._internal import (
+    LARGEST_REAL_BOUND,
+    CategoricalBase,
+    Container,
+    Numeric,
+    OneHotBase,
+    map_leaves,
+)
 
 Form = Literal["any", "box", "discrete", "multi_discrete"]
 DEFAULT_LEVELS = 3

@@ -11,9 +11,8 @@ import numpy as np
 from gymnasium.utils import RecordConstructorArgs
 
 from gym_specs.discretize import ActionDiscretizer
-from gym_specs.discretize._registry import SamplerLike
-from gym_specs.discretize._samplers import Intervals
-from gym_specs.specs._types import Key, Value
+from gym_specs.discretize._internal import Intervals, SamplerLike
+from gym_specs.specs._internal import Key, Value
 
 
 class DiscretizeAction(gym.ActionWrapper[Any, Any, Any], RecordConstructorArgs):

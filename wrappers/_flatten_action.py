@@ -11,11 +11,9 @@ from gymnasium.utils import RecordConstructorArgs
 from gym_specs import _config, _tree
 from gym_specs._arrays import as_array, check_shape, require
 from gym_specs.convert import action_spec
-from gym_specs.pipeline import Pipeline
-from gym_specs.pipeline._masks import MaskTranslation, is_flat_mask
-from gym_specs.pipeline._packing import PackScores, is_continuous
+from gym_specs.pipeline import MaskTranslation, PackScores, Pipeline, is_continuous, is_flat_mask
 from gym_specs.specs import Spec
-from gym_specs.specs._categorical import CategoricalBase
+from gym_specs.specs._internal import CategoricalBase
 from gym_specs.wrappers._action_forms import (
     DEFAULT_LEVELS,
     Form,

@@ -11,11 +11,11 @@ from gym_specs import _config, _tree
 from gym_specs.convert import observation_spec
 from gym_specs.pipeline import Pipeline, Regroup
 from gym_specs.specs import Spec
-from gym_specs.specs._containers import Container
+from gym_specs.specs._internal import Container
 from gym_specs.wrappers._shell import ObservationShell
 
 
-def _paths_to_drop(spec: Spec, drop: Any) -> list[_tree.Path]:
+def paths_to_drop(spec: Spec, drop: Any) -> list[_tree.Path]:
     if isinstance(drop, tuple) and len(drop) > 1 and (path := _tree.find(spec, drop)):
         if all(_tree.find(spec, key) for key in drop):
             raise ValueError(
@@ -40,7 +40,7 @@ class FlattenKeys(ObservationShell):
 
     def __init__(self, env: gym.Env[Any, Any], drop: Any = ()) -> None:
         super().__init__(env)
-        dropped = _paths_to_drop(observation_spec(env), drop)
+        dropped = paths_to_drop(observation_spec(env), drop)
         RecordConstructorArgs.__init__(self, drop=_config.plain(dropped))
         self._build(dropped)
 

@@ -12,10 +12,19 @@ from gymnasium.utils import RecordConstructorArgs
 from gym_specs import _config, _tree
 from gym_specs._arrays import as_array, check_shape, convert
 from gym_specs.convert import observation_spec
-from gym_specs.pipeline import Leafwise, Pipeline, Step
-from gym_specs.pipeline._rules import GRIDS, IMAGES, INDICES, SCALARS, STRINGS, Rule
+from gym_specs.pipeline import (
+    GRIDS,
+    IMAGES,
+    INDICES,
+    SCALARS,
+    STRINGS,
+    Leafwise,
+    Pipeline,
+    Rule,
+    Step,
+)
 from gym_specs.specs import Spec
-from gym_specs.specs._numeric import Numeric
+from gym_specs.specs._internal import Numeric
 from gym_specs.wrappers._shell import ObservationShell
 
 GOALS = (("achieved_goal",), ("desired_goal",))

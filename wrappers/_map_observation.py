@@ -10,10 +10,9 @@ from gymnasium.utils import RecordConstructorArgs
 from gym_specs import _config, _tree
 from gym_specs._arrays import as_array, check_shape, convert
 from gym_specs.convert import observation_spec, to_space
-from gym_specs.convert._from_function import from_function
+from gym_specs.convert._internal import from_function
 from gym_specs.specs import Spec
-from gym_specs.specs._categorical import CategoricalBase
-from gym_specs.specs._numeric import Numeric
+from gym_specs.specs._internal import CategoricalBase, Numeric
 
 
 class MapObservation(gym.ObservationWrapper[Any, Any, Any], RecordConstructorArgs):

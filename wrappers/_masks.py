@@ -13,16 +13,18 @@ from gymnasium.utils import RecordConstructorArgs
 from gym_specs import _tree, specs
 from gym_specs._arrays import FLOAT32, INT64, Array, as_array, as_numbers, check_shape, require
 from gym_specs.convert import action_spec, observation_spec, to_space
-from gym_specs.convert._packed_spaces import with_packing
-from gym_specs.pipeline import Pipeline, Regroup, recorded_target
-from gym_specs.pipeline._masks import (
+from gym_specs.convert._internal import with_packing
+from gym_specs.pipeline import (
     BARE_KEY,
     MASK_KEY,
     MaskLayout,
     MaskTranslation,
+    Pipeline,
+    Regroup,
     best_allowed_scores,
+    recorded_target,
 )
-from gym_specs.specs._categorical import CategoricalBase
+from gym_specs.specs._internal import CategoricalBase
 from gym_specs.wrappers._action_forms import segments_of
 from gym_specs.wrappers._flatten_action import PackingShell
 from gym_specs.wrappers._read_mask import METHOD, ReadMask

@@ -9,8 +9,7 @@ from gymnasium.utils import RecordConstructorArgs
 
 from gym_specs import _config, _tree
 from gym_specs.convert import observation_spec
-from gym_specs.pipeline._padding import padding_pipeline
-from gym_specs.pipeline._sizes import plain_max_length, varies
+from gym_specs.pipeline import padding_pipeline, plain_max_length, varies
 from gym_specs.wrappers._shell import ObservationShell
 
 

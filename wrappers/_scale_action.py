@@ -8,8 +8,7 @@ from gymnasium.utils import RecordConstructorArgs
 from gym_specs.convert import action_spec
 from gym_specs.pipeline import Pipeline
 from gym_specs.scalers import ObservationScaler
-from gym_specs.scalers._actions import ActionScaling
-from gym_specs.scalers._choosing import ScalerLike
+from gym_specs.scalers._internal import ActionScaling, ScalerLike
 from gym_specs.wrappers._shell import ActionShell
 
 

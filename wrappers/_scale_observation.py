@@ -10,9 +10,7 @@ from gym_specs import _config
 from gym_specs.convert import observation_spec
 from gym_specs.pipeline import Pipeline
 from gym_specs.scalers import ObservationScaler
-from gym_specs.scalers._choosing import ScalerLike
-from gym_specs.scalers._step import Scale
-from gym_specs.scalers._stream import Stream
+from gym_specs.scalers._internal import Scale, ScalerLike, Stream
 
 _NORMALIZERS = (gym.wrappers.NormalizeObservation, gym.wrappers.vector.NormalizeObservation)
 _GOAL_KEYS = {("achieved_goal",), ("desired_goal",)}

@@ -13,15 +13,21 @@ from gymnasium.utils import RecordConstructorArgs
 
 from gym_specs import _tree, specs
 from gym_specs.convert import action_spec, observation_spec
-from gym_specs.pipeline import Label, Leafwise, Pipeline
-from gym_specs.pipeline._branches import BRANCH, opened
-from gym_specs.pipeline._packing import sizes_of
-from gym_specs.pipeline._padded_values import SELECTED_BY, padded_values
-from gym_specs.pipeline._routes import recorded_routes
-from gym_specs.pipeline._segments import NUMBER
-from gym_specs.pipeline._sizes import path_text
+from gym_specs.pipeline import (
+    BRANCH,
+    NUMBER,
+    SELECTED_BY,
+    Label,
+    Leafwise,
+    Pipeline,
+    opened,
+    padded_values,
+    path_text,
+    recorded_routes,
+    sizes_of,
+)
 from gym_specs.specs import Spec
-from gym_specs.specs._ranged import Ranged
+from gym_specs.specs._internal import Ranged
 from gym_specs.wrappers._shell import ObservationShell
 
 

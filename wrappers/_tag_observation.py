@@ -7,7 +7,8 @@ from typing import Any
 import gymnasium as gym
 from gymnasium.utils import RecordConstructorArgs
 
-from gym_specs.convert import _tags, observation_spec, to_space
+from gym_specs.convert import observation_spec, to_space
+from gym_specs.convert._internal import recorded_tags
 
 
 class TagObservation(gym.Wrapper[Any, Any, Any, Any], RecordConstructorArgs):
@@ -28,5 +29,5 @@ class TagObservation(gym.Wrapper[Any, Any, Any, Any], RecordConstructorArgs):
     def __init__(self, env: gym.Env[Any, Any], tags: Any) -> None:
         super().__init__(env)
         spec = observation_spec(env, tags)
-        RecordConstructorArgs.__init__(self, tags=_tags.recorded(spec, tags))
+        RecordConstructorArgs.__init__(self, tags=recorded_tags(spec, tags))
         self.observation_space = to_space(spec)

@@ -15,8 +15,8 @@ from gymnasium.vector.utils import iterate as _iterate
 from gym_specs.convert import action_spec as _action_spec
 from gym_specs.discretize import ActionDiscretizer as _ActionDiscretizer
 from gym_specs.scalers import ObservationScaler as _ObservationScaler
-from gym_specs.scalers._actions import ActionScaling as _ActionScaling
-from gym_specs.scalers._choosing import ScalerLike as _ScalerLike
+from gym_specs.scalers._internal import ActionScaling as _ActionScaling
+from gym_specs.scalers._internal import ScalerLike as _ScalerLike
 from gym_specs.wrappers._scale_observation import Scaling as _Scaling
 
 __all__ = ["DiscretizeAction", "ScaleAction", "ScaleObservation"]

@@ -14,7 +14,7 @@ from typing import NoReturn
 
 from gym_specs._cli._render import render
 from gym_specs._cli._report import Json, inspect_env
-from gym_specs.discretize._plot import printable
+from gym_specs.discretize._internal import printable
 
 
 class _Parser(argparse.ArgumentParser):

@@ -7,8 +7,7 @@ import numpy as np
 from gym_specs import _tree
 from gym_specs._cli._watch import Watcher
 from gym_specs._config import warn
-from gym_specs.discretize._coder import Coder
-from gym_specs.discretize._plot import MAX_PANELS, draw, draw_levels, new_panels
+from gym_specs.discretize._internal import MAX_PANELS, Coder, draw, draw_levels, new_panels
 
 # A leaf of up to this many numbers gets a histogram for each of them.
 _FEW_DIMENSIONS = 8

@@ -14,12 +14,11 @@ from gym_specs._cli._figure import save_figure
 from gym_specs._cli._watch import Watcher, strict, watch
 from gym_specs.convert import action_spec, observation_spec
 from gym_specs.discretize import ActionDiscretizer
-from gym_specs.discretize._coder import Coder
-from gym_specs.pipeline._sizes import SizesSeen
+from gym_specs.discretize._internal import Coder
+from gym_specs.pipeline import SizesSeen
 from gym_specs.scalers import scaler_for
 from gym_specs.specs import Spec
-from gym_specs.specs._numeric import Numeric
-from gym_specs.specs._ranged import Ranged
+from gym_specs.specs._internal import Numeric, Ranged
 
 Json = dict[str, Any]
 
@@ -40,8 +39,7 @@ def inspect_env(
         # Gymnasium's checker would stop at the very values that this reports.
         env = gym.make(env_id, disable_env_checker=True)
     # SB3 is slow to import, and a wrong id should fail at once.
-    from gym_specs.sb3._action_findings import describe_action
-    from gym_specs.sb3._findings import findings
+    from gym_specs.sb3._internal import describe_action, findings
 
     with contextlib.closing(env):
         observation, action = observation_spec(env), action_spec(env)

@@ -14,10 +14,10 @@ from rich.progress import track
 
 from gym_specs import _tree
 from gym_specs._arrays import as_array
-from gym_specs.pipeline._sizes import SizesSeen
-from gym_specs.scalers._rollouts import random_observations
+from gym_specs.pipeline import SizesSeen
+from gym_specs.scalers._internal import random_observations
 from gym_specs.specs import Spec
-from gym_specs.specs._variable import check_single
+from gym_specs.specs._internal import check_single
 
 # Histograms use an even sample of at most this many numbers of each leaf.
 _KEPT_NUMBERS = 2**18

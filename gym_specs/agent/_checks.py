@@ -13,8 +13,7 @@ from gym_specs._arrays import NUMPY_DTYPES, as_array, check_shape, convert, requ
 from gym_specs.agent._manifest import Side
 from gym_specs.pipeline import Step
 from gym_specs.specs import Spec
-from gym_specs.specs._categorical import CategoricalBase
-from gym_specs.specs._numeric import Numeric
+from gym_specs.specs._internal import CategoricalBase, Numeric
 
 Function = Callable[[Any], Any]
 

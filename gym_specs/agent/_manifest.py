@@ -12,7 +12,7 @@ import numpy as np
 
 from gym_specs import _tree
 from gym_specs._arrays import NUMPY_DTYPES
-from gym_specs.convert._plain import Config, spec_from_config, spec_to_config
+from gym_specs.convert._internal import Config, spec_from_config, spec_to_config
 from gym_specs.pipeline import Leafwise, Step
 from gym_specs.specs import Spec
 

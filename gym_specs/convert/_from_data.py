@@ -12,7 +12,7 @@ from torch import Tensor
 from gym_specs import _tree
 from gym_specs._arrays import TORCH_DTYPES
 from gym_specs.specs import Composite, NonTensor, Spec, Unbounded
-from gym_specs.specs._containers import nest
+from gym_specs.specs._internal import nest
 
 
 def from_data(example: Any) -> Any:

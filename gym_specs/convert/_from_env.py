@@ -14,7 +14,7 @@ from gym_specs import _tree, specs
 from gym_specs.convert import _tags
 from gym_specs.convert._from_space import from_space
 from gym_specs.specs import Spec
-from gym_specs.specs._containers import map_leaves
+from gym_specs.specs._internal import map_leaves
 
 
 def observation_spec(env: Any, tags: Any = None) -> Any:

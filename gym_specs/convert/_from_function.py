@@ -13,10 +13,16 @@ from gym_specs import _config, _tree
 from gym_specs._arrays import as_array
 from gym_specs.convert._from_data import from_data
 from gym_specs.specs import Spec, SpecMetadata
-from gym_specs.specs._categorical import CategoricalBase
-from gym_specs.specs._containers import map_leaves
-from gym_specs.specs._images import SCALED, WHITE, brightest, holds_bytes, is_image
-from gym_specs.specs._numeric import Numeric
+from gym_specs.specs._internal import (
+    SCALED,
+    WHITE,
+    CategoricalBase,
+    Numeric,
+    brightest,
+    holds_bytes,
+    is_image,
+    map_leaves,
+)
 
 _ROUNDING = 1e-3
 # Pixels that were divided by their standard deviation stay far below this.

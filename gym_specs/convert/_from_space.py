@@ -15,8 +15,7 @@ from gym_specs.convert import _tags
 from gym_specs.convert._spaces import ForeignSpace, OneHotSpace, SpecSpace
 from gym_specs.convert._to_space import RESTORERS
 from gym_specs.specs import Spec, SpecMetadata
-from gym_specs.specs._axes import compact
-from gym_specs.specs._containers import nest
+from gym_specs.specs._internal import compact, nest
 
 
 def from_space(space: Any, tags: Any = None) -> Any:
@@ -36,7 +35,7 @@ def from_space(space: Any, tags: Any = None) -> Any:
     """
     spec = _convert(space, 0)
     if tags is not None:
-        _tags.apply(spec, tags)
+        _tags.apply_tags(spec, tags)
     _tags.guess(spec)
     return spec
 

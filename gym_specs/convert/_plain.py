@@ -13,9 +13,7 @@ from gym_specs import _config, specs
 from gym_specs._arrays import NUMPY_DTYPES
 from gym_specs.convert import _tags
 from gym_specs.specs import Spec
-from gym_specs.specs._containers import nest
-from gym_specs.specs._numeric import Numeric
-from gym_specs.specs._one_hot import OneHotBase
+from gym_specs.specs._internal import Numeric, OneHotBase, nest
 
 Config = dict[str, Any]
 

@@ -14,7 +14,7 @@ from gymnasium.vector.utils import batch_space
 
 from gym_specs._indices import Indices
 from gym_specs.specs import MultiOneHot, NonTensor, Spec
-from gym_specs.specs._base import draw_below
+from gym_specs.specs._internal import draw_below
 
 
 class OneHotSpace(spaces.MultiBinary):

@@ -11,11 +11,18 @@ from gymnasium import Space
 from gym_specs import _tree
 from gym_specs._config import plain
 from gym_specs.specs import Composite, NonTensor, Spec, SpecMetadata, Text
-from gym_specs.specs._containers import Container
-from gym_specs.specs._images import is_image, looks_like_image
-from gym_specs.specs._metadata import as_tag, listed
-from gym_specs.specs._numeric import Numeric
-from gym_specs.specs._paths import VARIABLE_SPECS, resolve, spec_at, spec_parts
+from gym_specs.specs._internal import (
+    VARIABLE_SPECS,
+    Container,
+    Numeric,
+    as_tag,
+    is_image,
+    listed,
+    looks_like_image,
+    resolve,
+    spec_at,
+    spec_parts,
+)
 
 # Saved models hold spaces with this attribute, so its name and its keys are a stored format.
 ATTRIBUTE = "_gym_specs"
@@ -117,7 +124,7 @@ def by_path(spec: Spec, tags: Any) -> list[tuple[_tree.Path, Any]]:
     return sorted(pairs, key=lambda pair: len(pair[0]))
 
 
-def apply(spec: Spec, tags: Any) -> None:
+def apply_tags(spec: Spec, tags: Any) -> None:
     """Put ``tags=`` on the leaves of a spec, in place."""
     for path, given in by_path(spec, tags):
         target = spec_at(spec, path)
@@ -138,7 +145,7 @@ def _has_numbers(spec: Spec) -> bool:
     return any(isinstance(part, Numeric) for part in spec._descendants())
 
 
-def recorded(spec: Spec, tags: Any) -> Any:
+def recorded_tags(spec: Spec, tags: Any) -> Any:
     """``tags=`` as JSON data."""
     if not isinstance(tags, Mapping):
         return plain(tags)

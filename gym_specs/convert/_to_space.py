@@ -15,12 +15,14 @@ from gym_specs._arrays import INT64, limits
 from gym_specs.convert import _tags
 from gym_specs.convert._spaces import ForeignSpace, OneHotSpace, SpecSpace
 from gym_specs.specs import Spec
-from gym_specs.specs._categorical import CategoricalBase
-from gym_specs.specs._choice import Exactly
-from gym_specs.specs._numeric import Numeric
-from gym_specs.specs._objects import ObjectSpec
-from gym_specs.specs._one_hot import OneHotBase
-from gym_specs.specs._ranged import Ranged
+from gym_specs.specs._internal import (
+    CategoricalBase,
+    Exactly,
+    Numeric,
+    ObjectSpec,
+    OneHotBase,
+    Ranged,
+)
 
 # For each registered space type, its way back from a spec.
 RESTORERS: dict[type, Callable[[Any], Space[Any]] | None] = {}

@@ -34,9 +34,7 @@ from gym_specs.discretize._levels import (
     RandomGrid,
     count_flat_actions,
 )
-from gym_specs.specs._axes import ends_with
-from gym_specs.specs._categorical import CategoricalBase
-from gym_specs.specs._types import Numbers
+from gym_specs.specs._internal import CategoricalBase, Numbers, ends_with
 
 MANY_ACTIONS = 65_536
 # All actions are laid out in a table while that takes no more than this many numbers.

@@ -11,7 +11,7 @@ from torch import nn
 
 from gym_specs import _config, _tree
 from gym_specs.convert import to_space
-from gym_specs.convert._from_space import as_actions
+from gym_specs.convert._internal import as_actions
 from gym_specs.discretize import _registry
 from gym_specs.discretize._coder import Coder
 from gym_specs.discretize._data_samplers import RecordedActions
@@ -20,9 +20,7 @@ from gym_specs.discretize._plot import plot_levels
 from gym_specs.discretize._registry import SamplerLike
 from gym_specs.discretize._samplers import Intervals
 from gym_specs.specs import Composite, Spec
-from gym_specs.specs._containers import map_leaves
-from gym_specs.specs._numeric import Numeric
-from gym_specs.specs._types import Key, SpaceLike, Value
+from gym_specs.specs._internal import Key, Numeric, SpaceLike, Value, map_leaves
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure

@@ -23,7 +23,7 @@ from gym_specs._arrays import (
     take,
 )
 from gym_specs._config import warn
-from gym_specs.specs._numeric import Numeric
+from gym_specs.specs._internal import Numeric
 
 MAX_LEVELS = 2**22
 FEWER_ACTIONS = "Use multidiscrete=True, or a codebook such as KMeansSampler."

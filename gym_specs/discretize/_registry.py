@@ -23,7 +23,7 @@ from gym_specs.discretize._samplers import (
     Sampler,
     SamplingStrategy,
 )
-from gym_specs.specs._types import Numbers
+from gym_specs.specs._internal import Numbers
 
 # All that ``sampler=`` takes. An int is a SamplingStrategy.
 SamplerLike = Sampler | type[Sampler] | str | int | Callable[[int], Numbers] | Mapping[str, Any]

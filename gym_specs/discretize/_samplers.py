@@ -13,7 +13,7 @@ from torch import Tensor
 from gym_specs._arrays import FLOAT64, as_array, require
 from gym_specs._config import integer, number
 from gym_specs.discretize._levels import Codebook, FlatBox, Grid, RandomGrid, check_level_total
-from gym_specs.specs._types import Numbers
+from gym_specs.specs._internal import Numbers
 
 DEFAULT_INTERVALS = 11
 

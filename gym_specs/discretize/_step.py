@@ -15,7 +15,7 @@ from gym_specs.discretize._discretizer import ActionDiscretizer
 from gym_specs.discretize._levels import Codebook, FlatBox, Grid, RandomGrid
 from gym_specs.pipeline import Leafwise, Regroup, Step, layout_of
 from gym_specs.specs import Spec
-from gym_specs.specs._numeric import Numeric
+from gym_specs.specs._internal import Numeric
 
 
 @dataclass(frozen=True, eq=False)

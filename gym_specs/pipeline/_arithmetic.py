@@ -12,7 +12,7 @@ from gym_specs import specs
 from gym_specs._arrays import FLOAT32, FLOAT64, Array, Constants, as_numbers, cast, library
 from gym_specs.pipeline._step import Step
 from gym_specs.specs import Spec
-from gym_specs.specs._ranged import Ranged
+from gym_specs.specs._internal import Ranged
 
 
 @dataclass(frozen=True, eq=False)

@@ -13,7 +13,7 @@ from gym_specs import specs
 from gym_specs._arrays import Array, as_numbers, leading_axes
 from gym_specs.pipeline._step import Step
 from gym_specs.specs import Spec
-from gym_specs.specs._categorical import CategoricalBase
+from gym_specs.specs._internal import CategoricalBase
 
 
 def rearranged(spec: Spec, move: Callable[[np.ndarray], np.ndarray]) -> Spec:

@@ -11,7 +11,7 @@ from torch import Tensor
 from gym_specs import _tree, specs
 from gym_specs.pipeline._step import Step
 from gym_specs.specs import Spec
-from gym_specs.specs._containers import map_leaves, nest
+from gym_specs.specs._internal import map_leaves, nest
 
 BRANCH = "branch"
 

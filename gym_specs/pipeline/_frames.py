@@ -13,8 +13,7 @@ from gym_specs._arrays import Array, Constants, as_numbers, library
 from gym_specs.pipeline._axes import rearranged
 from gym_specs.pipeline._step import Step
 from gym_specs.specs import Spec
-from gym_specs.specs._containers import nest
-from gym_specs.specs._numeric import Numeric
+from gym_specs.specs._internal import Numeric, nest
 
 
 @dataclass(frozen=True, eq=False)

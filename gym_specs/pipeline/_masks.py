@@ -18,7 +18,7 @@ from gym_specs.pipeline._packing import Pack, PackChoices, sizes_of
 from gym_specs.pipeline._pipeline import Pipeline
 from gym_specs.pipeline._segments import Segments
 from gym_specs.specs import Spec
-from gym_specs.specs._categorical import CategoricalBase
+from gym_specs.specs._internal import CategoricalBase
 
 # The key of the mask in an adapted observation, and of a bare observation beside it.
 MASK_KEY, BARE_KEY = "action_mask", "observation"

@@ -11,7 +11,7 @@ from typing import Any
 from gym_specs import _tree
 from gym_specs.pipeline._step import Origins, Step
 from gym_specs.specs import Spec
-from gym_specs.specs._containers import map_leaves, nest
+from gym_specs.specs._internal import map_leaves, nest
 
 # The nesting of a value: plain dicts and tuples, with None for each leaf.
 Layout = Mapping[Hashable, "Layout"] | tuple["Layout", ...] | None

@@ -13,7 +13,7 @@ from gym_specs.pipeline._pipeline import Pipeline
 from gym_specs.pipeline._routes import Place, Route, first_place
 from gym_specs.pipeline._step import Step
 from gym_specs.specs import Spec, SpecMetadata
-from gym_specs.specs._containers import nest
+from gym_specs.specs._internal import nest
 
 
 class OwnForm:

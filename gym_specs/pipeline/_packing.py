@@ -27,9 +27,7 @@ from gym_specs._arrays import (
 from gym_specs.pipeline._segments import NUMBER, Segments
 from gym_specs.pipeline._step import Step
 from gym_specs.specs import Spec
-from gym_specs.specs._categorical import CategoricalBase
-from gym_specs.specs._numeric import Numeric
-from gym_specs.specs._ranged import Ranged
+from gym_specs.specs._internal import CategoricalBase, Numeric, Ranged
 
 
 def is_continuous(leaf: Spec) -> bool:

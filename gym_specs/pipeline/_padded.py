@@ -19,7 +19,7 @@ from torch import Tensor
 from gym_specs import _tree
 from gym_specs._arrays import BOOL, Array, cast
 from gym_specs.specs import Composite, Graph, OneOf, Sequence, Spec
-from gym_specs.specs._containers import Container
+from gym_specs.specs._internal import Container
 
 SEQUENCE, GRAPH, ONE_OF = "sequence", "graph", "one_of"
 MASKS = frozenset({"mask", "node_mask", "edge_mask", "branch"})

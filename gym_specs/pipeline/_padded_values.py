@@ -10,7 +10,7 @@ from gym_specs.pipeline._legacy import route_of_notes
 from gym_specs.pipeline._padding import PADDED, Pad
 from gym_specs.pipeline._routes import Route, first_place
 from gym_specs.specs import Graph, Sequence, Spec
-from gym_specs.specs._containers import nest
+from gym_specs.specs._internal import nest
 
 # The key in the ``meta`` of a mask for the segments of the action that are indices into its rows.
 SELECTED_BY = "selected_by"

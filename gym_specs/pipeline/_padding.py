@@ -22,11 +22,7 @@ from gym_specs.pipeline._step import Step
 from gym_specs.pipeline._values import Cast, Label, Shift
 from gym_specs.pipeline._writers import Writer, writer_for
 from gym_specs.specs import Spec
-from gym_specs.specs._axes import compact
-from gym_specs.specs._categorical import CategoricalBase
-from gym_specs.specs._images import looks_like_image
-from gym_specs.specs._numeric import Numeric
-from gym_specs.specs._ranged import Ranged
+from gym_specs.specs._internal import CategoricalBase, Numeric, Ranged, compact, looks_like_image
 
 # In one observation. It also keeps every index exact in float32, which SB3 casts them to.
 MAX_PADDED_NUMBERS = 2**24

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Mapping
 from typing import Any
 
 from gym_specs import _tree
-from gym_specs.convert._plain import Config, spec_from_config, spec_to_config
+from gym_specs.convert._internal import Config, spec_from_config, spec_to_config
 from gym_specs.pipeline._nesting import Chain, unchained
 from gym_specs.pipeline._step import Origins, Step
 from gym_specs.specs import Spec

@@ -9,17 +9,22 @@ import numpy as np
 
 from gym_specs import specs
 from gym_specs._arrays import limits
-from gym_specs.convert._tags import holds_strings
+from gym_specs.convert._internal import holds_strings
 from gym_specs.pipeline._axes import CHANNELS_TO_FRONT, AddAxis, Reshape
 from gym_specs.pipeline._nesting import Chain
 from gym_specs.pipeline._step import Step
 from gym_specs.pipeline._text import TextIds
 from gym_specs.pipeline._values import Cast, Label, Shift
 from gym_specs.specs import Spec
-from gym_specs.specs._categorical import CategoricalBase
-from gym_specs.specs._containers import Container
-from gym_specs.specs._images import channels_first, is_image, looks_like_image, smallest_side_first
-from gym_specs.specs._numeric import Numeric
+from gym_specs.specs._internal import (
+    CategoricalBase,
+    Container,
+    Numeric,
+    channels_first,
+    is_image,
+    looks_like_image,
+    smallest_side_first,
+)
 
 
 class Rule(NamedTuple):

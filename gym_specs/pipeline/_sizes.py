@@ -9,7 +9,7 @@ from typing import Any
 
 from gym_specs import _config, _tree
 from gym_specs.specs import Graph, OneOf, Sequence, Spec
-from gym_specs.specs._containers import Container
+from gym_specs.specs._internal import Container
 
 # For the text of each path that has a Sequence or a Graph: the most elements or nodes, and edges.
 Sizes = Mapping[str, collections.abc.Sequence[int]]

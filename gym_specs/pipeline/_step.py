@@ -11,7 +11,7 @@ from typing import Any, ClassVar
 import numpy as np
 
 from gym_specs import _tree
-from gym_specs.convert._plain import (
+from gym_specs.convert._internal import (
     Config,
     array_from_config,
     array_to_config,

@@ -14,8 +14,7 @@ from gym_specs._arrays import INT64, Array, as_numbers, cast, saturate
 from gym_specs._indices import Indices
 from gym_specs.pipeline._step import Origins, Step
 from gym_specs.specs import Spec
-from gym_specs.specs._categorical import CategoricalBase
-from gym_specs.specs._numeric import Numeric
+from gym_specs.specs._internal import CategoricalBase, Numeric
 
 
 @dataclass(frozen=True, eq=False)

@@ -14,16 +14,12 @@ from gymnasium.spaces import GraphInstance
 
 from gym_specs import _tree, specs
 from gym_specs._arrays import INT64, UINT64, as_array, check_shape, convert, require
-from gym_specs.convert._tags import holds_strings
+from gym_specs.convert._internal import holds_strings
 from gym_specs.pipeline._padded import GRAPH, KIND, ONE_OF, SEQUENCE
 from gym_specs.pipeline._sizes import Sizes, count_rows
 from gym_specs.pipeline._text import TextIds
 from gym_specs.specs import Spec
-from gym_specs.specs._categorical import CategoricalBase
-from gym_specs.specs._containers import Container, nest
-from gym_specs.specs._numeric import Numeric
-from gym_specs.specs._one_hot import OneHotBase
-from gym_specs.specs._ranged import Ranged
+from gym_specs.specs._internal import CategoricalBase, Container, Numeric, OneHotBase, Ranged, nest
 
 # The position of one value along the leading axes of the padded arrays.
 Index = tuple[int, ...]

@@ -9,8 +9,7 @@ import numpy as np
 
 from gym_specs import _tree, specs
 from gym_specs.specs import Spec
-from gym_specs.specs._objects import ObjectSpec
-from gym_specs.specs._types import Value
+from gym_specs.specs._internal import ObjectSpec, Value
 
 
 def is_vector_batch(spec: specs.Sequence, value: object) -> bool:

@@ -19,16 +19,10 @@ from gymnasium import spaces
 from gym_specs import specs
 from gym_specs._arrays import is_tracing
 from gym_specs.convert import OneHotSpace, SpecSpace, from_space
-from gym_specs.convert._spaces import ForeignSpace
-from gym_specs.convert._tags import ATTRIBUTE
-from gym_specs.convert._to_space import RESTORERS
+from gym_specs.convert._internal import ATTRIBUTE, RESTORERS, ForeignSpace
 from gym_specs.preprocessing._leaves import Function, Options, plan, warn_of_untagged_images
 from gym_specs.specs import Spec
-from gym_specs.specs._base import Device
-from gym_specs.specs._categorical import CategoricalBase
-from gym_specs.specs._containers import Container
-from gym_specs.specs._images import IMAGE_KEYS
-from gym_specs.specs._numeric import Numeric
+from gym_specs.specs._internal import IMAGE_KEYS, CategoricalBase, Container, Device, Numeric
 
 MAX_PLANS = 256
 

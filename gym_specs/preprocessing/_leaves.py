@@ -18,15 +18,19 @@ from gym_specs import _tree, specs
 from gym_specs._arrays import FLOAT32, as_array, as_tensor, is_readable, leading_axes, to_unit
 from gym_specs._config import warn
 from gym_specs._indices import Indices
-from gym_specs.convert._tags import is_stated
-from gym_specs.pipeline._text import CharacterIds
+from gym_specs.convert._internal import is_stated
+from gym_specs.pipeline import CharacterIds
 from gym_specs.preprocessing._batches import is_vector_batch
 from gym_specs.specs import Spec
-from gym_specs.specs._base import Device
-from gym_specs.specs._categorical import CategoricalBase
-from gym_specs.specs._images import brightest, holds_bytes, is_image
-from gym_specs.specs._numeric import Numeric
-from gym_specs.specs._types import Value
+from gym_specs.specs._internal import (
+    CategoricalBase,
+    Device,
+    Numeric,
+    Value,
+    brightest,
+    holds_bytes,
+    is_image,
+)
 
 Function = Callable[[Value], Value]
 

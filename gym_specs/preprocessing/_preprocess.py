@@ -11,12 +11,11 @@ from torch import Tensor, nn
 from gym_specs import _tree
 from gym_specs._arrays import as_tensor
 from gym_specs.convert import from_space
-from gym_specs.convert._from_space import as_actions
+from gym_specs.convert._internal import as_actions
 from gym_specs.preprocessing._cache import plan_for
 from gym_specs.preprocessing._leaves import Options, output_shape, plan, warn_of_untagged_images
 from gym_specs.specs import Spec
-from gym_specs.specs._base import Device
-from gym_specs.specs._types import SpaceLike, Value
+from gym_specs.specs._internal import Device, SpaceLike, Value
 
 
 def preprocess_obs(

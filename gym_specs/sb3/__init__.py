@@ -1,8 +1,8 @@
 """Any environment into stock Stable-Baselines3, and one file out."""
 
 from gym_specs.sb3._adapt import adapt
-from gym_specs.sb3._export import export_policy
-from gym_specs.sb3._export_agent import export_agent
+from gym_specs.sb3._export._agent import export_agent
+from gym_specs.sb3._export._policy import export_policy
 from gym_specs.sb3._extractor import SpecFeaturesExtractor
 from gym_specs.sb3._factorized_dqn import FactorizedDQN
 from gym_specs.sb3._padded_encoders import GraphEncoder, SequenceEncoder

@@ -9,13 +9,11 @@ from typing import NamedTuple
 import numpy as np
 
 from gym_specs import _tree
-from gym_specs.pipeline import Pipeline
-from gym_specs.pipeline._branches import opened
-from gym_specs.pipeline._packing import PackNumbers, PackScores
+from gym_specs.pipeline import PackNumbers, PackScores, Pipeline, opened
 from gym_specs.sb3._algorithms import FORMS
 from gym_specs.specs import Spec
-from gym_specs.specs._numeric import Numeric
-from gym_specs.wrappers._action_forms import (
+from gym_specs.specs._internal import Numeric
+from gym_specs.wrappers._internal import (
     DEFAULT_LEVELS,
     Form,
     action_pipeline,

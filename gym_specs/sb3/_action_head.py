@@ -11,10 +11,10 @@ from stable_baselines3.common.torch_layers import BaseFeaturesExtractor
 from gym_specs import specs
 from gym_specs._arrays import Array
 from gym_specs.convert import from_space, to_space
-from gym_specs.convert._packed_spaces import packing_of
-from gym_specs.pipeline._masks import MASK_KEY
-from gym_specs.specs._numeric import Numeric
-from gym_specs.wrappers._action_forms import segments_of
+from gym_specs.convert._internal import packing_of
+from gym_specs.pipeline import MASK_KEY
+from gym_specs.specs._internal import Numeric
+from gym_specs.wrappers._internal import segments_of
 
 
 class ActionHead:

@@ -11,9 +11,7 @@ from gym_specs.convert import observation_spec
 from gym_specs.sb3._action_findings import rescaling_problem
 from gym_specs.sb3._adapt_observation import adapt_observation, check_environment
 from gym_specs.sb3._algorithms import form_for
-from gym_specs.wrappers._action_forms import DEFAULT_LEVELS, changes_nothing
-from gym_specs.wrappers._flatten_action import is_uniform
-from gym_specs.wrappers._flatten_keys import _paths_to_drop
+from gym_specs.wrappers._internal import DEFAULT_LEVELS, changes_nothing, is_uniform, paths_to_drop
 
 
 def adapt(
@@ -64,7 +62,7 @@ def adapt(
         env = reader = wrappers.ReadMask(env, mask)
         if reader.key:  # It comes back as the leaf "action_mask", which is no feature.
             drop = [
-                *_paths_to_drop(observation_spec(env), () if drop is None else drop),
+                *paths_to_drop(observation_spec(env), () if drop is None else drop),
                 reader.key,
             ]
     env = adapt_observation(env, tags, drop, text_length, max_length, selects)

@@ -11,16 +11,26 @@ from typing import Any, NamedTuple
 from gymnasium import Space
 
 from gym_specs import _tree
-from gym_specs.convert import _tags, from_space
-from gym_specs.pipeline import CHANNELS_TO_FRONT, Route, Step, take_routes
-from gym_specs.pipeline._legacy import with_route, without_route
-from gym_specs.pipeline._padded_values import SELECTED_BY, PaddedValue, gathered, padded_values
-from gym_specs.pipeline._padding import Pad
+from gym_specs.convert import from_space
+from gym_specs.convert._internal import labels_of, set_labels
+from gym_specs.pipeline import (
+    CHANNELS_TO_FRONT,
+    SELECTED_BY,
+    Pad,
+    PaddedValue,
+    Route,
+    Step,
+    gathered,
+    padded_values,
+    take_routes,
+    with_route,
+    without_route,
+)
 from gym_specs.sb3._inputs import Input, check_adapted
 from gym_specs.sb3._padded_checks import check_parts
 from gym_specs.sb3._padded_inputs import PaddedInput
 from gym_specs.specs import Spec, SpecMetadata
-from gym_specs.specs._images import looks_like_image
+from gym_specs.specs._internal import looks_like_image
 
 # What a policy must know of one leaf, as plain data: SB3 may drop it from the space.
 Description = Mapping[str, Any]
@@ -54,7 +64,7 @@ class Observation(NamedTuple):
         descriptions: dict[str, Description] = {}
         for path, leaf in _tree.leaves(self.spec):
             name = _tree.text(path)
-            description = {"shape": list(leaf.shape), **_tags.labels_of(leaf)}
+            description = {"shape": list(leaf.shape), **labels_of(leaf)}
             if name in self.padded:
                 value = self.padded[name]
                 description["padding"] = value.pad.for_spec(leaf).to_config()
@@ -125,7 +135,7 @@ def _described_input(path: _tree.Path, seen: Spec, description: Description) -> 
             with _tree.at(path):
                 raise _other_environment(f"the shape {shape}", tuple(seen.shape))
         spec = CHANNELS_TO_FRONT.input_spec(seen)
-    _tags.set_labels(spec, labels)
+    set_labels(spec, labels)
     return Input(path, spec, route, is_divided=False, is_transposed=is_transposed)
 
 

@@ -22,8 +22,7 @@ from gym_specs.sb3._padded_inputs import PaddedInput, StructureInput
 from gym_specs.sb3._placing import Placement
 from gym_specs.sb3._subtrees import features_of, map_tensors, output_shapes
 from gym_specs.scalers import ObservationScaler
-from gym_specs.scalers._matching import take_bounds
-from gym_specs.scalers._online import claim_shapes, is_learning
+from gym_specs.scalers._internal import claim_shapes, is_learning, take_bounds
 
 
 class Selection(NamedTuple):

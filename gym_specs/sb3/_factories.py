@@ -8,14 +8,11 @@ from typing import Any, NamedTuple
 from torch import nn
 
 from gym_specs import _config, _tree
-from gym_specs.pipeline import Route, first_place
-from gym_specs.pipeline._padded import places
-from gym_specs.pipeline._sizes import varies
+from gym_specs.pipeline import Route, first_place, places, varies
 from gym_specs.sb3._encoders import is_text
 from gym_specs.sb3._inputs import flat_key
 from gym_specs.specs import Spec, SpecMetadata
-from gym_specs.specs._images import is_image
-from gym_specs.specs._metadata import as_tag
+from gym_specs.specs._internal import as_tag, is_image
 
 Factory = Callable[[Spec], nn.Module]
 

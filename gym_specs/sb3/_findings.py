@@ -9,20 +9,27 @@ import torch
 from torch import nn
 
 from gym_specs import _tree
-from gym_specs.convert._tags import holds_strings, is_stated
-from gym_specs.pipeline._padded import leaf_places
-from gym_specs.pipeline._rules import IMAGES, is_flat, rule_for
-from gym_specs.pipeline._sizes import example_argument, levels, varies
+from gym_specs.convert._internal import holds_strings, is_stated
+from gym_specs.pipeline import (
+    IMAGES,
+    example_argument,
+    is_flat,
+    leaf_places,
+    levels,
+    rule_for,
+    varies,
+)
 from gym_specs.sb3._action_findings import action_findings
 from gym_specs.specs import Spec
-from gym_specs.specs._images import (
+from gym_specs.specs._internal import (
+    Numeric,
     as_channels_first,
     holds_bytes,
     is_image,
     looks_like_image,
+    places,
+    spec_parts,
 )
-from gym_specs.specs._numeric import Numeric
-from gym_specs.specs._paths import places, spec_parts
 
 # The smallest side that SB3's NatureCNN takes.
 NATURE_SIDE = 36

@@ -9,15 +9,21 @@ from torch import Tensor, nn
 
 from gym_specs import _tree, specs
 from gym_specs._arrays import Array
-from gym_specs.pipeline import CHANNELS_TO_FRONT, Chain, Route, Step
-from gym_specs.pipeline._legacy import route_of_notes
-from gym_specs.pipeline._own_form import axes_undone
-from gym_specs.pipeline._rules import is_flat, rule_for
+from gym_specs.pipeline import (
+    CHANNELS_TO_FRONT,
+    Chain,
+    Route,
+    Step,
+    axes_undone,
+    is_flat,
+    route_of_notes,
+    rule_for,
+)
 from gym_specs.sb3._encoders import is_text
 from gym_specs.sb3._through_wrappers import FRAMES_IN_WIDTH
 from gym_specs.specs import Spec
-from gym_specs.specs._categorical import CategoricalBase
-from gym_specs.specs._images import (
+from gym_specs.specs._internal import (
+    CategoricalBase,
     as_channels_first,
     brightest,
     channels_first,

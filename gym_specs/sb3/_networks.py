@@ -9,9 +9,8 @@ from typing import Any
 from torch import nn
 
 from gym_specs import _tree
-from gym_specs.pipeline._own_form import assemble
-from gym_specs.pipeline._routes import Place, first_place
-from gym_specs.preprocessing._shapes import probe
+from gym_specs.pipeline import Place, assemble, first_place
+from gym_specs.preprocessing._internal import probe
 from gym_specs.sb3._descriptions import Feature
 from gym_specs.sb3._factories import Factories, Factory, Names
 from gym_specs.sb3._inputs import Input
@@ -19,7 +18,7 @@ from gym_specs.sb3._padded_encoders import encoder_for
 from gym_specs.sb3._padded_inputs import PaddedInput
 from gym_specs.sb3._subtrees import example_batch
 from gym_specs.specs import Spec
-from gym_specs.specs._containers import nest
+from gym_specs.specs._internal import nest
 
 # An input, or dicts and tuples of them. A position that was dropped holds None.
 Feed = Any

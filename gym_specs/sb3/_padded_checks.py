@@ -9,13 +9,11 @@ from stable_baselines3.common.env_util import is_wrapped
 from stable_baselines3.common.vec_env import VecEnv, VecFrameStack
 
 from gym_specs import _tree
-from gym_specs.convert._from_env import layers
-from gym_specs.pipeline._padded import MASKS
-from gym_specs.pipeline._padded_values import PaddedValue, padded_values
-from gym_specs.pipeline._routes import recorded_routes
+from gym_specs.convert._internal import layers
+from gym_specs.pipeline import MASKS, PaddedValue, padded_values, recorded_routes
 from gym_specs.sb3._through_wrappers import normalized_paths
 from gym_specs.specs import Spec
-from gym_specs.specs._images import SCALED
+from gym_specs.specs._internal import SCALED
 from gym_specs.wrappers import PadObservation
 
 _IN_THE_POLICY = 'Scale in the policy, with policy_kwargs(env, scaler="auto")'

@@ -10,13 +10,11 @@ from torch import Tensor, nn
 
 from gym_specs import _tree, specs
 from gym_specs._arrays import FLOAT32, as_tensor, is_readable, require
-from gym_specs.pipeline._padded import LINKS, Gate, gates_by_path, leaf_places, present
-from gym_specs.pipeline._padded_values import PaddedValue
+from gym_specs.pipeline import LINKS, Gate, PaddedValue, gates_by_path, leaf_places, present
 from gym_specs.sb3._inputs import Input
 from gym_specs.sb3._subtrees import on_present_rows, where_present
 from gym_specs.specs import Spec
-from gym_specs.specs._categorical import CategoricalBase
-from gym_specs.specs._containers import map_leaves
+from gym_specs.specs._internal import CategoricalBase, map_leaves
 
 Batch = Mapping[str, Any]
 

@@ -10,10 +10,9 @@ from gym_specs.pipeline import OwnForm, Route, dropped_paths, first_place
 from gym_specs.sb3._descriptions import Feature
 from gym_specs.sb3._padded_inputs import PaddedInput
 from gym_specs.scalers import IdentityObservationScaler, ObservationScaler
-from gym_specs.scalers._choosing import nest_scalers, scaler_from_option
-from gym_specs.scalers._matching import Leaves, scaled_leaves
+from gym_specs.scalers._internal import Leaves, nest_scalers, scaled_leaves, scaler_from_option
 from gym_specs.specs import Spec
-from gym_specs.specs._containers import nest
+from gym_specs.specs._internal import nest
 
 
 class Placement:

@@ -6,7 +6,8 @@ from collections.abc import Mapping
 from typing import Any
 
 from gym_specs import _config, _tree
-from gym_specs.convert import _tags, from_space
+from gym_specs.convert import from_space
+from gym_specs.convert._internal import apply_tags
 from gym_specs.pipeline import Route
 from gym_specs.sb3._descriptions import Observation
 from gym_specs.sb3._extractor import SpecFeaturesExtractor
@@ -20,10 +21,9 @@ from gym_specs.sb3._through_wrappers import (
     spec_through_wrappers,
 )
 from gym_specs.scalers import scaler_from_config
-from gym_specs.scalers._base import warn_if_config_differs
-from gym_specs.scalers._matching import take_bounds, warn_if_scaled
+from gym_specs.scalers._internal import take_bounds, warn_if_config_differs, warn_if_scaled
 from gym_specs.specs import Spec, SpecMetadata
-from gym_specs.specs._images import SCALED
+from gym_specs.specs._internal import SCALED
 
 
 def policy_kwargs(
@@ -63,11 +63,11 @@ def policy_kwargs(
     observation = Observation.of(flat)
     spec, routes = observation.spec, observation.routes
     if isinstance(tags, Mapping):
-        _tags.apply(spec, {_tag_key(key, observation): tag for key, tag in tags.items()})
+        apply_tags(spec, {_tag_key(key, observation): tag for key, tag in tags.items()})
     elif tags is not None:
         masks = spec.paths(SpecMetadata.MASK)
-        _tags.apply(spec, tags)
-        _tags.apply(spec, dict.fromkeys(masks, SpecMetadata.MASK))
+        apply_tags(spec, tags)
+        apply_tags(spec, dict.fromkeys(masks, SpecMetadata.MASK))
     mark_normalized_images(env, spec)
     for given in (encoders, adapters):
         Factories.read(given, Names(spec, routes))

@@ -22,9 +22,15 @@ from gym_specs.scalers import (
     ObservationScaler,
     StandardObservationScaler,
 )
-from gym_specs.scalers._online import collect, is_learning, keep_claims, publish, share_statistics
-from gym_specs.scalers._settings import as_clip
-from gym_specs.wrappers._leaves import GOALS
+from gym_specs.scalers._internal import (
+    as_clip,
+    collect,
+    is_learning,
+    keep_claims,
+    publish,
+    share_statistics,
+)
+from gym_specs.wrappers._internal import GOALS
 
 # The callback keeps up to this many numbers before it summarizes them.
 _MOST_WAITING_NUMBERS = 2**14

@@ -11,11 +11,11 @@ from torch import Tensor, nn
 
 from gym_specs import _tree
 from gym_specs._arrays import is_tracing
-from gym_specs.pipeline._padded import LINKS, MASKS, padded_kind, spread
-from gym_specs.preprocessing._shapes import probe
+from gym_specs.pipeline import LINKS, MASKS, padded_kind, spread
+from gym_specs.preprocessing._internal import probe
 from gym_specs.sb3._encoders import is_text
 from gym_specs.specs import Spec
-from gym_specs.specs._containers import map_leaves
+from gym_specs.specs._internal import map_leaves
 
 # A tensor, or dicts and tuples of them.
 Tree = Any

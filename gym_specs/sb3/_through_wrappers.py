@@ -9,10 +9,10 @@ from stable_baselines3.common.env_util import is_wrapped
 from stable_baselines3.common.vec_env import VecExtractDictObs, VecNormalize, VecTransposeImage
 
 from gym_specs import _tree
-from gym_specs.convert import _tags, observation_spec
-from gym_specs.convert._from_env import before_normalizing, layers
+from gym_specs.convert import observation_spec
+from gym_specs.convert._internal import before_normalizing, is_stated, layers
 from gym_specs.specs import Spec
-from gym_specs.specs._images import SCALED, channels_first, is_image, looks_like_image
+from gym_specs.specs._internal import SCALED, channels_first, is_image, looks_like_image
 
 # The key in ``meta`` for the number of frames that VecFrameStack has put side by side.
 FRAMES_IN_WIDTH = "frames_in_width"
@@ -28,7 +28,7 @@ def spec_through_wrappers(env: Any) -> Spec:
     transposes = any(isinstance(layer, VecTransposeImage) and not layer.skip for layer in wrappers)
     for path, leaf in _tree.leaves(spec):
         source = inner.get(path)
-        if source is None or source.ndim != leaf.ndim or _tags.is_stated(leaf):
+        if source is None or source.ndim != leaf.ndim or is_stated(leaf):
             continue
         leaf._labelled_as(source)
         if is_image(source):

@@ -16,7 +16,7 @@ from gym_specs.scalers import _datasets, _distributed, _env_source, _files
 from gym_specs.scalers._state import State
 from gym_specs.scalers._statistics import LOCK, change
 from gym_specs.scalers._summaries import Moments, Summary, combine
-from gym_specs.specs._images import SCALED
+from gym_specs.specs._internal import SCALED
 
 if TYPE_CHECKING:
     from gym_specs.scalers._fitted import FittedScaler

@@ -13,7 +13,7 @@ import torch
 from gym_specs import _config, _tree, specs
 from gym_specs._arrays import FLOAT64
 from gym_specs.convert import from_space
-from gym_specs.pipeline._padding import PADDED
+from gym_specs.pipeline import PADDED
 from gym_specs.scalers._base import ObservationScaler, leaf_scalers
 from gym_specs.scalers._datasets import Outline
 from gym_specs.scalers._elements import (
@@ -31,10 +31,15 @@ from gym_specs.scalers._stateless import (
     changes_nothing,
 )
 from gym_specs.specs import Spec, SpecMetadata
-from gym_specs.specs._images import brightest, is_image
-from gym_specs.specs._metadata import as_tag
-from gym_specs.specs._numeric import Numeric
-from gym_specs.specs._paths import VARIABLE_SPECS, resolve, spec_parts
+from gym_specs.specs._internal import (
+    VARIABLE_SPECS,
+    Numeric,
+    as_tag,
+    brightest,
+    is_image,
+    resolve,
+    spec_parts,
+)
 
 # A scaler, the name of a type, or a config.
 ScalerLike = ObservationScaler | str | Mapping[str, Any]

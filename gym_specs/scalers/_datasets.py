@@ -17,7 +17,7 @@ from gym_specs._arrays import as_numbers
 from gym_specs.convert import from_space
 from gym_specs.scalers._summaries import Shape
 from gym_specs.specs import Spec
-from gym_specs.specs._numeric import Numeric
+from gym_specs.specs._internal import Numeric
 
 if TYPE_CHECKING:
     from gym_specs.scalers._base import ObservationScaler

@@ -10,7 +10,7 @@ import torch.distributed as dist
 
 from gym_specs import _tree
 from gym_specs.scalers._summaries import Summary, combine
-from gym_specs.specs._equality import same
+from gym_specs.specs._internal import same
 
 # What other processes may have too, and what only this one has.
 Share = tuple[Summary | None, Summary | None]

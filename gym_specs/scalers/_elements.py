@@ -11,11 +11,11 @@ from gymnasium.spaces import GraphInstance
 
 from gym_specs import _config, _tree, specs
 from gym_specs._arrays import FLOAT32, as_array, cast
-from gym_specs.pipeline._padded import is_tensor_form, path_of_part
+from gym_specs.pipeline import is_tensor_form, path_of_part
 from gym_specs.scalers._base import ObservationScaler, Visitor
 from gym_specs.scalers._nested import CompoundScaler
 from gym_specs.scalers._registry import as_scaler, register_observation_scaler
-from gym_specs.specs._paths import ELEMENT
+from gym_specs.specs._internal import ELEMENT
 
 
 class ElementScaler(CompoundScaler):

@@ -11,10 +11,16 @@ from gymnasium.vector.utils import iterate
 
 from gym_specs import _tree, specs
 from gym_specs.convert import from_space, observation_spec
-from gym_specs.convert._from_env import layers
-from gym_specs.pipeline import OwnForm, take_routes
-from gym_specs.pipeline._masks import MASK_KEY
-from gym_specs.pipeline._padded_values import PaddedValue, gathered, padded_values, unpadded
+from gym_specs.convert._internal import layers
+from gym_specs.pipeline import (
+    MASK_KEY,
+    OwnForm,
+    PaddedValue,
+    gathered,
+    padded_values,
+    take_routes,
+    unpadded,
+)
 from gym_specs.scalers import _datasets
 from gym_specs.scalers._rollouts import (
     RandomActions,
@@ -23,8 +29,7 @@ from gym_specs.scalers._rollouts import (
     random_observations,
 )
 from gym_specs.specs import Spec, SpecMetadata
-from gym_specs.specs._categorical import CategoricalBase
-from gym_specs.specs._paths import spec_at, spec_parts
+from gym_specs.specs._internal import CategoricalBase, spec_at, spec_parts
 
 if TYPE_CHECKING:
     from gym_specs.scalers._base import ObservationScaler

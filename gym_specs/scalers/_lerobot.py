@@ -26,8 +26,7 @@ from gym_specs.scalers._standard import StandardObservationScaler
 from gym_specs.scalers._stateless import IdentityObservationScaler
 from gym_specs.scalers._summaries import Shape, pooled_shape, pooled_size, resolution_of
 from gym_specs.specs import Spec
-from gym_specs.specs._images import WHITE, brightest, channels_first
-from gym_specs.specs._numeric import Numeric
+from gym_specs.specs._internal import WHITE, Numeric, brightest, channels_first
 
 # For each feature, its statistics by name.
 Features = Mapping[str, Mapping[str, Any]]

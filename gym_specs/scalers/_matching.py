@@ -17,9 +17,7 @@ from gym_specs.scalers._state import State
 from gym_specs.scalers._stateless import PixelObservationScaler, changes_nothing
 from gym_specs.scalers._statistics import change
 from gym_specs.specs import Bounded, Spec
-from gym_specs.specs._images import SCALED, brightest, is_image
-from gym_specs.specs._numeric import Numeric
-from gym_specs.specs._paths import map_specs
+from gym_specs.specs._internal import SCALED, Numeric, brightest, is_image, map_specs
 
 # For each path, a leaf scaler and the spec of one of its values.
 Leaves = dict[_tree.Path, tuple[Any, Numeric]]

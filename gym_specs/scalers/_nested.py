@@ -14,7 +14,7 @@ from gym_specs import _config, _tree
 from gym_specs._arrays import as_array, as_tensor, map_numbers
 from gym_specs.scalers._base import ObservationScaler, Visitor, leaf_scalers
 from gym_specs.scalers._registry import as_scaler, register_observation_scaler
-from gym_specs.specs._paths import resolve
+from gym_specs.specs._internal import resolve
 
 
 class CompoundScaler(ObservationScaler):

@@ -27,7 +27,7 @@ from gym_specs.scalers._settings import (
 from gym_specs.scalers._sketch import MAX_VALUES, Sketch
 from gym_specs.scalers._summaries import Extremes
 from gym_specs.specs import Spec
-from gym_specs.specs._numeric import Numeric
+from gym_specs.specs._internal import Numeric
 
 # A range of up to this many rounding steps is noise on a constant.
 _ROUNDING_STEPS = 4

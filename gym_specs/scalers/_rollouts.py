@@ -8,8 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from gym_specs.pipeline._masks import MASK_KEY
-from gym_specs.specs._categorical import CategoricalBase
+from gym_specs.pipeline import MASK_KEY
+from gym_specs.specs._internal import CategoricalBase
 
 
 class RandomActions:

@@ -23,7 +23,7 @@ from gym_specs.scalers._registry import scaler_from_config
 from gym_specs.scalers._stateless import changes_nothing
 from gym_specs.scalers._statistics import LOCK
 from gym_specs.specs import Bounded, Spec
-from gym_specs.specs._numeric import Numeric
+from gym_specs.specs._internal import Numeric
 
 
 @dataclass(frozen=True, eq=False)

@@ -11,13 +11,12 @@ from stable_baselines3.common.vec_env import DummyVecEnv, VecNormalize
 from gym_specs import _config, _tree, wrappers
 from gym_specs.convert import from_space
 from gym_specs.discretize import ActionDiscretizer
+from gym_specs.sb3._export._layers import in_workers, layers
+from gym_specs.sb3._export._readings import READERS
 from gym_specs.sb3._extractor import SpecFeaturesExtractor
-from gym_specs.sb3._layers import in_workers, layers
 from gym_specs.sb3._policy_kwargs import has_scaling_wrapper
-from gym_specs.sb3._readings import READERS
 from gym_specs.scalers import ObservationScaler
-from gym_specs.wrappers._flatten_action import PackingShell
-from gym_specs.wrappers._masks import ObserveMask
+from gym_specs.wrappers._internal import ObserveMask, PackingShell
 
 _SCALING = (
     wrappers.ScaleObservation,

@@ -11,13 +11,12 @@ from stable_baselines3.common.base_class import BaseAlgorithm
 from gym_specs import _tree
 from gym_specs._arrays import as_array, as_tensor
 from gym_specs.agent import Agent
-from gym_specs.agent._manifest import Side
-from gym_specs.agent._runtimes import Runtime
-from gym_specs.sb3._export_actor import Actor, policy_of, traceable
-from gym_specs.sb3._export_check import check_against_predict, sample
-from gym_specs.sb3._export_masks import MaskWays
-from gym_specs.sb3._export_program import Program
-from gym_specs.sb3._stack import Stack
+from gym_specs.agent._internal import Runtime, Side
+from gym_specs.sb3._export._actor import Actor, policy_of, traceable
+from gym_specs.sb3._export._check import check_against_predict, sample
+from gym_specs.sb3._export._masks import MaskWays
+from gym_specs.sb3._export._program import Program
+from gym_specs.sb3._export._stack import Stack
 
 _EPISODE_LENGTHS = (12, 8, 4)
 

@@ -15,12 +15,10 @@ from stable_baselines3.common.base_class import BaseAlgorithm
 from gym_specs import _tree
 from gym_specs._arrays import FLOAT64, as_array, saturate
 from gym_specs.convert import to_space
-from gym_specs.pipeline import Step
-from gym_specs.pipeline._padding import Pad
-from gym_specs.pipeline._sampling import sample_within
-from gym_specs.sb3._export_actor import frozen_copy, policy_of, shake_weights, traceable
+from gym_specs.pipeline import Pad, Step, sample_within
+from gym_specs.sb3._export._actor import frozen_copy, policy_of, shake_weights, traceable
 from gym_specs.specs import Spec
-from gym_specs.specs._numeric import Numeric
+from gym_specs.specs._internal import Numeric
 
 # Two runtimes round differently, by about this share of a number. Where that decides a near-tie,
 # the answer of predict itself changes when its weights move by as much.

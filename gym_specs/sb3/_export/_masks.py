@@ -9,12 +9,10 @@ import gymnasium as gym
 from stable_baselines3.common.policies import BasePolicy
 
 from gym_specs import _tree
-from gym_specs.agent._manifest import Mask
-from gym_specs.sb3._export_actor import is_maskable
-from gym_specs.sb3._stack import Stack
-from gym_specs.wrappers._flatten_action import PackingShell
-from gym_specs.wrappers._masks import Masking, ObserveMask
-from gym_specs.wrappers._read_mask import METHOD, ReadMask
+from gym_specs.agent._internal import Mask
+from gym_specs.sb3._export._actor import is_maskable
+from gym_specs.sb3._export._stack import Stack
+from gym_specs.wrappers._internal import METHOD, Masking, ObserveMask, PackingShell, ReadMask
 
 
 @dataclass(frozen=True)

@@ -21,18 +21,18 @@ from gym_specs import _tree, specs
 from gym_specs._arrays import Array, as_array, as_tensor, library
 from gym_specs.convert import from_space
 from gym_specs.discretize import ActionDiscretizer
-from gym_specs.discretize._step import draws_at_random
+from gym_specs.discretize._internal import draws_at_random
 from gym_specs.pipeline import at_paths, take_routes
-from gym_specs.sb3._export_actor import Actor, is_maskable, is_recurrent, policy_of
-from gym_specs.sb3._export_check import check_against_predict, sample
-from gym_specs.sb3._export_files import EXAMPLE_BATCH, as_archive, trace, write
-from gym_specs.sb3._export_warnings import refuse_scaling_twice, warn_of_what_is_left_out
-from gym_specs.sb3._layers import layers
+from gym_specs.sb3._export._actor import Actor, is_maskable, is_recurrent, policy_of
+from gym_specs.sb3._export._check import check_against_predict, sample
+from gym_specs.sb3._export._files import EXAMPLE_BATCH, as_archive, trace, write
+from gym_specs.sb3._export._layers import layers
+from gym_specs.sb3._export._readings import stackers_of
+from gym_specs.sb3._export._warnings import refuse_scaling_twice, warn_of_what_is_left_out
 from gym_specs.sb3._placing import without_dropped
-from gym_specs.sb3._readings import stackers_of
 from gym_specs.scalers import DictObservationScaler, ObservationScaler
 from gym_specs.specs import Spec
-from gym_specs.wrappers._action_forms import action_pipeline
+from gym_specs.wrappers._internal import action_pipeline
 
 _SAMPLES = 24
 

@@ -18,7 +18,7 @@ from torch.export import ExportedProgram
 from torch.fx import Node
 
 from gym_specs import _tree
-from gym_specs.sb3._export_actor import traceable
+from gym_specs.sb3._export._actor import traceable
 
 # With an example batch of 1, torch would fix that size.
 EXAMPLE_BATCH = 2

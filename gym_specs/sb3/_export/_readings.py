@@ -17,28 +17,34 @@ from stable_baselines3.common.vec_env.stacked_observations import StackedObserva
 from gym_specs import _tree, specs, wrappers
 from gym_specs._arrays import FLOAT32, NUMPY_DTYPES
 from gym_specs.convert import from_space
-from gym_specs.discretize._step import draws_at_random, steps_of
+from gym_specs.discretize._internal import draws_at_random, steps_of
 from gym_specs.pipeline import (
     CHANNELS_TO_FRONT,
     AddAxis,
+    AddMask,
+    AsNumbers,
     Cast,
     Chain,
+    Clip,
+    Concatenate,
+    Inverse,
     Leafwise,
+    Normalize,
+    ObeyMask,
+    OneHots,
     Regroup,
+    Renumber,
+    Rescale,
     Reshape,
+    StackFrames,
     Step,
     TextIds,
+    Unstack,
     layout_of,
 )
-from gym_specs.pipeline._arithmetic import AsNumbers, Clip, Inverse, Normalize, Rescale
-from gym_specs.pipeline._flatten import Concatenate, OneHots, Renumber
-from gym_specs.pipeline._frames import StackFrames, Unstack
-from gym_specs.pipeline._mask_steps import AddMask, ObeyMask
 from gym_specs.specs import Spec
-from gym_specs.specs._categorical import CategoricalBase
-from gym_specs.specs._numeric import Numeric
-from gym_specs.wrappers._masks import ObserveMask
-from gym_specs.wrappers._shell import ActionShell, ObservationShell
+from gym_specs.specs._internal import CategoricalBase, Numeric
+from gym_specs.wrappers._internal import ActionShell, ObservationShell, ObserveMask
 
 # Converts one observation, and is told whether that is the first of an episode.
 Observe = Callable[[Any, bool], Any]

@@ -14,15 +14,24 @@ from torch import Tensor, nn
 
 from gym_specs import _tree
 from gym_specs._arrays import FLOAT32, as_array
-from gym_specs.agent._manifest import EPISODE_START, MASK, Manifest, Side
-from gym_specs.pipeline import Leafwise, Pipeline, Regroup, Step, at_paths, layout_of, unchained
-from gym_specs.pipeline._frames import StackFrames
-from gym_specs.pipeline._mask_steps import AddMask, ObeyMask
-from gym_specs.pipeline._padding import Pad
-from gym_specs.sb3._export_actor import Actor, traceable
-from gym_specs.sb3._export_files import EXAMPLE_BATCH
-from gym_specs.sb3._export_masks import MaskWays
-from gym_specs.sb3._stack import Stack
+from gym_specs.agent._internal import EPISODE_START, MASK, Manifest, Side
+from gym_specs.pipeline import (
+    AddMask,
+    Leafwise,
+    ObeyMask,
+    Pad,
+    Pipeline,
+    Regroup,
+    StackFrames,
+    Step,
+    at_paths,
+    layout_of,
+    unchained,
+)
+from gym_specs.sb3._export._actor import Actor, traceable
+from gym_specs.sb3._export._files import EXAMPLE_BATCH
+from gym_specs.sb3._export._masks import MaskWays
+from gym_specs.sb3._export._stack import Stack
 from gym_specs.specs import Spec
 
 _SCORES = "scores"

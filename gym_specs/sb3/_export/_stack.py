@@ -14,13 +14,12 @@ from stable_baselines3.common.vec_env import DummyVecEnv, SubprocVecEnv, VecEnv,
 from gym_specs import _tree
 from gym_specs._arrays import as_array
 from gym_specs.convert import action_spec, from_space, to_space
-from gym_specs.convert._from_env import before_normalizing
+from gym_specs.convert._internal import before_normalizing
 from gym_specs.pipeline import CHANNELS_TO_FRONT, Chain, Leafwise, Pipeline, Step
-from gym_specs.sb3._layers import Layer, converting_class, in_workers, layers, name_of
-from gym_specs.sb3._readings import READERS, Reading, casts, dtype_of
+from gym_specs.sb3._export._layers import Layer, converting_class, in_workers, layers, name_of
+from gym_specs.sb3._export._readings import READERS, Reading, casts, dtype_of
 from gym_specs.specs import Spec
-from gym_specs.specs._images import looks_like_image
-from gym_specs.specs._numeric import Numeric
+from gym_specs.specs._internal import Numeric, looks_like_image
 
 _IN_POLICY = "Scale inside the policy instead, with sb3.policy_kwargs(env, scaler=...)"
 

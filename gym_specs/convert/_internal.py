@@ -1,0 +1,24 @@
+"""What this package offers to the others, beside its public names."""
+
+from gym_specs.convert._from_env import before_normalizing, layers
+from gym_specs.convert._from_function import from_function
+from gym_specs.convert._from_space import as_actions
+from gym_specs.convert._packed_spaces import PackingRecord, packing_of, with_packing
+from gym_specs.convert._plain import (
+    Config,
+    array_from_config,
+    array_to_config,
+    spec_from_config,
+    spec_to_config,
+)
+from gym_specs.convert._spaces import ForeignSpace
+from gym_specs.convert._tags import (
+    ATTRIBUTE,
+    apply_tags,
+    holds_strings,
+    is_stated,
+    labels_of,
+    recorded_tags,
+    set_labels,
+)
+from gym_specs.convert._to_space import RESTORERS

@@ -1,0 +1,3 @@
+"""What this package offers to the others, beside its public names."""
+
+from gym_specs.preprocessing._shapes import probe

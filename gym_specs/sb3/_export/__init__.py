@@ -1,0 +1,1 @@
+"""From a model and its stack of wrappers to one file."""
