@@ -1,4 +1,4 @@
-"""Describe an environment once: discrete actions, scaled observations and network inputs follow."""
+"""Any Gymnasium environment into any Stable-Baselines3 algorithm, and one file out."""
 
 import importlib as _importlib
 from types import ModuleType as _ModuleType

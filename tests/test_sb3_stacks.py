@@ -175,3 +175,10 @@ def test_a_mask_is_no_feature():
     model = PPO("MultiInputPolicy", env, policy_kwargs=sb3.policy_kwargs(env, "auto"))
     observation = {"allowed": np.ones(2), "x": np.array([7.5]), "n": 0}
     assert features(model, observation).tolist() == [[1, 0, 0.5]]
+
+
+def test_the_empty_tuple_still_names_nothing_in_a_dict():
+    env = SpaceEnv(spaces.Dict(a=Box(0, 1), b=Box(0, 1)))
+    with pytest.warns(UserWarning, match='Write "" for an encoder of the whole'):
+        model = ppo(env, encoders={(): lambda _: nn.Linear(1, 5)})
+    assert features(model, {"a": np.ones(1), "b": np.zeros(1)}).tolist() == [[1, 0]]

@@ -78,6 +78,11 @@ class Factories(NamedTuple):
             is_tag_name = isinstance(key, str) and key.upper() in SpecMetadata.__members__
             if isinstance(key, SpecMetadata) or (is_tag_name and key not in names.leaves):
                 result.by_tag[as_tag(key)] = factory
+            elif key == () and text not in names.leaves:  # Saved models hold it, without effect.
+                _config.warn(
+                    'The path () names no leaf of a Dict, and is ignored. Write "" for an encoder '
+                    "of the whole observation."
+                )
             elif text in names.containers and text not in names.leaves:
                 result.by_container[names.containers[text]] = factory
             else:
