@@ -114,3 +114,15 @@ def test_an_agent_takes_a_flat_mask_and_refuses_a_bad_one(tmp_path):
     for mask, message in ((None, "mask="), ([0, 0, 0], "allows nothing"), ([1, 1], "3 flags")):
         with pytest.raises((TypeError, ValueError), match=message):
             agent(observation, mask=mask)
+
+
+@pytest.mark.parametrize("suffix", [".pt2", ".onnx"] if HAS_ONNX else [".pt2"])
+def test_an_agent_clips_the_rounding_as_the_wrapper_does(suffix, tmp_path):
+    env = sb3.adapt(acting(Box(-1, 0.1)), algorithm=SAC)
+    model = make_model(SAC, "MlpPolicy", env)
+    torch.nn.init.constant_(model.actor.mu.bias, 100)
+    observation = env.reset()[0]
+    action = model.predict(observation, deterministic=True)[0]
+    assert action > np.float32(0.1)
+    agent = exported(model, tmp_path / f"agent{suffix}")
+    assert agent(observation) == env.action(action) == np.float32(0.1)

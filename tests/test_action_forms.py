@@ -258,3 +258,37 @@ def test_each_finding_has_a_fix_that_runs(space):
         exec(fix, names)
         assert names["env"].action_space != space
     assert not list(action_findings(gs.Categorical(3)))
+
+
+@pytest.mark.parametrize(
+    "space", [Box(-1, 0.1), Box(-1, 0.1, (2, 2)), Dict(a=Box(-1, 0.1), b=Box(-1, 0.1, (), float))]
+)
+def test_the_form_box_clips_rounding_and_refuses_the_rest(space):
+    env = adapted(space, TD3)
+    low, high = env.action_space.low, env.action_space.high
+    rescaled = low + (high - low)
+    assert np.any(rescaled > high)
+    assert env.action(rescaled) in space
+    assert_same(env.action(rescaled), env.action(high))
+    for bad in (high + 1e-5, low - 1e-5, low * np.nan):
+        with pytest.raises(ValueError, match="within the bounds"):
+            env.action(bad)
+
+
+def test_flatten_action_does_not_clip():
+    env = gs.wrappers.FlattenAction(acting(Tuple([Box(0, 1)])))
+    assert_same(env.action(np.float32([5])), (np.float32([5]),))
+
+
+@pytest.mark.parametrize("algorithm", [None, PPO, SAC])
+def test_num_intervals_without_levels_warns(algorithm, recwarn):
+    adapted(Box(0, 1), algorithm)
+    adapted(Box(0, 1), DQN, num_intervals=3)
+    assert not recwarn
+    with pytest.warns(UserWarning, match="num_intervals has no effect.*FactorizedDQN"):
+        adapted(Box(0, 1), algorithm, num_intervals=3)
+
+
+def test_ordinal_without_a_choice_is_refused():
+    with pytest.raises(ValueError, match="ordinal=True.*algorithm=sb3.FactorizedDQN"):
+        PPO(sb3.SpecPolicy, adapted(Box(0, 1)), policy_kwargs={"ordinal": True})

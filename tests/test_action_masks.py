@@ -1,6 +1,7 @@
 """Masks, from where the environment keeps them to the action that reaches it."""
 
 import copy
+import pickle
 import warnings
 
 import gymnasium as gym
@@ -220,3 +221,62 @@ def test_tensors_are_translated_as_the_wrappers_do_it(space, algorithm):
 def test_a_tuple_observation_keeps_its_keys():
     env = sb3.adapt(MaskedEnv(Discrete(2), Tuple([Discrete(2), Box(0, 1)])), mask="legal")
     assert list(env.reset()[0]) == ["0", "1", "action_mask"]
+
+
+@pytest.mark.parametrize(
+    ("members", "width", "order"),
+    [
+        (
+            {"machine": Discrete(3), "job": Discrete(4), "speed": Box(0, 1)},
+            10,
+            "'job' (4), 'machine' (3), 'speed' (3)",
+        ),
+        ({"tool": Discrete(2), "speed": Box(0, 1)}, 5, "'speed' (3), 'tool' (2)"),
+        ({"tool": Discrete(2), "gear": Box(0, 3, (1,), int)}, 6, "'gear' (4), 'tool' (2)"),
+    ],
+)
+def test_a_flat_mask_of_the_adapted_width_warns_once_of_the_order(members, width, order):
+    mask = np.arange(width) % 2 == 0
+    for space, count in ((Dict(members), 1), (Dict(list(members.items())), 0)):
+        env = sb3.adapt(always(space, mask), algorithm=MaskablePPO)
+        env.reset()
+        with warnings.catch_warnings(record=True) as caught:
+            warnings.simplefilter("always")
+            assert env.action_masks() is env.action_masks() is mask
+        assert [order in str(warning.message) for warning in caught] == [True] * count
+
+
+def without_wraps(method):
+    return lambda *args, **kwargs: method(*args, **kwargs)
+
+
+class TwoPlayers(SpaceEnv):
+    @without_wraps
+    def action_masks(self, player=0):
+        return np.arange(3) != player
+
+
+def test_action_masks_gets_its_arguments():
+    env = sb3.adapt(TwoPlayers(None, Discrete(3, start=1)))
+    assert env.action_masks(1).tolist() == [1, 0, 1]
+    assert env.action_masks(player=2).tolist() == [1, 1, 0]
+
+
+@pytest.mark.parametrize("options", [{}, {"mask": "action_masks"}])
+def test_a_decorated_method_pickles_and_one_written_in_c_is_called(options):
+    decorated, compiled = TwoPlayers(None, Discrete(3, start=1)), acting(Discrete(3, start=1))
+    compiled.action_masks = torch.tensor([False, True, True]).numpy
+    copied = pickle.loads(pickle.dumps(sb3.adapt(decorated, **options)))
+    for env in (copied, sb3.adapt(compiled, **options)):
+        env.reset()
+        assert env.action_masks().tolist() == [0, 1, 1]
+
+
+def test_an_idle_unit_passes_unless_the_mask_is_named():
+    mask = np.array([1, 1, 0, 0, 1, 0, 1, 1], bool)
+    units = always(MultiDiscrete([[2, 2], [2, 2]]), mask)
+    env = sb3.adapt(units)
+    env.reset()
+    assert env.action_masks().tolist() == mask.tolist()
+    with pytest.raises(ValueError, match="nothing for choice 1"):
+        sb3.adapt(units, mask="action_masks").reset()

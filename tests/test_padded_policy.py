@@ -241,6 +241,19 @@ def test_padding_stays_out_of_an_adapters_statistics():
     assert extractor.adapter("cars/speed").running_mean.tolist() == [2, 4]
 
 
+@pytest.mark.parametrize("cars", [(), (CAR,)])
+def test_fewer_than_two_rows_change_no_statistics(cars):
+    def adapter(_):
+        return nn.Sequential(nn.BatchNorm1d(2), nn.Dropout())
+
+    env, extractor = extractor_for(CARS, 4, adapters={"cars/speed": adapter})
+    norm, frozen = extractor.adapter("cars/speed")
+    frozen.eval()
+    assert extractor(batch_of(env, {"cars": cars})).isfinite().all()
+    assert (norm.running_mean.tolist(), norm.running_var.tolist()) == ([0, 0], [1, 1])
+    assert (norm.training, frozen.training) == (True, False)
+
+
 def count_cnns(extractor):
     return sum(isinstance(m, nn.Conv2d) and m.in_channels == 3 for m in extractor.modules())
 

@@ -4,11 +4,12 @@ import pytest
 import torch
 from gymnasium import spaces
 from sb3_contrib import TRPO
-from stable_baselines3 import PPO
+from stable_baselines3 import DQN, PPO, SAC
 from stable_baselines3.common.torch_layers import CombinedExtractor
+from stable_baselines3.common.vec_env import DummyVecEnv
 from torch import nn
 
-from gym_specs import sb3
+from gym_specs import sb3, scalers
 from tests.helpers import SpaceEnv
 from tests.varying import GRAPH, JOBS, ROW, Replay, graph_of, small_ppo
 
@@ -167,7 +168,7 @@ def test_padding_never_reaches_the_environment(action, allowed, padding):
     env = shop(action, "jobs")
     env.reset()
     env.step(np.array(allowed))
-    with pytest.raises(ValueError, match="row 2 of 2 .*SpecPolicy"):
+    with pytest.raises(ValueError, match="row 2 of 2 .*SpecPolicy.*policy_kwargs.*OneOf"):
         env.step(np.array(padding))
     assert len(env.unwrapped.actions) == 1
 
@@ -194,3 +195,27 @@ def test_it_is_recorded():
     again = gym.make(gym.envs.registration.EnvSpec.from_json(env.spec.to_json()))
     assert sb3.policy_kwargs(again) == sb3.policy_kwargs(env)
     assert spec_ppo(again).policy.selector is not None
+
+
+@pytest.mark.parametrize("jobs", [(), ([1, 2], [3, 4])])
+def test_a_mask_that_is_zero_in_the_padding_closes_a_branch(jobs):
+    env = Replay(JOBS, [jobs], spaces.OneOf([JOB, spaces.Discrete(1)]))
+    env.allowed = lambda: (np.zeros(4, np.int8), None)
+    env = sb3.adapt(env, max_length=4, selects="", mask="allowed")
+    assert set(sampled_actions(env, spec_ppo(env), 12)) == {(1, 0)}
+
+
+@pytest.mark.parametrize("vector", [None, DummyVecEnv, gym.vector.SyncVectorEnv])
+@pytest.mark.parametrize("algorithm", [PPO, SAC, DQN, sb3.FactorizedDQN])
+@pytest.mark.parametrize(("mask", "expected"), [(None, {0, 1}), ("allowed", {1})])
+def test_fit_with_env_chooses_no_padding(mask, expected, algorithm, vector):
+    bare = Replay(SHOP, VALUES[:1], spaces.Dict(a=ROW, b=MACHINE, job=JOB))
+    bare.allowed = lambda: {"a": None, "b": None, "job": np.int8([0, 1, 1, 1])}
+    env = sb3.adapt(
+        bare, max_length={"": 5, "jobs": 4}, selects="jobs", mask=mask, algorithm=algorithm
+    )
+    scaler = scalers.scaler_for(SHOP, overrides={"jobs": "standard"}, elements=True)
+    scaler.fit_with_env(vector([lambda: env]) if vector else env, steps=30)
+    assert scaler["jobs", "element"].mean.tolist() == pytest.approx([2, 3])
+    assert {action["job"] for action in bare.actions} == expected
+    assert {action["b"] for action in bare.actions} == {0, 1, 2}

@@ -23,6 +23,7 @@ from gym_specs.pipeline import (
     Pack,
     PackChoices,
     PackNumbers,
+    PackRounded,
     PackScores,
     Pipeline,
     Segments,
@@ -68,7 +69,7 @@ def action_pipeline(
         return Pipeline(spec, [*steps, PackNumbers(flat)])
     _tree.build(_check_range, flat)
     if form == "box" and all(is_continuous(leaf) and can_be_rescaled(leaf) for leaf in leaves):
-        return Pipeline(spec, [*steps, PackNumbers(flat)])
+        return Pipeline(spec, [*steps, PackRounded(flat)])
     if form == "box" or (form == "any" and any(map(is_continuous, leaves))):
         return Pipeline(spec, [*steps, _scores(flat)])
     if form == "discrete" and not _is_one_index(flat):
@@ -101,6 +102,8 @@ def changes_nothing(pipeline: Pipeline) -> bool:
     """Whether an algorithm that takes the target of an action pipeline takes its source too."""
     pack = pipeline.steps[-1]
     if not is_plain(pipeline.source) or isinstance(pack, PackScores):
+        return False
+    if isinstance(pack, PackRounded) and pack.overshoots:
         return False
     if isinstance(pack, PackNumbers):
         return pack.spec == pipeline.source

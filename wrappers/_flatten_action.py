@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import Any, SupportsFloat
+from typing import Any
 
 import gymnasium as gym
 import numpy as np
@@ -11,7 +11,15 @@ from gymnasium.utils import RecordConstructorArgs
 from gym_specs import _config, _tree
 from gym_specs._arrays import as_array, check_shape, require
 from gym_specs.convert import action_spec
-from gym_specs.pipeline import MaskTranslation, PackScores, Pipeline, is_continuous, is_flat_mask
+from gym_specs.pipeline import (
+    MaskLayout,
+    MaskTranslation,
+    PackRounded,
+    PackScores,
+    Pipeline,
+    is_continuous,
+    is_flat_mask,
+)
 from gym_specs.specs import Spec
 from gym_specs.specs._internal import CategoricalBase
 from gym_specs.wrappers._action_forms import (
@@ -30,14 +38,12 @@ class PackingShell(ActionShell):
     def _follow(self, pipeline: Pipeline) -> None:
         self._pipeline = pipeline
         self.action_space = packed_space(pipeline)
-        self._is_over = False
         method = method_without_arguments(self.env, METHOD)
         if method is None:
             return  # MaskablePPO asks whether the method exists.
-        self._inner_masks = method
         self._translation = MaskTranslation(pipeline)
-        is_read = isinstance(getattr(self._inner_masks, "__self__", None), ReadMask)
-        self._doubts_order = self._translation.layout.has_sorted_keys and not is_read
+        # A ReadMask gives that warning itself.
+        self._doubts_order = not isinstance(getattr(method, "__self__", None), ReadMask)
         self.action_masks = self._action_masks
 
     def action(self, action: Any) -> Any:
@@ -48,30 +54,26 @@ class PackingShell(ActionShell):
             flat = spec._indices.checked(flat)
         elif isinstance(self._pipeline.steps[-1], PackScores):
             require(flat == flat, flat, "scores that are numbers")
+        elif isinstance(self._pipeline.steps[-1], PackRounded):
+            self._pipeline.steps[-1].check(flat)
         return self._pipeline.decode(flat)
 
-    def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[Any, dict[str, Any]]:
-        """Reset the environment."""
-        self._is_over = False
-        return self.env.reset(seed=seed, options=options)
-
-    def step(self, action: Any) -> tuple[Any, SupportsFloat, bool, bool, dict[str, Any]]:
-        """Step the environment with the unpacked action."""
-        result = self.env.step(self.action(action))
-        self._is_over = result[2] or result[3]  # The mask may then allow nothing.
-        return result
-
-    def _action_masks(self) -> np.ndarray:
+    def _action_masks(self, *args: Any, **kwargs: Any) -> np.ndarray:
         """One flag for each option of this wrapper's action space, as MaskablePPO takes it."""
-        mask, layout = self._inner_masks(), self._translation.layout
+        mask, layout = self.env.get_wrapper_attr(METHOD)(*args, **kwargs), self._translation.layout
         if is_flat_mask(mask) and layout.width != len(mask) == self._translation.width:
+            self._warn_once_of_order(self._translation.packed_layout)
             return mask
         if (row := _as_row(mask, layout.width)) is not None:
             mask = row
-            if self._doubts_order:
-                self._doubts_order = False
-                warn_of_order(layout)
-        return self._translation(layout.read(mask, may_be_empty=self._is_over))
+            self._warn_once_of_order(layout)
+        # MaskablePPO takes a choice without options, as of an idle unit. Only mask= refuses it.
+        return self._translation(layout.read(mask, may_be_empty=True))
+
+    def _warn_once_of_order(self, layout: MaskLayout) -> None:
+        if self._doubts_order and layout.has_sorted_keys:
+            self._doubts_order = False
+            warn_of_order(layout)
 
 
 def _as_row(mask: Any, width: int) -> np.ndarray | None:
@@ -123,14 +125,17 @@ class PackAction(PackingShell):
 
     An action is a row of continuous numbers and of choices. Each element of an integer Box is a
     choice, and a OneOf is a choice of branch, plus every branch. A *score Box* lies in [-1, 1]:
-    the highest of a choice's scores wins, and a number is rescaled to its bounds.
+    the highest of a choice's scores wins, and a number is rescaled to its bounds. Where the
+    form "box" keeps the bounds, it clips what rounding has put past them, and ``step`` refuses NaN
+    and any other number outside.
 
     :param env: the environment to wrap.
     :param form: "any" gives a MultiDiscrete for choices, a Box for numbers, and a score Box for
         both. "box" gives a Box, with scores for any choices. "multi_discrete" and "discrete" give
         that space, with levels for any numbers. A Discrete stays one, unless the form is "box".
     :param num_intervals: how many evenly spaced levels a number gets, both bounds among them:
-        an int, or one for each continuous dimension.
+        an int, or one for each continuous dimension. None gives 3. The forms "any" and "box" have
+        no levels, and warn if it is given.
     :param action_bounds: ``(low, high)``, for the bounds that are infinite or stand for none.
     :raises TypeError: for a Text, a Sequence, a Graph or a one-hot, with its path.
     :raises ValueError: for a Box without bounds, or an action past the form's size limit.
@@ -147,11 +152,18 @@ class PackAction(PackingShell):
         env: gym.Env[Any, Any],
         form: Form = "any",
         *,
-        num_intervals: Any = DEFAULT_LEVELS,
+        num_intervals: Any = None,
         action_bounds: Any = None,
     ) -> None:
         super().__init__(env)
-        self._follow(action_pipeline(action_spec(env), form, num_intervals, action_bounds))
+        levels = DEFAULT_LEVELS if num_intervals is None else num_intervals
+        self._follow(action_pipeline(action_spec(env), form, levels, action_bounds))
+        if num_intervals is not None and form in ("any", "box"):
+            _config.warn(
+                f"num_intervals has no effect, since numbers stay continuous in the form {form!r}. "
+                "For levels, use sb3.adapt(env, algorithm=sb3.FactorizedDQN), whose form PPO takes "
+                "too, or DiscretizeAction."
+            )
         options = {"form": form, "num_intervals": num_intervals, "action_bounds": action_bounds}
         RecordConstructorArgs.__init__(self, **_config.plain(options))
 

@@ -56,7 +56,7 @@ class ObserveMask(ObservationShell):
             if isinstance(self._action, CategoricalBase)
             else specs.MultiCategorical(self._segments.options)
         )
-        self._inner_masks = env.get_wrapper_attr(METHOD)
+        env.get_wrapper_attr(METHOD)  # Raises now if there is none.
         self._pipeline = _into_dict(observation_spec(env))
         target: Any = recorded_target(self._pipeline)
         target[MASK_KEY] = specs.Bounded(0, 1, (self._segments.slots,), metadata="mask")
@@ -92,14 +92,17 @@ class ObserveMask(ObservationShell):
     def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[Any, dict[str, Any]]:
         """Reset the environment."""
         observation, info = self.env.reset(seed=seed, options=options)
-        self.allowed = self._layout.read(self._inner_masks())
+        self.allowed = self._read_mask(may_be_empty=False)
         return self.observation(observation), info
 
     def step(self, action: Any) -> tuple[Any, SupportsFloat, bool, bool, dict[str, Any]]:
         """Step the environment, if the mask allows the action."""
         observation, reward, terminated, truncated, info = self.env.step(self.action(action))
-        self.allowed = self._layout.read(self._inner_masks(), may_be_empty=terminated or truncated)
+        self.allowed = self._read_mask(may_be_empty=terminated or truncated)
         return self.observation(observation), reward, terminated, truncated, info
+
+    def _read_mask(self, may_be_empty: bool) -> np.ndarray:
+        return self._layout.read(self.env.get_wrapper_attr(METHOD)(), may_be_empty=may_be_empty)
 
 
 def _into_dict(spec: specs.Spec) -> Pipeline:

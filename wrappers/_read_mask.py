@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import inspect
 from collections.abc import Callable
+from contextlib import suppress
 from reprlib import repr as brief
 from typing import Any, SupportsFloat
 
@@ -59,7 +60,7 @@ class ReadMask(gym.Wrapper[Any, Any, Any, Any], RecordConstructorArgs):
             )
         #: The path of the observation that holds the mask, if one does.
         self.key = _tree.find(observation_spec(env), name)
-        self._method = None if self.key else method_without_arguments(env, name)
+        self._is_method = not self.key and method_without_arguments(env, name) is not None
         self._doubts_order = self._layout.has_sorted_keys
         self._mask: np.ndarray | None = None
 
@@ -85,8 +86,8 @@ class ReadMask(gym.Wrapper[Any, Any, Any, Any], RecordConstructorArgs):
         self._mask = None  # After an error, the mask of the step before must not pass for this one.
         if self.key:
             mask = _tree.get(observation, self.key)
-        elif self._method is not None:
-            mask = self._method()
+        elif self._is_method:
+            mask = self.env.get_wrapper_attr(self._name)()
         elif self._name in info or is_last:
             mask = info.get(self._name)
         else:
@@ -102,10 +103,14 @@ class ReadMask(gym.Wrapper[Any, Any, Any, Any], RecordConstructorArgs):
 
 
 def method_without_arguments(env: gym.Env[Any, Any], name: str) -> Callable[[], Any] | None:
-    """The method of this name in a stack of wrappers, if it can be called without arguments."""
+    """The method of this name in a stack of wrappers, if it can be called without arguments.
+
+    Do not keep it in a wrapper: a decorated method may not pickle.
+    """
     try:
         method = env.get_wrapper_attr(name)
-        inspect.signature(method).bind()
+        with suppress(ValueError):  # A method written in C may have no signature.
+            inspect.signature(method).bind()
     except (AttributeError, TypeError):
         return None
     return method

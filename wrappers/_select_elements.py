@@ -50,6 +50,7 @@ class SelectElements(ObservationShell):
 
     ``SpecPolicy`` then scores each element from its own embedding, and never chooses padding. The
     wrapper changes no value. It refuses a choice of padding, unless there is no element at all.
+    Padding alone closes no branch of a OneOf: that takes a mask which is 0 in the padding.
 
     :param env: an environment that :class:`PadObservation` has padded.
     :param selects: the path of the Sequence or Graph, if just one choice has as many options as its
@@ -99,8 +100,10 @@ class SelectElements(ObservationShell):
                 if index is not None and 0 < count <= index:
                     raise ValueError(
                         f"The action {brief(action)} chooses row {index} of {count} in {mask!r}, "
-                        "which is padding. With selects=, train with sb3.SpecPolicy, which never "
-                        "chooses it."
+                        "which is padding. With selects=, train with sb3.SpecPolicy and "
+                        "policy_kwargs=sb3.policy_kwargs(env). A mask= must leave the choice an "
+                        "element. In a branch of a OneOf it must be 0 in the padding, since only "
+                        "that closes the branch."
                     )
         return super().step(action)
 

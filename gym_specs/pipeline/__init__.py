@@ -25,6 +25,7 @@ from gym_specs.pipeline._packing import (
     Pack,
     PackChoices,
     PackNumbers,
+    PackRounded,
     PackScores,
     is_continuous,
     sizes_of,

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterator
+from functools import cached_property
 from numbers import Real
 from reprlib import repr as brief
 from typing import Any
@@ -18,7 +19,7 @@ from gym_specs.pipeline._packing import Pack, PackChoices, sizes_of
 from gym_specs.pipeline._pipeline import Pipeline
 from gym_specs.pipeline._segments import Segments
 from gym_specs.specs import Spec
-from gym_specs.specs._internal import CategoricalBase
+from gym_specs.specs._internal import CategoricalBase, map_leaves
 
 # The key of the mask in an adapted observation, and of a bare observation beside it.
 MASK_KEY, BARE_KEY = "action_mask", "observation"
@@ -81,7 +82,7 @@ class MaskLayout:
         """The leaves with their numbers of flags, as a flat mask has them."""
         return ", ".join(f"{_tree.text(path)!r} ({width})" for path, width in self._widths(()))
 
-    @property
+    @cached_property
     def has_sorted_keys(self) -> bool:
         """Whether the order may be Gymnasium's doing, which sorts the keys of a dict."""
         keys = [key for key, part in self._parts.items() if part.width]
@@ -214,6 +215,8 @@ class MaskTranslation:
         self.layout = MaskLayout(pipeline.source)
         pack = pipeline.steps[-1]
         assert isinstance(pack, Pack)
+        #: The choices of the target, with those that Boxes have become, in their nesting.
+        self.packed_layout = MaskLayout(map_leaves(_as_choices, pack.spec))
         columns, start = [], 0
         for path, leaf in _tree.leaves(opened(pipeline.source)):
             slots = int(sizes_of(_tree.get(pack.spec, path)).sum())
@@ -240,6 +243,11 @@ class MaskTranslation:
         if not self.layout.width:
             return library(flat).broadcast_to(fixed.is_free[:, 0], (*flat.shape[:-1], self.width))
         return (flat[..., fixed.columns] | fixed.is_free).all(-1)
+
+
+def _as_choices(_: _tree.Path, leaf: Any) -> Spec:
+    sizes = sizes_of(leaf)
+    return specs.MultiCategorical(sizes) if sizes.any() else leaf
 
 
 def best_allowed_scores(segments: Segments, scores: Array, allowed: Array) -> Array:

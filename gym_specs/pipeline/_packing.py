@@ -22,6 +22,7 @@ from gym_specs._arrays import (
     cast,
     leading_axes,
     library,
+    require,
     take,
 )
 from gym_specs.pipeline._segments import NUMBER, Segments
@@ -189,6 +190,36 @@ class PackNumbers(Pack):
     def decode(self, y: Array) -> Any:
         y = as_numbers(y)
         return self._nest(None, y.copy() if isinstance(y, np.ndarray) else y.clone())
+
+
+@dataclass(frozen=True, eq=False)
+class PackRounded(PackNumbers):
+    """As :class:`PackNumbers`, for algorithms that rescale to the bounds and may round past them.
+
+    ``decode`` clips. What :meth:`check` accepts is moved by no more than that rounding.
+    """
+
+    def decode(self, y: Array) -> Any:
+        y = cast(as_numbers(y), self._bounds.numpy.low.dtype)
+        fixed = self._bounds.like(y)
+        return self._nest(None, _clip(y, fixed.low, fixed.high))
+
+    def check(self, y: np.ndarray) -> None:
+        """Refuse NaN, and numbers that lie further outside than rounding explains."""
+        low, high = self._widened_bounds
+        require((y >= low) & (y <= high), y, "numbers within the bounds of the action space")
+
+    @property
+    def overshoots(self) -> bool:
+        """Whether the highest action of SB3's off-policy algorithms lies past a bound."""
+        low, high = self._bounds.numpy.low, self._bounds.numpy.high
+        return bool(np.any(low + (high - low) > high))
+
+    @cached_property
+    def _widened_bounds(self) -> tuple[np.ndarray, np.ndarray]:
+        low, high = self._bounds.numpy.low, self._bounds.numpy.high
+        slack = 2 * np.finfo(low.dtype).eps * np.maximum(abs(low), abs(high)).astype(FLOAT64)
+        return low - slack, high + slack
 
 
 @dataclass(frozen=True, eq=False)

@@ -35,7 +35,8 @@ class SpecPolicy(ActorCriticPolicy):
     :param kwargs: those of SB3's ``ActorCriticPolicy``. The default extractor is
         :class:`SpecFeaturesExtractor`.
     :raises TypeError: for an action space that needs :func:`adapt`.
-    :raises ValueError: for ``use_sde=True``, or if a wrapper has removed the mask's leaf.
+    :raises ValueError: for ``use_sde=True``, for ``ordinal=True`` without a choice, or if a
+        wrapper has removed the mask's leaf.
 
     >>> env = sb3.adapt(gym.make("CartPole-v1"))
     >>> model = PPO(sb3.SpecPolicy, env, policy_kwargs=sb3.policy_kwargs(env))
@@ -59,6 +60,12 @@ class SpecPolicy(ActorCriticPolicy):
             )
         self.ordinal = _config.flag("ordinal", ordinal)
         self._head = ActionHead(observation_space, action_space)
+        if self.ordinal and not self._head.segments.choices:
+            raise ValueError(
+                f"ordinal=True orders the options of choices, and {action_space} has none. Give "
+                "the numbers levels with sb3.adapt(env, algorithm=sb3.FactorizedDQN), whose form "
+                "PPO takes too."
+            )
         kwargs.setdefault("features_extractor_class", SpecFeaturesExtractor)
         super().__init__(observation_space, action_space, lr_schedule, **kwargs)
 

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager, nullcontext
 from functools import partial
 from typing import Any
 
@@ -126,12 +127,30 @@ class Rows(nn.Module):
 def on_present_rows(module: nn.Module, rows: Tree, mask: Tensor) -> Tensor:
     """A module's result for each row that a mask has. For the others it is finite, and no more.
 
-    Leaving them out saves time, and keeps them from the statistics of a BatchNorm.
+    Leaving them out saves time, and keeps them from the statistics of a BatchNorm. Fewer than two
+    rows have no statistics, so the module takes them as in evaluation.
     """
-    if not can_skip_padding(mask):
+    if is_tracing() or mask.is_meta:
         return _on_all_rows(module, rows, mask)
-    results = features_of(module(map_tensors(lambda x: x[mask], rows)))
+    count = int(mask.count_nonzero())
+    with _evaluating(module) if count < 2 else nullcontext():
+        if count in (0, mask.numel()):
+            return _on_all_rows(module, rows, mask)
+        results = features_of(module(map_tensors(lambda x: x[mask], rows)))
     return results.new_zeros(*mask.shape, *results.shape[1:]).index_put((mask,), results)
+
+
+@contextmanager
+def _evaluating(module: nn.Module) -> Iterator[None]:
+    # cuDNN has no backward pass for a recurrent layer that ran in evaluation mode.
+    parts = [p for p in module.modules() if p.training and not isinstance(p, nn.RNNBase)]
+    for part in parts:
+        part.training = False
+    try:
+        yield
+    finally:
+        for part in parts:
+            part.training = True
 
 
 def _on_all_rows(module: nn.Module, rows: Tree, mask: Tensor) -> Tensor:

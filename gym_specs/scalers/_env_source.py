@@ -13,7 +13,6 @@ from gym_specs import _tree, specs
 from gym_specs.convert import from_space, observation_spec
 from gym_specs.convert._internal import layers
 from gym_specs.pipeline import (
-    MASK_KEY,
     OwnForm,
     PaddedValue,
     gathered,
@@ -22,14 +21,15 @@ from gym_specs.pipeline import (
     unpadded,
 )
 from gym_specs.scalers import _datasets
+from gym_specs.scalers._allowed_actions import AllowedActions
 from gym_specs.scalers._rollouts import (
     RandomActions,
     random_batches_of_gymnasium,
     random_batches_of_sb3,
     random_observations,
 )
-from gym_specs.specs import Spec, SpecMetadata
-from gym_specs.specs._internal import CategoricalBase, spec_at, spec_parts
+from gym_specs.specs import Spec
+from gym_specs.specs._internal import spec_at, spec_parts
 
 if TYPE_CHECKING:
     from gym_specs.scalers._base import ObservationScaler
@@ -47,7 +47,7 @@ class Source:
     def __init__(self, scaler: ObservationScaler, envs: list[Any], field: str) -> None:
         self._scaler, self._envs, self._field = scaler, envs, field
         self._restore: Callable[[Any], Any] = _tree.unchanged
-        self._masked_choices: CategoricalBase | None = None
+        self._allowed: AllowedActions | None = None
         self._padded: dict[str, PaddedValue] = {}
         if field == "actions":
             self._spec = _spec_of(_one_action_space(envs[0]))
@@ -55,7 +55,7 @@ class Source:
             self._spec = _spec_of(envs[0].observation_space)
         else:
             self._spec = _labelled_spec(envs[0])
-            self._masked_choices = _masked_choices(envs[0], self._spec)
+            self._allowed = AllowedActions.of(_one_action_space(envs[0]), self._spec)
             if not _suits(scaler, self._spec):
                 self._try_own_form()
 
@@ -82,7 +82,7 @@ class Source:
             yield from self._batches_of(env, steps, seed + offset)
 
     def _batches_of(self, env: Any, steps: int, seed: int) -> Iterator[Any]:
-        choices = self._masked_choices
+        choices = self._allowed
         if hasattr(env, "env_method"):
             yield from map(self._restore_batch, random_batches_of_sb3(env, steps, seed, choices))
         elif hasattr(env, "num_envs"):
@@ -117,14 +117,6 @@ def _labelled_spec(env: Any) -> Spec:
         if path in inner and not leaf._record and inner[path].ndim == leaf.ndim:
             leaf._labelled_as(inner[path])
     return spec
-
-
-def _masked_choices(env: Any, observation: Spec) -> CategoricalBase | None:
-    """The action's spec, if it is choices of which a mask in the observation forbids some."""
-    if (MASK_KEY,) not in observation.paths(SpecMetadata.MASK):
-        return None
-    action = from_space(_one_action_space(env))
-    return action if isinstance(action, CategoricalBase) else None  # Scores obey it themselves.
 
 
 def _suits(scaler: ObservationScaler, spec: Spec) -> bool:

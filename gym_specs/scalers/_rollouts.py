@@ -8,33 +8,24 @@ from typing import Any
 
 import numpy as np
 
-from gym_specs.pipeline import MASK_KEY
-from gym_specs.specs._internal import CategoricalBase
+from gym_specs.scalers._allowed_actions import AllowedActions
 
 
 class RandomActions:
     """Seeded samples of a private copy of an action space.
 
-    Given ``choices``, the spec of one action, it takes only options that the adapted
-    observation's mask allows. An observation may be a batch.
+    Given ``choices``, it takes only what an adapted observation allows, which may be a batch.
     """
 
-    def __init__(self, space: Any, seed: int, choices: CategoricalBase | None = None) -> None:
+    def __init__(self, space: Any, seed: int, choices: AllowedActions | None = None) -> None:
         self._space, self._choices = copy.deepcopy(space), choices
         self._space.seed(seed)
 
     def sample(self, observation: Any = None, batch: tuple[int, ...] = ()) -> Any:
         """One member of the space, which is itself a batch if ``batch`` is given."""
-        spec = self._choices
-        if spec is None:
+        if self._choices is None:
             return self._space.sample()
-        sizes = np.broadcast_to(spec._sizes, spec._shape).ravel()
-        frames = np.reshape(observation[MASK_KEY], (*batch, -1))
-        allowed = frames[..., -sizes.sum() :] > 0  # Of stacked frames, the newest.
-        scores = self._space.np_random.random(allowed.shape) + allowed
-        picks = [part.argmax(-1) for part in np.split(scores, sizes.cumsum()[:-1], -1)]
-        action = np.stack(picks, -1).reshape(batch + spec._shape) + spec._low
-        return action.astype(self._space.dtype)[()]
+        return self._choices.sample(self._space, observation, batch)
 
 
 def random_observations(
@@ -42,7 +33,7 @@ def random_observations(
     steps: int,
     seed: int,
     track: Callable[[range], Iterable[int]] = iter,
-    choices: CategoricalBase | None = None,
+    choices: AllowedActions | None = None,
 ) -> Iterator[Any]:
     """The first observation of each episode and the one after each step, as private copies."""
     actions = RandomActions(env.action_space, seed, choices)
@@ -57,7 +48,7 @@ def random_observations(
 
 
 def random_batches_of_sb3(
-    envs: Any, steps: int, seed: int, choices: CategoricalBase | None
+    envs: Any, steps: int, seed: int, choices: AllowedActions | None
 ) -> Iterator[Any]:
     """What one of SB3's vector environments shows at its reset and after each step."""
     actions = RandomActions(envs.action_space, seed, choices)
@@ -74,7 +65,7 @@ def random_batches_of_sb3(
 
 
 def random_batches_of_gymnasium(
-    envs: Any, steps: int, seed: int, choices: CategoricalBase | None
+    envs: Any, steps: int, seed: int, choices: AllowedActions | None
 ) -> Iterator[tuple[Any, np.ndarray | None]]:
     """What one of Gymnasium's vector environments shows, with its new rows unless all are new."""
     actions = RandomActions(envs.action_space, seed, choices)
