@@ -1,6 +1,7 @@
 """How well each form of action learns: train what is missing, print the table, draw the curves.
 
-Each finished run is stored, so the command resumes where it was stopped.
+Each finished run is stored, so the command resumes where it was stopped. The table and the picture
+in the manual are made from those files.
 """
 
 import argparse
@@ -79,7 +80,7 @@ def returns_of(runs):
     return curves[0, :, 0], curves[:, :, 1]
 
 
-def print_table(results):
+def as_table(results):
     def figure(number):
         return f"{number:,.0f}" if abs(number) >= 100 else f"{number:.3g}"
 
@@ -92,8 +93,8 @@ def print_table(results):
         table.append([*about, figure(last.mean()), spread, f"{minutes:.1f}"])
     widths = [max(map(len, column)) for column in zip(*table, strict=True)]
     rule = ["=" * width for width in widths]
-    for line in (rule, table[0], rule, *table[1:], rule):
-        print("  ".join(map(str.ljust, line, widths)).rstrip())
+    lines = (rule, table[0], rule, *table[1:], rule)
+    return "".join("  ".join(map(str.ljust, line, widths)).rstrip() + "\n" for line in lines)
 
 
 def draw(results, file):
@@ -119,7 +120,8 @@ def main():
     add("names", nargs="*", help="train only the runs whose names start so, such as taxi")
     add("--seeds", type=int, nargs="+", help="train these seeds, in place of each run's own")
     add("--results", type=Path, default=ROOT / "benchmarks/results", help="the folder of runs")
-    add("--picture", type=Path, default=ROOT / "docs/learning.png", help="the file of the curves")
+    add("--output", type=Path, default=ROOT / "docs", help="the folder of the table and picture")
+    add("--no-training", action="store_true", help="report only the runs that are stored")
     args = parser.parse_args()
     names = [contender.name for contender in CONTENDERS]
     for start in args.names:
@@ -127,10 +129,14 @@ def main():
             parser.error(f"no run starts with {start!r}; the runs are {', '.join(names)}")
     torch.set_num_threads(1)
     chosen = [c for c in CONTENDERS if c.name.startswith(tuple(args.names) or "")]
-    train_missing(chosen, args.seeds, args.results)
+    if not args.no_training:
+        train_missing(chosen, args.seeds, args.results)
     results = stored(args.results)
-    print_table(results)
-    draw(results, args.picture)
+    table = as_table(results)
+    print(table, end="")
+    args.output.mkdir(parents=True, exist_ok=True)
+    (args.output / "learning_table.txt").write_text(table)
+    draw(results, args.output / "learning.png")
 
 
 if __name__ == "__main__":
