@@ -15,7 +15,8 @@ from stable_baselines3 import A2C, DDPG, DQN, PPO, SAC, TD3
 
 import gym_specs as gs
 from gym_specs import sb3
-from gym_specs.sb3._action_findings import ALGORITHM_NAMES, action_findings, describe_action
+from gym_specs.sb3._action_findings import action_findings, describe_action
+from gym_specs.sb3._algorithms import FORMS
 from gym_specs.wrappers._action_forms import action_pipeline
 from tests.action_helpers import QUICK_PPO, QUICK_Q, branches, choices, hybrid
 from tests.helpers import acting, assert_same
@@ -237,7 +238,7 @@ AWKWARD = [hybrid(), Box(5, np.inf, (2,)), Box(-LARGEST, LARGEST, (24,)), MultiD
 
 @pytest.mark.parametrize("space", AWKWARD)
 def test_the_line_of_a_report_gives_its_space(space):
-    assert {kind.__name__ for kind in ALGORITHMS} == set(ALGORITHM_NAMES)
+    assert {kind.__name__ for kind in ALGORITHMS} == set(FORMS)
     for algorithm in ALGORITHMS:
         report = describe_action(gs.from_space(space), algorithm.__name__.lower())
         if report.space is None:
@@ -283,10 +284,10 @@ def test_flatten_action_does_not_clip():
 @pytest.mark.parametrize("algorithm", [None, PPO, SAC])
 def test_num_intervals_without_levels_warns(algorithm, recwarn):
     adapted(Box(0, 1), algorithm)
-    adapted(Box(0, 1), DQN, num_intervals=3)
+    adapted(Box(0, 1), DQN, num_intervals=5)
     assert not recwarn
     with pytest.warns(UserWarning, match="num_intervals has no effect.*FactorizedDQN"):
-        adapted(Box(0, 1), algorithm, num_intervals=3)
+        adapted(Box(0, 1), algorithm, num_intervals=5)
 
 
 def test_ordinal_without_a_choice_is_refused():

@@ -75,6 +75,8 @@ def load_scaler_file(text):
 def test_page(page, tmp_path, monkeypatch, capsys):
     if page.stem == "d3rlpy":
         pytest.importorskip("d3rlpy")
+    if page.stem == "README" and "Taxi-v4" not in gym.registry:
+        pytest.skip("this Gymnasium has Taxi-v3")
     monkeypatch.chdir(tmp_path)
     monkeypatch.syspath_prepend(tmp_path)
     text, scope = page.read_text(encoding="utf-8"), {"__name__": page.stem}

@@ -134,8 +134,8 @@ class PackAction(PackingShell):
         both. "box" gives a Box, with scores for any choices. "multi_discrete" and "discrete" give
         that space, with levels for any numbers. A Discrete stays one, unless the form is "box".
     :param num_intervals: how many evenly spaced levels a number gets, both bounds among them:
-        an int, or one for each continuous dimension. None gives 3. The forms "any" and "box" have
-        no levels, and warn if it is given.
+        an int, or one for each continuous dimension. The forms "any" and "box" have no levels,
+        and warn of another value than the default.
     :param action_bounds: ``(low, high)``, for the bounds that are infinite or stand for none.
     :raises TypeError: for a Text, a Sequence, a Graph or a one-hot, with its path.
     :raises ValueError: for a Box without bounds, or an action past the form's size limit.
@@ -152,13 +152,12 @@ class PackAction(PackingShell):
         env: gym.Env[Any, Any],
         form: Form = "any",
         *,
-        num_intervals: Any = None,
+        num_intervals: Any = DEFAULT_LEVELS,
         action_bounds: Any = None,
     ) -> None:
         super().__init__(env)
-        levels = DEFAULT_LEVELS if num_intervals is None else num_intervals
-        self._follow(action_pipeline(action_spec(env), form, levels, action_bounds))
-        if num_intervals is not None and form in ("any", "box"):
+        self._follow(action_pipeline(action_spec(env), form, num_intervals, action_bounds))
+        if form in ("any", "box") and _config.plain(num_intervals) != DEFAULT_LEVELS:
             _config.warn(
                 f"num_intervals has no effect, since numbers stay continuous in the form {form!r}. "
                 "For levels, use sb3.adapt(env, algorithm=sb3.FactorizedDQN), whose form PPO takes "

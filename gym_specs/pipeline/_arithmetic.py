@@ -107,7 +107,7 @@ class Clip(Step):
 
 @dataclass(frozen=True, eq=False)
 class AsNumbers(Step):
-    """Takes indices for plain numbers, as a wrapper does that puts a Box in their place."""
+    """Declares indices or flags to be a Box, which SB3 stores in any shape. Values pass."""
 
     def output_spec(self, spec: Ranged) -> Spec:
         return specs.Bounded(spec._low, spec._high, spec.shape, dtype=spec.dtype)._labelled_as(spec)

@@ -12,7 +12,8 @@ import torch
 from torch import Tensor
 
 from gym_specs import _tree, specs
-from gym_specs._arrays import INT64, NUMPY_DTYPES, Array, Constants, as_array, is_bool
+from gym_specs._arrays import INT64, NUMPY_DTYPES, Constants, as_array, is_bool
+from gym_specs.pipeline._arithmetic import AsNumbers
 from gym_specs.pipeline._axes import AddAxis
 from gym_specs.pipeline._nesting import Chain, Leafwise, Regroup
 from gym_specs.pipeline._padded import Gate, gates_by_path, is_tensor_form, present, spread
@@ -129,20 +130,6 @@ def _copied(arrays: Any) -> Any:
     return tuple(map(_copied, arrays)) if isinstance(arrays, tuple) else arrays.copy()
 
 
-@dataclasses.dataclass(frozen=True, eq=False)
-class AsBox(Step):
-    """Declares indices or flags to be a Box, which SB3 stores in any shape. Values pass."""
-
-    def output_spec(self, spec: Ranged) -> Spec:
-        return specs.Bounded(spec._low, spec._high, spec.shape, dtype=spec.dtype)._labelled_as(spec)
-
-    def encode(self, x: Array) -> Array:
-        return x
-
-    def decode(self, y: Array) -> Array:
-        return y
-
-
 def _to_plain_box(leaf: Spec, path: _tree.Path) -> Step:
     """The way from an array of a padded value to a Box that SB3 stores and passes on as it is."""
     steps: list[Step] = []
@@ -153,9 +140,9 @@ def _to_plain_box(leaf: Spec, path: _tree.Path) -> Step:
                     f"An index in a padded value may have {MAX_PADDED_NUMBERS:,} options, got "
                     f"{leaf._sizes.max():,}. Make it a Box, or split it into several."
                 )
-        steps += [Shift.of(leaf), AsBox(), Cast(INT64, np.dtype(np.int32))]
+        steps += [Shift.of(leaf), AsNumbers(), Cast(INT64, np.dtype(np.int32))]
     elif not isinstance(leaf, Numeric):
-        steps.append(AsBox())
+        steps.append(AsNumbers())
     if not leaf.ndim or looks_like_image(leaf):
         steps.append(AddAxis(leaf.ndim))
     return Chain((*steps, Label({PADDED: list(path)})))

@@ -146,6 +146,8 @@ class _Numbers(Writer):
 
 
 class _Text(Writer):
+    """A string, as its ids."""
+
     def __init__(self, spec: Spec, text_length: int) -> None:
         self._spec, self._step = spec, TextIds.of(spec, text_length)
         self.size = self._step.length
@@ -238,6 +240,8 @@ class _Level:
 
 
 class _Sequence(Writer):
+    """The elements in their order, and their mask."""
+
     def __init__(self, spec: specs.Sequence, elements: _Level) -> None:
         self._is_stacked, self._elements, self.size = spec.stack, elements, elements.size
 
@@ -262,6 +266,8 @@ class _Sequence(Writer):
 
 
 class _Graph(Writer):
+    """The nodes, the edges and their masks. It refuses a link to a node that does not exist."""
+
     def __init__(self, spec: specs.Graph, nodes: _Level, edges: _Level | None) -> None:
         self._spec, self._nodes, self._edges = spec, nodes, edges
         self.size = nodes.size + (0 if edges is None else edges.size + 2 * edges.length)
@@ -316,6 +322,8 @@ def _checked_links(value: Any, nodes: int, edges: int) -> np.ndarray:
 
 
 class _OneOf(Writer):
+    """The one-hot of the branch, and its value. The other branches keep their padding."""
+
     def __init__(self, spec: specs.OneOf, branches: _Members) -> None:
         self._spec, self._branches = spec, branches
         self.size = len(spec.specs) + branches.size

@@ -22,7 +22,6 @@ from gym_specs.wrappers._internal import (
     packed_space,
 )
 
-ALGORITHM_NAMES = tuple(FORMS)
 _SPEC_POLICY = "model = {}(sb3.SpecPolicy, env, policy_kwargs=sb3.policy_kwargs(env))"
 
 

@@ -11,7 +11,7 @@ from gym_specs.convert import observation_spec
 from gym_specs.sb3._action_findings import rescaling_problem
 from gym_specs.sb3._adapt_observation import adapt_observation, check_environment
 from gym_specs.sb3._algorithms import form_for
-from gym_specs.wrappers._internal import changes_nothing, is_uniform, paths_to_drop
+from gym_specs.wrappers._internal import DEFAULT_LEVELS, changes_nothing, is_uniform, paths_to_drop
 
 
 def adapt(
@@ -21,7 +21,7 @@ def adapt(
     *,
     text_length: int = 256,
     algorithm: type | None = None,
-    num_intervals: Any = None,
+    num_intervals: Any = DEFAULT_LEVELS,
     action_bounds: Any = None,
     mask: str | None = None,
     max_length: Any = None,
@@ -36,8 +36,8 @@ def adapt(
     :param algorithm: the class that will learn, such as ``SAC``. The action gets a form that it
         takes, as :doc:`actions` lists them. The default suits PPO and A2C.
     :param num_intervals: how many evenly spaced levels a continuous number gets, for an algorithm
-        that takes only choices: an int, or one for each continuous dimension. None gives 3. With
-        any other algorithm it has no effect, and warns.
+        that takes only choices: an int, or one for each continuous dimension. With any other
+        algorithm it has no effect, and another value than the default warns.
     :param action_bounds: ``(low, high)``, for the action's bounds that are infinite or stand for
         none. Real bounds stay.
     :param mask: where the action mask is: a key of the observation, else a method that needs no

@@ -41,8 +41,15 @@ class SpecFeaturesExtractor(BaseFeaturesExtractor):
     """One encoder for each leaf, chosen by its meaning. Set it up with :func:`policy_kwargs`.
 
     PIXELS get a CNN that fits their size, TEXT an embedding, a Sequence attention, a Graph message
-    passing, and the rest is flattened. Used without
-    :func:`policy_kwargs`, it needs SB3's default ``normalize_images=True``.
+    passing, and the rest is flattened. Used without :func:`policy_kwargs`, it needs SB3's default
+    ``normalize_images=True``.
+
+    :param observation_space: given by SB3.
+    :param leaves: what :func:`policy_kwargs` knows of each leaf. By default the space tells.
+    :param scaler: as for :func:`policy_kwargs`, and so are ``encoders``, ``adapters`` and
+        ``check_finite``.
+    :raises TypeError: if the space needs :func:`adapt`, or a factory gives no module.
+    :raises ValueError: if ``leaves``, the scaler or a module does not fit the space.
     """
 
     __module__ = "gym_specs.sb3"  # Saved models name this class.

@@ -40,6 +40,8 @@ _POLICY = 'PPO("MultiInputPolicy", env, policy_kwargs=sb3.policy_kwargs(env))'
 
 
 class Finding(NamedTuple):
+    """A problem at one place, and lines of code of which each would fix it."""
+
     where: str
     problem: str
     fixes: list[str]
