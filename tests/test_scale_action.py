@@ -155,3 +155,39 @@ def test_the_example_fits_trains_and_exports(tmp_path):
     lines = run_python(script, "--steps", 110, "--episodes", 1, cwd=tmp_path).splitlines()
     full, largest, _ = (float(line.split()[-1]) for line in lines[-3:])
     assert 0 < largest <= full == pytest.approx(1.78, abs=0.05)
+
+
+@pytest.mark.parametrize("kind", ["min_max", "quantile", "lerobot"])
+def test_a_constant_feature_stays_where_it_was(kind, tmp_path):
+    space = Box(-5, 5, (2,))
+    if kind == "lerobot":
+        (tmp_path / "stats.json").write_text('{"action": {"q01": [0.04, 0], "q99": [0.04, 2]}}')
+        scaler = gs.scaler_from_lerobot(tmp_path, space, "quantile", key="action")
+        assert scaler.reverse_transform_numpy([1, 1]).tolist() == [np.float32(0.04), 2]
+    else:
+        scaler = gs.scaler_for(space, kind).fit(np.float32([[0.04, 0], [0.04, 2]] * 9))
+    for each in (scaler, scaler.to_config(), pickle.loads(pickle.dumps(scaler))):
+        env = gs.ScaleAction(acting(space), each)
+        for action in (-1.0, 0.0, 1.0):
+            expected = [np.float32(0.04), action + 1]
+            assert env.action(np.full(2, action)).tolist() == expected
+            assert env._pipeline.decode(torch.full((2,), action)).tolist() == expected
+
+
+def test_a_refused_wrapper_builds_no_leaf():
+    scaler = gs.DictObservationScaler({"a": MinMax(), "b": Standard()})
+    with pytest.raises(ValueError, match=r"at \['b'\] has no statistics"):
+        gs.ScaleAction(acting(spaces.Dict(a=Box(0, 1), b=Box(0, 1))), scaler)
+    with pytest.raises((TypeError, ValueError), match="elements"):
+        gs.ScaleObservation(SpaceEnv(Box(0, 1)), scaler["a"], elements="yes")
+    assert not scaler["a"].built
+
+
+def test_a_model_does_not_load_into_swapped_keys(tmp_path):
+    def make(*keys):
+        return gs.ScaleAction(sb3.adapt(acting(spaces.Dict([(key, Box(0, 1)) for key in keys]))))
+
+    PPO("MlpPolicy", make("steer", "gas"), device="cpu").save(tmp_path / "model")
+    PPO.load(tmp_path / "model", make("steer", "gas"), device="cpu")
+    with pytest.raises(ValueError, match="in the order"):
+        PPO.load(tmp_path / "model", make("gas", "steer"), device="cpu")

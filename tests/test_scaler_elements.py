@@ -179,6 +179,7 @@ def test_the_option_cannot_add_to_a_given_scaler():
         gs.ScaleObservation(SpaceEnv(DEEP), gs.scaler_for(DEEP, elements=False), elements=True)
 
 
+@pytest.mark.filterwarnings("ignore:.*would come back as a plain")
 def test_a_wrapper_uses_the_transform_of_a_subclass():
     class Newest(gs.SequenceObservationScaler):
         def transform(self, x):

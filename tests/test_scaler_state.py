@@ -325,6 +325,7 @@ class Swapped(gs.TupleObservationScaler):
         return super().transform(x)[::-1]
 
 
+@pytest.mark.filterwarnings("ignore:.*would come back as a plain")
 def test_a_subclass_has_its_own_transform_on_every_path(tmp_path):
     scaler = Gained().fit(DATA)
     env = gs.ScaleObservation(SpaceEnv(FREE), scaler)

@@ -6,17 +6,25 @@ import gymnasium as gym
 from gymnasium.utils import RecordConstructorArgs
 
 from gym_specs.convert import action_spec
+from gym_specs.convert._internal import packing_of, with_packing
 from gym_specs.pipeline import Pipeline
 from gym_specs.scalers import ObservationScaler
-from gym_specs.scalers._internal import ActionScaling, ScalerLike
+from gym_specs.scalers._internal import ActionScaling, ScalerLike, warn_if_config_differs
 from gym_specs.wrappers._shell import ActionShell
+
+
+def in_the_order_of(inner: gym.Space[Any], scaled: gym.Space[Any]) -> gym.Space[Any]:
+    """The scaled space, with the inner one's record of the order of keys, which SB3 compares."""
+    order = packing_of(inner).get("order")
+    return with_packing(scaled, {"order": order}) if order else scaled
 
 
 class ScaleAction(ActionShell):
     """Lets the agent act in a scaler's units. It reverses the scaler, and clips to the bounds.
 
     The action space is [-1, 1] for min-max and quantile scalers, and otherwise the inner bounds,
-    transformed. A later change of the statistics changes the actions, and not the space.
+    transformed. A later change of the statistics changes the actions, and not the space. A feature
+    that such a range scaler holds to be constant stays at that constant, whatever the action.
 
     :param env: the environment.
     :param scaler: a built scaler in the nesting of the action, which is used and not copied, or
@@ -34,9 +42,11 @@ class ScaleAction(ActionShell):
 
     def __init__(self, env: gym.Env[Any, Any], scaler: ScalerLike = "auto") -> None:
         gym.ActionWrapper.__init__(self, env)
+        if isinstance(scaler, ObservationScaler):
+            warn_if_config_differs(scaler)
         self._scaling = ActionScaling(action_spec(env), scaler)
         RecordConstructorArgs.__init__(self, scaler=self._scaling.option)
-        self.action_space = self._scaling.space
+        self.action_space = in_the_order_of(env.action_space, self._scaling.space)
 
     @property
     def scaler(self) -> ObservationScaler:

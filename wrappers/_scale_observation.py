@@ -10,7 +10,7 @@ from gym_specs import _config
 from gym_specs.convert import observation_spec
 from gym_specs.pipeline import Pipeline
 from gym_specs.scalers import ObservationScaler
-from gym_specs.scalers._internal import Scale, ScalerLike, Stream
+from gym_specs.scalers._internal import Scale, ScalerLike, Stream, warn_if_config_differs
 
 _NORMALIZERS = (gym.wrappers.NormalizeObservation, gym.wrappers.vector.NormalizeObservation)
 _GOAL_KEYS = {("achieved_goal",), ("desired_goal",)}
@@ -29,6 +29,7 @@ class Scaling:
         batch: tuple[int, ...] = (),
     ) -> None:
         self.update = update
+        elements = None if elements is None else _config.flag("elements", elements)
         inner = env
         while hasattr(inner, "env") and not isinstance(inner, _NORMALIZERS):
             inner = inner.env
@@ -89,6 +90,8 @@ class ScaleObservation(gym.ObservationWrapper[Any, Any, Any], Scaling, RecordCon
         elements: bool | None = None,
     ) -> None:
         gym.ObservationWrapper.__init__(self, env)
+        if isinstance(scaler, ObservationScaler):
+            warn_if_config_differs(scaler)
         Scaling.__init__(self, env, scaler, device, update, elements)
         # Gymnasium compares these with stored records, and older ones have no "elements".
         options = {} if elements is None else {"elements": _config.flag("elements", elements)}

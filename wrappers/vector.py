@@ -17,6 +17,7 @@ from gym_specs.discretize import ActionDiscretizer as _ActionDiscretizer
 from gym_specs.scalers import ObservationScaler as _ObservationScaler
 from gym_specs.scalers._internal import ActionScaling as _ActionScaling
 from gym_specs.scalers._internal import ScalerLike as _ScalerLike
+from gym_specs.wrappers._scale_action import in_the_order_of as _in_the_order_of
 from gym_specs.wrappers._scale_observation import Scaling as _Scaling
 
 __all__ = ["DiscretizeAction", "ScaleAction", "ScaleObservation"]
@@ -61,7 +62,7 @@ class ScaleAction(_gym.vector.VectorActionWrapper):
     def __init__(self, env: _gym.vector.VectorEnv, scaler: _ScalerLike = "auto") -> None:
         super().__init__(env)
         self._scaling = _ActionScaling(_action_spec(env), scaler, (env.num_envs,))
-        self.single_action_space = self._scaling.space
+        self.single_action_space = _in_the_order_of(env.single_action_space, self._scaling.space)
         self.action_space = _batch_space(self._scaling.space, env.num_envs)
 
     @property

@@ -15,6 +15,7 @@ from gym_specs.scalers._choosing import ScalerLike, scaler_from_option
 from gym_specs.scalers._elements import ElementScaler
 from gym_specs.scalers._matching import scaled_leaves, take_bounds
 from gym_specs.scalers._online import claim_shapes
+from gym_specs.scalers._ranges import MinMaxObservationScaler
 from gym_specs.scalers._statistics import LOCK
 from gym_specs.scalers._step import ActionDecoder, ScaleActions, is_plainly_nested, require_built
 from gym_specs.scalers._summaries import Shape
@@ -38,8 +39,8 @@ class ActionScaling:
                 "Use scaler_for(env.action_space, elements=False)."
             )
         self._leaves = scaled_leaves(self.scaler, spec)
+        require_built(self.scaler, but=(MinMaxObservationScaler,))
         take_bounds(self._leaves)
-        require_built(self.scaler)
         self._claims = claim_shapes(self._leaves)
         self.space = to_space(self.pipeline().target)
 

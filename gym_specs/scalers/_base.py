@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import copy
-import inspect
 import os
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, TypeVar
@@ -12,7 +11,7 @@ from torch import nn
 
 from gym_specs import _config, _tree
 from gym_specs._arrays import as_array, as_tensor, refuse_masked
-from gym_specs.scalers import _datasets, _distributed, _env_source, _files
+from gym_specs.scalers import _datasets, _distributed, _env_source, _files, _subclasses
 from gym_specs.scalers._state import State
 from gym_specs.scalers._statistics import LOCK, change
 from gym_specs.scalers._summaries import Moments, Summary, combine
@@ -50,7 +49,7 @@ class ObservationScaler(nn.Module):
             twin = name + "_numpy"
             nearest = next(base for base in cls.__mro__ if {name, twin} & vars(base).keys())
             if twin not in vars(nearest):
-                setattr(cls, twin, getattr(ObservationScaler, twin))
+                _subclasses.derive_numpy_method(cls, name, getattr(ObservationScaler, twin))
 
     @staticmethod
     def get_type() -> str:
@@ -215,7 +214,8 @@ class ObservationScaler(nn.Module):
         :raises ValueError: as :meth:`fit` does.
         """
         whole = (trajectory_slicer(e, e.size() - 1, e.size()) for e in episodes)
-        return self.fit(whole, field=field)
+        # A subclass's fit() need not take field=.
+        return self.fit(whole) if field == "observations" else self.fit(whole, field=field)
 
     def to_config(self) -> dict[str, Any]:
         """The scaler as plain data.
@@ -223,7 +223,8 @@ class ObservationScaler(nn.Module):
         :returns: JSON data from which :func:`scaler_from_config` makes an equal scaler.
         :raises TypeError: if an argument of a subclass has no JSON form.
         """
-        return {"type": self.get_type(), "params": _config.plain(self._params())}
+        params = _subclasses.with_own_arguments(self, _config.plain(self._params()))
+        return {"type": self.get_type(), "params": params}
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write one JSON file, atomically, for :func:`load_scaler`.
@@ -278,9 +279,7 @@ class ObservationScaler(nn.Module):
         return as_array(function(as_tensor(x).to(device)))
 
     def _params(self) -> dict[str, Any]:
-        parameters = inspect.signature(type(self)).parameters.values()
-        named = (p.name for p in parameters if p.kind not in (p.VAR_POSITIONAL, p.VAR_KEYWORD))
-        return {name: getattr(self, name) for name in named}
+        return {name: getattr(self, name) for name in _subclasses.argument_names(type(self))}
 
     # The steps of fitting.
 
@@ -341,7 +340,8 @@ def config_problem(scaler: ObservationScaler) -> str | None:
             "without its own transform. Override get_type(), and register the class."
         )
     parts = scaler._named_scalers() or {}
-    return next(filter(None, map(config_problem, parts.values())), None)
+    problem = next(filter(None, map(config_problem, parts.values())), None)
+    return problem or _subclasses.what_is_lost(scaler)
 
 
 def warn_if_config_differs(scaler: ObservationScaler) -> None:

@@ -70,7 +70,8 @@ def scaler_for(
     :param elements: whether to scale the elements of a Sequence, the nodes and edges of a Graph
         and the branches of a OneOf. By default they are left alone, with a warning.
     :returns: a scaler in the nesting of the space.
-    :raises ValueError: for an unknown type, or an override whose statistics have another shape.
+    :raises ValueError: for an unknown type, or an override whose statistics have another shape
+        or that names padded numbers.
     :raises TypeError: for an override that does not suit its part of the space.
     :raises KeyError: for a path that the space lacks.
 
@@ -80,8 +81,11 @@ def scaler_for(
     spec = from_space(space_or_spec)
     chooser = _Chooser(spec, state, clip, overrides, elements)
     scaler = chooser.choose(spec, (), None)
+    leaves = scaled_leaves(scaler, spec)
+    if padded := [path for path, (_, leaf) in leaves.items() if PADDED in leaf.meta]:
+        raise ValueError(f"{_why_not_padded(padded)} Take them out of overrides.")
     chooser.report()
-    take_bounds(scaled_leaves(scaler, spec), only_finite=True)
+    take_bounds(leaves, only_finite=True)
     if scaler._made_for is None:
         scaler._made_for = Outline.of(spec)
     return scaler
@@ -172,11 +176,7 @@ class _Chooser:
     def report(self) -> None:
         """Say what was not scaled, or scaled to no use."""
         if self._padded and self._elements is not False:
-            message = (
-                f"The numbers{where(self._padded)} are padded, and cannot be scaled here, since "
-                "the padding would count. Put ScaleObservation(env, elements=True) inside "
-                "sb3.adapt, or scale in the policy. Pass elements=False to leave them."
-            )
+            message = f"{_why_not_padded(self._padded)} Pass elements=False to leave them."
             if self._elements:
                 raise ValueError(message)
             _config.warn(message)
@@ -192,6 +192,13 @@ class _Chooser:
                 "so min-max scaling gives nearly one result for all small values. If they stand "
                 'for "no bound", use "standard". If they are real, name "min_max".'
             )
+
+
+def _why_not_padded(paths: list[_tree.Path]) -> str:
+    return (
+        f"The numbers{where(paths)} are padded, and cannot be scaled here, since the padding would "
+        "count. Put ScaleObservation(env, elements=True) inside sb3.adapt, or scale in the policy."
+    )
 
 
 def _by_path_and_tag(

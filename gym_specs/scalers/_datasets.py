@@ -95,7 +95,11 @@ def _column(scaler: ObservationScaler, batch: Any, field: str) -> Any:
         return batch
     members = _tree.members(scaler)
     is_own_nesting = isinstance(members, Mapping) and members.keys() <= batch.keys()
-    return batch if is_own_nesting else batch[field]
+    if is_own_nesting:
+        return batch
+    if field == "observations" and "actions" in batch:
+        _check_columns(scaler, batch["observations"], batch["actions"])
+    return batch[field]
 
 
 def _refuse_one_observation(scaler: ObservationScaler, batch: Any, is_listed: bool) -> None:
@@ -133,14 +137,26 @@ def check_spaces(scaler: ObservationScaler, source: Any, field: str) -> None:
 
 
 def _check_episode(scaler: ObservationScaler, episode: Any, field: str) -> None:
+    if field == "observations" and hasattr(episode, "actions"):
+        _check_columns(scaler, episode.observations, episode.actions)
+
+
+def _check_columns(scaler: ObservationScaler, observations: Any, actions: Any) -> None:
     """As :func:`check_spaces`, where only the shapes can show it."""
-    if field == "observations" and scaler._made_for is not None and hasattr(episode, "actions"):
-        observed, acted = _row_shapes(episode.observations), _row_shapes(episode.actions)
+    if scaler._made_for is not None:
+        observed, acted = _row_shapes(observations), _row_shapes(actions)
         _refuse_if_for_actions(scaler._made_for.shapes, observed, acted)
 
 
 def _row_shapes(batch: Any) -> dict[_tree.Path, Shape]:
-    return {path: tuple(getattr(part, "shape", ()))[1:] for path, part in _tree.leaves(batch)}
+    return {path: _shape(part)[1:] for path, part in _tree.leaves(batch)}
+
+
+def _shape(part: Any) -> Shape:
+    """That of an array, or of lists by their first items, which may differ from the rest."""
+    if isinstance(part, list) and part:
+        return (len(part), *_shape(part[0]))
+    return tuple(getattr(part, "shape", ()))
 
 
 def _refuse_if_for_actions(made_for: object, observed: object, acted: object) -> None:

@@ -114,7 +114,7 @@ class FittedScaler(ObservationScaler):
             return
         tensors = {key: self._buffers[key] for key in self._buffer_names()} | {name: tensor}
         given = {key: value for key, value in tensors.items() if value is not None}
-        change([((), self._statistics, State.overwritten, self._reader()(given))])
+        change([((), self._statistics, State.replaced, self._reader()(given))])
 
     def _buffer_names(self) -> tuple[str, ...]:
         return buffer_names(self._statistics.state.settings)

@@ -14,6 +14,10 @@ from gym_specs.scalers._summaries import Shape
 
 # In float32, the centre's rounding error, in units of the result, grows with |center| / scale.
 _MAX_FLOAT32_OFFSET = 8
+NOT_BUILT = (
+    "This scaler is not built. Call fit() or fit_with_env(), or give its constructor "
+    "the statistics."
+)
 
 
 def clipped(x: Array, clip: float | None) -> Array:
@@ -154,6 +158,9 @@ class Formula:
         terms = self._terms(x, narrow=False)
         return cast(cast(x, FLOAT64) * terms.scale + terms.center, dtype)
 
+    # What an action is reversed by.
+    to_action = reverse
+
     def _terms(self, x: Array, narrow: bool) -> Any:
         self.features.check_values(x.shape)
         if not self._is_settled:
@@ -161,6 +168,24 @@ class Formula:
                 return Constants(center=self._center, scale=self._scale).like(x)
             self.settle()
         return (self._narrow if narrow else self._wide).like(x)
+
+
+class FormulaWithConstants(Formula):
+    """A formula whose actions stay at ``values`` in the features that are constant."""
+
+    def __init__(self, plain: Formula, is_constant: np.ndarray, values: np.ndarray) -> None:
+        super().__init__(plain._center, plain._scale, plain._clip, plain.features, plain._ends)
+        is_constant, values = (np.reshape(a, self._center.shape) for a in (is_constant, values))
+        self._held = Constants(
+            center=np.where(is_constant, values, self._center),
+            scale=np.where(is_constant, 0.0, self._scale),
+        )
+
+    def to_action(self, x: Array, dtype: np.dtype = FLOAT32) -> Array:
+        """As :meth:`reverse`, but any value gives the constant of a constant feature."""
+        self.features.check_values(x.shape)
+        terms = self._held.like(x)
+        return cast(cast(x, FLOAT64) * terms.scale + terms.center, dtype)
 
 
 class NoFormula(Formula):
@@ -176,7 +201,4 @@ class NoFormula(Formula):
         return self.on_array(x)
 
     def _terms(self, x: Array, narrow: bool) -> Any:
-        raise ValueError(
-            "This scaler is not built. Call fit() or fit_with_env(), or give its constructor "
-            "the statistics."
-        )
+        raise ValueError(NOT_BUILT)

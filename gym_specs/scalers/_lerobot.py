@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 import os
 from collections.abc import Mapping
+from dataclasses import dataclass
 from pathlib import Path
 from reprlib import repr as brief
 from typing import Any
@@ -19,8 +20,10 @@ from gym_specs.scalers import _files
 from gym_specs.scalers._base import ObservationScaler
 from gym_specs.scalers._choosing import nest_scalers
 from gym_specs.scalers._datasets import Outline
+from gym_specs.scalers._formula import FormulaWithConstants
 from gym_specs.scalers._matching import where
-from gym_specs.scalers._ranges import MinMaxObservationScaler, is_within_rounding
+from gym_specs.scalers._ranges import MinMaxObservationScaler, MinMaxSettings, is_within_rounding
+from gym_specs.scalers._registry import register_observation_scaler
 from gym_specs.scalers._settings import statistic
 from gym_specs.scalers._standard import StandardObservationScaler
 from gym_specs.scalers._stateless import IdentityObservationScaler
@@ -36,6 +39,35 @@ _STATISTICS = {"standard": ("mean", "std"), "min_max": ("min", "max"), "quantile
 _EPS = 1e-8
 
 
+class _LeRobotFormula(FormulaWithConstants):
+    """Its reverse always gives the constant of a constant feature."""
+
+    reverse = FormulaWithConstants.to_action
+
+
+@dataclass(frozen=True)
+class _LeRobotSettings(MinMaxSettings):
+    """A constant feature becomes -1, and not 0."""
+
+    formula_type = _LeRobotFormula
+
+    def center_and_scale(self, summary: Any) -> tuple[np.ndarray, np.ndarray]:
+        center, scale = super().center_and_scale(summary)
+        is_constant = is_within_rounding(*self.range(summary), summary.resolution)
+        return np.where(is_constant, center + 1, center), scale
+
+
+@register_observation_scaler
+class LeRobotRangeScaler(MinMaxObservationScaler):
+    """Min-max as in LeRobot: a constant feature becomes -1, and any value reverses to it."""
+
+    _settings_type = _LeRobotSettings
+
+    @staticmethod
+    def get_type() -> str:
+        return "lerobot_range"
+
+
 def scaler_from_lerobot(
     path: str | os.PathLike[str], space: Any, kind: str = "standard", *, key: str | None = None
 ) -> ObservationScaler:
@@ -43,7 +75,7 @@ def scaler_from_lerobot(
 
     A camera's statistics are per channel and in units of 0..1. They are put into the layout and
     the units of the space, so a uint8 image goes in as it is. Results are not clipped. With
-    "min_max" and "quantile", a constant feature gives -1, and is not stretched around that.
+    "min_max" and "quantile", a constant feature gives -1, and any value reverses to the constant.
 
     :param path: ``meta/stats.json``, or the folder of the dataset.
     :param space: what is to be scaled. A Dict's keys are the features' names, with or without
@@ -158,10 +190,13 @@ def _scaler_of(features: Features, name: str, box: Numeric, kind: str) -> Observ
         first, second = (convert(part, FLOAT32).astype(FLOAT64) for part in (first, second))
     if kind == "standard":
         return StandardObservationScaler(first * unit, second * unit, _EPS * unit, **options)
-    # A range of 2 moves a constant to -1, with a slope of 1.
     gap = second - first
     is_constant = (gap <= _EPS) | is_within_rounding(first, second, resolution_of(FLOAT32))
-    second = np.where(is_constant & (gap >= -_EPS), first + 2, second)
+    is_constant &= gap >= -_EPS
+    if is_constant.any() and not _is_camera(np.shape(held[wanted[0]])):
+        return LeRobotRangeScaler(first, np.where(is_constant, first, second), **options)
+    # A range of 2 moves a constant channel to -1, with the same slope in any units.
+    second = np.where(is_constant, first + 2, second)
     return MinMaxObservationScaler(first * unit, second * unit, **options)
 
 

@@ -12,15 +12,17 @@ from gym_specs._arrays import FLOAT32
 from gym_specs.scalers._base import ObservationScaler
 from gym_specs.scalers._elements import ElementScaler, SequenceObservationScaler
 from gym_specs.scalers._ranges import MinMaxObservationScaler
-from gym_specs.scalers._standard import StandardObservationScaler
 from gym_specs.scalers._state import State
 from gym_specs.scalers._stateless import PixelObservationScaler, changes_nothing
 from gym_specs.scalers._statistics import change
+from gym_specs.scalers._summaries import Extremes, Moments
 from gym_specs.specs import Bounded, Spec
 from gym_specs.specs._internal import SCALED, Numeric, brightest, is_image, map_specs
 
 # For each path, a leaf scaler and the spec of one of its values.
 Leaves = dict[_tree.Path, tuple[Any, Numeric]]
+
+_VARIANCE_NOISE = 1e-6
 
 
 def scaled_leaves(scaler: ObservationScaler, spec: Spec) -> Leaves:
@@ -100,19 +102,30 @@ def warn_if_scaled(leaves: Leaves, normalized: bool) -> None:
     misread = [path for path, pair in leaves.items() if _expects_unit_pixels(*pair)]
     if misread:
         _config.warn(
-            f"The mean and std{where(misread)} look like those of pixels from 0 to 1, but the "
+            f"The statistics{where(misread)} look like those of pixels from 0 to 1, but the "
             "image is not in those units. Multiply them by its upper bound, as "
             "scaler_from_lerobot() does."
         )
 
 
-def _expects_unit_pixels(scaler: ObservationScaler, spec: Numeric) -> bool:
-    if not (isinstance(scaler, StandardObservationScaler) and is_image(spec)):
+def _expects_unit_pixels(scaler: Any, spec: Numeric) -> bool:
+    if not (scaler._is_fitted and scaler.built and is_image(spec)) or brightest(spec) < 255:
         return False
-    given = scaler._state.summary
-    if given is None or given.count or brightest(spec) < 255:
+    summary = scaler._state.summary
+    if isinstance(summary, Moments):
+        mean, std = summary.mean, summary.std
+        if not np.all((mean >= 0) & (mean <= 1) & (std < 1)):
+            return False
+        if not summary.count:
+            return bool(np.all((mean > 0) & (mean < 1)))
+        # However dark an image is, whole numbers have a variance of at least mean * (1 - mean).
+        return bool(np.any(std**2 < mean * (1 - mean) - _VARIANCE_NOISE))
+    is_range = isinstance(summary, Extremes)
+    values = np.stack([summary.minimum, summary.maximum]) if is_range else summary.rows()
+    if values.min() < 0 or not 0 < values.max() <= 1:
         return False
-    return bool(np.all((given.mean > 0) & (given.mean < 1) & (given.std < 1)))
+    was_fitted_on_floats = summary.resolution > 0 and spec._low.dtype.kind != "f"
+    return not summary.count or was_fitted_on_floats or bool(np.any(values % 1))
 
 
 def where(paths: list[_tree.Path]) -> str:

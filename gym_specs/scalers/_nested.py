@@ -14,6 +14,7 @@ from gym_specs import _config, _tree
 from gym_specs._arrays import as_array, as_tensor, map_numbers
 from gym_specs.scalers._base import ObservationScaler, Visitor, leaf_scalers
 from gym_specs.scalers._registry import as_scaler, register_observation_scaler
+from gym_specs.scalers._subclasses import with_own_arguments
 from gym_specs.specs._internal import resolve
 
 
@@ -65,7 +66,8 @@ class CompoundScaler(ObservationScaler):
         return self._each("reverse_transform_numpy", x)
 
     def to_config(self) -> dict[str, Any]:
-        return {"type": self.get_type(), "params": self._params()}  # The parts give plain data.
+        params = with_own_arguments(self, self._params())  # The parts give plain data.
+        return {"type": self.get_type(), "params": params}
 
     def _through_torch(self, function: Callable[[Any], Any], x: Any) -> Any:
         result = function(map_numbers(as_tensor, x, (np.ndarray, np.generic)))

@@ -6,7 +6,7 @@ from abc import abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from reprlib import repr as brief
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -14,7 +14,7 @@ from numpy.typing import ArrayLike
 from gym_specs import _config
 from gym_specs._arrays import as_array, require
 from gym_specs.scalers._fitted import FittedScaler
-from gym_specs.scalers._formula import nonzero
+from gym_specs.scalers._formula import Formula, FormulaWithConstants, nonzero
 from gym_specs.scalers._registry import register_observation_scaler
 from gym_specs.scalers._settings import (
     Settings,
@@ -29,7 +29,7 @@ from gym_specs.scalers._summaries import Extremes
 from gym_specs.specs import Spec
 from gym_specs.specs._internal import Numeric
 
-# A range of up to this many rounding steps is noise on a constant.
+# A range of up to this many times the dtype's eps, relative to its values, is noise on a constant.
 _ROUNDING_STEPS = 4
 
 
@@ -43,6 +43,9 @@ def is_within_rounding(low: np.ndarray, high: np.ndarray, resolution: float) -> 
 class RangeSettings(Settings):
     """Maps a range to [-1, 1]. One within the rounding of the data counts as a constant."""
 
+    # For a range with constant features.
+    formula_type: ClassVar[type[FormulaWithConstants]] = FormulaWithConstants
+
     @abstractmethod
     def range(self, summary: Any) -> tuple[np.ndarray, np.ndarray]:
         """The values that become -1 and 1."""
@@ -51,6 +54,16 @@ class RangeSettings(Settings):
         low, high = self.range(summary)
         is_constant = is_within_rounding(low, high, summary.resolution)
         return np.asarray(low / 2 + high / 2), nonzero(np.where(is_constant, 0, high / 2 - low / 2))
+
+    def formula(self, summary: Any) -> Formula:
+        formula = super().formula(summary)
+        if summary is None:
+            return formula
+        low, high = self.range(summary)
+        is_constant = is_within_rounding(low, high, summary.resolution)
+        if not is_constant.any():
+            return formula
+        return self.formula_type(formula, is_constant, low / 2 + high / 2)
 
     def _resolution_if_needed(self, summary: Any) -> dict[str, np.ndarray]:
         """It is stored only where it changes a result, so other files keep their form."""
@@ -120,7 +133,7 @@ class MinMaxObservationScaler(FittedScaler):
     :param count: the number of values behind each given statistic. It fixes their shape.
     :param shared_axes: axes of one observation that pool their statistics.
     :param resolution: the relative rounding step of the data, which fitting takes from its dtype.
-        A range of up to four such steps counts as a constant.
+        A range of up to ``4 * resolution`` times the size of its values counts as a constant.
     :raises ValueError: for statistics that are not finite, do not match, or are out of order.
 
     >>> MinMaxObservationScaler(0, 10).transform(torch.tensor([0, 5, 10]))
@@ -139,7 +152,7 @@ class MinMaxObservationScaler(FittedScaler):
         shared_axes: int | Sequence[int] = (),
         resolution: float = 0.0,
     ) -> None:
-        settings = MinMaxSettings(as_clip(clip), as_axes(shared_axes))
+        settings = self._settings_type(as_clip(clip), as_axes(shared_axes))
         resolution = _config.number("resolution", resolution, least=0)
         given = statistics_pair(count, settings.shared_axes, minimum=minimum, maximum=maximum)
         if given is not None:

@@ -5,11 +5,12 @@ from __future__ import annotations
 import math
 import numbers
 from abc import ABC, abstractmethod
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from reprlib import repr as brief
-from typing import Any, ClassVar
+from typing import Any, ClassVar, cast
 
 import numpy as np
+import torch
 from torch import Tensor
 
 from gym_specs import _config
@@ -100,6 +101,8 @@ class Settings(ABC):
                 if not start:
                     raise
                 raise ValueError(f"{error} Indices count from row {start}.") from None
+        if rows.dtype is torch.bfloat16 and hasattr(total, "resolution"):  # NumPy saw float32.
+            return replace(cast(Any, total), resolution=torch.finfo(torch.bfloat16).eps)
         return total
 
     def least_chunk_rows(self, rows: np.ndarray | Tensor) -> int:

@@ -30,6 +30,8 @@ from gym_specs.scalers._settings import as_clip
 from gym_specs.scalers._writes import Watch
 
 _DTYPES = tuple(TORCH_DTYPES)
+# The most that one weighted average in float32 changes a number by, relative to it.
+_AVERAGING_ERROR = 2**-22
 
 
 @register_observation_scaler
@@ -155,8 +157,29 @@ class PixelObservationScaler(ObservationScaler):
     def _current(self) -> _PixelSettings:
         """The settings, once any write into the buffer has been taken over."""
         if not is_compiling() and self._watch.is_touched():
+            self._undo_rounding()
             _read_settings(self)
         return self._settings
+
+    @property
+    def _buffers(self) -> Any:
+        self._undo_rounding()  # Before each averaging, or the errors would add up.
+        return self.__dict__["_buffers"]
+
+    @_buffers.setter
+    def _buffers(self, buffers: Any) -> None:
+        self.__dict__["_buffers"] = buffers
+
+    def _undo_rounding(self) -> None:
+        """Put the settings back if torch has only averaged their bits, which it does in float32."""
+        watch = None if is_compiling() else self.__dict__.get("_watch")
+        if watch is None or not watch.is_touched():
+            return
+        shown, known = watch.tensor.cpu(), self._settings.as_buffer(torch.device("cpu"))
+        went_through_float32 = torch.equal(shown.float().long(), shown)
+        if went_through_float32 and ((shown - known).abs() <= known * _AVERAGING_ERROR).all():
+            watch.tensor.copy_(known)
+            self._watch = Watch(watch.tensor)
 
     def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> Any:
         settings = self._current()

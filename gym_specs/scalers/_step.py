@@ -89,9 +89,18 @@ class ScaleActions(Scale):
         vars(self)["_decoder"] = ActionDecoder(self.scaler, self.box)  # Now, and not in a trace.
 
     def output_spec(self, spec: Numeric) -> Spec:  # type: ignore[override]
-        is_range = isinstance(self.scaler, (MinMaxObservationScaler, QuantileObservationScaler))
-        low, high = (-1, 1) if is_range else scaled_bounds(self.scaler, spec)
-        return Bounded(low, high, spec._shape)._labelled_as(spec)
+        return Bounded(*self._bounds(spec), spec._shape)._labelled_as(spec)
+
+    def _bounds(self, spec: Numeric) -> tuple[Any, Any]:
+        scaler = self.scaler
+        if not isinstance(scaler, (MinMaxObservationScaler, QuantileObservationScaler)):
+            return scaled_bounds(scaler, spec)
+        if type(scaler).transform is FittedScaler.transform:
+            return -1, 1
+        # What the subclass makes of the values that its parent takes to -1 and 1.
+        ones = np.ones(spec._shape)
+        ends = scaler.transform_numpy(scaler._state.formula.reverse(np.stack([-ones, ones])))
+        return ends.min(0), ends.max(0)
 
     def decode(self, y: Array) -> Array:
         return vars(self)["_decoder"](y)
@@ -118,15 +127,16 @@ class ActionDecoder:
         scaler = self._scaler
         is_stock = type(scaler).reverse_transform is FittedScaler.reverse_transform
         if is_stock and isinstance(scaler, FittedScaler):
-            return scaler._state.formula.reverse(y, FLOAT64)  # The Box may be wider than float32.
+            return scaler._state.formula.to_action(y, FLOAT64)  # A Box may be wider than float32.
         is_tensor = isinstance(y, Tensor)
         x = scaler.reverse_transform(y) if is_tensor else scaler.reverse_transform_numpy(y)
         return cast(x, FLOAT64)
 
 
-def require_built(scaler: ObservationScaler) -> None:
-    """Refuse a scaler that lacks statistics, and name the leaves."""
-    if unbuilt := [path for path, leaf in leaf_scalers(scaler).items() if not leaf.built]:
+def require_built(scaler: ObservationScaler, but: tuple[type, ...] = ()) -> None:
+    """Refuse a scaler that lacks statistics, and name the leaves. The kinds in ``but`` may."""
+    leaves = leaf_scalers(scaler).items()
+    if unbuilt := [path for path, leaf in leaves if not (leaf.built or isinstance(leaf, but))]:
         raise ValueError(
             f"The scaler{where(unbuilt)} has no statistics yet. Fit it first; for actions, with "
             'fit(dataset, field="actions").'

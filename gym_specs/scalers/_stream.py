@@ -25,6 +25,7 @@ from gym_specs.scalers._base import ObservationScaler
 from gym_specs.scalers._choosing import ScalerLike, scaler_from_option, warn_if_elements_are_left
 from gym_specs.scalers._elements import ElementScaler
 from gym_specs.scalers._fitted import FittedScaler
+from gym_specs.scalers._formula import NOT_BUILT
 from gym_specs.scalers._matching import (
     scaled_leaves,
     scaled_spec,
@@ -85,12 +86,7 @@ class Stream:
             for path, (scaler, _) in leaves.items()
             if isinstance(scaler, StandardObservationScaler)
         }
-        scalers = dict(_tree.leaves(self.scaler))
-        # Each learner with the shape of its values, or None where only the general path serves.
-        self._steppers = [
-            (path, scaler._statistics, self.batch + self.shapes[path] if path in scalers else None)
-            for path, scaler in self._learners.items()
-        ]
+        self._plan_steps()
         # The statistics of a bare Box's stock scaler, which a wrapper may use without any plan.
         self.direct: Statistics | None = None
         if _is_stock(self.scaler) and self.device is None:
@@ -102,6 +98,16 @@ class Stream:
         self.transform = self._transformer(spec, self.batch, _on_array)
         self.transform_one = self._transformer(spec, (), _on_array)
         self._transform_learned = self._transformer(spec, self.batch, _on_learned_array)
+
+    def _plan_steps(self) -> None:
+        """While a leaf lacks statistics, all learning goes through :meth:`learn`, which checks."""
+        self._unbuilt = {p: leaf for p, leaf in self.scaler._fitted().items() if not leaf.built}
+        plain = {} if self._unbuilt else dict(_tree.leaves(self.scaler))
+        # Each learner with the shape of its values, or None where only the general path serves.
+        self._steppers = [
+            (path, scaler._statistics, self.batch + self.shapes[path] if path in plain else None)
+            for path, scaler in self._learners.items()
+        ]
 
     def _checker(self, spec: Spec, batch: Shape) -> Callable[[Any], Any]:
         """A function that refuses anything but one observation, or a batch of exactly that size."""
@@ -181,9 +187,16 @@ class Stream:
     def learn(self, batches: Iterable[Any], force: bool) -> None:
         """Learn from batches of any length, whose shapes were checked."""
         learners = {p: s for p, s in self._learners.items() if force or not s._state.frozen}
-        if learners:
-            batches = (batch for batch in batches if batch is not None)
-            self.scaler._change(State.with_addition, self.scaler._summarize(batches, learners))
+        if not learners:
+            return
+        for path, leaf in self._unbuilt.items():
+            if path not in learners and not leaf.built:
+                with _tree.at(path):
+                    raise ValueError(NOT_BUILT)
+        batches = (batch for batch in batches if batch is not None)
+        self.scaler._change(State.with_addition, self.scaler._summarize(batches, learners))
+        if self._unbuilt and all(leaf.built for leaf in self._unbuilt.values()):
+            self._plan_steps()
 
     def __getstate__(self) -> dict[str, Any]:
         names = ("device", "batch", "scaler", "option", "space")
