@@ -36,6 +36,7 @@ from tests.agent_helpers import (
 from tests.helpers import SpaceEnv, acting, assert_same
 
 TORQUE = spaces.Box(np.float32([-2, 0]), np.float32([2, 50]))
+UNBOUNDED = spaces.Box(-np.inf, np.inf, (2,))
 IMAGE = spaces.Box(0, 255, (8, 8, 3), np.uint8)
 
 
@@ -306,6 +307,107 @@ def test_fresh_statistics_are_not_those_of_the_training(wrap, tmp_path):
     model = ppo(wrap(SpaceEnv())).learn(8)
     with pytest.raises(ValueError, match="has seen no observation"):
         sb3.export_agent(model, tmp_path / "agent.pt2", wrap(SpaceEnv()))
+
+
+def test_env_must_convert_as_the_models_own_does(tmp_path):
+    path = tmp_path / "agent.pt2"
+    model = ppo(wrappers.NormalizeObservation(SpaceEnv(UNBOUNDED))).learn(8)
+    for env in (SpaceEnv(UNBOUNDED), DummyVecEnv([lambda: SpaceEnv(UNBOUNDED)])):
+        with pytest.raises(ValueError, match=r"\['NormalizeObservation'\], but env= with \[\]"):
+            sb3.export_agent(model, path, env)
+    env = VecNormalize(DummyVecEnv([SpaceEnv]))
+    with pytest.raises(ValueError, match=r"\['VecNormalize'\], but env= with \[\]"):
+        sb3.export_agent(ppo(env).learn(8), path, env.venv)
+    with pytest.raises(ValueError, match=r"\['Negate'\].*ignore="):
+        sb3.export_agent(ppo(Negate(SpaceEnv())), path, SpaceEnv())
+
+
+@pytest.mark.filterwarnings("error:.*VecNormalize")
+def test_env_may_lack_what_is_off_ignored_or_inside_the_start(tmp_path):
+    own = DummyVecEnv([lambda: Negate(Flatten(FlattenAndNegate(acting(TORQUE))))])
+    model, x = ppo(VecNormalize(own, norm_obs=False)).learn(8), np.float32([0.5, -0.2])
+    env = DummyVecEnv([lambda: Flatten(acting(TORQUE))])
+    agent = exported(model, tmp_path / "agent.pt2", env, outside=Flatten, ignore=[Negate])
+    np.testing.assert_allclose(agent(x), model.predict(x, deterministic=True)[0], atol=1e-5)
+
+
+def test_what_a_saved_model_knows_of_forgotten_wrappers(tmp_path):
+    path, scaled = tmp_path / "agent.pt2", gs.ScaleObservation(SpaceEnv(UNBOUNDED), "standard")
+    env = VecNormalize(DummyVecEnv([lambda: scaled]))
+    ppo(env).learn(8).save(tmp_path / "model")
+    env.save(tmp_path / "statistics")
+    model, bare = PPO.load(tmp_path / "model"), DummyVecEnv([lambda: SpaceEnv(UNBOUNDED)])
+    for forgetful in (SpaceEnv(UNBOUNDED), VecNormalize.load(tmp_path / "statistics", bare)):
+        with pytest.raises(ValueError, match="trained behind ScaleObservation"):
+            sb3.export_agent(model, path, forgetful)
+    with pytest.warns(UserWarning, match="VecNormalize, but was trained behind one"):
+        sb3.export_agent(model, path, scaled)
+
+
+class Embedding(BaseFeaturesExtractor):
+    def __init__(self, space):
+        super().__init__(space, 2 * space.shape[0])
+        self.table = torch.nn.Embedding(16, 2)
+
+    def forward(self, x):
+        return self.table(x.long()).flatten(1)
+
+
+class Logarithm(BaseFeaturesExtractor):
+    def __init__(self, space):
+        super().__init__(space, space.shape[0])
+
+    def forward(self, x):
+        return torch.log1p(x)
+
+
+@pytest.mark.parametrize(
+    ("extractor", "space", "actions"),
+    [
+        (Embedding, spaces.Box(0, 255, (2,), np.uint8), TORQUE),
+        (Logarithm, UNBOUNDED, spaces.Discrete(5)),  # Its choice hides the NaN.
+    ],
+)
+def test_a_network_that_is_defined_on_a_part_of_the_box(extractor, space, actions, tmp_path):
+    model = ppo(SpaceEnv(space, actions), features_extractor_class=extractor)
+    batch = np.array([[0, 15], [7, 2], [12, 1]], space.dtype)
+    expected = model.predict(batch, deterministic=True)[0]
+    agent = exported(model, tmp_path / "agent.pt2")
+    np.testing.assert_allclose([agent(x) for x in batch], expected, atol=1e-5)
+    sb3.export_policy(model, tmp_path / "policy.pt2")
+    program = torch.export.load(tmp_path / "policy.pt2").module()
+    np.testing.assert_allclose(program(torch.tensor(batch)), expected, atol=1e-5)
+
+
+def test_outside_vec_normalize_an_image_is_floats(tmp_path):
+    space = spaces.Dict(camera=IMAGE, speed=spaces.Box(0, 9))
+    env = VecNormalize(DummyVecEnv([lambda: SpaceEnv(space, TORQUE)]))
+    model = ppo(env, "MultiInputPolicy")
+    agent = exported(model, tmp_path / "agent.pt2", outside=VecNormalize)
+    assert agent.observation_space == env.observation_space
+    x = {"camera": np.full(IMAGE.shape, -0.25, np.float32), "speed": np.float32([0.5])}
+    np.testing.assert_allclose(agent(x), model.predict(x, deterministic=True)[0], atol=1e-4)
+
+
+def test_a_wrapper_is_not_told_by_the_names_of_its_attributes():
+    env = VecMonitor(VecFrameStack(DummyVecEnv([lambda: SpaceEnv(TORQUE)]), 2))
+    for key in ("is_success", ["a"]):
+        env.key, env.stacked_obs = key, None
+        assert gs.to_space(gs.observation_spec(env)).high.tolist() == [2, 50, 2, 50]
+
+
+@pytest.mark.parametrize("multidiscrete", [False, True])
+def test_indices_remember_the_order_of_the_packed_keys(multidiscrete, tmp_path):
+    def make(*keys):
+        space = spaces.Dict([(key, spaces.Box(-1, 1)) for key in keys])
+        return gs.DiscretizeAction(sb3.adapt(acting(space)), 3, multidiscrete)
+
+    env = make("steer", "gas")
+    assert env.discretizer.space == env.action_space == env.discretizer.space
+    ppo(env).save(tmp_path / "model")
+    PPO.load(tmp_path / "model", make("steer", "gas"))
+    with pytest.raises(ValueError, match="in the order"):
+        PPO.load(tmp_path / "model", make("gas", "steer"))
 
 
 def test_copies_that_disagree(tmp_path):

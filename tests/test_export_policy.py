@@ -2,6 +2,7 @@
 
 import copy
 import io
+import threading
 import warnings
 
 import gymnasium as gym
@@ -52,6 +53,48 @@ def test_the_policys_own_scaler_is_refused(tmp_path):
     assert not list(tmp_path.iterdir())
 
 
+def test_another_scaling_wrapper_does_not_excuse_the_policys_own_scaler():
+    env = wrappers.RescaleObservation(gym.make("Pendulum-v1"), np.float32(0), np.float32(10))
+    model = PPO("MlpPolicy", env, policy_kwargs=sb3.policy_kwargs(env, "auto"))
+    for scaler in (sb3.get_scaler(model), copy.deepcopy(sb3.get_scaler(model))):
+        with pytest.raises(ValueError, match="scale twice"):
+            sb3.export_policy(model, io.BytesIO(), scaler=scaler)
+
+
+@pytest.mark.filterwarnings("ignore::UserWarning")
+def test_a_wrapper_may_have_a_scaler_that_equals_the_policys():
+    scaler = gs.StandardObservationScaler([1.0, 1.0], [2.0, 2.0], eps=0)
+    env = gs.ScaleObservation(acting(spaces.Box(-9, 9)), scaler)
+    model = make_lively(PPO("MlpPolicy", env, policy_kwargs=sb3.policy_kwargs(env, scaler)))
+    expected = model.predict(np.float32([[1, -1]]), deterministic=True)[0]
+    np.testing.assert_allclose(run(model, np.float32([[3, -1]]), scaler=scaler), expected, 1e-4)
+    with pytest.raises(ValueError, match="scale twice"):
+        sb3.export_policy(model, io.BytesIO(), scaler=sb3.get_scaler(model))
+
+
+def test_a_scaler_stands_for_one_of_two_wrappers():
+    inner = wrappers.RescaleObservation(gym.make("Pendulum-v1"), np.float32(-1), np.float32(1))
+    env = VecNormalize(DummyVecEnv([lambda: inner]))
+    model, scaler = PPO("MlpPolicy", env), sb3.scaler_from_vec_normalize(env)
+    with pytest.warns(UserWarning, match=r"\(VecNormalize, RescaleObservation\).*stands for one"):
+        sb3.export_policy(model, io.BytesIO(), scaler=scaler)
+
+
+def test_a_factory_whose_owner_cannot_be_copied():
+    class Trainer:
+        def __init__(self):
+            self.lock = threading.Lock()
+
+        def encoder(self, spec):
+            return torch.nn.Linear(2, 4)
+
+    env, batch = acting(spaces.Box(-9, 9)), np.float32([[0.5, -0.2]])
+    options = sb3.policy_kwargs(env, encoders={"state": Trainer().encoder})
+    model = make_lively(PPO("MlpPolicy", env, policy_kwargs=options))
+    expected = model.predict(batch, deterministic=True)[0]
+    np.testing.assert_allclose(run(model, batch), expected, atol=1e-5)
+
+
 def run(model, batch, *args, **options):
     file = io.BytesIO()
     with warnings.catch_warnings():
@@ -60,9 +103,13 @@ def run(model, batch, *args, **options):
     return torch.export.load(io.BytesIO(file.getvalue())).module()(torch.tensor(batch)).numpy()
 
 
-def test_each_frame_is_scaled_if_the_stack_is_outside_the_scaling():
+def test_each_frame_is_scaled_if_the_stack_is_outside_the_scaling(tmp_path):
     inner = gs.ScaleObservation(gym.make("Pendulum-v1"))
     model = make_lively(PPO("MlpPolicy", VecFrameStack(DummyVecEnv([lambda: inner]), 2)))
+    model.save(tmp_path / "model")
+    with pytest.raises(ValueError, match="VecFrameStack.*load the model with env="):
+        sb3.export_policy(PPO.load(tmp_path / "model"), io.BytesIO(), scaler=inner.scaler)
+    model = PPO.load(tmp_path / "model", model.get_env())
     action = run(model, np.float32([[1, 0, 8, 0, -1, 4]]), scaler=inner.scaler)
     expected = model.predict(np.float32([[1, 0, 1, 0, -1, 0.5]]), deterministic=True)[0]
     np.testing.assert_allclose(action, expected, atol=1e-5)

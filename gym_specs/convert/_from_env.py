@@ -1,6 +1,6 @@
 """The spec of an observation, also behind SB3's vector wrappers, whose spaces are wrong in places.
 
-Those are told by their attributes, so that nothing here imports SB3.
+Those are told by the names of their classes, so that nothing here imports SB3.
 """
 
 from __future__ import annotations
@@ -37,6 +37,10 @@ def layers(env: Any) -> list[Any]:
     return found
 
 
+def _is_a(layer: Any, name: str) -> bool:
+    return any(kind.__name__ == name for kind in type(layer).__mro__)
+
+
 def _with_true_bounds(env: Any, spec: Spec) -> Spec:
     """The spec of an environment's observation, with each stacked frame in its own bounds.
 
@@ -45,10 +49,10 @@ def _with_true_bounds(env: Any, spec: Spec) -> Spec:
     # For each stacked leaf: what the space says, and what is true.
     stacked: dict[_tree.Path, tuple[Spec, Spec]] = {}
     for layer in reversed(layers(env)[:-1]):
-        if "key" in vars(layer):  # VecExtractDictObs.
+        if _is_a(layer, "VecExtractDictObs"):
             stacked = {(): stacked[layer.key,]} if (layer.key,) in stacked else {}
         said = dict(_tree.leaves(from_space(layer.observation_space)))
-        if "stacked_obs" in vars(layer):
+        if _is_a(layer, "VecFrameStack"):
             stacked = {
                 path: (leaf, _tiled(layer.stacked_obs, path, stacked.get(path)))
                 for path, leaf in said.items()

@@ -40,14 +40,18 @@ def is_maskable(policy: BasePolicy) -> bool:
 
 def frozen_copy(policy: BasePolicy) -> BasePolicy:
     """A copy for inference on the CPU, without optimizers and without ``torch.compile``."""
-    left_out = {
+    memo: dict[int, Any] = {
         id(value): None
         for module in policy.modules()
         for value in vars(module).values()
         if isinstance(value, torch.optim.Optimizer)
     }
+    for module in policy.modules():
+        # These only built the networks, and a factory among them may own what cannot be copied.
+        if (arguments := vars(module).get("features_extractor_kwargs")) is not None:
+            memo[id(arguments)] = arguments
     with _DetachedCopies():
-        copied = copy.deepcopy(policy, left_out)
+        copied = copy.deepcopy(policy, memo)
     for module in list(copied.modules()):
         for name, child in list(module._modules.items()):
             module._modules[name] = _uncompiled(child)

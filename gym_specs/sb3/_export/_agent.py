@@ -44,9 +44,10 @@ def export_agent(
         only the wrappers outside it.
     :param ignore: wrapper classes that change neither observations nor actions.
     :raises TypeError: for a wrapper that an agent cannot reproduce.
-    :raises ValueError: for another suffix, an ``env`` that does not fit the model, statistics
-        that are not those of the training, a policy that torch cannot trace, or a failed
-        self-check. After any error, an older file at ``path`` is as it was.
+    :raises ValueError: for another suffix, an ``env`` that does not fit the model or has other
+        wrappers than its own, statistics that are not those of the training, a policy that torch
+        cannot trace, or a failed self-check. After any error, an older file at ``path`` is as it
+        was.
     :raises ImportError: for ``.onnx``, if the extra ``onnx`` is not installed.
     """
     file = Path(path).expanduser()

@@ -6,7 +6,7 @@ from collections.abc import Container, Iterator
 from typing import Any
 
 import gymnasium as gym
-from stable_baselines3.common.vec_env import SubprocVecEnv, VecEnv, VecEnvWrapper
+from stable_baselines3.common.vec_env import DummyVecEnv, SubprocVecEnv, VecEnv, VecEnvWrapper
 
 Layer = gym.Env[Any, Any] | VecEnv
 
@@ -44,6 +44,12 @@ def layers(env: Layer) -> Iterator[Layer]:
         yield from layers(env.venv)
     elif isinstance(env, gym.Wrapper):
         yield from layers(env.env)
+
+
+def visible_layers(env: Layer) -> list[Layer]:
+    """The layers, and those of the first environment in a ``DummyVecEnv``. Workers hide theirs."""
+    found = list(layers(env))
+    return [*found, *layers(found[-1].envs[0])] if isinstance(found[-1], DummyVecEnv) else found
 
 
 def converting_class(wrapper: Layer, known: Container[type], trusted: bool = False) -> type | None:

@@ -24,7 +24,7 @@ from gym_specs.discretize import ActionDiscretizer
 from gym_specs.discretize._internal import draws_at_random
 from gym_specs.pipeline import at_paths, take_routes
 from gym_specs.sb3._export._actor import Actor, is_maskable, is_recurrent, policy_of
-from gym_specs.sb3._export._check import check_against_predict, sample
+from gym_specs.sb3._export._check import Question, check_against_predict, draw_where_defined, sample
 from gym_specs.sb3._export._files import EXAMPLE_BATCH, as_archive, trace, write
 from gym_specs.sb3._export._layers import layers
 from gym_specs.sb3._export._readings import stackers_of
@@ -48,8 +48,12 @@ def export_policy(
 
     ``torch.export.load(path).module()`` takes a batch of any size on the CPU, as tensors of the
     shapes and dtypes of ``model.observation_space``, and gives what ``predict`` gives. That is
-    checked before the file appears. It warns of each wrapper that scales observations or changes
-    actions and is left out. :func:`export_agent` includes them all.
+    checked before the file appears. :func:`export_agent` includes the wrappers too.
+
+    It warns if it leaves out ``ScaleObservation``, ``NormalizeObservation``,
+    ``RescaleObservation``, ``VecNormalize``, the wrapper with which :func:`adapt` obeys a mask, or
+    any ``gymnasium.ActionWrapper``, and of no other wrapper. For that the model needs its
+    environment: without one, only the marks that our own wrappers leave on its spaces are seen.
 
     :param model: a model of SB3 or sb3-contrib.
     :param path: where to write the ``.pt2`` file.
@@ -58,10 +62,12 @@ def export_policy(
         does, from torch's global generator.
     :param scaler: a scaler that stood in front of the model in training, in a wrapper. The
         program then takes the unscaled values, as float32. If ``VecFrameStack`` came after it,
-        each frame is scaled. An in-policy scaler needs no mention.
+        each frame is scaled, for which a saved model must be loaded with ``env=``. An in-policy
+        scaler needs no mention.
     :raises TypeError: for a policy that takes a recurrent state or a mask.
-    :raises ValueError: for the policy's own scaler, a discretizer that does not fit, a policy
-        that torch cannot trace, or a failed self-check. An older file then stays as it was.
+    :raises ValueError: for the policy's own scaler, a scaler or a discretizer that does not fit,
+        a policy that torch cannot trace, or a failed self-check. An older file then stays as it
+        was.
     """
     policy = policy_of(model)
     if is_recurrent(policy) or is_maskable(policy):
@@ -122,6 +128,9 @@ class _Scaling(nn.Module):
             scale = partial(_scale, leaf)
             if path in stacks and not _fits(scale, _tree.get(spec, path)):
                 scale = partial(_scale_each_frame, leaf, *stacks[path])
+            elif model.get_env() is None and leaf.built and path in dict(_tree.leaves(spec)):
+                with _tree.at(path):
+                    _check_fit_without_env(scale, _tree.get(spec, path))
             functions[path] = scale
         self._scale = at_paths(functions)
 
@@ -147,6 +156,16 @@ def _fits(scale: Callable[[Array], Array], leaf: Spec) -> bool:
     return True
 
 
+def _check_fit_without_env(scale: Callable[[Array], Array], leaf: Spec) -> None:
+    try:
+        scale(as_array(leaf.zero((1,))))
+    except ValueError as error:
+        raise ValueError(
+            f"This model has no environment, and the scaler does not fit its space: {error} If "
+            "VecFrameStack came after the scaler, load the model with env=, which shows the frames."
+        ) from error
+
+
 def _frame_stacks(model: BaseAlgorithm) -> dict[_tree.Path, tuple[int, int]]:
     """For each leaf that VecFrameStack has stacked: how many frames, along which axis."""
     env = model.get_env()
@@ -162,7 +181,15 @@ def _frame_stacks(model: BaseAlgorithm) -> dict[_tree.Path, tuple[int, int]]:
 
 def _check(loaded: nn.Module, program: _Program, model: BaseAlgorithm, spec: Spec) -> None:
     rng, discretizer = np.random.default_rng(0), program.discretizer
-    rows = [sample(spec, rng) for _ in range(_SAMPLES)]
+
+    def as_seen(observations: Any) -> Any:
+        return observations if program.scaling is None else program.scaling(observations)
+
+    def questions(row: Any) -> list[Question]:
+        return [(as_seen(_tree.build(lambda _, leaf: np.array(leaf)[None], row)), None)]
+
+    draw = partial(sample, spec, rng, None)
+    rows = [draw_where_defined(program.actor, draw, questions) for _ in range(_SAMPLES)]
     batch = _tree.build(lambda path, _: np.stack([_tree.get(row, path) for row in rows]), spec)
     actions = loaded(_tree.build(lambda _, leaf: as_tensor(leaf), batch))
     compares_intervals = discretizer is not None and draws_at_random(discretizer)
@@ -170,8 +197,7 @@ def _check(loaded: nn.Module, program: _Program, model: BaseAlgorithm, spec: Spe
         actions = discretizer.encode(actions)
 
     def play(player: BaseAlgorithm) -> list[Any]:
-        seen = batch if program.scaling is None else program.scaling(batch)
-        chosen = player.predict(seen, deterministic=True)[0]
+        chosen = player.predict(as_seen(batch), deterministic=True)[0]
         if discretizer is None:
             return [chosen]
         indices = program.packing.decode(chosen)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -13,7 +14,7 @@ from gym_specs._arrays import as_array, as_tensor
 from gym_specs.agent import Agent
 from gym_specs.agent._internal import Runtime, Side
 from gym_specs.sb3._export._actor import Actor, policy_of, traceable
-from gym_specs.sb3._export._check import check_against_predict, sample
+from gym_specs.sb3._export._check import Question, check_against_predict, draw_where_defined, sample
 from gym_specs.sb3._export._masks import MaskWays
 from gym_specs.sb3._export._program import Program
 from gym_specs.sb3._export._stack import Stack
@@ -38,13 +39,11 @@ class Rehearsal:
     ) -> None:
         self._model, self._readings, self._masks = model, stack.readings, masks
         self._moments: list[_Moment] = []
-        rng = np.random.default_rng(0)
+        actor, rng = Actor(policy_of(model)), np.random.default_rng(0)
         for length in _EPISODE_LENGTHS:
-            for step in range(length):
-                observation = sample(side.spec, rng, side.host.steps)
-                mask = None if masks is None else masks.start.sample(rng)
-                seen = self._through_wrappers(observation, mask, step == 0)
-                self._moments.append(_Moment(observation, mask, step == 0, seen))
+            # A whole episode is drawn again, since a stack of frames remembers each sample.
+            draw = partial(self._episode, side, rng, length)
+            self._moments += draw_where_defined(actor, draw, self._questions)
 
     def check_actions(self, runtime: Runtime) -> None:
         """Raise unless the agent gives what the bare environment would get from the model."""
@@ -58,6 +57,20 @@ class Rehearsal:
         recorder = _Recorder(runtime, names)
         self._play(Agent(recorder))
         check_against_predict(recorder.values, self._model, self._predicted_scores, "the scores")
+
+    def _episode(
+        self, side: Side, rng: np.random.Generator, length: int, reach: float | None
+    ) -> list[_Moment]:
+        moments = []
+        for step in range(length):
+            observation = sample(side.spec, rng, side.host.steps, reach)
+            mask = None if self._masks is None else self._masks.start.sample(rng)
+            seen = self._through_wrappers(observation, mask, step == 0)
+            moments.append(_Moment(observation, mask, step == 0, seen))
+        return moments
+
+    def _questions(self, moments: list[_Moment]) -> list[Question]:
+        return [(moment.seen, self._mask_argument(moment)) for moment in moments]
 
     def _play(self, agent: Agent) -> list[Any]:
         actions = []

@@ -11,13 +11,20 @@ import torch
 from stable_baselines3.common.base_class import BaseAlgorithm
 from stable_baselines3.common.vec_env import DummyVecEnv, SubprocVecEnv, VecEnv, VecNormalize
 
-from gym_specs import _tree
+from gym_specs import _tree, specs
 from gym_specs._arrays import as_array
 from gym_specs.convert import action_spec, from_space, to_space
 from gym_specs.convert._internal import before_normalizing
 from gym_specs.pipeline import CHANNELS_TO_FRONT, Chain, Leafwise, Pipeline, Step
-from gym_specs.sb3._export._layers import Layer, converting_class, in_workers, layers, name_of
+from gym_specs.sb3._export._layers import Layer, converting_class, layers, name_of
+from gym_specs.sb3._export._omissions import (
+    check_against_own,
+    check_against_workers,
+    check_scaling_is_kept,
+    warn_of_missing_vec_normalize,
+)
 from gym_specs.sb3._export._readings import READERS, Reading, casts, dtype_of
+from gym_specs.sb3._through_wrappers import normalized_paths
 from gym_specs.specs import Spec
 from gym_specs.specs._internal import Numeric, looks_like_image
 
@@ -61,7 +68,12 @@ def read_stack(
         stack = _vectorized(reader.read_single(single))
     else:
         stack = reader.read_vectorized(vec_env, single)
-    return _fitted_to(model, stack)
+    stack = _fitted_to(model, stack)
+    if env is not None and own is not None:
+        reader.compare(env, own)
+    check_scaling_is_kept(model, stack.layers)
+    warn_of_missing_vec_normalize(model, stack.layers[-1])
+    return stack
 
 
 class _StackReader:
@@ -81,7 +93,7 @@ class _StackReader:
         *wrappers, base = self._down_to_the_start(vec_env)
         assert isinstance(base, VecEnv)
         if isinstance(base, self._outside):
-            stack = _bare(base, before_normalizing(base))
+            stack = _bare(base, _shown_by(base))
         else:
             stack = _vectorized(self._read_inside(base, single))
             stack = replace(stack, layers=(*stack.layers, base))
@@ -97,6 +109,9 @@ class _StackReader:
         shares_space = holder is not None and holder.observation_space is bare.observation_space
         stack = _bare(bare, before_normalizing(holder if shares_space else bare))
         return self._wrapped(stack, wrappers)
+
+    def compare(self, env: Layer, own: VecEnv) -> None:
+        check_against_own(env, own, self._outside, self._ignore)
 
     def _down_to_the_start(self, env: Layer) -> list[Layer]:
         found = []
@@ -126,7 +141,7 @@ class _StackReader:
         stack = self.read_single(single, base)
         self._is_behind_workers = False
         _check_same_spaces(from_space(single.observation_space), single, base)
-        _check_same_wrappers(single, base)
+        check_against_workers(single, base)
         return stack
 
     def _wrapped(self, stack: Stack, wrappers: list[Layer]) -> Stack:
@@ -173,6 +188,15 @@ def _unknown(wrapper: Layer) -> TypeError:
 
 def _bare(env: Layer, observation: Spec) -> Stack:
     return Stack(Pipeline(observation), Pipeline(action_spec(env)), (), (env,))
+
+
+def _shown_by(env: VecEnv) -> Spec:
+    """The spec of what a ``VecEnv`` gives: an image is floats only once VecNormalize has had it."""
+    spec, declared = before_normalizing(env), from_space(env.observation_space)
+    if isinstance(spec, specs.Composite):
+        for path in normalized_paths(env):
+            spec[path] = _tree.get(declared, path)
+    return spec
 
 
 def _extended(stack: Stack, reading: Reading) -> Stack:
@@ -246,18 +270,6 @@ def _check_same_spaces(observation: Spec, env: Layer, other: VecEnv | BaseAlgori
             f"The environment takes {env.action_space}, but {called} has {other.action_space}. "
             f"{advice}"
         )
-
-
-def _check_same_wrappers(single: gym.Env[Any, Any], base: VecEnv) -> None:
-    """Workers can say which classes they are wrapped in, though not in which order."""
-    for kind in (*READERS, gym.ObservationWrapper, gym.ActionWrapper):
-        theirs = in_workers(base, kind)
-        if theirs is not None and theirs != any(isinstance(w, kind) for w in layers(single)):
-            has, lacks = ("The workers have", "env= has") if theirs else ("env= has", "they have")
-            raise ValueError(
-                f"{has} a wrapper of the class {kind.__name__}, and {lacks} none. Build env= as "
-                "the worker processes were built."
-            )
 
 
 def _check_shapes(stack: Stack, wrapper: Layer) -> None:

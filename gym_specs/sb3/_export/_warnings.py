@@ -6,15 +6,16 @@ import os
 
 import gymnasium as gym
 from stable_baselines3.common.base_class import BaseAlgorithm
-from stable_baselines3.common.vec_env import DummyVecEnv, VecNormalize
+from stable_baselines3.common.vec_env import DummyVecEnv, VecEnv, VecNormalize
 
 from gym_specs import _config, _tree, wrappers
 from gym_specs.convert import from_space
 from gym_specs.discretize import ActionDiscretizer
-from gym_specs.sb3._export._layers import in_workers, layers
+from gym_specs.sb3._export._layers import in_workers, layers, visible_layers
 from gym_specs.sb3._export._readings import READERS
 from gym_specs.sb3._extractor import SpecFeaturesExtractor
 from gym_specs.sb3._policy_kwargs import has_scaling_wrapper
+from gym_specs.sb3._scaling import scaler_from_vec_normalize
 from gym_specs.scalers import ObservationScaler
 from gym_specs.wrappers._internal import ObserveMask, PackingShell
 
@@ -39,8 +40,14 @@ def warn_of_what_is_left_out(
             f"export_policy writes a torch archive, although {os.fspath(path)!r} is named like "
             "an ONNX model. sb3.export_agent writes ONNX."
         )
+    scaling = [kind.__name__ for kind in kinds if issubclass(kind, _SCALING)]
+    names = ", ".join(scaling)
+    if scaler is not None and len(scaling) > 1:
+        _config.warn(
+            f"Several wrappers scaled this model's observations ({names}). scaler= stands for one, "
+            f"so for each other the program would lack that step. {_WAY_ON}"
+        )
     if scaler is None and _is_scaled(model, kinds):
-        names = ", ".join(kind.__name__ for kind in kinds if issubclass(kind, _SCALING))
         _config.warn(
             f"This model saw observations that a wrapper had scaled{f' ({names})' if names else ''}"
             ", and the program would lack that step. Pass the wrapper's scaler, or "
@@ -54,17 +61,35 @@ def warn_of_what_is_left_out(
 
 
 def refuse_scaling_twice(model: BaseAlgorithm, scaler: ObservationScaler | None) -> None:
-    """Raise if ``scaler`` is the one inside the policy, or a copy, and no wrapper had it too."""
+    """Raise if ``scaler`` is the one inside the policy, or a copy that no wrapper had too."""
     if scaler is None:
         return
     extractors = (m for m in model.policy.modules() if isinstance(m, SpecFeaturesExtractor))
-    own = next((extractor.scaler for extractor in extractors if extractor.scaler is not None), None)
-    is_own = own is not None and type(own) is type(scaler) and own.to_config() == scaler.to_config()
-    if is_own and not _is_scaled(model, _wrapper_classes(model)):
+    own = [extractor.scaler for extractor in extractors if extractor.scaler is not None]
+    is_own = any(scaler is other for other in own)
+    if is_own or (_is_among(scaler, own) and not _may_be_a_wrappers(scaler, model)):
         raise ValueError(
             "This scaler is inside the policy already, and the program would scale twice. Leave "
             "scaler= out: it is for the scaler of a wrapper."
         )
+
+
+def _is_among(scaler: ObservationScaler, others: list[ObservationScaler]) -> bool:
+    return any(type(o) is type(scaler) and o.to_config() == scaler.to_config() for o in others)
+
+
+def _may_be_a_wrappers(scaler: ObservationScaler, model: BaseAlgorithm) -> bool:
+    """Whether a wrapper of the model has an equal scaler, or has one that cannot be seen."""
+    env = model.get_env()
+    if env is None:
+        return has_scaling_wrapper(model)
+    found = visible_layers(env)
+    scalers = [w.scaler for w in found if isinstance(w, wrappers.ScaleObservation)]
+    scalers += [scaler_from_vec_normalize(w) for w in found if isinstance(w, VecNormalize)]
+    is_hidden = isinstance(found[-1], VecEnv) and (
+        in_workers(found[-1], wrappers.ScaleObservation) is not False
+    )
+    return is_hidden or _is_among(scaler, scalers)
 
 
 def _is_scaled(model: BaseAlgorithm, kinds: list[type]) -> bool:
