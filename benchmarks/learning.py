@@ -111,6 +111,8 @@ def draw(results, file):
         panel.fill_between(steps / 1000, *band, color=line.get_color(), alpha=0.15, linewidth=0)
         panel.set(title=contender.task, xlabel="thousand steps", ylabel="deterministic return")
         panel.legend(fontsize="small")
+    for panel in panels.values():
+        panel.set_visible(panel.has_data())
     figure.savefig(file, dpi=100)
 
 
