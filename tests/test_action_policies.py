@@ -271,3 +271,14 @@ def test_factorized_dqn_takes_the_options_of_dqn(policy, env, options):
 def test_what_a_model_cannot_take_names_the_fix(make, kind, message):
     with pytest.raises(kind, match=message):
         make()
+
+
+def test_samples_are_those_of_torch_and_nan_is_refused():
+    segments, logits = Segments([3, 3]), torch.randn(50, 6)
+    torch.manual_seed(1)
+    expected = torch.multinomial(logits.reshape(100, 3).softmax(-1), 1).reshape(50, 2)
+    torch.manual_seed(1)
+    assert Factors(segments, logits, None).sample().tolist() == expected.tolist()
+    logits[7, 4] = torch.nan
+    with pytest.raises(ValueError, match="logits hold NaN"):
+        Factors(segments, logits, None).sample()

@@ -73,8 +73,12 @@ class Factors(torch.distributions.Distribution):
             numbers = numbers + self.log_std.detach().exp() * torch.randn_like(numbers)
         if not self.segments.choices:
             return numbers
-        indices = torch.multinomial(self.log_probs.detach().exp().flatten(0, 1), 1)
-        return self._action(indices.reshape(self.log_probs.shape[:2]), numbers)
+        # The race that torch.multinomial runs, with one check in the place of its three.
+        probs = self.log_probs.detach().exp()
+        speeds, indices = (probs / torch.empty_like(probs).exponential_()).max(-1)
+        if math.isnan(speeds.sum().item()):
+            raise ValueError("The policy's logits hold NaN. Lower the learning rate, or scale.")
+        return self._action(indices, numbers)
 
     def log_prob(self, value: Tensor) -> Tensor:
         """``(B,)``, for actions in the form that :meth:`sample` gives, of any dtype."""

@@ -191,25 +191,31 @@ class GraphEncoder(nn.Module):
             x = one_round(x, routes)
         return _pool(x.unflatten(0, (-1, mask.shape[1])), mask)
 
-    def _routes(self, graph: dict[str, Tree]) -> _Routes:
-        """Join the batch into one graph, with two messages for each edge."""
+    def _routes(self, graph: dict[str, Tree]) -> tuple[_Routes, _Routes]:
+        """Join the batch into one graph. The routes go along its edges, and against them."""
         mask, (batch, nodes) = graph["edge_mask"], graph["node_mask"].shape
         first_node = nodes * torch.arange(batch, device=mask.device)
-        links = where_present(mask, graph["edge_links"]) + first_node[:, None, None]
-        start, end = links.unbind(-1)
-        senders = torch.stack([2 * start, 2 * end + 1], dim=-1)
-        receivers = torch.where(mask[..., None], torch.stack([end, start], dim=-1), batch * nodes)
+        senders = where_present(mask, graph["edge_links"]) + first_node[:, None, None]
+        receivers = torch.where(mask[..., None], senders, batch * nodes)
         edges = self.edges(graph["edges"], mask)
         if can_skip_padding(mask):
             senders, receivers, edges = senders[mask], receivers[mask], edges[mask]
-        embedded = self.embed_edges(edges).unflatten(-1, (2, -1)).flatten(0, -2)
-        return _Routes(senders.flatten(), receivers.flatten(), embedded)
+        start, end = senders.reshape(-1, 2).unbind(1)
+        to_start, to_end = receivers.reshape(-1, 2).unbind(1)
+        weights, biases = self.embed_edges.weight.chunk(2), self.embed_edges.bias.chunk(2)
+        along, against = (
+            functional.linear(edges.flatten(0, -2), weight, bias)
+            for weight, bias in zip(weights, biases, strict=True)
+        )
+        return (
+            _Routes(start.contiguous(), to_end.contiguous(), along),
+            _Routes(end.contiguous(), to_start.contiguous(), against),
+        )
 
 
 class _Routes(NamedTuple):
-    """The messages of a round, one in each row."""
+    """The messages that go one way in a round, one in each row."""
 
-    # Node i says row 2i along its edges, and row 2i + 1 against them.
     senders: Tensor
     # The messages of padding go to one spare node after the last.
     receivers: Tensor
@@ -226,13 +232,16 @@ class _Round(nn.Module):
         self.update = nn.Sequential(nn.Linear(width, width), nn.ReLU(), nn.Linear(width, width))
         self.norm = nn.LayerNorm(width)
 
-    def forward(self, x: Tensor, routes: _Routes | None) -> Tensor:
+    def forward(self, x: Tensor, routes: tuple[_Routes, _Routes] | None) -> Tensor:
         heard = x
         if routes is not None:
-            said = self.say(x).reshape(-1, x.shape[1])
-            messages = said.index_select(0, routes.senders).add_(routes.edges).relu_()
-            receivers = routes.receivers[:, None].expand_as(messages)
-            heard = functional.pad(x, (0, 0, 0, 1)).scatter_add_(0, receivers, messages)[:-1]
+            heard = functional.pad(x, (0, 0, 0, 1))
+            # One way at a time, since the smaller tensors stay in the cache.
+            for way, weight in zip(routes, self.say.weight.chunk(2), strict=True):
+                said = functional.linear(x, weight).index_select(0, way.senders)
+                messages = said.add_(way.edges).relu_()
+                heard = heard.scatter_add_(0, way.receivers[:, None].expand_as(messages), messages)
+            heard = heard[:-1]
         return self.norm(x + self.update(heard))
 
 
