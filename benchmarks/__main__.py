@@ -33,11 +33,14 @@ CUDA_PARTS = ["offline", "preprocessing", "overhead"]
 
 
 def results_of(part, args):
-    if part == "offline" and args.d3rlpy_python:
+    """Each part has a process of its own: importing TorchRL, for one, switches off SB3's checks."""
+    python = args.d3rlpy_python if part == "offline" else None
+    if python or args.parts != [part]:
         options = ["--device", args.device, "--only", args.only, "--json"]
-        command = [args.d3rlpy_python, "-m", "benchmarks", part, *options]
+        command = [python or sys.executable, "-m", "benchmarks", part, *options]
         output = subprocess.check_output(command, cwd=Path(__file__).parent.parent, text=True)
-        return [CallTimes(**result) for result in json.loads(output.splitlines()[-1])]
+        results = json.loads(output.splitlines()[-1])
+        return [(CallTimes if "floor" in result else StepRates)(**result) for result in results]
     torch.manual_seed(0)
     cases = importlib.import_module(f"benchmarks.{part}").cases(args.device)
     return [measure(case, args.device) for case in cases if args.only in case.name]
