@@ -18,7 +18,6 @@ from gym_specs.pipeline import (
     Chain,
     Label,
     Leafwise,
-    MoveAxis,
     OwnForm,
     Pipeline,
     Regroup,
@@ -27,6 +26,7 @@ from gym_specs.pipeline import (
     Step,
     TextIds,
 )
+from gym_specs.pipeline._axes import MoveAxis
 from gym_specs.pipeline._rules import rule_for
 from tests import strategies
 from tests.helpers import SpaceEnv
