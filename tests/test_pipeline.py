@@ -16,18 +16,17 @@ from gym_specs.pipeline import (
     AddAxis,
     Cast,
     Chain,
-    Label,
     Leafwise,
     OwnForm,
     Pipeline,
     Regroup,
     Reshape,
-    Shift,
     Step,
     TextIds,
 )
 from gym_specs.pipeline._axes import MoveAxis
 from gym_specs.pipeline._rules import rule_for
+from gym_specs.pipeline._values import Label, Shift
 from tests import strategies
 from tests.helpers import SpaceEnv
 from tests.step_laws import assert_close, assert_obeys_the_laws

@@ -48,7 +48,7 @@ class AllowedActions:
         is_scores = not isinstance(spec, CategoricalBase)
         if not is_scores and segments.choices > 1 and not spec.ndim:  # One index for all choices.
             choices = np.indices(segments.options).reshape(segments.choices, -1).T
-            present = present[..., choices + segments.constants.numpy.offsets].all(-1)
+            present = np.asarray(present[..., choices + segments.constants.numpy.offsets].all(-1))
             segments = Segments([len(choices)])
         allowed = present
         if self._has_mask:

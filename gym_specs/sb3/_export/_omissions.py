@@ -40,7 +40,8 @@ def check_against_own(
         single = next((layer for layer in given if isinstance(layer, gym.Env)), None)
         if single is not None and isinstance(bottom, VecEnv):
             check_against_workers(single, bottom)
-        given, theirs = ([w for w in found if isinstance(w, VecEnv)] for found in (given, theirs))
+        given = [layer for layer in given if isinstance(layer, VecEnv)]
+        theirs = [layer for layer in theirs if isinstance(layer, VecEnv)]
     ours, others = _conversions(given, ignore), _conversions(theirs, ignore)
     if [kind for kind, _ in ours] != [kind for kind, _ in others]:
         raise ValueError(
