@@ -6,6 +6,7 @@ Gymnasium can sample every space of ``nested_spaces``. It cannot sample all ``ex
 import numpy as np
 import torch
 from gymnasium import spaces
+from hypothesis import settings
 from hypothesis import strategies as st
 from hypothesis.extra import numpy as hnp
 
@@ -163,3 +164,9 @@ nested_specs = st.recursive(
     ),
     max_leaves=4,
 )
+
+
+def examples(count):
+    """For a costly property: so many examples by default, and more under the thorough profile."""
+    growth = settings().max_examples / settings.get_profile("seeded").max_examples
+    return settings(max_examples=round(count * growth))

@@ -5,13 +5,14 @@ import contextlib
 import numpy as np
 import pytest
 from gymnasium import spaces
-from hypothesis import assume, given, settings
+from hypothesis import assume, given
 from hypothesis import strategies as st
 from stable_baselines3 import DQN, PPO, SAC
 
 from gym_specs import sb3
 from tests.action_helpers import MaskedEnv, random_mask
 from tests.helpers import NEW_GYMNASIUM, acting
+from tests.strategies import examples
 
 shapes = st.sampled_from([(), (1,), (2,), (2, 1)])
 starts = st.integers(-3, 3)
@@ -98,16 +99,11 @@ def can_be_masked(space):
     return not isinstance(space, spaces.Box)
 
 
-def examples(share):
-    """A share of the profile's examples, since each one is costly."""
-    return settings(max_examples=int(settings().max_examples * share))
-
-
 ALGORITHMS = [PPO, SAC, DQN, sb3.FactorizedDQN]
 
 
 @pytest.mark.parametrize("algorithm", ALGORITHMS)
-@examples(0.3)
+@examples(45)
 @given(action_spaces)
 def test_every_action_is_in_the_space_and_every_option_is_reached(algorithm, space):
     env = adapted(acting(space), algorithm)
@@ -135,7 +131,7 @@ def train(algorithm, env):
 
 
 @pytest.mark.parametrize("algorithm", ALGORITHMS)
-@examples(0.15)
+@examples(22)
 @given(action_spaces)
 def test_training_sends_only_actions_that_the_space_and_the_mask_allow(algorithm, space):
     if not can_be_masked(space) or algorithm is DQN:

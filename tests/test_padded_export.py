@@ -2,12 +2,13 @@ import numpy as np
 import pytest
 import torch
 from gymnasium import spaces
-from hypothesis import given, settings
+from hypothesis import given
 from torch import nn
 
 import gym_specs as gs
 from gym_specs import _tree, sb3
 from gym_specs.agent import load_agent
+from tests.strategies import examples
 from tests.varying import (
     GRAPH,
     ROW,
@@ -41,14 +42,17 @@ def assert_acts_as_the_model(agent, model, env, values):
         np.testing.assert_allclose(agent(value), expected, rtol=1e-3, atol=1e-4)
 
 
-@settings(max_examples=3)
+@pytest.mark.parametrize("suffix", ["pt2", "onnx"])
+@examples(3)
 @given(
     space=varying_spaces.filter(lambda space: len(list(gs.from_space(space)._descendants())) < 5)
 )
-def test_drawn_spaces_export(space, tmp_path_factory):
+def test_drawn_spaces_export(suffix, space, tmp_path_factory):
+    if suffix == "onnx":
+        pytest.importorskip("onnxruntime")
     values, max_length = observations_of(space, 3)
     env = sb3.adapt(Replay(space, values, WIDE), max_length=max_length)
-    model, path = sensitive_model(env), tmp_path_factory.mktemp("agents") / "agent.pt2"
+    model, path = sensitive_model(env), tmp_path_factory.mktemp("agents") / f"agent.{suffix}"
     sb3.export_agent(model, path)
     assert_acts_as_the_model(load_agent(path), model, env, values)
 

@@ -3,7 +3,7 @@ import numpy as np
 import pytest
 import torch
 from gymnasium import spaces
-from hypothesis import given, settings
+from hypothesis import given
 from hypothesis import strategies as st
 from stable_baselines3 import DQN, PPO, SAC
 from stable_baselines3.common.preprocessing import preprocess_obs
@@ -15,6 +15,7 @@ from gym_specs import _tree, sb3
 from gym_specs.pipeline._padded import present, spread
 from gym_specs.sb3._padded_inputs import StructureInput
 from tests.helpers import SpaceEnv
+from tests.strategies import examples
 from tests.varying import (
     GRAPH,
     JOBS,
@@ -58,7 +59,7 @@ def doubled(max_length):
     return None if max_length is None else (2 * np.array(max_length)).tolist()
 
 
-@settings(max_examples=15)
+@examples(15)
 @given(varying_spaces)
 def test_neither_the_content_nor_the_length_of_padding_reaches_features_or_gradients(space):
     values, max_length = observations_of(space, 2)
@@ -81,7 +82,7 @@ def test_neither_the_content_nor_the_length_of_padding_reaches_features_or_gradi
         assert all(p.grad is None or p.grad.isfinite().all() for p in extractor.parameters())
 
 
-@settings(max_examples=10)
+@examples(10)
 @given(space=varying_spaces, algorithm=st.sampled_from([PPO, DQN, SAC]))
 def test_drawn_spaces_train_save_and_load(space, algorithm, tmp_path_factory):
     values, max_length = observations_of(space, 3)
@@ -101,7 +102,7 @@ def test_drawn_spaces_train_save_and_load(space, algorithm, tmp_path_factory):
             assert torch.equal(before(batch), after(batch))  # Neither holds a NaN.
 
 
-@settings(max_examples=10)
+@examples(10)
 @given(st.integers(2, 6), st.integers(1, 9), st.integers(0, 99))
 def test_a_graph_is_the_same_in_any_order_and_not_with_another_edge(nodes, edges, seed):
     rng = np.random.default_rng(seed)
@@ -132,7 +133,7 @@ def test_messages_go_both_ways_and_stay_in_their_graph():
     assert_close(extractor(batch_of(env, *graphs))[2], extractor(batch_of(env, graphs[2]))[0])
 
 
-@settings(max_examples=10)
+@examples(10)
 @given(st.integers(2, 6), st.integers(0, 99))
 def test_the_order_of_a_sequence_matters(length, seed):
     rows = tuple(np.random.default_rng(seed).normal(size=(length, 2)))

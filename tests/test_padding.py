@@ -7,17 +7,18 @@ import pytest
 import torch
 from gymnasium import spaces
 from gymnasium.spaces import GraphInstance
-from hypothesis import assume, given, settings
+from hypothesis import assume, given
 from stable_baselines3.common.preprocessing import is_image_space
 
 import gym_specs as gs
 from gym_specs import _tree
-from gym_specs.pipeline import Pipeline
 from gym_specs.pipeline._padded import gates_by_path, present, spread
 from gym_specs.pipeline._padding import Pad
+from gym_specs.pipeline._pipeline import Pipeline
 from gym_specs.pipeline._sizes import SizesSeen, resolve_sizes, varies
 from gym_specs.wrappers import PadObservation
 from tests.helpers import SpaceEnv, assert_same
+from tests.strategies import examples
 from tests.varying import GRAPH, JOBS, ROW, graph_of, observations_of, varying_spaces
 
 
@@ -33,7 +34,7 @@ def as_lists(value):
     return value.tolist() if hasattr(value, "tolist") else value
 
 
-@settings(max_examples=30)
+@examples(30)
 @given(varying_spaces)
 def test_padding_loses_nothing_and_gives_boxes_that_sb3_leaves_alone(space):
     values, max_length = observations_of(space, 2)
@@ -53,7 +54,7 @@ def test_padding_loses_nothing_and_gives_boxes_that_sb3_leaves_alone(space):
             )
 
 
-@settings(max_examples=30)
+@examples(30)
 @given(varying_spaces)
 def test_the_tensor_form_passes_with_its_padding_reset(space):
     spec = gs.from_space(space)

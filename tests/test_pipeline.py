@@ -6,36 +6,30 @@ import numpy as np
 import pytest
 from gymnasium import spaces
 from gymnasium.spaces import Box, Discrete
-from hypothesis import given, settings
+from hypothesis import given
 from hypothesis import strategies as st
 
 import gym_specs as gs
 from gym_specs import _tree, sb3, specs
 from gym_specs.convert._plain import spec_from_config, spec_to_config
-from gym_specs.pipeline import (
-    AddAxis,
-    Cast,
-    Chain,
-    Leafwise,
-    OwnForm,
-    Pipeline,
-    Regroup,
-    Reshape,
-    Step,
-    TextIds,
-)
-from gym_specs.pipeline._axes import MoveAxis
+from gym_specs.pipeline._axes import AddAxis, MoveAxis, Reshape
+from gym_specs.pipeline._nesting import Chain, Leafwise, Regroup
+from gym_specs.pipeline._own_form import OwnForm
+from gym_specs.pipeline._pipeline import Pipeline
 from gym_specs.pipeline._rules import rule_for
-from gym_specs.pipeline._values import Label, Shift
+from gym_specs.pipeline._step import Step
+from gym_specs.pipeline._text import TextIds
+from gym_specs.pipeline._values import Cast, Label, Shift
 from tests import strategies
 from tests.helpers import SpaceEnv
 from tests.step_laws import assert_close, assert_obeys_the_laws
+from tests.strategies import examples
 
 batches = st.sampled_from([(), (1,), (2, 3)])
 images = st.sampled_from([(5, 6, 3), (12, 8, 8), (3, 6, 6)]).map(lambda s: Box(0, 255, s, np.uint8))
 flat_leaves = strategies.array_spaces | strategies.texts | images
 fixed_spaces = st.recursive(flat_leaves, strategies._containers, max_leaves=5)
-quick = settings(max_examples=settings().max_examples // 3)
+quick = examples(50)
 
 
 def member(spec, batch=()):
