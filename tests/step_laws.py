@@ -7,7 +7,8 @@ import torch
 
 from gym_specs import _tree
 from gym_specs._arrays import as_array, as_tensor
-from gym_specs.pipeline import Pipeline, Step
+from gym_specs.pipeline._pipeline import Pipeline
+from gym_specs.pipeline._step import Step
 
 
 def leaves(value):

@@ -80,6 +80,13 @@ def test_only_what_must_change_changes(space, algorithm, expected):
     assert env is env.unwrapped if expected is None else env.action_space == expected
 
 
+@pytest.mark.parametrize("algorithm", [PPO, SAC])
+def test_a_float16_box_gets_its_own_dtype(algorithm):
+    space = Box(-1, 1, (2,), np.float16)
+    assert_same(adapted(space, algorithm).action(np.float32([0.1, -1])), np.float16([0.1, -1]))
+    assert not isinstance(adapted(space, None), gym.Wrapper)
+
+
 def test_the_highest_score_wins_and_numbers_are_rescaled():
     env = adapted(hybrid())
     action = env.action([0.5, -0.9, 0.2, 0.1, 0.3, -1, 0])
@@ -212,6 +219,23 @@ def test_a_model_is_not_loaded_into_a_dict_of_another_order(leaf, algorithm, set
         algorithm.load(tmp_path / "m", car("gas", "steer"))
     for fitting in (car("steer", "gas"), car("turn", "speed")):
         assert algorithm.load(tmp_path / "m", fitting).action_space == fitting.action_space
+
+
+@pytest.mark.parametrize(
+    "wrap",
+    [
+        gs.ScaleAction,
+        gs.DiscretizeAction,
+        lambda env: sb3.adapt(env, algorithm=DQN),
+        lambda env: sb3.adapt(gs.DiscretizeAction(env, multidiscrete=True), algorithm=SAC),
+    ],
+)
+def test_the_order_of_keys_stays_on_record_behind_further_wrappers(wrap):
+    def space(*keys):
+        return wrap(adapted(Dict([(key, Box(-1, 1)) for key in keys]), PPO)).action_space
+
+    assert space("steer", "gas") == space("steer", "gas")
+    assert space("steer", "gas") != space("gas", "steer")
 
 
 def test_score_boxes_of_other_segments_differ_and_equal_the_plain_box():

@@ -9,11 +9,11 @@ import gym_specs as gs
 from gym_specs import _tree
 from gym_specs._arrays import FLOAT32
 from gym_specs.discretize._step import steps_of
-from gym_specs.pipeline import Chain, layout_of
 from gym_specs.pipeline._arithmetic import AsNumbers, Clip, Inverse, Normalize, Rescale
 from gym_specs.pipeline._flatten import Concatenate, OneHots, Renumber
 from gym_specs.pipeline._frames import StackFrames, Unstack
 from gym_specs.pipeline._mask_steps import AddMask, ObeyMask
+from gym_specs.pipeline._nesting import Chain, layout_of
 from tests.step_laws import assert_obeys_the_laws
 
 INT8, INT16 = np.dtype(np.int8), np.dtype(np.int16)

@@ -10,12 +10,10 @@ import gymnasium as gym
 import numpy as np
 from gymnasium.utils import RecordConstructorArgs
 
-from gym_specs.convert._internal import packing_of, with_packing
+from gym_specs.convert._internal import in_the_order_of
 from gym_specs.discretize import ActionDiscretizer
 from gym_specs.discretize._internal import Intervals, SamplerLike
 from gym_specs.specs._internal import Key, Value
-
-_FLAT = (gym.spaces.Box, gym.spaces.Discrete, gym.spaces.MultiDiscrete, gym.spaces.MultiBinary)
 
 
 class DiscretizeAction(gym.ActionWrapper[Any, Any, Any], RecordConstructorArgs):
@@ -70,10 +68,7 @@ class DiscretizeAction(gym.ActionWrapper[Any, Any, Any], RecordConstructorArgs):
             bins=bins,
         )
         RecordConstructorArgs.__init__(self, **self.discretizer._options)
-        self.action_space = self.discretizer.space
-        order = packing_of(env.action_space).get("order")
-        if order and type(self.action_space) in _FLAT:  # The indices follow the packed keys.
-            self.action_space = with_packing(self.action_space, {"order": order})
+        self.action_space = in_the_order_of(env.action_space, self.discretizer.space)
         self._decode = self.discretizer._decoder(lambda coder: coder.decode_one)
 
     @cached_property

@@ -11,6 +11,7 @@ from gymnasium.utils import RecordConstructorArgs
 from gym_specs import _config, _tree
 from gym_specs._arrays import as_array, check_shape, require
 from gym_specs.convert import action_spec
+from gym_specs.convert._internal import in_the_order_of
 from gym_specs.pipeline import (
     MaskLayout,
     MaskTranslation,
@@ -37,7 +38,7 @@ class PackingShell(ActionShell):
 
     def _follow(self, pipeline: Pipeline) -> None:
         self._pipeline = pipeline
-        self.action_space = packed_space(pipeline)
+        self.action_space = in_the_order_of(self.env.action_space, packed_space(pipeline))
         method = method_without_arguments(self.env, METHOD)
         if method is None:
             return  # MaskablePPO asks whether the method exists.

@@ -6,17 +6,11 @@ import gymnasium as gym
 from gymnasium.utils import RecordConstructorArgs
 
 from gym_specs.convert import action_spec
-from gym_specs.convert._internal import packing_of, with_packing
+from gym_specs.convert._internal import in_the_order_of
 from gym_specs.pipeline import Pipeline
 from gym_specs.scalers import ObservationScaler
 from gym_specs.scalers._internal import ActionScaling, ScalerLike, warn_if_config_differs
 from gym_specs.wrappers._shell import ActionShell
-
-
-def in_the_order_of(inner: gym.Space[Any], scaled: gym.Space[Any]) -> gym.Space[Any]:
-    """The scaled space, with the inner one's record of the order of keys, which SB3 compares."""
-    order = packing_of(inner).get("order")
-    return with_packing(scaled, {"order": order}) if order else scaled
 
 
 class ScaleAction(ActionShell):

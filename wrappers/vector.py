@@ -13,11 +13,11 @@ from gymnasium.vector.utils import batch_space as _batch_space
 from gymnasium.vector.utils import iterate as _iterate
 
 from gym_specs.convert import action_spec as _action_spec
+from gym_specs.convert._internal import in_the_order_of as _in_the_order_of
 from gym_specs.discretize import ActionDiscretizer as _ActionDiscretizer
 from gym_specs.scalers import ObservationScaler as _ObservationScaler
 from gym_specs.scalers._internal import ActionScaling as _ActionScaling
 from gym_specs.scalers._internal import ScalerLike as _ScalerLike
-from gym_specs.wrappers._scale_action import in_the_order_of as _in_the_order_of
 from gym_specs.wrappers._scale_observation import Scaling as _Scaling
 
 __all__ = ["DiscretizeAction", "ScaleAction", "ScaleObservation"]
@@ -35,7 +35,7 @@ class DiscretizeAction(_gym.vector.VectorActionWrapper):
         self.discretizer = _ActionDiscretizer(
             env.single_action_space, num_intervals, multidiscrete, **options
         )
-        self.single_action_space = self.discretizer.space
+        self.single_action_space = _in_the_order_of(env.single_action_space, self.discretizer.space)
         self.action_space = _batch_space(self.discretizer.space, env.num_envs)
         batch = (env.num_envs,)
         self._decode = self.discretizer._decoder(lambda coder: _partial(coder.decode_batch, batch))

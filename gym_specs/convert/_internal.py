@@ -3,7 +3,12 @@
 from gym_specs.convert._from_env import before_normalizing, layers
 from gym_specs.convert._from_function import from_function
 from gym_specs.convert._from_space import as_actions
-from gym_specs.convert._packed_spaces import PackingRecord, packing_of, with_packing
+from gym_specs.convert._packed_spaces import (
+    PackingRecord,
+    in_the_order_of,
+    packing_of,
+    with_packing,
+)
 from gym_specs.convert._plain import (
     Config,
     array_from_config,

@@ -10,6 +10,8 @@ from typing import Any, TypedDict
 
 from gymnasium import Space, spaces
 
+from gym_specs.convert._spaces import OneHotSpace
+
 
 class PackingRecord(TypedDict, total=False):
     """What a flat space does not show by itself, as builtins."""
@@ -82,3 +84,10 @@ def with_packing(space: Space[Any], record: PackingRecord) -> Space[Any]:
     vars(packed).update(copy.deepcopy(vars(space)))
     packed.packing = {**packing_of(space), **record}
     return packed
+
+
+def in_the_order_of(inner: Space[Any], outer: Space[Any]) -> Space[Any]:
+    """A wrapper's action space, with the order of keys that the space inside it has on record."""
+    order = packing_of(inner).get("order")
+    is_flat = isinstance(outer, tuple(_PACKED)) and not isinstance(outer, OneHotSpace)
+    return with_packing(outer, {"order": order}) if order and is_flat else outer

@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 import gymnasium as gym
+import torch
 
 from gym_specs import _config, wrappers
 from gym_specs.convert import observation_spec
@@ -78,13 +79,16 @@ def _adapt_action(
     packed = wrappers.PackAction(
         env, form, num_intervals=num_intervals, action_bounds=action_bounds
     )
-    if algorithm is None and (problem := rescaling_problem(packed._pipeline)):
+    pipeline = packed._pipeline
+    if algorithm is None and (problem := rescaling_problem(pipeline)):
         _config.warn(
             f"{problem} Name your algorithm, as in sb3.adapt(env, algorithm=TD3), and give "
             "action_bounds=(low, high) for bounds that stand for none."
         )
-    if changes_nothing(packed._pipeline):
+    # SB3 acts in float32. Models that were trained without algorithm= go on without the cast.
+    needs_cast = algorithm is not None and pipeline.source.dtype is torch.float16
+    if changes_nothing(pipeline) and not needs_cast:
         return env
-    if form == "any" and action_bounds is None and is_uniform(packed._pipeline.source):
+    if form == "any" and action_bounds is None and is_uniform(pipeline.source):
         return wrappers.FlattenAction(env)  # The same, under the name that env.spec always had.
     return packed

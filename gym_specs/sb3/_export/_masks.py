@@ -12,7 +12,8 @@ from gym_specs import _tree
 from gym_specs.agent._internal import Mask
 from gym_specs.sb3._export._actor import is_maskable
 from gym_specs.sb3._export._stack import Stack
-from gym_specs.wrappers._internal import METHOD, Masking, ObserveMask, PackingShell, ReadMask
+from gym_specs.wrappers import ObserveMask, ReadMask
+from gym_specs.wrappers._internal import METHOD, Masking, PackingShell
 
 
 @dataclass(frozen=True)

@@ -44,7 +44,8 @@ from gym_specs.pipeline import (
 )
 from gym_specs.specs import Spec
 from gym_specs.specs._internal import CategoricalBase, Numeric
-from gym_specs.wrappers._internal import ActionShell, ObservationShell, ObserveMask
+from gym_specs.wrappers import ObserveMask
+from gym_specs.wrappers._internal import ActionShell, ObservationShell
 
 # Converts one observation, and is told whether that is the first of an episode.
 Observe = Callable[[Any, bool], Any]

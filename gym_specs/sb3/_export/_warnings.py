@@ -17,7 +17,8 @@ from gym_specs.sb3._extractor import SpecFeaturesExtractor
 from gym_specs.sb3._policy_kwargs import has_scaling_wrapper
 from gym_specs.sb3._scaling import scaler_from_vec_normalize
 from gym_specs.scalers import ObservationScaler
-from gym_specs.wrappers._internal import ObserveMask, PackingShell
+from gym_specs.wrappers import ObserveMask
+from gym_specs.wrappers._internal import PackingShell
 
 _SCALING = (
     wrappers.ScaleObservation,
