@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from reprlib import repr as brief
 from typing import Any
 
@@ -12,8 +12,11 @@ import torch
 from torch import Tensor
 from torch.compiler import is_compiling
 
+from gym_specs._tree import Function
+
 # An ndarray or a tensor. A union would make the type checker reject every shared formula.
 Array = Any
+Shape = tuple[int, ...]
 
 # Pixel scalers store a dtype by its position here, so only append.
 _NAMES = "bool uint8 uint16 uint32 uint64 int8 int16 int32 int64 float16 float32 float64"
@@ -59,7 +62,7 @@ def as_numbers(value: Any) -> Array:
     return value if isinstance(value, Tensor) else as_array(value)
 
 
-def map_numbers(function: Callable[[Any], Any], value: Any, kinds: type | tuple[type, ...]) -> Any:
+def map_numbers(function: Function, value: Any, kinds: type | tuple[type, ...]) -> Any:
     """Apply a function to the parts of these kinds, in dicts, tuples and graphs of any nesting."""
     if isinstance(value, kinds):
         return function(value)
@@ -100,6 +103,21 @@ def take(table: Array, index: Any) -> Array:
     if type(table) is np.ndarray or table.dtype.is_signed or table.dtype.itemsize == 1:
         return table[index]
     return table.long()[index].to(table.dtype)
+
+
+def clip(x: Array, low: Array, high: Array) -> Array:
+    """``x.clip(low, high)``, which ONNX lacks for a bound on each element."""
+    xp = library(x)
+    return xp.minimum(xp.maximum(x, low), high)
+
+
+def select(condition: Tensor, x: Tensor, otherwise: Tensor) -> Tensor:
+    """``torch.where`` in the dtype of ``x``, also for those that torch 2.9 or onnxruntime lack."""
+    if is_bool(x):
+        return (condition & x) | (~condition & otherwise)
+    if not x.dtype.is_signed and x.dtype.itemsize > 1:
+        return torch.where(condition, x.long(), otherwise.long()).to(x.dtype)
+    return torch.where(condition, x, otherwise.to(x.dtype))
 
 
 def to_unit(pixels: Array, brightest: float) -> Array:
@@ -266,3 +284,8 @@ class Constants:
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(state)
         self._prepare_for_export()
+
+
+def spread(mask: Array, over: Array) -> Array:
+    """A mask of the first axes of an array, with axes of size 1 for the rest."""
+    return mask[(..., *[None] * (over.ndim - mask.ndim))]

@@ -5,10 +5,18 @@ from __future__ import annotations
 from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping
 from functools import partial
 from reprlib import repr as brief
-from typing import Any
+from typing import Any, TypeAlias
 
+#: A tensor, an array, an object, or dicts and tuples of them. Only its spec tells which, so the
+#: type checker cannot.
+Value: TypeAlias = Any
+#: A key of a dict, a position in a tuple, a tuple of those, or their text such as ``"arm/0"``.
+Key: TypeAlias = Any
+Function = Callable[[Value], Value]
 Path = tuple[Hashable, ...]
-Members = Mapping[Any, Any] | tuple[Any, ...]
+Members = Mapping[Key, Value] | tuple[Value, ...]
+#: The nesting of a value: plain dicts and tuples, with None for each leaf.
+Nesting = Mapping[Hashable, "Nesting"] | tuple["Nesting", ...] | None
 
 MAX_DEPTH = 32
 
@@ -28,6 +36,13 @@ def members(node: object) -> Members | None:
 
 def entries(children: Members) -> Iterator[tuple[Any, Any]]:
     return enumerate(children) if isinstance(children, tuple) else iter(children.items())
+
+
+def keys_of(children: Members) -> Members:
+    """One level with each child replaced by its key, for a :func:`pair` that needs the keys."""
+    if isinstance(children, tuple):
+        return tuple(range(len(children)))
+    return {key: key for key in children}
 
 
 def check_depth(depth: int) -> None:
@@ -62,7 +77,20 @@ def build(fn: Callable[[Path, Any], Any], tree: object, path: Path = ()) -> Any:
     return tuple(built.values()) if isinstance(children, tuple) else built
 
 
-def each(fn: Callable[[Any], Any], children: Members) -> Any:
+def map_plain(fn: Function, tree: Value) -> Value:
+    """As :func:`build` without paths, for plain dicts and tuples. It is quick enough for a step."""
+    if isinstance(tree, dict):
+        return {key: map_plain(fn, member) for key, member in tree.items()}
+    if type(tree) is tuple:
+        return tuple([map_plain(fn, member) for member in tree])
+    return fn(tree)
+
+
+def nesting_of(tree: object) -> Nesting:
+    return build(lambda _path, _leaf: None, tree)
+
+
+def each(fn: Function, children: Members) -> Any:
     """One level: a dict or tuple of ``fn(child)``."""
     return pair(lambda child, _: fn(child), children, children)
 
@@ -111,7 +139,7 @@ def zip_leaves(fn: Callable[[Any, Any], Any], tree: Any, value: Any, extra: bool
     return pair(lambda child, part: zip_leaves(fn, child, part, extra), children, value, extra)
 
 
-def plan(functions: Any, extra: bool = False) -> Callable[[Any], Any]:
+def plan(functions: Any, extra: bool = False) -> Function:
     """Join a tree of functions into one picklable function of a nested value."""
     children = members(functions)
     if children is None:
@@ -119,7 +147,26 @@ def plan(functions: Any, extra: bool = False) -> Callable[[Any], Any]:
     return partial(pair, _call, each(lambda child: plan(child, extra), children), extra=extra)
 
 
-def _call(fn: Callable[[Any], Any], value: Any) -> Any:
+def at_paths(functions: Mapping[Path, Function]) -> Function:
+    """One function of a nested value, which applies each of these at its path. The rest passes."""
+    if not functions:
+        return unchanged
+    if () in functions:
+        return functions[()]
+    by_key: dict[Hashable, dict[Path, Function]] = {}
+    for path, function in functions.items():
+        by_key.setdefault(path[0], {})[path[1:]] = function
+    return partial(_at_keys, {key: at_paths(inner) for key, inner in by_key.items()})
+
+
+def _at_keys(functions: dict[Hashable, Function], value: Value) -> Value:
+    if not isinstance(value, (tuple, list)):
+        return pair(_call, functions, value, extra=True)
+    by_position = pair(_call, functions, dict(enumerate(value)), extra=True)
+    return tuple(by_position.values())
+
+
+def _call(fn: Function, value: Any) -> Any:
     return fn(value)
 
 
@@ -127,7 +174,7 @@ def unchanged(value: Any) -> Any:
     return value
 
 
-def nesting_check(tree: object) -> Callable[[Any], Any]:
+def nesting_check(tree: object) -> Function:
     """A function that returns a value of this nesting, and refuses any other."""
     return plan(build(lambda *_: unchanged, tree))
 
@@ -139,7 +186,7 @@ def get(value: Any, path: Path) -> Any:
     return value
 
 
-def replace(tree: Any, path: Path, fn: Callable[[Any], Any]) -> Any:
+def replace(tree: Any, path: Path, fn: Function) -> Any:
     """Plain copies of the branches along ``path``, with ``fn(node)`` at its end."""
     if not path:
         return fn(tree)
@@ -152,6 +199,16 @@ def replace(tree: Any, path: Path, fn: Callable[[Any], Any]) -> Any:
 def text(path: Path) -> str:
     """A path as users write it: ``"arm/0"``."""
     return "/".join(map(str, path))
+
+
+def key_text(key: Key) -> str:
+    """The text of a key, a path, or the text of a path."""
+    return text(tuple(key)) if isinstance(key, (tuple, list)) else str(key)
+
+
+def where(paths: list[Path]) -> str:
+    """Paths for a message, or nothing for a bare value."""
+    return "" if paths == [()] else f" at {[text(path) for path in paths]}"
 
 
 def find(tree: object, key: Any) -> Path | None:
@@ -180,14 +237,17 @@ def _find_by_keys(tree: object, key: Any) -> Path | None:
     return None
 
 
-def resolve(tree: object, key: Any) -> Path:
+def resolve(tree: object, key: Key) -> Path:
     """As :func:`find`, with an error that lists the paths."""
     path = find(tree, key)
     if path is None:
-        known = [text(path) for path, _ in leaves(tree) if path]
-        hint = f"Use one of {known}." if known else "There are no keys, so give no path."
-        raise KeyError(f"There is no path {key!r}. {hint}")
+        raise no_such_path(key, [text(path) for path, _ in leaves(tree) if path])
     return path
+
+
+def no_such_path(key: Key, known: list[str]) -> KeyError:
+    hint = f"Use one of {known}." if known else "There are no keys, so give no path."
+    return KeyError(f"There is no path {key!r}. {hint}")
 
 
 def resolve_all(tree: object, keys: Iterable[Any]) -> list[Path]:

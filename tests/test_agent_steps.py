@@ -8,12 +8,14 @@ from gymnasium import spaces
 import gym_specs as gs
 from gym_specs import _tree
 from gym_specs._arrays import FLOAT32
+from gym_specs._tree import nesting_of
 from gym_specs.discretize._step import steps_of
-from gym_specs.pipeline._arithmetic import AsNumbers, Clip, Inverse, Normalize, Rescale
-from gym_specs.pipeline._flatten import Concatenate, OneHots, Renumber
-from gym_specs.pipeline._frames import StackFrames, Unstack
-from gym_specs.pipeline._mask_steps import AddMask, ObeyMask
-from gym_specs.pipeline._nesting import Chain, layout_of
+from gym_specs.pipeline._nesting import Chain
+from gym_specs.pipeline._values import AsNumbers, Shift
+from gym_specs.sb3._export._steps._arithmetic import Clip, Inverse, Normalize, Rescale
+from gym_specs.sb3._export._steps._flatten import Concatenate, OneHots, Renumber
+from gym_specs.sb3._export._steps._frames import StackFrames, Unstack
+from gym_specs.sb3._export._steps._masks import AddMask, ObeyMask
 from tests.step_laws import assert_obeys_the_laws
 
 INT8, INT16 = np.dtype(np.int8), np.dtype(np.int16)
@@ -32,9 +34,9 @@ LOSSLESS = [
     (Rescale(np.full((2, 3), 2, INT16), CENTER.astype(INT16)), WHOLE),
     (Inverse(Clip(np.array(3, FLOAT32), np.array(7, FLOAT32)), gs.Unbounded((2, 3))), GRID),
     (AsNumbers(), INDICES),
-    (OneHots(INDICES._sizes, INDICES._low, INT8), INDICES),
+    (OneHots(Shift.of(INDICES)), INDICES),
     (Renumber(np.array([3, 1, 0, 2], np.int32), INT16), WHOLE),
-    (Concatenate(layout_of(PAIR), (2, 3), (FLOAT32, INT8)), PAIR),
+    (Concatenate(nesting_of(PAIR), (2, 3), (FLOAT32, INT8)), PAIR),
     (StackFrames(3, -1, np.zeros((2, 3), FLOAT32)), GRID),
     (StackFrames(1, -2, np.zeros((2, 3), FLOAT32)), GRID),
     (StackFrames(2, -2), INDICES),

@@ -1,4 +1,5 @@
 import ast
+import collections
 import importlib
 
 import pytest
@@ -7,7 +8,7 @@ import gym_specs as gs
 from tests.helpers import ROOT, run_python
 
 LAYERS = [
-    {"_tree", "_arrays", "_indices", "_config"},
+    {"_tree", "_arrays", "_indices", "_config", "_files"},
     {"specs"},
     {"convert"},
     {"pipeline"},
@@ -51,6 +52,27 @@ def test_packages_meet_only_at_their_surfaces():
                 private = [name for name in rest if name.startswith("_")]
                 assert private in ([], ["_internal"]), f"{path} imports {'.'.join(rest)}"
     assert crossings > 100
+
+
+def private_writes(path):
+    """The private attributes that a file sets, each with whether it does so on its own object."""
+    for node in ast.walk(ast.parse(path.read_text(encoding="utf-8"))):
+        is_write = isinstance(node, ast.Attribute) and isinstance(node.ctx, ast.Store)
+        if is_write and node.attr.startswith("_") and not node.attr.startswith("__"):
+            yield node.attr, isinstance(node.value, ast.Name) and node.value.id == "self"
+
+
+def test_no_package_writes_to_the_private_members_of_another():
+    owned, others = collections.defaultdict(set), []
+    for path, layer in SOURCES.items():
+        for name, is_own in private_writes(path):
+            if is_own:
+                owned[layer].add(name)
+            else:
+                others.append((layer, name))
+    ours = set().union(*owned.values())
+    assert len(others) > 10
+    assert [(layer, name) for layer, name in others if name in ours - owned[layer]] == []
 
 
 def test_importing_loads_nothing_optional():

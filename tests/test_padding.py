@@ -12,10 +12,13 @@ from stable_baselines3.common.preprocessing import is_image_space
 
 import gym_specs as gs
 from gym_specs import _tree
-from gym_specs.pipeline._padded import gates_by_path, present, spread
-from gym_specs.pipeline._padding import Pad
+from gym_specs._arrays import spread
+from gym_specs._cli._sizes import SizesSeen
 from gym_specs.pipeline._pipeline import Pipeline
-from gym_specs.pipeline._sizes import SizesSeen, resolve_sizes, varies
+from gym_specs.pipeline.padding._form import gates_by_path, present
+from gym_specs.pipeline.padding._pad import Pad
+from gym_specs.pipeline.padding._sizes import resolve_sizes
+from gym_specs.specs._variable import varies
 from gym_specs.wrappers import PadObservation
 from tests.helpers import SpaceEnv, assert_same
 from tests.strategies import examples

@@ -15,9 +15,9 @@ from gym_specs.convert import from_space, to_space
 from gym_specs.convert._internal import PackingRecord, packing_of, with_packing
 from gym_specs.discretize import ActionDiscretizer
 from gym_specs.discretize._internal import MANY_ACTIONS, MAX_LEVELS
-from gym_specs.pipeline import (
+from gym_specs.pipeline import Leafwise, Pipeline, Step, has_awkward_indices
+from gym_specs.pipeline.actions import (
     NUMBER,
-    Leafwise,
     Levels,
     OpenBranches,
     Pack,
@@ -25,10 +25,7 @@ from gym_specs.pipeline import (
     PackNumbers,
     PackRounded,
     PackScores,
-    Pipeline,
     Segments,
-    Step,
-    has_awkward_indices,
     is_continuous,
     opened,
     sizes_of,

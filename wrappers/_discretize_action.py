@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
 from functools import cached_property
 from typing import Any
 
@@ -10,10 +9,10 @@ import gymnasium as gym
 import numpy as np
 from gymnasium.utils import RecordConstructorArgs
 
+from gym_specs._tree import Function, Key, Value
 from gym_specs.convert._internal import in_the_order_of
 from gym_specs.discretize import ActionDiscretizer
 from gym_specs.discretize._internal import Intervals, SamplerLike
-from gym_specs.specs._internal import Key, Value
 
 
 class DiscretizeAction(gym.ActionWrapper[Any, Any, Any], RecordConstructorArgs):
@@ -82,7 +81,7 @@ class DiscretizeAction(gym.ActionWrapper[Any, Any, Any], RecordConstructorArgs):
         return self.discretizer.levels
 
     @cached_property
-    def _encode(self) -> Callable[[Value], Value]:
+    def _encode(self) -> Function:
         return self.discretizer._encoder(lambda coder: coder.encode_loosely)
 
     def action(self, action: Value) -> Value:

@@ -12,12 +12,12 @@ from gym_specs import _config, _tree
 from gym_specs._arrays import as_array, check_shape, require
 from gym_specs.convert import action_spec
 from gym_specs.convert._internal import in_the_order_of
-from gym_specs.pipeline import (
+from gym_specs.pipeline import Pipeline
+from gym_specs.pipeline.actions import (
     MaskLayout,
     MaskTranslation,
     PackRounded,
     PackScores,
-    Pipeline,
     is_continuous,
     is_flat_mask,
 )
@@ -89,9 +89,8 @@ def _as_row(mask: Any, width: int) -> np.ndarray | None:
 def is_uniform(spec: Spec) -> bool:
     """Whether the leaves of an action are all discrete spaces, or all Boxes of floats."""
     leaves = [leaf for _, leaf in _tree.leaves(spec)]
-    return all(isinstance(leaf, CategoricalBase) for leaf in leaves) or all(
-        map(is_continuous, leaves)
-    )
+    are_discrete = all(isinstance(leaf, CategoricalBase) for leaf in leaves)
+    return are_discrete or all(is_continuous(leaf) for leaf in leaves)
 
 
 class FlattenAction(PackingShell):

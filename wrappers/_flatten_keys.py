@@ -8,6 +8,7 @@ import gymnasium as gym
 from gymnasium.utils import RecordConstructorArgs
 
 from gym_specs import _config, _tree
+from gym_specs._tree import Key
 from gym_specs.convert import observation_spec
 from gym_specs.pipeline import Pipeline, Regroup
 from gym_specs.specs import Spec
@@ -44,20 +45,15 @@ class FlattenKeys(ObservationShell):
         RecordConstructorArgs.__init__(self, drop=_config.plain(dropped))
         self._build(dropped)
 
-    def _build(self, drop: list[Any]) -> None:
+    def _build(self, drop: list[Key]) -> None:
         spec = observation_spec(self.env)
         dropped = _tree.resolve_all(spec, drop)
         unwanted = set(dropped)
-        paths: dict[str, _tree.Path] = {}
-        for path in spec.paths():
-            if any(path[:depth] in unwanted for depth in range(len(path) + 1)):
-                continue
-            name = _tree.text(path)
-            if name in paths:
-                raise ValueError(
-                    f"The paths {paths[name]} and {path} both read {name!r}. Rename or drop one."
-                )
-            paths[name] = path
-        if not paths or not isinstance(spec, Container):
+
+        def is_dropped(path: _tree.Path) -> bool:
+            return any(path[:depth] in unwanted for depth in range(len(path) + 1))
+
+        kept = [path for path in spec.paths() if not is_dropped(path)]
+        if not kept or not isinstance(spec, Container):
             raise ValueError(f"Expected a Dict or a Tuple with a leaf left after drop={drop!r}.")
-        self._follow(Pipeline(spec, [Regroup.into_dict(spec, paths, dropped)]))
+        self._follow(Pipeline(spec, [Regroup.by_text(spec, kept, dropped)]))

@@ -12,6 +12,5 @@ from gym_specs.wrappers._action_forms import (
 from gym_specs.wrappers._flatten_action import PackingShell, is_uniform
 from gym_specs.wrappers._flatten_keys import paths_to_drop
 from gym_specs.wrappers._leaves import GOALS
-from gym_specs.wrappers._masks import Masking
 from gym_specs.wrappers._read_mask import METHOD
 from gym_specs.wrappers._shell import ActionShell, ObservationShell

@@ -12,7 +12,7 @@ from gym_specs._arrays import as_array, check_shape, convert
 from gym_specs.convert import observation_spec, to_space
 from gym_specs.convert._internal import from_function
 from gym_specs.specs import Spec
-from gym_specs.specs._internal import CategoricalBase, Numeric
+from gym_specs.specs._internal import CategoricalBase, Numeric, with_part
 
 
 class MapObservation(gym.ObservationWrapper[Any, Any, Any], RecordConstructorArgs):
@@ -47,7 +47,7 @@ class MapObservation(gym.ObservationWrapper[Any, Any, Any], RecordConstructorArg
         if not callable(self._fn):
             raise TypeError(f"fn must be a function or 'module:name', got {fn!r}.")
         self._result = from_function(self._fn, _tree.get(spec, self._path))
-        self.observation_space = to_space(_swapped(spec, self._path, self._result))
+        self.observation_space = to_space(with_part(spec, self._path, self._result))
 
     def observation(self, observation: Any) -> Any:
         """The mapped observation. A result that does not fit the new space is an error."""
@@ -73,11 +73,3 @@ def _conform(spec: Spec, value: Any) -> Any:
             f"{error} The space follows what fn gave for zero(), so make fn always return one "
             "shape and one NumPy dtype."
         ) from None
-
-
-def _swapped(spec: Any, path: _tree.Path, new: Spec) -> Spec:
-    """``spec``, which is ours to change, with ``new`` at a path."""
-    if not path:
-        return new
-    spec._members = _tree.replace(spec, path[:1], lambda child: _swapped(child, path[1:], new))
-    return spec

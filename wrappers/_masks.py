@@ -1,8 +1,7 @@
-"""The wrapper that shows and enforces an action mask, and what export needs to do the same."""
+"""The wrapper that shows and enforces an action mask."""
 
 from __future__ import annotations
 
-from collections.abc import Iterator
 from reprlib import repr as brief
 from typing import Any, SupportsFloat
 
@@ -11,23 +10,14 @@ import numpy as np
 from gymnasium.utils import RecordConstructorArgs
 
 from gym_specs import _tree, specs
-from gym_specs._arrays import FLOAT32, INT64, Array, as_array, as_numbers, check_shape, require
+from gym_specs._arrays import FLOAT32, INT64, as_array, check_shape, require
 from gym_specs.convert import action_spec, observation_spec, to_space
 from gym_specs.convert._internal import with_packing
-from gym_specs.pipeline import (
-    BARE_KEY,
-    MASK_KEY,
-    MaskLayout,
-    MaskTranslation,
-    Pipeline,
-    Regroup,
-    best_allowed_scores,
-    recorded_target,
-)
+from gym_specs.pipeline import Pipeline, Regroup, recorded_target
+from gym_specs.pipeline.actions import BARE_KEY, MASK_KEY, MaskLayout
 from gym_specs.specs._internal import CategoricalBase
 from gym_specs.wrappers._action_forms import segments_of
-from gym_specs.wrappers._flatten_action import PackingShell
-from gym_specs.wrappers._read_mask import METHOD, ReadMask
+from gym_specs.wrappers._read_mask import METHOD
 from gym_specs.wrappers._shell import ObservationShell
 
 
@@ -79,7 +69,7 @@ class ObserveMask(ObservationShell):
         check_shape(flat.shape, self._action._shape)
         if not isinstance(self._action, CategoricalBase):
             require(flat == flat, flat, "scores that are numbers")
-            return best_allowed_scores(self._segments, flat, self.allowed)
+            return self._segments.obey(flat, self.allowed)
         choices = self._action._indices.checked(flat).ravel()
         if not self._segments.pick(self.allowed, choices).all():
             raise ValueError(
@@ -116,53 +106,3 @@ def _into_dict(spec: specs.Spec) -> Pipeline:
             f"mask={MASK_KEY!r}, or leave it out with drop={MASK_KEY!r}."
         )
     return Pipeline(spec)
-
-
-class Masking:
-    """The way of a mask through a stack of wrappers, for an agent that acts without them.
-
-    :ivar spec: the action spec for which the environment gives its masks.
-    :ivar key: the path of the observation that holds the mask, or None.
-    :ivar width: the number of flags in the flat mask of ``spec``.
-    """
-
-    def __init__(self, env: gym.Env[Any, Any]) -> None:
-        self.spec, self.key = action_spec(env), None
-        self._translations: list[MaskTranslation] = []
-        for wrapper in _wrappers(env):
-            if isinstance(wrapper, PackingShell):
-                self.spec = wrapper._pipeline.source
-                self._translations.insert(0, MaskTranslation(wrapper._pipeline))
-            elif isinstance(wrapper, ReadMask):
-                self.spec, self.key = action_spec(wrapper), wrapper.key
-                break
-        self._layout = MaskLayout(self.spec)
-        self.width = self._layout.width
-        observer = next((w for w in _wrappers(env) if isinstance(w, ObserveMask)), None)
-        is_scores = observer is not None and not isinstance(observer._action, CategoricalBase)
-        self._scores = observer._segments if observer is not None and is_scores else None
-
-    def translate(self, mask: Array) -> Array:
-        """The flags of the adapted action, from flat masks with any leading axes."""
-        allowed = as_numbers(mask) != 0
-        for translation in self._translations:
-            allowed = translation(allowed)
-        return allowed
-
-    def restrict(self, action: Array, allowed: Array) -> Array:
-        """Scores of which the highest allowed one wins. Any other form of action passes."""
-        return (
-            action if self._scores is None else best_allowed_scores(self._scores, action, allowed)
-        )
-
-    def sample(self, rng: np.random.Generator) -> np.ndarray:
-        """A random flat mask that allows some action."""
-        segments = self._layout.segments()
-        kept = segments.one_hot(rng.integers(segments.options))
-        return kept | (rng.random(self.width) < 0.5)
-
-
-def _wrappers(env: gym.Env[Any, Any]) -> Iterator[gym.Wrapper[Any, Any, Any, Any]]:
-    while isinstance(env, gym.Wrapper):
-        yield env
-        env = env.env

@@ -9,7 +9,8 @@ from gymnasium.utils import RecordConstructorArgs
 
 from gym_specs import _config, _tree
 from gym_specs.convert import observation_spec
-from gym_specs.pipeline import padding_pipeline, plain_max_length, varies
+from gym_specs.pipeline.padding import padding_pipeline, plain_max_length
+from gym_specs.specs._internal import varies
 from gym_specs.wrappers._shell import ObservationShell
 
 

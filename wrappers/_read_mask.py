@@ -14,7 +14,7 @@ from gymnasium.utils import RecordConstructorArgs
 
 from gym_specs import _config, _tree
 from gym_specs.convert import action_spec, observation_spec
-from gym_specs.pipeline import MaskLayout
+from gym_specs.pipeline.actions import MaskLayout
 
 # The method that MaskablePPO calls.
 METHOD = "action_masks"

@@ -1,3 +1,5 @@
+"""The wrapper that lets an agent act in a scaler's units."""
+
 from __future__ import annotations
 
 from typing import Any

@@ -1,3 +1,5 @@
+"""The wrapper that scales observations, and what it shares with its vector twin."""
+
 from __future__ import annotations
 
 from typing import Any, SupportsFloat
@@ -8,12 +10,13 @@ from gymnasium.utils import RecordConstructorArgs
 
 from gym_specs import _config
 from gym_specs.convert import observation_spec
+from gym_specs.convert._internal import layers
 from gym_specs.pipeline import Pipeline
 from gym_specs.scalers import ObservationScaler
 from gym_specs.scalers._internal import Scale, ScalerLike, Stream, warn_if_config_differs
+from gym_specs.wrappers._leaves import GOALS
 
 _NORMALIZERS = (gym.wrappers.NormalizeObservation, gym.wrappers.vector.NormalizeObservation)
-_GOAL_KEYS = {("achieved_goal",), ("desired_goal",)}
 
 
 class Scaling:
@@ -30,10 +33,7 @@ class Scaling:
     ) -> None:
         self.update = update
         elements = None if elements is None else _config.flag("elements", elements)
-        inner = env
-        while hasattr(inner, "env") and not isinstance(inner, _NORMALIZERS):
-            inner = inner.env
-        normalized = isinstance(inner, _NORMALIZERS)
+        normalized = any(isinstance(layer, _NORMALIZERS) for layer in layers(env))
         self._stream = Stream(observation_spec(env), scaler, device, normalized, elements, batch)
 
     @property
@@ -103,7 +103,7 @@ class ScaleObservation(gym.ObservationWrapper[Any, Any, Any], Scaling, RecordCon
             **options,
         )
         self.observation_space = self._stream.space
-        if any(path[:1] in _GOAL_KEYS for path in self._stream.shapes):
+        if any(path[:1] in GOALS for path in self._stream.shapes):
             self.compute_reward = _RewardOfScaledGoals(env)
 
     @property

@@ -13,19 +13,9 @@ from gymnasium.utils import RecordConstructorArgs
 
 from gym_specs import _tree, specs
 from gym_specs.convert import action_spec, observation_spec
-from gym_specs.pipeline import (
-    BRANCH,
-    NUMBER,
-    SELECTED_BY,
-    Label,
-    Leafwise,
-    Pipeline,
-    opened,
-    padded_values,
-    path_text,
-    recorded_routes,
-    sizes_of,
-)
+from gym_specs.pipeline import Label, Leafwise, Pipeline, recorded_routes
+from gym_specs.pipeline.actions import BRANCH, NUMBER, opened, sizes_of
+from gym_specs.pipeline.padding import SELECTED_BY, padded_values
 from gym_specs.specs import Spec
 from gym_specs.specs._internal import Ranged
 from gym_specs.wrappers._shell import ObservationShell
@@ -65,9 +55,11 @@ class SelectElements(ObservationShell):
     def __init__(self, env: gym.Env[Any, Any], selects: Any) -> None:
         super().__init__(env)
         if isinstance(selects, Mapping):
-            plain: Any = {path_text(key): path_text(path) for key, path in selects.items()}
+            plain: Any = {
+                _tree.key_text(key): _tree.key_text(path) for key, path in selects.items()
+            }
         else:
-            plain = path_text(selects)
+            plain = _tree.key_text(selects)
         RecordConstructorArgs.__init__(self, selects=plain)
         spec, self._action_spec = observation_spec(env), action_spec(env)
         choices = list(_choices_of(self._action_spec))
@@ -115,7 +107,9 @@ def _choices_of(action: Spec) -> Iterator[_Choice]:
             continue  # No policy can choose it, which adapt reports.
         starts = np.broadcast_to(leaf._low, leaf._shape).ravel()
         for position, options in enumerate(sizes_of(leaf).tolist()):
-            names = [_tree.text(path), _tree.text((*path, position))][: 2 if leaf.ndim else 1]
+            names = [_tree.text(path)]
+            if leaf.ndim:
+                names.append(_tree.text((*path, position)))
             if options != NUMBER:
                 start = int(starts[position])
                 yield _Choice(segment + position, options, start, path, position, tuple(names))

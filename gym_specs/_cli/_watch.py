@@ -14,7 +14,7 @@ from rich.progress import track
 
 from gym_specs import _tree
 from gym_specs._arrays import as_array
-from gym_specs.pipeline import SizesSeen
+from gym_specs._cli._sizes import SizesSeen
 from gym_specs.scalers._internal import random_observations
 from gym_specs.specs import Spec
 from gym_specs.specs._internal import check_single

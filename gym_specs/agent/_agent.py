@@ -18,7 +18,7 @@ from gym_specs.agent._checks import observation_reader
 from gym_specs.agent._manifest import EPISODE_START, MASK, Manifest, Side
 from gym_specs.agent._runtimes import RUNTIMES, Runtime, suffix_of
 from gym_specs.convert import to_space
-from gym_specs.pipeline import MaskLayout
+from gym_specs.pipeline.actions import MaskLayout
 from gym_specs.specs import Spec
 from gym_specs.specs._internal import CategoricalBase
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
 from functools import partial
 from typing import Any
 
@@ -10,12 +9,11 @@ import numpy as np
 
 from gym_specs import _tree
 from gym_specs._arrays import NUMPY_DTYPES, as_array, check_shape, convert, require
+from gym_specs._tree import Function
 from gym_specs.agent._manifest import Side
 from gym_specs.pipeline import Step
 from gym_specs.specs import Spec
 from gym_specs.specs._internal import CategoricalBase, Numeric
-
-Function = Callable[[Any], Any]
 
 
 def observation_reader(side: Side) -> Function:

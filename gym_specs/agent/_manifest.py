@@ -12,6 +12,7 @@ import numpy as np
 
 from gym_specs import _tree
 from gym_specs._arrays import NUMPY_DTYPES
+from gym_specs._files import refuse_newer
 from gym_specs.convert._internal import Config, spec_from_config, spec_to_config
 from gym_specs.pipeline import Leafwise, Step
 from gym_specs.specs import Spec
@@ -137,10 +138,7 @@ def _check_version(kind: Any, version: Any) -> None:
             f"Its manifest must have the format {FORMAT!r} and a version from 1 up, got "
             f"{brief(kind)} and {brief(version)}."
         )
-    if version > VERSION:
-        raise ValueError(
-            f"It has format version {version}, which is newer than {VERSION}. Upgrade gym-specs."
-        )
+    refuse_newer(version, VERSION)
 
 
 def _layout(name: str, shape: tuple[int, ...], dtype: np.dtype) -> Config:

@@ -13,6 +13,7 @@ import torch
 from gym_specs import _tree, specs
 from gym_specs.convert import _tags
 from gym_specs.convert._from_space import from_space
+from gym_specs.convert._layers import vec_layers
 from gym_specs.specs import Spec
 from gym_specs.specs._internal import map_leaves
 
@@ -29,14 +30,6 @@ def observation_spec(env: Any, tags: Any = None) -> Any:
     return _with_true_bounds(env, spec) if hasattr(env, "venv") else spec
 
 
-def layers(env: Any) -> list[Any]:
-    """The vector wrappers from the outermost on, and last what they wrap."""
-    found = [env]
-    while hasattr(found[-1], "venv"):
-        found.append(found[-1].venv)
-    return found
-
-
 def _is_a(layer: Any, name: str) -> bool:
     return any(kind.__name__ == name for kind in type(layer).__mro__)
 
@@ -48,7 +41,7 @@ def _with_true_bounds(env: Any, spec: Spec) -> Spec:
     """
     # For each stacked leaf: what the space says, and what is true.
     stacked: dict[_tree.Path, tuple[Spec, Spec]] = {}
-    for layer in reversed(layers(env)[:-1]):
+    for layer in reversed(vec_layers(env)[:-1]):
         if _is_a(layer, "VecExtractDictObs"):
             stacked = {(): stacked[layer.key,]} if (layer.key,) in stacked else {}
         said = dict(_tree.leaves(from_space(layer.observation_space)))

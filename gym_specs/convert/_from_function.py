@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable
 from functools import partial
 from typing import Any
 
@@ -11,6 +10,7 @@ import numpy as np
 
 from gym_specs import _config, _tree
 from gym_specs._arrays import as_array
+from gym_specs._tree import Function
 from gym_specs.convert._from_data import from_data
 from gym_specs.specs import Spec, SpecMetadata
 from gym_specs.specs._internal import (
@@ -29,7 +29,7 @@ _ROUNDING = 1e-3
 _STANDARDIZED_REACH = 16
 
 
-def from_function(fn: Callable[[Any], Any], before: Spec) -> Spec:
+def from_function(fn: Function, before: Spec) -> Spec:
     """The spec of ``fn(member)``, found by trying ``fn`` on the spec's zero."""
     given = before.to_numpy(before.zero())
     sources = dict(_tree.leaves(before))

@@ -15,7 +15,7 @@ from gym_specs.convert import _tags
 from gym_specs.convert._spaces import ForeignSpace, OneHotSpace, SpecSpace
 from gym_specs.convert._to_space import RESTORERS
 from gym_specs.specs import Spec, SpecMetadata
-from gym_specs.specs._internal import compact, nest
+from gym_specs.specs._internal import Numeric, compact, nest
 
 
 def from_space(space: Any, tags: Any = None) -> Any:
@@ -75,9 +75,7 @@ def register_converter(
         spec = to_spec(space)
         if not isinstance(spec, Spec):
             raise TypeError(f"The converter of {space_type} must return a spec, got {brief(spec)}.")
-        spec = spec.clone()
-        spec._origin = {**spec._origin, "type": space_type}
-        return spec
+        return spec.clone()._with_origin(type=space_type)
 
     _spec_of.register(space_type, convert)
     RESTORERS[space_type] = to_space
@@ -109,30 +107,28 @@ def _spec_of(space: Any, depth: int) -> Spec:
 
 @_spec_of.register(spaces.Box)
 def _box(space: spaces.Box, depth: int) -> Spec:
-    spec: Any = specs.Bounded(space.low, space.high, dtype=space.dtype)
+    spec: Numeric = specs.Bounded(space.low, space.high, dtype=space.dtype)
     if spec._spans_dtype():
         spec = specs.Unbounded(space.shape, dtype=space.dtype)
     if space.low.dtype.kind == "i":  # Only these flags remember that a bound was infinite.
         flags = space.bounded_below, space.bounded_above
-        spec._origin = {"bounded": [compact(np.asarray(flag)) for flag in flags]}
+        spec._with_origin(bounded=[compact(np.asarray(flag)) for flag in flags])
     return spec
 
 
 @_spec_of.register(spaces.Discrete)
-def _discrete(space: Any, depth: int) -> Spec:
+def _discrete(space: spaces.Discrete, depth: int) -> Spec:
     return specs.Categorical(space.n, dtype=space.dtype, start=space.start)
 
 
 @_spec_of.register(spaces.MultiDiscrete)
-def _multi_discrete(space: Any, depth: int) -> Spec:
+def _multi_discrete(space: spaces.MultiDiscrete, depth: int) -> Spec:
     return specs.MultiCategorical(space.nvec, dtype=space.dtype, start=space.start)
 
 
 @_spec_of.register(spaces.MultiBinary)
 def _multi_binary(space: spaces.MultiBinary, depth: int) -> Spec:
-    spec = specs.Binary(shape=space.shape)
-    spec._origin = {"n_is_shape": not isinstance(space.n, int)}
-    return spec
+    return specs.Binary(shape=space.shape)._with_origin(n_is_shape=not isinstance(space.n, int))
 
 
 @_spec_of.register(OneHotSpace)
@@ -145,15 +141,13 @@ def _one_hot(space: OneHotSpace, depth: int) -> Spec:
 @_spec_of.register(spaces.Text)
 def _text(space: spaces.Text, depth: int) -> Spec:
     spec = specs.Text(space.max_length, min_length=space.min_length, charset=space.character_set)
-    spec._origin = {"order": "".join(space.character_list)}
-    return spec
+    return spec._with_origin(order="".join(space.character_list))
 
 
 @_spec_of.register(spaces.Dict)
 def _dict(space: spaces.Dict, depth: int) -> Spec:
     spec = nest(_convert_each(space.spaces, depth))
-    spec._origin = {"sort_keys": space.sort_keys} if hasattr(space, "sort_keys") else {}
-    return spec
+    return spec._with_origin(sort_keys=space.sort_keys) if hasattr(space, "sort_keys") else spec
 
 
 @_spec_of.register(spaces.Tuple)

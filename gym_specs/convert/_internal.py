@@ -1,8 +1,9 @@
 """What this package offers to the others, beside its public names."""
 
-from gym_specs.convert._from_env import before_normalizing, layers
+from gym_specs.convert._from_env import before_normalizing
 from gym_specs.convert._from_function import from_function
 from gym_specs.convert._from_space import as_actions
+from gym_specs.convert._layers import layers, vec_layers
 from gym_specs.convert._packed_spaces import (
     PackingRecord,
     in_the_order_of,

@@ -12,7 +12,6 @@ from gym_specs import _tree
 from gym_specs._config import plain
 from gym_specs.specs import Composite, NonTensor, Spec, SpecMetadata, Text
 from gym_specs.specs._internal import (
-    VARIABLE_SPECS,
     Container,
     Numeric,
     as_tag,
@@ -22,6 +21,7 @@ from gym_specs.specs._internal import (
     resolve,
     spec_at,
     spec_parts,
+    varies,
 )
 
 # Saved models hold spaces with this attribute, so its name and its keys are a stored format.
@@ -38,7 +38,7 @@ def labels_of(spec: Spec) -> dict[str, Any]:
 
 def set_labels(spec: Spec, labels: Mapping[str, Any]) -> None:
     spec.metadata, spec.meta = labels["tags"], copy.deepcopy(labels["meta"])
-    spec.metadata._guessed = labels["guessed"]
+    spec.metadata._set_guessed(labels["guessed"])
 
 
 def write(spec: Spec, space: Space[Any]) -> None:
@@ -78,7 +78,7 @@ def read_overwritten_image(parent: Space[Any], key: str, spec: Spec) -> bool:
 
 def _read_attribute(attribute: Mapping[str, Any], spec: Spec) -> None:
     set_labels(spec, attribute)
-    spec._record = attribute.get("record", ())
+    spec._set_record(attribute.get("record", ()))
 
 
 def is_stated(spec: Spec) -> bool:
@@ -103,7 +103,7 @@ def guess(spec: Spec) -> None:
     for leaf in taggable(spec):
         if not leaf.metadata:
             leaf.metadata.add(_likely_tag(leaf))
-            leaf.metadata._guessed = True
+            leaf.metadata._set_guessed(True)
 
 
 def _likely_tag(leaf: Spec) -> SpecMetadata:
@@ -116,7 +116,7 @@ def by_path(spec: Spec, tags: Any) -> list[tuple[_tree.Path, Any]]:
     """``tags=`` as paths, the shortest first, so that a longer one can overrule it."""
     if not isinstance(tags, Mapping):
         return [((), tags)]
-    if any(isinstance(leaf, VARIABLE_SPECS) for _, leaf in _tree.leaves(spec)):
+    if any(varies(leaf) for _, leaf in _tree.leaves(spec)):
         paths = [resolve(spec, key, spec_parts) for key in tags]  # They may lead into elements.
     else:
         paths = _tree.resolve_all(spec, tags)

@@ -11,9 +11,10 @@ import numpy as np
 from gym_specs import _tree
 from gym_specs._arrays import FLOAT64, as_array, require
 from gym_specs._config import integer, warn
+from gym_specs._tree import Value
 from gym_specs.discretize._levels import Codebook, FlatBox, Grid
 from gym_specs.discretize._samplers import DEFAULT_INTERVALS, Intervals, Sampler, per_dimension
-from gym_specs.specs._internal import Numbers, Value
+from gym_specs.specs._internal import Numbers
 
 # Quantiles count as one level where they are nearer than this share of an even step.
 _COINCIDENT = 0.01

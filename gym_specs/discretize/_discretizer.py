@@ -10,6 +10,7 @@ import numpy as np
 from torch import nn
 
 from gym_specs import _config, _tree
+from gym_specs._tree import Function, Key, Value
 from gym_specs.convert import to_space
 from gym_specs.convert._internal import as_actions
 from gym_specs.discretize import _registry
@@ -20,12 +21,11 @@ from gym_specs.discretize._plot import plot_levels
 from gym_specs.discretize._registry import SamplerLike
 from gym_specs.discretize._samplers import Intervals
 from gym_specs.specs import Composite, Spec
-from gym_specs.specs._internal import Key, Numeric, SpaceLike, Value, map_leaves
+from gym_specs.specs._internal import Numeric, SpaceLike, map_leaves
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
-Function = Callable[[Value], Value]
 # The path of a Dict, a key in it, and what the agent calls that key.
 Renaming = tuple[_tree.Path, Key, Key]
 

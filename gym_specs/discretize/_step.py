@@ -13,7 +13,7 @@ from gym_specs._arrays import Array
 from gym_specs.discretize._coder import Coder
 from gym_specs.discretize._discretizer import ActionDiscretizer
 from gym_specs.discretize._levels import Codebook, FlatBox, Grid, RandomGrid
-from gym_specs.pipeline import Leafwise, Regroup, Step, layout_of
+from gym_specs.pipeline import Leafwise, Regroup, Step
 from gym_specs.specs import Spec
 from gym_specs.specs._internal import Numeric
 
@@ -73,7 +73,11 @@ def steps_of(discretizer: ActionDiscretizer) -> list[Step]:
         parent, old, new = discretizer._renaming
         sources = {path: path for path, _ in _tree.leaves(discretizer.spec)}
         sources[(*parent, new)] = (*parent, old)
-        steps.append(Regroup(layout_of(discretizer._inner), layout_of(discretizer.spec), sources))
+        steps.append(
+            Regroup(
+                _tree.nesting_of(discretizer._inner), _tree.nesting_of(discretizer.spec), sources
+            )
+        )
     return steps
 
 

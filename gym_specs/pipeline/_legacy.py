@@ -10,8 +10,9 @@ from collections.abc import Mapping
 from typing import Any
 
 from gym_specs import _tree
+from gym_specs._tree import Nesting
 from gym_specs.pipeline._axes import CHANNELS_TO_FRONT, AddAxis, MoveAxis
-from gym_specs.pipeline._nesting import Layout, Regroup
+from gym_specs.pipeline._nesting import Regroup
 from gym_specs.pipeline._routes import Move, Route, first_place, recorded_routes
 from gym_specs.specs import Spec
 
@@ -68,8 +69,8 @@ def route_of_notes(notes: Mapping[str, Any]) -> Route:
     return route
 
 
-def _layout_around(path: _tree.Path, tuple_lengths: list[int | None]) -> Layout:
-    layout: Layout = None
+def _layout_around(path: _tree.Path, tuple_lengths: list[int | None]) -> Nesting:
+    layout: Nesting = None
     for key, length in zip(reversed(path), reversed(tuple_lengths), strict=True):
         if length is None:
             layout = {key: layout}

@@ -2,24 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable, Iterable, Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
-from functools import cached_property, partial
+from functools import cached_property
 from reprlib import repr as brief
 from typing import Any
 
 from gym_specs import _tree
+from gym_specs._tree import Function, Nesting, Value
 from gym_specs.pipeline._step import Origins, Step
 from gym_specs.specs import Spec
 from gym_specs.specs._internal import map_leaves, nest
-
-# The nesting of a value: plain dicts and tuples, with None for each leaf.
-Layout = Mapping[Hashable, "Layout"] | tuple["Layout", ...] | None
-Function = Callable[[Any], Any]
-
-
-def layout_of(tree: Any) -> Layout:
-    return _tree.build(lambda _path, _leaf: None, tree)
 
 
 @dataclass(frozen=True, eq=False)
@@ -97,34 +90,11 @@ class Leafwise(Step):
 
     @cached_property
     def _encode(self) -> Function:
-        return at_paths({path: step.encode for path, step in self.steps.items()})
+        return _tree.at_paths({path: step.encode for path, step in self.steps.items()})
 
     @cached_property
     def _decode(self) -> Function:
-        return at_paths({path: step.decode for path, step in self.steps.items()})
-
-
-def at_paths(functions: Mapping[_tree.Path, Function]) -> Function:
-    """One function of a nested value, which applies each of these at its path."""
-    if not functions:
-        return _tree.unchanged
-    if () in functions:
-        return functions[()]
-    by_key: dict[Hashable, dict[_tree.Path, Function]] = {}
-    for path, function in functions.items():
-        by_key.setdefault(path[0], {})[path[1:]] = function
-    return partial(_at_keys, {key: at_paths(inner) for key, inner in by_key.items()})
-
-
-def _at_keys(functions: dict[Hashable, Function], value: Any) -> Any:
-    if not isinstance(value, (tuple, list)):
-        return _tree.pair(_call, functions, value, extra=True)
-    by_position = _tree.pair(_call, functions, dict(enumerate(value)), extra=True)
-    return tuple(by_position.values())
-
-
-def _call(function: Function, value: Any) -> Any:
-    return function(value)
+        return _tree.at_paths({path: step.decode for path, step in self.steps.items()})
 
 
 @dataclass(frozen=True, eq=False)
@@ -134,8 +104,8 @@ class Regroup(Step):
     What is left out is lost: ``decode`` omits such a key, and gives None at such a position.
     """
 
-    before: Layout
-    after: Layout
+    before: Nesting
+    after: Nesting
     # For each path of the result, the path that it comes from.
     sources: Mapping[_tree.Path, _tree.Path]
     # The leaves and subtrees that a user asked to leave out.
@@ -147,7 +117,22 @@ class Regroup(Step):
     ) -> Regroup:
         """One flat dict, with the leaf at each of these paths under its key."""
         sources: dict[_tree.Path, _tree.Path] = {(key,): path for key, path in paths.items()}
-        return Regroup(layout_of(spec), dict.fromkeys(paths), sources, tuple(dropped))
+        return Regroup(_tree.nesting_of(spec), dict.fromkeys(paths), sources, tuple(dropped))
+
+    @staticmethod
+    def by_text(
+        spec: Spec, paths: Iterable[_tree.Path], dropped: Iterable[_tree.Path] = ()
+    ) -> Regroup:
+        """One flat dict, with the leaf at each of these paths under the text of its path."""
+        named: dict[str, _tree.Path] = {}
+        for path in paths:
+            name = _tree.text(path)
+            if name in named:
+                raise ValueError(
+                    f"The paths {named[name]} and {path} both read {name!r}. Rename or drop one."
+                )
+            named[name] = path
+        return Regroup.into_dict(spec, named, dropped)
 
     def output_spec(self, spec: Spec) -> Spec:
         return nest(self._gather(spec))
@@ -171,18 +156,13 @@ class Regroup(Step):
     def _check_nesting(self) -> Function:
         return _tree.nesting_check(self.before)
 
+    def _gather(self, value: Value) -> Value:
+        return _tree.map_plain(lambda source: _tree.get(value, source), self._source_of_each)
+
     @cached_property
-    def _gather(self) -> Function:
-        getters = _tree.build(lambda new, _: partial(_tree.get, path=self.sources[new]), self.after)
-        return partial(_gather, getters)
-
-
-def _gather(getters: Any, value: Any) -> Any:
-    if isinstance(getters, dict):
-        return {key: _gather(getter, value) for key, getter in getters.items()}
-    if isinstance(getters, tuple):
-        return tuple(_gather(getter, value) for getter in getters)
-    return getters(value)
+    def _source_of_each(self) -> Value:
+        """``after``, with the keys of each leaf's source. They are a list, which no walk enters."""
+        return _tree.build(lambda new, _: list(self.sources[new]), self.after)
 
 
 def _part(value: Any, path: _tree.Path) -> Any:
@@ -193,7 +173,7 @@ def _part(value: Any, path: _tree.Path) -> Any:
             raise ValueError(f"This key is missing from {brief(value)}.") from None
 
 
-def _scatter(layout: Layout, path: _tree.Path, leaves: Mapping[_tree.Path, Any]) -> Any:
+def _scatter(layout: Nesting, path: _tree.Path, leaves: Mapping[_tree.Path, Any]) -> Any:
     """The leaves in this layout, or None if it holds none of them."""
     if layout is None:
         return leaves.get(path)

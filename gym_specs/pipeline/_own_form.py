@@ -8,7 +8,7 @@ from typing import Any
 from gym_specs import _tree, specs
 from gym_specs.pipeline._axes import AxisStep
 from gym_specs.pipeline._legacy import take_routes
-from gym_specs.pipeline._nesting import Chain, Leafwise, Regroup, layout_of
+from gym_specs.pipeline._nesting import Chain, Leafwise, Regroup
 from gym_specs.pipeline._pipeline import Pipeline
 from gym_specs.pipeline._routes import Place, Route, first_place
 from gym_specs.pipeline._step import Step
@@ -42,7 +42,7 @@ class OwnForm:
         self.steps = {own: steps[own] for own in self.paths}
         self.is_stale = len(self.paths) < len(leaves)
         sources = {path: own for own, path in self.paths.items()}
-        regroup = Regroup(layout_of(source), _layout_of_paths(spec, sources), sources)
+        regroup = Regroup(_tree.nesting_of(source), _layout_of_paths(spec, sources), sources)
         self.pipeline = Pipeline(source, [Leafwise(self.steps), regroup])
 
     @staticmethod
@@ -86,7 +86,7 @@ def assemble(places: list[Place], leaves: Mapping[_tree.Path, object], depth: in
 
 def _layout_of_paths(spec: Spec, kept: Mapping[_tree.Path, _tree.Path]) -> Any:
     """The layout of a spec, less the top-level keys whose leaves are not kept."""
-    layout = layout_of(spec)
+    layout = _tree.nesting_of(spec)
     if not isinstance(layout, Mapping):
         return layout
     keys = {path[0] for path in kept}

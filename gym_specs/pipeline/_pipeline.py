@@ -5,11 +5,11 @@ from __future__ import annotations
 from collections.abc import Iterable, Mapping
 from typing import Any
 
-from gym_specs import _tree
 from gym_specs.convert._internal import Config, spec_from_config, spec_to_config
 from gym_specs.pipeline._nesting import Chain, unchained
 from gym_specs.pipeline._step import Origins, Step
 from gym_specs.specs import Spec
+from gym_specs.specs._internal import leaf_shapes
 
 
 class Pipeline:
@@ -43,7 +43,7 @@ class Pipeline:
 
     def then(self, other: Pipeline) -> Pipeline:
         """This pipeline, followed by one that starts where this one ends."""
-        if _shapes(self.target) != _shapes(other.source):
+        if leaf_shapes(self.target) != leaf_shapes(other.source):
             raise ValueError(
                 f"One pipeline ends in\n{self.target!r}\nand the next starts from\n{other.source!r}"
             )
@@ -61,7 +61,3 @@ class Pipeline:
 
     def __repr__(self) -> str:
         return f"Pipeline({', '.join(type(step).__name__ for step in self.steps)})"
-
-
-def _shapes(spec: Spec) -> dict[_tree.Path, tuple[int, ...]]:
-    return {path: tuple(leaf.shape) for path, leaf in _tree.leaves(spec)}

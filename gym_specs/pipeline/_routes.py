@@ -32,9 +32,10 @@ def recorded_target(pipeline: Pipeline) -> Spec:
     target = pipeline.target.clone()
     for path, leaf in _tree.leaves(target):
         sources = origins[path]
-        leaf._record = _tree.get(pipeline.source, sources[0])._record if len(sources) == 1 else ()
+        record = _tree.get(pipeline.source, sources[0])._record if len(sources) == 1 else ()
         if _trace(list(pipeline.steps), path):
-            leaf._record += ({"pipeline": config, "path": list(path)},)
+            record += ({"pipeline": config, "path": list(path)},)
+        leaf._set_record(record)
     return target
 
 

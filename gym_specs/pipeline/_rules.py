@@ -21,6 +21,7 @@ from gym_specs.specs._internal import (
     Container,
     Numeric,
     channels_first,
+    holds_indices,
     is_image,
     looks_like_image,
     smallest_side_first,
@@ -48,7 +49,7 @@ def is_flat(spec: Spec) -> bool:
 
 def has_awkward_indices(leaf: Spec) -> bool:
     """Whether SB3 misreads these indices: it counts from 0, on one axis, in their own dtype."""
-    if not isinstance(leaf, CategoricalBase) or isinstance(leaf, specs.Binary):
+    if not holds_indices(leaf):
         return False
     overflows = leaf._indices.width > limits(leaf._numpy_dtype)[1]
     expected_ndim = 1 if isinstance(leaf, specs.MultiCategorical) else 0

@@ -5,12 +5,12 @@ from __future__ import annotations
 import dataclasses
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
-from functools import cached_property
 from typing import Any, ClassVar
 
 import numpy as np
 
 from gym_specs import _tree
+from gym_specs._tree import Value
 from gym_specs.convert._internal import (
     Config,
     array_from_config,
@@ -19,6 +19,7 @@ from gym_specs.convert._internal import (
     spec_to_config,
 )
 from gym_specs.specs import Spec
+from gym_specs.specs._internal import uncached_attributes
 
 # For each leaf of a result, the leaves of the input that it is made from.
 Origins = dict[_tree.Path, tuple[_tree.Path, ...]]
@@ -87,8 +88,17 @@ class Step(ABC):
         return isinstance(other, Step) and self.to_config() == other.to_config()
 
     def __getstate__(self) -> dict[str, Any]:
-        kind, state = type(self), vars(self).items()
-        return {k: v for k, v in state if not isinstance(getattr(kind, k, None), cached_property)}
+        return uncached_attributes(self)
+
+
+class Passing(Step):
+    """A step that changes at most the spec. Values pass both ways."""
+
+    def encode(self, x: Value) -> Value:
+        return x
+
+    def decode(self, y: Value) -> Value:
+        return y
 
 
 def _field_to_config(value: Any) -> Any:

@@ -12,9 +12,9 @@ import numpy as np
 from gym_specs import specs
 from gym_specs._arrays import INT64, Array, as_numbers, cast, saturate
 from gym_specs._indices import Indices
-from gym_specs.pipeline._step import Origins, Step
+from gym_specs.pipeline._step import Origins, Passing, Step
 from gym_specs.specs import Spec
-from gym_specs.specs._internal import CategoricalBase, Numeric
+from gym_specs.specs._internal import CategoricalBase, Numeric, Ranged
 
 
 @dataclass(frozen=True, eq=False)
@@ -80,7 +80,7 @@ class Cast(Step):
 
 
 @dataclass(frozen=True, eq=False)
-class Label(Step):
+class Label(Passing):
     """Adds entries to a spec's ``meta``. Values pass."""
 
     meta: Mapping[str, Any]
@@ -90,11 +90,13 @@ class Label(Step):
         labelled.meta.update(self.meta)
         return labelled
 
-    def encode(self, x: Any) -> Any:
-        return x
-
-    def decode(self, y: Any) -> Any:
-        return y
-
     def origins(self, spec: Spec) -> Origins:
         return {path: (path,) for path in spec.paths()}
+
+
+@dataclass(frozen=True, eq=False)
+class AsNumbers(Passing):
+    """Declares indices or flags to be a Box, which SB3 stores in any shape. Values pass."""
+
+    def output_spec(self, spec: Ranged) -> Spec:
+        return specs.Bounded(spec._low, spec._high, spec.shape, dtype=spec.dtype)._labelled_as(spec)

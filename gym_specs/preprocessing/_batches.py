@@ -8,8 +8,9 @@ from __future__ import annotations
 import numpy as np
 
 from gym_specs import _tree, specs
+from gym_specs._tree import Value
 from gym_specs.specs import Spec
-from gym_specs.specs._internal import ObjectSpec, Value
+from gym_specs.specs._internal import ObjectSpec
 
 
 def is_vector_batch(spec: specs.Sequence, value: object) -> bool:

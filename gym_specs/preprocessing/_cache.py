@@ -18,16 +18,17 @@ from gymnasium import spaces
 
 from gym_specs import specs
 from gym_specs._arrays import is_tracing
+from gym_specs._tree import Function
 from gym_specs.convert import OneHotSpace, SpecSpace, from_space
 from gym_specs.convert._internal import ATTRIBUTE, RESTORERS, ForeignSpace
-from gym_specs.preprocessing._leaves import Function, Options, plan, warn_of_untagged_images
+from gym_specs.preprocessing._leaves import Options, plan, warn_of_untagged_images
 from gym_specs.specs import Spec
 from gym_specs.specs._internal import IMAGE_KEYS, CategoricalBase, Container, Device, Numeric
 
 MAX_PLANS = 256
 
 Fingerprint = tuple[object, ...]
-Key = tuple[int, bool, Device]
+_PlanKey = tuple[int, bool, Device]
 
 
 class _Entry(NamedTuple):
@@ -44,7 +45,7 @@ class _NoFingerprint(Exception):
 
 
 # By the space's id. Another space may come to have that id, but then the fingerprint decides.
-_entries: dict[Key, _Entry] = {}
+_entries: dict[_PlanKey, _Entry] = {}
 _storing = threading.Lock()
 
 
@@ -67,7 +68,7 @@ def plan_for(space: object, normalize_images: bool, device: Device) -> Function:
     return made
 
 
-def _store(key: Key, space: object, current: Fingerprint, made: Function) -> None:
+def _store(key: _PlanKey, space: object, current: Fingerprint, made: Function) -> None:
     forget = _entries.pop  # The space may outlive this module's globals.
     try:
         watch = weakref.ref(space, lambda _: forget(key, None))

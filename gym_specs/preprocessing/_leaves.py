@@ -5,7 +5,6 @@ A pickled ``Preprocessor`` holds these functions and classes by name, with their
 
 from __future__ import annotations
 
-from collections.abc import Callable
 from functools import partial, singledispatch
 from typing import Any, NamedTuple
 
@@ -18,6 +17,7 @@ from gym_specs import _tree, specs
 from gym_specs._arrays import FLOAT32, as_array, as_tensor, is_readable, leading_axes, to_unit
 from gym_specs._config import warn
 from gym_specs._indices import Indices
+from gym_specs._tree import Function, Value
 from gym_specs.convert._internal import is_stated
 from gym_specs.pipeline import CharacterIds
 from gym_specs.preprocessing._batches import is_vector_batch
@@ -26,13 +26,11 @@ from gym_specs.specs._internal import (
     CategoricalBase,
     Device,
     Numeric,
-    Value,
     brightest,
     holds_bytes,
+    holds_indices,
     is_image,
 )
-
-Function = Callable[[Value], Value]
 
 
 class Options(NamedTuple):
@@ -56,7 +54,7 @@ def output_shape(spec: Spec) -> tuple[int, ...] | None:
     """The shape of one preprocessed leaf, or None if it has no fixed shape."""
     if isinstance(spec, specs.Text):
         return (*spec._shape, spec.max_length)
-    if isinstance(spec, CategoricalBase) and not isinstance(spec, specs.Binary):
+    if holds_indices(spec):
         return (int(np.broadcast_to(spec._sizes, spec._shape).sum()),)
     if spec.dtype is None or isinstance(spec, specs.Stacked):
         return None

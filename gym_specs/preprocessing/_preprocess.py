@@ -10,12 +10,13 @@ from torch import Tensor, nn
 
 from gym_specs import _tree
 from gym_specs._arrays import as_tensor
+from gym_specs._tree import Value
 from gym_specs.convert import from_space
 from gym_specs.convert._internal import as_actions
 from gym_specs.preprocessing._cache import plan_for
 from gym_specs.preprocessing._leaves import Options, output_shape, plan, warn_of_untagged_images
 from gym_specs.specs import Spec
-from gym_specs.specs._internal import Device, SpaceLike, Value
+from gym_specs.specs._internal import Device, SpaceLike
 
 
 def preprocess_obs(

@@ -11,18 +11,12 @@ import torch
 from torch import Tensor, nn
 
 from gym_specs import _tree
+from gym_specs._tree import Value
 from gym_specs.convert import from_space
 from gym_specs.convert._internal import is_stated
 from gym_specs.preprocessing._leaves import Options, output_shape, plan
 from gym_specs.specs import Spec
-from gym_specs.specs._internal import (
-    CategoricalBase,
-    Numeric,
-    SpaceLike,
-    Value,
-    channels_first,
-    is_image,
-)
+from gym_specs.specs._internal import CategoricalBase, Numeric, SpaceLike, channels_first, is_image
 
 # A shape, or dicts and tuples of shapes.
 Shapes = Any

@@ -9,7 +9,8 @@ from typing import NamedTuple
 import numpy as np
 
 from gym_specs import _tree
-from gym_specs.pipeline import PackNumbers, PackScores, Pipeline, opened
+from gym_specs.pipeline import Pipeline
+from gym_specs.pipeline.actions import PackNumbers, PackScores, opened
 from gym_specs.sb3._algorithms import FORMS
 from gym_specs.specs import Spec
 from gym_specs.specs._internal import Numeric
@@ -107,8 +108,10 @@ def _adapt_line(
     bounds: tuple[float, float] | None = None,
     num_intervals: int | list[int] | None = None,
 ) -> str:
-    options = "" if algorithm is None else f", algorithm={algorithm}"
-    options = options.replace("=FactorizedDQN", "=sb3.FactorizedDQN")
+    options = ""
+    if algorithm is not None:
+        name = "sb3.FactorizedDQN" if algorithm == "FactorizedDQN" else algorithm
+        options += f", algorithm={name}"
     if num_intervals is not None:
         options += f", num_intervals={num_intervals}"
     if bounds is not None:

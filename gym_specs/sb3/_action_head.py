@@ -12,7 +12,8 @@ from gym_specs import specs
 from gym_specs._arrays import Array
 from gym_specs.convert import from_space, to_space
 from gym_specs.convert._internal import packing_of
-from gym_specs.pipeline import MASK_KEY
+from gym_specs.pipeline.actions import MASK_KEY
+from gym_specs.specs import Spec
 from gym_specs.specs._internal import Numeric
 from gym_specs.wrappers._internal import segments_of
 
@@ -33,9 +34,7 @@ class ActionHead:
         self.has_mask_leaf = is_tagged or packing_of(action_space).get("masked", False)
         # A wrapper that makes a new Box of a score Box hides its choices. The Box still obeys.
         self.is_masked = self.has_mask_leaf and self.segments.choices > 0
-        if self.is_masked and (
-            leaf is None or not leaf.ndim or leaf.shape[-1] % self.segments.slots
-        ):
+        if self.is_masked and not _holds_frames_of(leaf, self.segments.slots):
             raise ValueError(
                 f"Expected the leaf {MASK_KEY!r} with {self.segments.slots} flags for "
                 f"{action_space}, got {observation_space}. Call sb3.adapt(env, mask=...) after "
@@ -55,6 +54,10 @@ class ActionHead:
         if self.has_mask_leaf and not policy.features_extractor_kwargs.get("leaves"):
             space = to_space(from_space(space).exclude(MASK_KEY))
         return kind(space, **policy.features_extractor_kwargs)
+
+
+def _holds_frames_of(leaf: Spec | None, flags: int) -> bool:
+    return leaf is not None and leaf.ndim > 0 and leaf.shape[-1] % flags == 0
 
 
 def as_actions(flat: Array, space: Space[Any]) -> Array:

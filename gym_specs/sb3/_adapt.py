@@ -63,10 +63,8 @@ def adapt(
     if mask is not None:
         env = reader = wrappers.ReadMask(env, mask)
         if reader.key:  # It comes back as the leaf "action_mask", which is no feature.
-            drop = [
-                *paths_to_drop(observation_spec(env), () if drop is None else drop),
-                reader.key,
-            ]
+            dropped = paths_to_drop(observation_spec(env), () if drop is None else drop)
+            drop = [*dropped, reader.key]
     env = adapt_observation(env, tags, drop, text_length, max_length, selects)
     env = _adapt_action(env, algorithm, num_intervals, action_bounds)
     return env if mask is None else wrappers.ObserveMask(env)

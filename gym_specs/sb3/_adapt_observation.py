@@ -8,9 +8,11 @@ import gymnasium as gym
 
 from gym_specs import _config, _tree, wrappers
 from gym_specs.convert import observation_spec
-from gym_specs.pipeline import is_flat, resolve_sizes, varies
+from gym_specs.pipeline import is_flat
+from gym_specs.pipeline.padding import resolve_sizes
 from gym_specs.sb3._findings import doubt, refusal
 from gym_specs.specs import Spec
+from gym_specs.specs._internal import varies
 
 
 def check_environment(env: object) -> None:

@@ -15,16 +15,19 @@ from gym_specs.convert import from_space
 from gym_specs.convert._internal import labels_of, set_labels
 from gym_specs.pipeline import (
     CHANNELS_TO_FRONT,
-    SELECTED_BY,
-    Pad,
-    PaddedValue,
     Route,
     Step,
-    gathered,
-    padded_values,
     take_routes,
     with_route,
     without_route,
+)
+from gym_specs.pipeline.padding import (
+    SELECTED_BY,
+    Pad,
+    PaddedValue,
+    gathered,
+    gathered_routes,
+    padded_values,
 )
 from gym_specs.sb3._inputs import Input, check_adapted
 from gym_specs.sb3._padded_checks import check_parts
@@ -55,8 +58,7 @@ class Observation(NamedTuple):
                 marked = value.pad.spec.clone()
                 marked.meta[SELECTED_BY] = flat[value.rows_mask].meta[SELECTED_BY]
                 padded[name] = value._replace(pad=value.pad.for_spec(marked))
-        routes.update({(name,): value.route for name, value in padded.items()})
-        spec = gathered(flat, padded)
+        spec, routes = gathered(flat, padded), gathered_routes(routes, padded)
         return Observation(spec, {path: routes[path] for path in spec.paths()}, padded)
 
     def describe(self) -> dict[str, Description]:

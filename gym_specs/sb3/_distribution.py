@@ -8,7 +8,7 @@ import torch
 from stable_baselines3.common.distributions import CategoricalDistribution
 from torch import Tensor
 
-from gym_specs.pipeline import Segments
+from gym_specs.pipeline.actions import Segments
 
 # The logit of a forbidden option. It is finite, so that no 0 * inf makes an entropy NaN.
 _FORBIDDEN = -1e9

@@ -21,7 +21,9 @@ def is_text(spec: Spec) -> bool:
 def default_encoder(spec: Spec) -> nn.Module:
     if is_image(spec):
         return _cnn(*spec.shape)
-    return _TextEncoder(spec) if isinstance(spec, Numeric) and is_text(spec) else nn.Flatten()
+    if isinstance(spec, Numeric) and is_text(spec):
+        return _TextEncoder(spec)
+    return nn.Flatten()
 
 
 def _cnn(channels: int, height: int, width: int) -> nn.Module:
@@ -38,11 +40,17 @@ def _cnn(channels: int, height: int, width: int) -> nn.Module:
         for outputs, kernel, stride in ((32, 8, 4), (64, 4, 2), (64, 3, 1)):
             add(outputs, kernel, (stride, stride), 0)
     else:
-        while len(layers) < 4 or max(height, width) > _SMALL_SIDE:
-            add(32, 3, (1 + (height > _SMALL_SIDE), 1 + (width > _SMALL_SIDE)), 1)
+        convolutions = 0
+        while convolutions < 2 or max(height, width) > _SMALL_SIDE:
+            add(32, 3, (_stride_for(height), _stride_for(width)), 1)
+            convolutions += 1
     return nn.Sequential(
         *layers, nn.Flatten(), nn.Linear(channels * height * width, 256), nn.ReLU()
     )
+
+
+def _stride_for(side: int) -> int:
+    return 2 if side > _SMALL_SIDE else 1
 
 
 class _TextEncoder(nn.Module):

@@ -20,7 +20,7 @@ from gym_specs.sb3._networks import Networks, check_adapter
 from gym_specs.sb3._ownership import Modules, own_modules
 from gym_specs.sb3._padded_inputs import PaddedInput, StructureInput
 from gym_specs.sb3._placing import Placement
-from gym_specs.sb3._subtrees import features_of, map_tensors, output_shapes
+from gym_specs.sb3._subtrees import features_of, output_shapes
 from gym_specs.scalers import ObservationScaler
 from gym_specs.scalers._internal import claim_shapes, is_learning, take_bounds
 
@@ -153,7 +153,7 @@ class SpecFeaturesExtractor(BaseFeaturesExtractor):
 
         outputs = []
         for feed, encoder in zip(self._feeds, self.encoders, strict=True):
-            x = adapted[feed.path] if isinstance(feed, Input) else map_tensors(fetch, feed)
+            x = adapted[feed.path] if isinstance(feed, Input) else _tree.map_plain(fetch, feed)
             outputs.append(call(encoder, x))
         return outputs
 

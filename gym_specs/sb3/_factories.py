@@ -8,11 +8,12 @@ from typing import Any, NamedTuple
 from torch import nn
 
 from gym_specs import _config, _tree
-from gym_specs.pipeline import Route, first_place, places, varies
+from gym_specs.pipeline import Route, first_place
+from gym_specs.pipeline.padding import all_places
 from gym_specs.sb3._encoders import is_text
 from gym_specs.sb3._inputs import flat_key
 from gym_specs.specs import Spec, SpecMetadata
-from gym_specs.specs._internal import as_tag, is_image
+from gym_specs.specs._internal import as_tag, is_image, varies
 
 Factory = Callable[[Spec], nn.Module]
 
@@ -50,11 +51,10 @@ class Names:
         if name in self._inner:
             return self._inner[name]
         known = [name for name in {**self.leaves, **self._inner, **self.containers} if name]
-        hint = f"Use one of {known}." if known else "There are no keys, so give no path."
-        raise KeyError(f"There is no path {name!r}. {hint}")
+        raise _tree.no_such_path(name, known)
 
     def _add_places(self, path: _tree.Path, own: _tree.Path, leaf: Spec) -> None:
-        for place, _ in list(places(leaf))[1:]:
+        for place, _ in list(all_places(leaf))[1:]:
             # An element has the short path of its Sequence, which that path names.
             names = [place.padded] if place.is_row else [place.padded, place.short]
             for name in dict.fromkeys(names):
@@ -68,11 +68,14 @@ class Factories(NamedTuple):
     by_path: dict[_tree.Path, Factory]
     # By the path of a container in the environment's own nesting.
     by_container: dict[_tree.Path, Factory]
+    # The paths that were asked for so far.
+    asked: set[_tree.Path]
+    asked_containers: set[_tree.Path]
 
     @staticmethod
     def read(given: Mapping[Any, Any] | None, names: Names) -> Factories:
         """A key that spells a tag means the tag, unless a leaf has that name."""
-        result = Factories({}, {}, {})
+        result = Factories({}, {}, {}, set(), set())
         for key, named in (given or {}).items():
             factory, text = _factory(key, named), _name(key)
             is_tag_name = isinstance(key, str) and key.upper() in SpecMetadata.__members__
@@ -91,11 +94,27 @@ class Factories(NamedTuple):
 
     def find(self, path: _tree.Path, spec: Spec) -> Factory | None:
         """The factory for what is at a path. The path wins over a tag, which only a leaf has."""
+        self.asked.add(path)
         if path in self.by_path or _tree.members(spec) is not None:
             return self.by_path.get(path)
-        meaning = "pixels" if is_image(spec) else "text" if is_text(spec) else "state"
-        tags = (*({SpecMetadata.ACTION} & set(spec.metadata)), as_tag(meaning))
-        return next((self.by_tag[tag] for tag in tags if tag in self.by_tag), None)
+        if SpecMetadata.ACTION in spec.metadata and SpecMetadata.ACTION in self.by_tag:
+            return self.by_tag[SpecMetadata.ACTION]
+        if is_image(spec):
+            return self.by_tag.get(SpecMetadata.PIXELS)
+        return self.by_tag.get(SpecMetadata.TEXT if is_text(spec) else SpecMetadata.STATE)
+
+    def of_container(self, path: _tree.Path) -> Factory:
+        """The factory that was given for a container."""
+        self.asked_containers.add(path)
+        return self.by_container[path]
+
+    def refuse_unused(self, problem: str) -> None:
+        """Raise for the first path that was given and never asked for."""
+        unused = [path for path in self.by_path if path not in self.asked]
+        unused += [path for path in self.by_container if path not in self.asked_containers]
+        if unused:
+            with _tree.at(unused[0]):
+                raise ValueError(problem)
 
 
 def _name(key: Any) -> Any:

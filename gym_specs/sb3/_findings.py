@@ -10,25 +10,19 @@ from torch import nn
 
 from gym_specs import _tree
 from gym_specs.convert._internal import holds_strings, is_stated
-from gym_specs.pipeline import (
-    IMAGES,
-    example_argument,
-    is_flat,
-    leaf_places,
-    levels,
-    rule_for,
-    varies,
-)
+from gym_specs.pipeline import IMAGES, is_flat, rule_for
+from gym_specs.pipeline.padding import example_argument, leaf_places, levels
 from gym_specs.sb3._action_findings import action_findings
 from gym_specs.specs import Spec
 from gym_specs.specs._internal import (
     Numeric,
     as_channels_first,
     holds_bytes,
+    innermost,
     is_image,
     looks_like_image,
-    places,
     spec_parts,
+    varies,
 )
 
 # The smallest side that SB3's NatureCNN takes.
@@ -72,8 +66,10 @@ def refusal(path: _tree.Path, leaf: Spec) -> Finding | None:
 def doubt(path: _tree.Path, leaf: Spec) -> Finding | None:
     """A leaf without a tag, whose guessed one may well be wrong."""
     if varies(leaf):
-        inside = (p for p in places(leaf, spec_parts) if spec_parts(p.node) is None)
-        return next(filter(None, (doubt((*path, *p.short_path), p.node) for p in inside)), None)
+        for node in innermost(leaf, spec_parts):
+            if found := doubt((*path, *node.short_path), node.part):
+                return found
+        return None
     if is_stated(leaf):
         return None
     if is_image(leaf) and min(as_channels_first(leaf)[1:]) < NATURE_SIDE:

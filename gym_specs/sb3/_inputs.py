@@ -9,6 +9,7 @@ from torch import Tensor, nn
 
 from gym_specs import _tree, specs
 from gym_specs._arrays import Array
+from gym_specs._tree import Key
 from gym_specs.pipeline import (
     CHANNELS_TO_FRONT,
     Chain,
@@ -23,10 +24,10 @@ from gym_specs.sb3._encoders import is_text
 from gym_specs.sb3._through_wrappers import FRAMES_IN_WIDTH
 from gym_specs.specs import Spec
 from gym_specs.specs._internal import (
-    CategoricalBase,
     as_channels_first,
     brightest,
     channels_first,
+    holds_indices,
     is_image,
 )
 
@@ -43,11 +44,10 @@ def _can_be_read(leaf: Spec) -> bool:
     return leaf.dtype is not None and not (rule and rule.is_required)
 
 
-def flat_key(key: Any) -> Any:
+def flat_key(key: Key) -> Key:
     """What a key or a path of the environment's own nesting is called in the adapted spec."""
-    if isinstance(key, (tuple, list)) and key:
-        return _tree.text(tuple(key))
-    return str(key) if type(key) is int else key
+    is_path = isinstance(key, (tuple, list)) and len(key) > 0
+    return _tree.key_text(key) if is_path or type(key) is int else key
 
 
 def call(module: nn.Module, x: Any) -> Any:
@@ -98,7 +98,7 @@ class Input:
             image = specs.Unbounded(shape)._labelled_as(spec)
             image.meta["channels"] = "first"
             return image
-        if isinstance(spec, CategoricalBase) and not isinstance(spec, specs.Binary):
+        if holds_indices(spec):
             return spec.to_one_hot_spec().to(torch.float32)
         return spec.clone() if spec.ndim else spec.unsqueeze(0)
 

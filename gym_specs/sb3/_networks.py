@@ -40,7 +40,6 @@ class Networks:
     ) -> None:
         self._encoder_of = Factories.read(encoders, names)
         self._adapter_of = Factories.read(adapters, names)
-        self._asked: set[tuple[int, _tree.Path]] = set()
         self.inputs: list[Input] = []
         #: For each of those, its path in the adapted spec and then in the padded form.
         self.paths: list[_tree.Path] = []
@@ -60,7 +59,12 @@ class Networks:
                     self._add_container(path, members)
                 else:
                     self._add_feature(members[0])
-        self._check_all_used()
+        self._encoder_of.refuse_unused(
+            "This lies inside what another encoder takes whole. Keep one."
+        )
+        self._adapter_of.refuse_unused(
+            "An adapter takes one tensor. Name each leaf in this, or a tag."
+        )
 
     def _groups(self, features: list[Feature]) -> dict[tuple[_tree.Path, bool], list[Feature]]:
         groups: dict[tuple[_tree.Path, bool], list[Feature]] = {}
@@ -92,15 +96,13 @@ class Networks:
         tree = assemble(places, by_place, len(path))
         # What is a spec there stands for a position that was dropped.
         spec = nest(_tree.build(lambda _, x: x if isinstance(x, Spec) else x.encoded, tree))
-        self.encoders.append(self._make(self._encoder_of.by_container[path], spec))
+        self.encoders.append(self._make(self._encoder_of.of_container(path), spec))
         self.feeds.append(
             _tree.build(lambda _, x: None if isinstance(x, Spec) else _feed_of(x), tree)
         )
         self.sources.append((path, spec))
-        self._asked.add((id(self._encoder_of.by_container), path))
 
     def _choose(self, factories: Factories, path: _tree.Path, spec: Spec) -> nn.Module | None:
-        self._asked.add((id(factories.by_path), path))
         factory = factories.find(path, spec)
         return None if factory is None else self._make(factory, spec)
 
@@ -110,17 +112,6 @@ class Networks:
             raise TypeError(f"A factory must return an nn.Module, got {module!r}.")
         self.given.append(module)
         return module
-
-    def _check_all_used(self) -> None:
-        for factories, problem in (
-            (self._encoder_of, "This lies inside what another encoder takes whole. Keep one."),
-            (self._adapter_of, "An adapter takes one tensor. Name each leaf in this, or a tag."),
-        ):
-            for by_path in (factories.by_path, factories.by_container):
-                for path in by_path:
-                    if (id(by_path), path) not in self._asked:
-                        with _tree.at(path):
-                            raise ValueError(problem)
 
 
 def _place_of(feature: Feature) -> Place:

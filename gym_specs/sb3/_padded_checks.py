@@ -9,8 +9,9 @@ from stable_baselines3.common.env_util import is_wrapped
 from stable_baselines3.common.vec_env import VecEnv, VecFrameStack
 
 from gym_specs import _tree
-from gym_specs.convert._internal import layers
-from gym_specs.pipeline import MASKS, PaddedValue, padded_values, recorded_routes
+from gym_specs.convert._internal import vec_layers
+from gym_specs.pipeline import recorded_routes
+from gym_specs.pipeline.padding import MASKS, PaddedValue, padded_values
 from gym_specs.sb3._through_wrappers import normalized_paths
 from gym_specs.specs import Spec
 from gym_specs.specs._internal import SCALED
@@ -34,7 +35,7 @@ def check_wrappers(env: Any, flat: Spec) -> None:
             f"VecNormalize would count the padding of {list(padded)} in its statistics, and scale "
             f"their masks. {_IN_THE_POLICY}, and give VecNormalize {keep}."
         )
-    if padded and any(isinstance(layer, VecFrameStack) for layer in layers(env)):
+    if padded and any(isinstance(layer, VecFrameStack) for layer in vec_layers(env)):
         raise ValueError(f"VecFrameStack {_NO_FRAMES}")
     # Gymnasium's wrapper makes new spaces, on which only the names tell of padding.
     has_masks = any(_tree.text(path).rpartition("/")[2] in MASKS for path in flat.paths())

@@ -15,7 +15,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from gym_specs import _config, _tree
-from gym_specs.pipeline import GRAPH, ONE_OF, SEQUENCE, padded_kind
+from gym_specs.pipeline.padding import GRAPH, ONE_OF, SEQUENCE, padded_kind
 from gym_specs.sb3._encoders import default_encoder
 from gym_specs.sb3._subtrees import (
     Members,

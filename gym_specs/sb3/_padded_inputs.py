@@ -8,13 +8,13 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from gym_specs import _tree, specs
+from gym_specs import _tree
 from gym_specs._arrays import FLOAT32, as_tensor, is_readable, require
-from gym_specs.pipeline import LINKS, Gate, PaddedValue, gates_by_path, leaf_places, present
+from gym_specs.pipeline.padding import LINKS, Gate, PaddedValue, gates_by_path, leaf_places, present
 from gym_specs.sb3._inputs import Input
 from gym_specs.sb3._subtrees import on_present_rows, where_present
 from gym_specs.specs import Spec
-from gym_specs.specs._internal import CategoricalBase, map_leaves
+from gym_specs.specs._internal import holds_indices, map_leaves
 
 Batch = Mapping[str, Any]
 
@@ -50,7 +50,7 @@ class ElementInput(Input):
     def for_encoder(self, batch: Batch, adapter: nn.Module) -> Tensor:
         x, mask = self._rows(batch)
         rows = where_present(mask, x).flatten(0, len(self.axes))
-        if isinstance(self.spec, CategoricalBase) and not isinstance(self.spec, specs.Binary):
+        if holds_indices(self.spec):
             rows = self.spec._indices.one_hot(rows.long(), FLOAT32)
         x = self.prepare(rows).reshape(*mask.shape, *self.encoded._shape)
         if not isinstance(adapter, nn.Identity):

@@ -23,7 +23,6 @@ from gym_specs.sb3._through_wrappers import (
 from gym_specs.scalers import scaler_from_config
 from gym_specs.scalers._internal import take_bounds, warn_if_config_differs, warn_if_scaled
 from gym_specs.specs import Spec, SpecMetadata
-from gym_specs.specs._internal import SCALED
 
 
 def policy_kwargs(
@@ -74,7 +73,7 @@ def policy_kwargs(
     leaves = observation.describe()
     if scaler is not None:
         scaler = _scaler_config(env, scaler, spec, routes)
-    return {
+    kwargs: dict[str, Any] = {
         "features_extractor_class": SpecFeaturesExtractor,
         "features_extractor_kwargs": {
             "leaves": leaves,
@@ -84,8 +83,10 @@ def policy_kwargs(
             "check_finite": _config.flag("check_finite", check_finite),
         },
         "normalize_images": False,  # The extractor knows better what is an image.
-        **({"ordinal": True} if _config.flag("ordinal", ordinal) else {}),
     }
+    if _config.flag("ordinal", ordinal):  # Only SpecPolicy takes it.
+        kwargs["ordinal"] = True
+    return kwargs
 
 
 def _tag_key(key: Any, observation: Observation) -> Any:
@@ -108,9 +109,3 @@ def _scaler_config(
         take_bounds(placement.match(scaler)[1], only_finite=True)
     warn_if_scaled(placement.match(scaler)[1], normalizes(env))
     return scaler.to_config()
-
-
-def has_scaling_wrapper(env: Any) -> bool:
-    """Whether a wrapper is seen to scale what an environment or a ``VecEnv`` shows."""
-    leaves = _tree.leaves(spec_through_wrappers(env))
-    return normalizes(env) or any(leaf.meta.get(SCALED) for _, leaf in leaves)

@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from gym_specs.pipeline import Segments
+from gym_specs.pipeline.actions import Segments
 from gym_specs.sb3._extractor import Selection
 
 _HIDDEN = 64

@@ -15,7 +15,7 @@ from torch import Tensor, nn
 
 from gym_specs import _config, _tree
 from gym_specs.convert import from_space
-from gym_specs.pipeline import SELECTED_BY
+from gym_specs.pipeline.padding import SELECTED_BY
 from gym_specs.sb3._action_head import ActionHead, as_actions
 from gym_specs.sb3._distribution import Factors, SpecDistribution
 from gym_specs.sb3._extractor import Selection, SpecFeaturesExtractor, join_features

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, nullcontext
 from functools import partial
 from typing import Any
@@ -11,8 +11,8 @@ import torch
 from torch import Tensor, nn
 
 from gym_specs import _tree
-from gym_specs._arrays import is_tracing
-from gym_specs.pipeline import LINKS, MASKS, padded_kind, spread
+from gym_specs._arrays import is_tracing, spread
+from gym_specs.pipeline.padding import LINKS, MASKS, padded_kind
 from gym_specs.preprocessing._internal import probe
 from gym_specs.sb3._encoders import is_text
 from gym_specs.specs import Spec
@@ -20,14 +20,6 @@ from gym_specs.specs._internal import map_leaves
 
 # A tensor, or dicts and tuples of them.
 Tree = Any
-
-
-def map_tensors(fn: Callable[[Any], Any], tree: Tree) -> Tree:
-    if isinstance(tree, dict):
-        return {key: map_tensors(fn, member) for key, member in tree.items()}
-    if isinstance(tree, tuple):
-        return tuple(map_tensors(fn, member) for member in tree)
-    return fn(tree)
 
 
 def row_spec(spec: Spec) -> Spec:
@@ -67,8 +59,10 @@ def example_batch(spec: Spec, size: int, device: torch.device | None) -> Tree:
         return torch.zeros((size, *spec.shape), dtype=dtype, device=device)
     batch = _tree.each(lambda member: example_batch(member, size, device), children)
     if padded_kind(spec):
-        batch.update({key: batch[key] == 0 for key in batch.keys() & MASKS})
-        batch.update({key: batch[key].long() for key in batch.keys() & {LINKS}})
+        for key in batch.keys() & MASKS:
+            batch[key] = torch.ones_like(batch[key], dtype=torch.bool)
+        if LINKS in batch:
+            batch[LINKS] = batch[LINKS].long()
     return batch
 
 
@@ -136,7 +130,7 @@ def on_present_rows(module: nn.Module, rows: Tree, mask: Tensor) -> Tensor:
     with _evaluating(module) if count < 2 else nullcontext():
         if count in (0, mask.numel()):
             return _on_all_rows(module, rows, mask)
-        results = features_of(module(map_tensors(lambda x: x[mask], rows)))
+        results = features_of(module(_tree.map_plain(lambda x: x[mask], rows)))
     return results.new_zeros(*mask.shape, *results.shape[1:]).index_put((mask,), results)
 
 
@@ -154,6 +148,6 @@ def _evaluating(module: nn.Module) -> Iterator[None]:
 
 
 def _on_all_rows(module: nn.Module, rows: Tree, mask: Tensor) -> Tensor:
-    flat = map_tensors(lambda x: where_present(mask, x).flatten(0, mask.ndim - 1), rows)
+    flat = _tree.map_plain(lambda x: where_present(mask, x).flatten(0, mask.ndim - 1), rows)
     results = features_of(module(flat))
     return results.reshape(*mask.shape, *results.shape[1:])

@@ -10,7 +10,7 @@ from stable_baselines3.common.vec_env import VecExtractDictObs, VecNormalize, Ve
 
 from gym_specs import _tree
 from gym_specs.convert import observation_spec
-from gym_specs.convert._internal import before_normalizing, is_stated, layers
+from gym_specs.convert._internal import before_normalizing, is_stated, vec_layers
 from gym_specs.specs import Spec
 from gym_specs.specs._internal import SCALED, channels_first, is_image, looks_like_image
 
@@ -21,7 +21,7 @@ FRAMES_IN_WIDTH = "frames_in_width"
 def spec_through_wrappers(env: Any) -> Spec:
     """SB3's vector wrappers make new spaces, so the labels come from the environment inside."""
     spec = observation_spec(env)
-    *wrappers, innermost = layers(env)
+    *wrappers, innermost = vec_layers(env)
     if not wrappers:
         return spec
     inner = dict(_tree.leaves(before_normalizing(innermost)))
@@ -55,7 +55,7 @@ def mark_normalized_images(env: Any, spec: Spec) -> None:
 def normalized_paths(env: Any) -> set[_tree.Path]:
     """The leaves that a VecNormalize scales."""
     paths: set[_tree.Path] = set()
-    for layer in reversed(layers(env)):
+    for layer in reversed(vec_layers(env)):
         if isinstance(layer, VecExtractDictObs):
             paths = {()} if (layer.key,) in paths else set()
         elif isinstance(layer, VecNormalize) and layer.norm_obs:
@@ -66,6 +66,6 @@ def normalized_paths(env: Any) -> set[_tree.Path]:
 
 def normalizes(env: Any) -> bool:
     """Whether one of SB3's or Gymnasium's wrappers is seen to standardize the observations."""
-    innermost = layers(env)[-1]
+    innermost = vec_layers(env)[-1]
     envs = getattr(innermost, "envs", [innermost])  # Worker processes may have ended.
     return bool(normalized_paths(env)) or any(is_wrapped(e, NormalizeObservation) for e in envs)

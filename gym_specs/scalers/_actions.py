@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from gym_specs import _tree
-from gym_specs._arrays import as_array, check_shape, require
+from gym_specs._arrays import Shape, as_array, check_shape, require
 from gym_specs.convert import to_space
 from gym_specs.pipeline import Leafwise, Pipeline
 from gym_specs.scalers._choosing import ScalerLike, scaler_from_option
@@ -18,7 +18,6 @@ from gym_specs.scalers._online import claim_shapes
 from gym_specs.scalers._ranges import MinMaxObservationScaler
 from gym_specs.scalers._statistics import LOCK
 from gym_specs.scalers._step import ActionDecoder, ScaleActions, is_plainly_nested, require_built
-from gym_specs.scalers._summaries import Shape
 from gym_specs.specs import Spec
 
 

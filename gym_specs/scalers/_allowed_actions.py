@@ -9,7 +9,8 @@ import numpy as np
 from gym_specs import _tree
 from gym_specs.convert import from_space
 from gym_specs.convert._internal import packing_of
-from gym_specs.pipeline import MASK_KEY, SELECTED_BY, Segments, best_allowed_scores, sizes_of
+from gym_specs.pipeline.actions import MASK_KEY, Segments, sizes_of
+from gym_specs.pipeline.padding import SELECTED_BY
 from gym_specs.specs import Spec, SpecMetadata
 from gym_specs.specs._internal import CategoricalBase
 
@@ -56,7 +57,7 @@ class AllowedActions:
             allowed = mask & segments.or_all(mask & present)
         if is_scores:
             scores = space.np_random.uniform(-1, 1, (*batch, segments.width))
-            return best_allowed_scores(segments, scores, allowed).astype(space.dtype)
+            return segments.obey(scores, allowed).astype(space.dtype)
         picks = segments.best(space.np_random.random(allowed.shape), allowed)
         return (picks.reshape(batch + spec._shape) + spec._low).astype(space.dtype)[()]
 

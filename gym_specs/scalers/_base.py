@@ -11,6 +11,7 @@ from torch import nn
 
 from gym_specs import _config, _tree
 from gym_specs._arrays import as_array, as_tensor, refuse_masked
+from gym_specs._tree import Function
 from gym_specs.scalers import _datasets, _distributed, _env_source, _files, _subclasses
 from gym_specs.scalers._state import State
 from gym_specs.scalers._statistics import LOCK, change
@@ -274,7 +275,7 @@ class ObservationScaler(nn.Module):
         """One of the four transforms of a batch in Gymnasium's form."""
         return getattr(self, method)(batch)
 
-    def _through_torch(self, function: Callable[[Any], Any], x: Any) -> Any:
+    def _through_torch(self, function: Function, x: Any) -> Any:
         device = next((parameter.device for parameter in self.parameters()), "cpu")
         return as_array(function(as_tensor(x).to(device)))
 

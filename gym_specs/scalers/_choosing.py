@@ -12,8 +12,9 @@ import torch
 
 from gym_specs import _config, _tree, specs
 from gym_specs._arrays import FLOAT64
+from gym_specs._tree import where
 from gym_specs.convert import from_space
-from gym_specs.pipeline import PADDED
+from gym_specs.pipeline.padding import PADDED
 from gym_specs.scalers._base import ObservationScaler, leaf_scalers
 from gym_specs.scalers._datasets import Outline
 from gym_specs.scalers._elements import (
@@ -22,7 +23,7 @@ from gym_specs.scalers._elements import (
     OneOfObservationScaler,
     SequenceObservationScaler,
 )
-from gym_specs.scalers._matching import scaled_leaves, take_bounds, where
+from gym_specs.scalers._matching import scaled_leaves, take_bounds
 from gym_specs.scalers._nested import CompoundScaler, DictObservationScaler, TupleObservationScaler
 from gym_specs.scalers._registry import as_scaler
 from gym_specs.scalers._stateless import (
@@ -32,13 +33,13 @@ from gym_specs.scalers._stateless import (
 )
 from gym_specs.specs import Spec, SpecMetadata
 from gym_specs.specs._internal import (
-    VARIABLE_SPECS,
     Numeric,
     as_tag,
     brightest,
     is_image,
     resolve,
     spec_parts,
+    varies,
 )
 
 # A scaler, the name of a type, or a config.
@@ -120,7 +121,7 @@ class _Chooser:
             return self._from_override(given, spec)
         if parts is None:
             return self._choose_leaf(spec, path, inherited, is_inside)
-        if isinstance(spec, VARIABLE_SPECS) and not is_inside:
+        if varies(spec) and not is_inside:
             is_inside = True
             if not self._elements:
                 inherited = None  # Only an override that names this value reaches into it.
@@ -225,7 +226,7 @@ def _join(spec: Spec, members: dict[Hashable, ObservationScaler]) -> Observation
     """The scaler of a spec with parts, from those of its parts."""
     if isinstance(spec, specs.Tuple):
         return TupleObservationScaler(list(members.values()))
-    if not isinstance(spec, VARIABLE_SPECS):
+    if not varies(spec):
         return DictObservationScaler(members)
     leaves = (leaf for member in members.values() for leaf in leaf_scalers(member).values())
     if all(map(changes_nothing, leaves)):
@@ -242,7 +243,9 @@ def nest_scalers(tree: Any) -> ObservationScaler:
     if isinstance(tree, ObservationScaler):
         return tree
     members = _tree.each(nest_scalers, tree)
-    return (TupleObservationScaler if isinstance(tree, tuple) else DictObservationScaler)(members)
+    if isinstance(tree, tuple):
+        return TupleObservationScaler(members)
+    return DictObservationScaler(members)
 
 
 def scaler_from_option(
@@ -256,7 +259,7 @@ def scaler_from_option(
 
 def warn_if_elements_are_left(scaler: ObservationScaler, spec: Spec) -> None:
     """``elements=True`` cannot add anything to a scaler that was given whole."""
-    has_elements = any(isinstance(leaf, VARIABLE_SPECS) for _, leaf in _tree.leaves(spec))
+    has_elements = any(varies(leaf) for _, leaf in _tree.leaves(spec))
     if has_elements and not any(isinstance(s, ElementScaler) for _, s in _tree.leaves(scaler)):
         _config.warn(
             "elements=True has no effect on a given scaler, and this one scales no elements. "

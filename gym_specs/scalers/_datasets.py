@@ -13,11 +13,10 @@ from gymnasium import Space
 from torch import Tensor
 
 from gym_specs import _config, _tree
-from gym_specs._arrays import as_numbers
+from gym_specs._arrays import Shape, as_numbers
 from gym_specs.convert import from_space
-from gym_specs.scalers._summaries import Shape
 from gym_specs.specs import Spec
-from gym_specs.specs._internal import Numeric
+from gym_specs.specs._internal import Numeric, leaf_shapes
 
 if TYPE_CHECKING:
     from gym_specs.scalers._base import ObservationScaler
@@ -34,13 +33,12 @@ class Outline(NamedTuple):
 
     @classmethod
     def of(cls, spec: Spec) -> Outline:
-        leaves = dict(_tree.leaves(spec))
         bounds = {
             path: zlib.crc32(leaf._low.tobytes() + leaf._high.tobytes())
-            for path, leaf in leaves.items()
+            for path, leaf in _tree.leaves(spec)
             if isinstance(leaf, Numeric)
         }
-        return cls({path: leaf._shape for path, leaf in leaves.items()}, bounds)
+        return cls(leaf_shapes(spec), bounds)
 
 
 def check_field(field: str, known: Sequence[str] = FIELDS) -> None:

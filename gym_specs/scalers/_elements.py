@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable, Mapping, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from functools import partial
 from reprlib import repr as brief
 from typing import Any
@@ -10,12 +10,13 @@ from typing import Any
 from gymnasium.spaces import GraphInstance
 
 from gym_specs import _config, _tree, specs
-from gym_specs._arrays import FLOAT32, as_array, cast
-from gym_specs.pipeline import is_tensor_form, path_of_part
+from gym_specs._arrays import FLOAT32, cast
+from gym_specs._tree import Function, Value
+from gym_specs.pipeline.padding import is_tensor_form, path_of_part
 from gym_specs.scalers._base import ObservationScaler, Visitor
 from gym_specs.scalers._nested import CompoundScaler
 from gym_specs.scalers._registry import as_scaler, register_observation_scaler
-from gym_specs.specs._internal import ELEMENT
+from gym_specs.specs._internal import ELEMENT, branch_of
 
 
 class ElementScaler(CompoundScaler):
@@ -55,7 +56,7 @@ class ElementScaler(CompoundScaler):
         on_one = partial(self._on_one, method)
         return on_one(x) if self._is_one(x) else _for_each(on_one, x)
 
-    def _of_one_value(self, method: str) -> Callable[[Any], Any]:
+    def _of_one_value(self, method: str) -> Function:
         """A transform for a caller who knows that it has no batch. A subclass's own comes first."""
         is_overridden = getattr(type(self), method) is not getattr(CompoundScaler, method)
         return getattr(self, method) if is_overridden else partial(self._on_one, method)
@@ -98,7 +99,7 @@ def _values(batch: Any) -> Sequence[Any]:
     return batch
 
 
-def _for_each(function: Callable[[Any], Any], batch: Any) -> Sequence[Any]:
+def _for_each(function: Function, batch: Any) -> Sequence[Any]:
     results = [function(value) for value in _values(batch)]
     return results if isinstance(batch, list) else tuple(results)
 
@@ -107,7 +108,9 @@ def _on_elements(scaler: ObservationScaler, method: str, rows: Any) -> Any:
     """Transform stacked elements. An episode may start with none, before there are statistics."""
     if not scaler.built:
         if (members := _tree.members(scaler)) is not None:
-            return _tree.pair(lambda s, part: _on_elements(s, method, part), members, rows, True)
+            return _tree.pair(
+                lambda s, part: _on_elements(s, method, part), members, rows, extra=True
+            )
         if scaler._is_fitted and not len(rows):
             return cast(rows, FLOAT32)
     return scaler._on_rows(method, rows)
@@ -242,13 +245,8 @@ class OneOfObservationScaler(ElementScaler):
     def _is_one(self, x: Any) -> bool:
         return isinstance(x, tuple) and bool(x) and not isinstance(x[0], tuple)
 
-    def _branch(self, value: Any) -> int:
-        if not isinstance(value, tuple) or len(value) != 2:
-            raise TypeError(f"Expected a pair (index, value), got {brief(value)}.")
-        index, last = as_array(value[0]).tolist(), len(self._part_scalers) - 1
-        if type(index) is not int or not 0 <= index <= last:
-            raise ValueError(f"Expected an index from 0 to {last}, got {index}.")
-        return index
+    def _branch(self, value: Value) -> int:
+        return branch_of(value, len(self._part_scalers))
 
     def _on_one(self, method: str, value: Any) -> Any:
         branch = self._branch(value)

@@ -3,21 +3,22 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
 
 import gymnasium as gym
 from gymnasium.vector.utils import iterate
 
 from gym_specs import _tree, specs
+from gym_specs._tree import Function
 from gym_specs.convert import from_space, observation_spec
-from gym_specs.convert._internal import layers
-from gym_specs.pipeline import (
-    OwnForm,
+from gym_specs.convert._internal import vec_layers
+from gym_specs.pipeline import OwnForm, take_routes
+from gym_specs.pipeline.padding import (
     PaddedValue,
     gathered,
+    gathered_routes,
     padded_values,
-    take_routes,
     unpadded,
 )
 from gym_specs.scalers import _datasets
@@ -46,7 +47,7 @@ class Source:
 
     def __init__(self, scaler: ObservationScaler, envs: list[Any], field: str) -> None:
         self._scaler, self._envs, self._field = scaler, envs, field
-        self._restore: Callable[[Any], Any] = _tree.unchanged
+        self._restore: Function = _tree.unchanged
         self._allowed: AllowedActions | None = None
         self._padded: dict[str, PaddedValue] = {}
         if field == "actions":
@@ -63,8 +64,7 @@ class Source:
         flat = self._spec.clone()
         routes = take_routes(flat)
         padded = padded_values(flat, routes)
-        routes.update({(name,): value.route for name, value in padded.items()})
-        own = OwnForm(gathered(flat, padded), routes).pipeline
+        own = OwnForm(gathered(flat, padded), gathered_routes(routes, padded)).pipeline
         if _suits(self._scaler, own.source):
             self._spec, self._restore, self._padded = own.source, own.decode, padded
 
@@ -112,7 +112,7 @@ class Source:
 def _labelled_spec(env: Any) -> Spec:
     """SB3's vector wrappers make new spaces, so the labels come from the environment inside."""
     spec = observation_spec(env)
-    inner = dict(_tree.leaves(observation_spec(layers(env)[-1])))
+    inner = dict(_tree.leaves(observation_spec(vec_layers(env)[-1])))
     for path, leaf in _tree.leaves(spec):
         if path in inner and not leaf._record and inner[path].ndim == leaf.ndim:
             leaf._labelled_as(inner[path])

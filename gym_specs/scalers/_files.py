@@ -4,11 +4,12 @@ from __future__ import annotations
 
 import json
 import os
-import uuid
 from collections import Counter
 from pathlib import Path
 from reprlib import repr as brief
 from typing import Any
+
+from gym_specs._files import refuse_newer, write_whole
 
 FORMAT = "gym-specs-scaler"
 VERSION = 1
@@ -18,17 +19,7 @@ _SHOWN_CHARACTERS = 60
 def write(path: str | os.PathLike[str], config: Any) -> None:
     """Write a scaler file. A failure leaves the old one."""
     text = json.dumps({"format": FORMAT, "version": VERSION, "scaler": config}, allow_nan=False)
-    target = Path(path).expanduser().resolve()
-    draft = target.with_name(f".{uuid.uuid4().hex}.tmp")
-    target.parent.mkdir(parents=True, exist_ok=True)
-    try:
-        with draft.open("x", encoding="utf-8") as file:
-            file.write(text + "\n")
-            file.flush()
-            os.fsync(file.fileno())
-        draft.replace(target)
-    finally:
-        draft.unlink(missing_ok=True)
+    write_whole(Path(path), f"{text}\n".encode())
 
 
 def read_json(path: str | os.PathLike[str]) -> Any:
@@ -63,10 +54,7 @@ def read(path: str | os.PathLike[str]) -> Any:
     version = content.get("version")
     if type(version) is not int or version < 1:
         raise ValueError(f'Its "version" must be an integer from 1 up, got {brief(version)}.')
-    if version > VERSION:
-        raise ValueError(
-            f"It has format version {version}, which is newer than {VERSION}. Upgrade gym-specs."
-        )
+    refuse_newer(version, VERSION)
     if content.keys() != {"format", "version", "scaler"}:
         raise ValueError(f"Its keys must be format, version and scaler, got {list(content)}.")
     return content["scaler"]

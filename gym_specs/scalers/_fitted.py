@@ -12,13 +12,13 @@ import torch
 from torch import Tensor
 from torch.compiler import is_compiling
 
-from gym_specs._arrays import as_array, as_tensor
+from gym_specs._arrays import Shape, as_array, as_tensor
 from gym_specs.scalers._base import ObservationScaler
 from gym_specs.scalers._buffers import Buffers, as_params, buffer_names
 from gym_specs.scalers._settings import Settings
 from gym_specs.scalers._state import Shares, State
 from gym_specs.scalers._statistics import LOCK, Statistics, change
-from gym_specs.scalers._summaries import Shape, Summary
+from gym_specs.scalers._summaries import Summary
 
 
 class FittedScaler(ObservationScaler):

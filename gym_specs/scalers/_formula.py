@@ -9,8 +9,16 @@ import torch
 from torch import Tensor
 from torch.compiler import is_dynamo_compiling
 
-from gym_specs._arrays import FLOAT32, FLOAT64, Array, Constants, as_array, cast, leading_axes
-from gym_specs.scalers._summaries import Shape
+from gym_specs._arrays import (
+    FLOAT32,
+    FLOAT64,
+    Array,
+    Constants,
+    Shape,
+    as_array,
+    cast,
+    leading_axes,
+)
 
 # In float32, the centre's rounding error, in units of the result, grows with |center| / scale.
 _MAX_FLOAT32_OFFSET = 8

@@ -14,20 +14,20 @@ import numpy as np
 import torch
 
 from gym_specs import _config, _tree
-from gym_specs._arrays import FLOAT32, FLOAT64, convert
+from gym_specs._arrays import FLOAT32, FLOAT64, Shape, convert
+from gym_specs._tree import where
 from gym_specs.convert import from_space
 from gym_specs.scalers import _files
 from gym_specs.scalers._base import ObservationScaler
 from gym_specs.scalers._choosing import nest_scalers
 from gym_specs.scalers._datasets import Outline
 from gym_specs.scalers._formula import FormulaWithConstants
-from gym_specs.scalers._matching import where
 from gym_specs.scalers._ranges import MinMaxObservationScaler, MinMaxSettings, is_within_rounding
 from gym_specs.scalers._registry import register_observation_scaler
 from gym_specs.scalers._settings import statistic
 from gym_specs.scalers._standard import StandardObservationScaler
 from gym_specs.scalers._stateless import IdentityObservationScaler
-from gym_specs.scalers._summaries import Shape, pooled_shape, pooled_size, resolution_of
+from gym_specs.scalers._summaries import pooled_shape, pooled_size, resolution_of
 from gym_specs.specs import Spec
 from gym_specs.specs._internal import WHITE, Numeric, brightest, channels_first
 

@@ -9,6 +9,7 @@ import numpy as np
 
 from gym_specs import _config, _tree, specs
 from gym_specs._arrays import FLOAT32
+from gym_specs._tree import where
 from gym_specs.scalers._base import ObservationScaler
 from gym_specs.scalers._elements import ElementScaler, SequenceObservationScaler
 from gym_specs.scalers._ranges import MinMaxObservationScaler
@@ -126,11 +127,6 @@ def _expects_unit_pixels(scaler: Any, spec: Numeric) -> bool:
         return False
     was_fitted_on_floats = summary.resolution > 0 and spec._low.dtype.kind != "f"
     return not summary.count or was_fitted_on_floats or bool(np.any(values % 1))
-
-
-def where(paths: list[_tree.Path]) -> str:
-    """Paths for a message, or nothing for a bare value."""
-    return "" if paths == [()] else f" at {[_tree.text(path) for path in paths]}"
 
 
 def scaled_spec(leaves: Leaves, spec: Spec) -> Spec:

@@ -12,6 +12,7 @@ from torch import Tensor
 
 from gym_specs import _config, _tree
 from gym_specs._arrays import as_array, as_tensor, map_numbers
+from gym_specs._tree import Function
 from gym_specs.scalers._base import ObservationScaler, Visitor, leaf_scalers
 from gym_specs.scalers._registry import as_scaler, register_observation_scaler
 from gym_specs.scalers._subclasses import with_own_arguments
@@ -69,7 +70,7 @@ class CompoundScaler(ObservationScaler):
         params = with_own_arguments(self, self._params())  # The parts give plain data.
         return {"type": self.get_type(), "params": params}
 
-    def _through_torch(self, function: Callable[[Any], Any], x: Any) -> Any:
+    def _through_torch(self, function: Function, x: Any) -> Any:
         result = function(map_numbers(as_tensor, x, (np.ndarray, np.generic)))
         return map_numbers(as_array, result, Tensor)
 
@@ -102,9 +103,7 @@ class NestedScaler(CompoundScaler, _tree.Branch):
 
     def _by_key(self, function: Callable[[Any, Any], Any], value: Any) -> Any:
         """``function(key, part)`` for the parts of a value that have a member."""
-        members = self._members
-        keys = tuple(range(len(members))) if isinstance(members, tuple) else {k: k for k in members}
-        return _tree.pair(function, keys, value, extra=True)
+        return _tree.pair(function, _tree.keys_of(self._members), value, extra=True)
 
     def _each(self, method: str, x: Any) -> Any:
         return _tree.pair(lambda s, part: getattr(s, method)(part), self._members, x, extra=True)
@@ -123,7 +122,9 @@ class NestedScaler(CompoundScaler, _tree.Branch):
     def _on_rows(self, method: str, batch: Any) -> Any:
         if not any(isinstance(leaf, CompoundScaler) for _, leaf in _tree.leaves(self)):
             return super()._on_rows(method, batch)  # Only elements tell a batch from one value.
-        return _tree.pair(lambda s, part: s._on_rows(method, part), self._members, batch, True)
+        return _tree.pair(
+            lambda s, part: s._on_rows(method, part), self._members, batch, extra=True
+        )
 
     def _params(self) -> dict[str, Any]:
         configs = [(key, scaler.to_config()) for key, scaler in _tree.entries(self._members)]

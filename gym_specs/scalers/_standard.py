@@ -36,7 +36,8 @@ class StandardSettings(Settings):
         return np.array(self.eps)  # NumPy adds it sooner than a float.
 
     def center_and_scale(self, summary: Moments) -> tuple[np.ndarray, np.ndarray]:
-        return summary.mean, summary.std + self._eps_array if self.eps else nonzero(summary.std)
+        scale = summary.std + self._eps_array if self.eps else nonzero(summary.std)
+        return summary.mean, scale
 
     def least_chunk_rows(self, rows: np.ndarray | Tensor) -> int:
         if self.shared_axes and rows.dtype.itemsize == 1:  # Moments works through them in blocks.

@@ -12,11 +12,12 @@ import numpy as np
 from torch import Tensor
 
 from gym_specs import _tree
-from gym_specs._arrays import FLOAT64, Array, Constants, as_numbers, cast
+from gym_specs._arrays import FLOAT64, Array, Constants, as_numbers, cast, clip
+from gym_specs._tree import where
 from gym_specs.pipeline import Leafwise, Origins, Step
 from gym_specs.scalers._base import ObservationScaler, config_problem, leaf_scalers
 from gym_specs.scalers._fitted import FittedScaler
-from gym_specs.scalers._matching import scaled_bounds, scaled_leaves, scaled_spec, where
+from gym_specs.scalers._matching import scaled_bounds, scaled_leaves, scaled_spec
 from gym_specs.scalers._nested import NestedScaler
 from gym_specs.scalers._ranges import MinMaxObservationScaler, QuantileObservationScaler
 from gym_specs.scalers._registry import scaler_from_config
@@ -116,10 +117,7 @@ class ActionDecoder:
     def __call__(self, y: Array) -> Array:
         x = self._reverse(as_numbers(y))
         bounds = self._bounds.like(x)
-        if isinstance(x, Tensor):  # ONNX has no Clip with a bound for each element.
-            x = x.maximum(bounds.low).minimum(bounds.high)
-        else:
-            x = np.minimum(np.maximum(x, bounds.low), bounds.high)
+        x = clip(x, bounds.low, bounds.high)
         x = cast(x if self._dtype.kind == "f" else x.round(), self._dtype)
         return x if isinstance(x, Tensor) else np.asarray(x)
 

@@ -13,6 +13,7 @@ import torch
 from gym_specs import _config, _tree
 from gym_specs._arrays import (
     FLOAT64,
+    Shape,
     as_array,
     as_numbers,
     as_tensor,
@@ -20,6 +21,7 @@ from gym_specs._arrays import (
     map_numbers,
     refuse_masked,
 )
+from gym_specs._tree import Function, where
 from gym_specs.convert import from_space, to_space
 from gym_specs.scalers._base import ObservationScaler
 from gym_specs.scalers._choosing import ScalerLike, scaler_from_option, warn_if_elements_are_left
@@ -31,14 +33,12 @@ from gym_specs.scalers._matching import (
     scaled_spec,
     take_bounds,
     warn_if_scaled,
-    where,
 )
 from gym_specs.scalers._nested import NestedScaler
 from gym_specs.scalers._online import claim_shapes
 from gym_specs.scalers._standard import StandardObservationScaler
 from gym_specs.scalers._state import State
 from gym_specs.scalers._statistics import LOCK, Statistics
-from gym_specs.scalers._summaries import Shape
 from gym_specs.specs import NonTensor, Spec
 
 
@@ -109,11 +109,11 @@ class Stream:
             for path, scaler in self._learners.items()
         ]
 
-    def _checker(self, spec: Spec, batch: Shape) -> Callable[[Any], Any]:
+    def _checker(self, spec: Spec, batch: Shape) -> Function:
         """A function that refuses anything but one observation, or a batch of exactly that size."""
         scalers = dict(_tree.leaves(self.scaler))
 
-        def of_leaf(path: _tree.Path, _: Spec) -> Callable[[Any], Any]:
+        def of_leaf(path: _tree.Path, _: Spec) -> Function:
             if isinstance(scalers.get(path), ElementScaler):
                 return partial(_check_elements, scalers[path], self.shapes, path, batch)
             if path in self.shapes:
@@ -124,7 +124,7 @@ class Stream:
 
     def _transformer(
         self, spec: Spec, batch: Shape, stock: Callable[[Statistics, Any], Any]
-    ) -> Callable[[Any], Any]:
+    ) -> Function:
         if (device := self.device) is not None:
             moves = _tree.plan(_tree.build(lambda _, leaf: partial(_move, device, leaf), spec))
             return partial(_on_device, moves, _bound(self.scaler, "transform", batch))
@@ -141,7 +141,7 @@ class Stream:
 
     def learns(self, force: bool) -> bool:
         """Whether an observation would change any statistics."""
-        return any(force or not s.current().frozen for _, s, _ in self._steppers)
+        return any(force or not statistics.current().frozen for _, statistics, _ in self._steppers)
 
     def learn_and_transform(self, value: Any, force: bool) -> Any:
         """Learn from one observation, or one of each environment, and scale it."""
@@ -221,7 +221,7 @@ def _is_stock(scaler: ObservationScaler) -> TypeGuard[FittedScaler]:
     return type(scaler).transform_numpy is FittedScaler.transform_numpy
 
 
-def _bound(scaler: ObservationScaler, method: str, batch: Shape) -> Callable[[Any], Any]:
+def _bound(scaler: ObservationScaler, method: str, batch: Shape) -> Function:
     """A transform for a stream, which knows whether it gets one value or a batch."""
     if batch:
         return partial(scaler._on_rows, method)
@@ -239,7 +239,7 @@ def _on_learned_array(statistics: Statistics, x: Any) -> np.ndarray:
     return state.formula.on_learned_array(x)
 
 
-def _on_device(move: Callable[[Any], Any], transform: Callable[[Any], Any], value: Any) -> Any:
+def _on_device(move: Function, transform: Function, value: Any) -> Any:
     return transform(move(value))
 
 

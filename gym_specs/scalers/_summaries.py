@@ -8,10 +8,9 @@ from typing import Any, Protocol, TypeVar
 
 import numpy as np
 
-from gym_specs._arrays import FLOAT32, FLOAT64, require
+from gym_specs._arrays import FLOAT32, FLOAT64, Shape, require
 
 FINITE = "finite observations"
-Shape = tuple[int, ...]
 
 # The squares of this many bytes add up to less than 2**24, so float32 sums them exactly.
 _EXACT_BYTE_ROWS = 256

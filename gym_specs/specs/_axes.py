@@ -12,10 +12,9 @@ from typing import Any
 import numpy as np
 import torch
 
-from gym_specs._arrays import as_array
+from gym_specs._arrays import Shape, as_array
 from gym_specs.specs._types import ShapeLike
 
-Shape = tuple[int, ...]
 Operation = Callable[[np.ndarray, Shape], np.ndarray]
 
 

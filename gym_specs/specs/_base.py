@@ -13,13 +13,14 @@ import numpy as np
 import torch
 
 from gym_specs import _tree
-from gym_specs._arrays import NUMPY_DTYPES, TORCH_DTYPES
+from gym_specs._arrays import NUMPY_DTYPES, TORCH_DTYPES, Shape
+from gym_specs._tree import Key, Value
 from gym_specs.specs import _axes
-from gym_specs.specs._axes import Operation, Shape, as_shape
+from gym_specs.specs._axes import Operation, as_shape
 from gym_specs.specs._counting import MAX_MEMBERS, MAX_NUMBERS
 from gym_specs.specs._equality import same
 from gym_specs.specs._metadata import SpecMetadata, Tags, as_tag
-from gym_specs.specs._types import DType, Key, ShapeLike, TagsLike, Value
+from gym_specs.specs._types import DType, ShapeLike, TagsLike
 
 S = TypeVar("S", bound="Spec")
 Device = torch.device | str | int | None
@@ -349,13 +350,7 @@ class Spec(ABC):
         return self.is_in(value)
 
     def __getstate__(self) -> dict[str, Any]:
-        """Without the cached properties, so that a copy that is then changed has no stale ones."""
-        kind = type(self)
-        return {
-            name: value
-            for name, value in vars(self).items()
-            if not isinstance(getattr(kind, name, None), cached_property)
-        }
+        return uncached_attributes(self)  # So that a copy that is then changed has no stale ones.
 
     def __repr__(self) -> str:
         return "\n".join(self._lines())
@@ -456,6 +451,14 @@ class Spec(ABC):
         self._record = other._record
         return self
 
+    def _with_origin(self: S, **details: object) -> S:
+        """Note details of the space that this new spec came from, and return it."""
+        self._origin = {**self._origin, **details}
+        return self
+
+    def _set_record(self, record: tuple[Mapping[str, Any], ...]) -> None:
+        self._record = record
+
     def _on_batch(self, operation: Operation) -> Any:
         return self._rearranged(operation, len(self._batch))
 
@@ -501,3 +504,13 @@ def draw_below(count: int, generator: torch.Generator | None) -> int:
     """A random int from 0 to ``count - 1``."""
     device = CPU if generator is None else generator.device
     return int(torch.randint(count, (), generator=generator, device=device))
+
+
+def uncached_attributes(owner: object) -> dict[str, Any]:
+    """The attributes of an object, without its cached properties."""
+    kind = type(owner)
+    return {
+        name: value
+        for name, value in vars(owner).items()
+        if not isinstance(getattr(kind, name, None), cached_property)
+    }

@@ -3,20 +3,21 @@
 from __future__ import annotations
 
 from functools import cached_property
-from typing import TYPE_CHECKING, Any, SupportsIndex
+from typing import TYPE_CHECKING, Any, SupportsIndex, TypeGuard
 
 import numpy as np
 import torch
 from torch import Tensor
 
 from gym_specs import _tree
-from gym_specs._arrays import BOOL, INT64, Constants, as_array, as_tensor, convert, require
+from gym_specs._arrays import BOOL, INT64, Constants, Shape, as_array, as_tensor, convert, require
 from gym_specs._config import integer
 from gym_specs._indices import Indices
-from gym_specs.specs._axes import Shape, as_shape, compact, ends_with
-from gym_specs.specs._base import Device, Meta, as_dtype
+from gym_specs._tree import Value
+from gym_specs.specs._axes import as_shape, compact, ends_with
+from gym_specs.specs._base import Device, Meta, Spec, as_dtype
 from gym_specs.specs._ranged import Ranged, rounded, show
-from gym_specs.specs._types import DType, Numbers, ShapeLike, TagsLike, Value
+from gym_specs.specs._types import DType, Numbers, ShapeLike, TagsLike
 
 if TYPE_CHECKING:
     from gym_specs.specs._one_hot import OneHotBase
@@ -414,3 +415,8 @@ class Binary(Categorical):
 
     def _details(self) -> list[str]:
         return super()._details()[1:]  # Without n, which is always 2.
+
+
+def holds_indices(spec: Spec) -> TypeGuard[CategoricalBase]:
+    """Whether a network reads a leaf one-hot. It reads the flags of a Binary as they are."""
+    return isinstance(spec, CategoricalBase) and not isinstance(spec, Binary)

@@ -17,10 +17,12 @@ import numpy as np
 import torch
 
 from gym_specs import _tree
+from gym_specs._arrays import Shape
+from gym_specs._tree import Key, Value
 from gym_specs.specs import _counting
-from gym_specs.specs._axes import Operation, Shape, as_shape, common_batch
+from gym_specs.specs._axes import Operation, as_shape, common_batch
 from gym_specs.specs._base import Device, Meta, Spec
-from gym_specs.specs._types import DType, Key, ShapeLike, TagsLike, Value
+from gym_specs.specs._types import DType, ShapeLike, TagsLike
 
 # A spec, or plain dicts and tuples of specs.
 Member = Spec | Mapping[Key, "Member"] | tuple["Member", ...]
@@ -349,3 +351,17 @@ def map_leaves(fn: Callable[[_tree.Path, Any], Spec], spec: Spec, path: _tree.Pa
         return fn(path, spec)
     paths = ((*path, key) for key, _ in spec._named_parts())  # In the order that _derive keeps.
     return spec._derive(lambda member: map_leaves(fn, member, next(paths)))
+
+
+def with_part(spec: Spec, path: _tree.Path, part: Spec) -> Spec:
+    """A copy of the containers along a path, with ``part`` at its end."""
+    if not path:
+        return part
+    keys = (key for key, _ in spec._named_parts())  # In the order that _derive keeps.
+    return spec._derive(
+        lambda old: with_part(old, path[1:], part) if next(keys) == path[0] else old
+    )
+
+
+def leaf_shapes(spec: Spec) -> dict[_tree.Path, Shape]:
+    return {path: leaf._shape for path, leaf in _tree.leaves(spec)}

@@ -6,8 +6,7 @@ import numpy as np
 from torch import Tensor
 
 from gym_specs._arrays import as_array
-from gym_specs._tree import check_depth
-from gym_specs.specs._types import Value
+from gym_specs._tree import Value, check_depth
 
 
 def same(a: Value, b: Value, depth: int = 0) -> bool:

@@ -6,6 +6,7 @@ import math
 
 import torch
 
+from gym_specs import _tree
 from gym_specs.specs._base import Spec
 from gym_specs.specs._metadata import SpecMetadata
 from gym_specs.specs._numeric import Numeric
@@ -82,3 +83,8 @@ def as_channels_first(spec: Spec) -> tuple[int, int, int]:
     if spec.ndim < 3 or channels_first(spec):
         return math.prod(shape[:-2]), shape[-2], shape[-1]
     return math.prod(shape[:-3]) * shape[-1], shape[-3], shape[-2]
+
+
+def is_scaled(spec: Spec) -> bool:
+    """Whether any leaf is the output of a scaler."""
+    return any(leaf.meta.get(SCALED) for _, leaf in _tree.leaves(spec))

@@ -74,6 +74,9 @@ class Tags(MutableSet[SpecMetadata]):
         """Remove a tag if it is there."""
         self._tags -= {as_tag(value)}
 
+    def _set_guessed(self, is_guess: bool) -> None:
+        self._guessed = is_guess
+
     @classmethod
     def _from_iterable(cls, tags: Iterable[Any]) -> set[Any]:
         return set(tags)

@@ -8,8 +8,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from gym_specs._arrays import NUMPY_DTYPES, as_array, as_tensor, limits, require, saturate
-from gym_specs.specs._axes import Shape, as_shape, compact
+from gym_specs._arrays import NUMPY_DTYPES, Shape, as_array, as_tensor, limits, require, saturate
+from gym_specs.specs._axes import as_shape, compact
 from gym_specs.specs._base import Device, Meta, as_dtype
 from gym_specs.specs._ranged import Ranged, rounded, show
 from gym_specs.specs._types import DType, Numbers, ShapeLike, TagsLike

@@ -13,13 +13,14 @@ import numpy as np
 import torch
 
 from gym_specs import _tree
-from gym_specs._arrays import leading_axes
+from gym_specs._arrays import Shape, leading_axes
 from gym_specs._config import integer
+from gym_specs._tree import Function, Value
 from gym_specs.specs import _counting
-from gym_specs.specs._axes import AtLeast, Shape, as_shape, ends_with
+from gym_specs.specs._axes import AtLeast, as_shape, ends_with
 from gym_specs.specs._base import Device, Meta, Spec, draw_below
 from gym_specs.specs._equality import same
-from gym_specs.specs._types import ShapeLike, TagsLike, Value
+from gym_specs.specs._types import ShapeLike, TagsLike
 
 
 def _fill(shape: Shape, make: Callable[[], Value]) -> Value:
@@ -29,7 +30,7 @@ def _fill(shape: Shape, make: Callable[[], Value]) -> Value:
     return [_fill(shape[1:], make) for _ in range(shape[0])]
 
 
-def _map(fn: Callable[[Value], Value], value: Value, shape: Shape, tuples: int = 0) -> Value:
+def _map(fn: Function, value: Value, shape: Shape, tuples: int = 0) -> Value:
     """``fn`` on the elements of nested lists. The last ``tuples`` axes become tuples."""
     if not shape:
         return fn(value)
@@ -99,7 +100,7 @@ class ObjectSpec(Spec):
             value = value[0]
         return shape, isinstance(value, list)
 
-    def _each(self, fn: Callable[[Value], Value], value: Value, tuples: int = 0) -> Value:
+    def _each(self, fn: Function, value: Value, tuples: int = 0) -> Value:
         """``fn`` on each element of a value. The last ``tuples`` axes of the result are tuples."""
         shape, _ = self._measure(value)
         leading_axes(shape, self._shape)

@@ -13,6 +13,7 @@ from torch import Tensor
 from gym_specs._arrays import (
     BOOL,
     Array,
+    Shape,
     as_array,
     as_numbers,
     as_tensor,
@@ -22,7 +23,8 @@ from gym_specs._arrays import (
     leading_axes,
 )
 from gym_specs._indices import MAX_EYE
-from gym_specs.specs._axes import Operation, Shape, ends_with
+from gym_specs._tree import Value
+from gym_specs.specs._axes import Operation, ends_with
 from gym_specs.specs._base import Device, Meta, Spec, as_dtype
 from gym_specs.specs._categorical import (
     Categorical,
@@ -33,7 +35,7 @@ from gym_specs.specs._categorical import (
     shape_ending,
 )
 from gym_specs.specs._ranged import refuse_nan
-from gym_specs.specs._types import DType, Numbers, ShapeLike, TagsLike, Value
+from gym_specs.specs._types import DType, Numbers, ShapeLike, TagsLike
 
 _EXPECTED_FLAGS = (
     "0 or 1, as this has the shape of a one-hot (for indices, use "

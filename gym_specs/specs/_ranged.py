@@ -13,6 +13,7 @@ from gym_specs._arrays import (
     INT64,
     NUMPY_DTYPES,
     Constants,
+    Shape,
     as_array,
     as_tensor,
     convert,
@@ -21,10 +22,10 @@ from gym_specs._arrays import (
     require,
     saturate,
 )
+from gym_specs._tree import Value
 from gym_specs.specs import _counting, _sampling
-from gym_specs.specs._axes import Shape
 from gym_specs.specs._base import Spec
-from gym_specs.specs._types import Numbers, Value
+from gym_specs.specs._types import Numbers
 
 # torch has no clamp for these.
 _UNORDERED = (torch.bool, torch.uint16, torch.uint32, torch.uint64)

@@ -10,8 +10,7 @@ import numpy as np
 import torch
 from torch import Generator, Tensor
 
-from gym_specs._arrays import INT64, Constants
-from gym_specs.specs._axes import Shape
+from gym_specs._arrays import INT64, Constants, Shape
 
 Draw = Callable[[Shape, torch.device, Generator | None], Tensor]
 

@@ -10,14 +10,15 @@ import numpy as np
 import torch
 
 from gym_specs import _tree
-from gym_specs._arrays import as_tensor, leading_axes
+from gym_specs._arrays import Shape, as_tensor, leading_axes
+from gym_specs._tree import Key, Value
 from gym_specs.specs import _axes, _counting
-from gym_specs.specs._axes import Operation, Shape, common_batch
+from gym_specs.specs._axes import Operation, common_batch
 from gym_specs.specs._base import Layout, Meta, Spec
 from gym_specs.specs._containers import Composite
 from gym_specs.specs._equality import same
 from gym_specs.specs._metadata import SpecMetadata
-from gym_specs.specs._types import Key, TagsLike, Value
+from gym_specs.specs._types import TagsLike
 
 
 def stack(specs: Sequence[Spec], dim: int = 0) -> Spec:

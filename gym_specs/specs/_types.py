@@ -13,11 +13,6 @@ if TYPE_CHECKING:
     from gym_specs.specs._base import Spec
     from gym_specs.specs._metadata import SpecMetadata
 
-#: A tensor, an array, an object, or dicts and tuples of them. Only its spec tells which, so the
-#: type checker cannot.
-Value: TypeAlias = Any
-#: A key of a dict, a position in a tuple, a tuple of those, or their text such as ``"arm/0"``.
-Key: TypeAlias = Any
 
 Numbers: TypeAlias = float | np.generic | np.ndarray | torch.Tensor | Sequence[Any]
 ShapeLike: TypeAlias = SupportsIndex | Iterable[SupportsIndex]

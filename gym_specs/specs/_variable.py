@@ -12,13 +12,14 @@ import torch
 from gymnasium.spaces import GraphInstance
 
 from gym_specs import _tree
-from gym_specs._arrays import as_array
+from gym_specs._arrays import Shape, as_array
+from gym_specs._tree import Function, Key, Value
 from gym_specs.specs import _counting
-from gym_specs.specs._axes import AtLeast, Shape, as_shape
+from gym_specs.specs._axes import AtLeast, as_shape
 from gym_specs.specs._base import Device, Meta, Spec, draw_below
 from gym_specs.specs._categorical import Categorical
 from gym_specs.specs._objects import ObjectSpec
-from gym_specs.specs._types import Key, ShapeLike, TagsLike, Value
+from gym_specs.specs._types import ShapeLike, TagsLike
 
 # The methods of a spec that take a value and give one.
 Conversion = Literal["_project", "_encode", "_to_numpy"]
@@ -30,6 +31,16 @@ def check_single(spec: Spec, value: Value) -> None:
     """Raise unless a value is one member, and no batch of them."""
     if batch := spec._check(value):
         raise ValueError(f"Expected one value, got a batch of shape {batch}.")
+
+
+def branch_of(value: Value, count: int) -> int:
+    """The checked index of a pair ``(index, value)``, among ``count`` branches."""
+    if not isinstance(value, tuple) or len(value) != 2:
+        raise TypeError(f"Expected a pair (index, value), got {brief(value)}.")
+    index = as_array(value[0]).tolist()
+    if type(index) is not int or not 0 <= index < count:
+        raise ValueError(f"Expected an index from 0 to {count - 1}, got {index}.")
+    return index
 
 
 def _rows_as(kind: type, spec: Spec, rows: Value) -> Value:
@@ -115,7 +126,7 @@ class Sequence(_Variable):
         # One element and not none, so that a function tried on zero() sees what they are like.
         return self.feature_spec._zero((1,)) if self.stack else (self.feature_spec._zero(()),)
 
-    def _each_element(self, fn: Callable[[Value], Value], value: Value) -> Value:
+    def _each_element(self, fn: Function, value: Value) -> Value:
         if not isinstance(value, tuple):
             raise TypeError(f"Expected a tuple of elements, got {brief(value)}.")
         return _tree.each(fn, value)
@@ -275,13 +286,7 @@ class OneOf(_Variable):
         return isinstance(value, tuple) and bool(value) and not isinstance(value[0], (tuple, list))
 
     def _branch(self, value: Value) -> int:
-        """The checked index of a pair."""
-        if not isinstance(value, tuple) or len(value) != 2:
-            raise TypeError(f"Expected a pair (index, value), got {brief(value)}.")
-        index = as_array(value[0]).tolist()
-        if type(index) is not int or not 0 <= index < len(self.specs):
-            raise ValueError(f"Expected an index from 0 to {len(self.specs) - 1}, got {index}.")
-        return index
+        return branch_of(value, len(self.specs))
 
     def _rand_one(self, generator: torch.Generator | None) -> tuple[int, Value]:
         index = draw_below(len(self.specs), generator)
@@ -314,3 +319,8 @@ class OneOf(_Variable):
 
     def _map_parts(self, fn: Callable[[Spec], Spec]) -> None:
         self.specs = tuple(map(fn, self.specs))
+
+
+def varies(spec: Spec) -> bool:
+    """Whether this is a Sequence, a Graph or a OneOf."""
+    return isinstance(spec, _Variable)

@@ -11,10 +11,11 @@ import gymnasium as gym
 from stable_baselines3.common.base_class import BaseAlgorithm
 from stable_baselines3.common.vec_env import VecEnv
 
+from gym_specs._files import write_whole
 from gym_specs.agent._internal import MANIFEST, OnnxRuntime, TorchRuntime, require_extra, suffix_of
 from gym_specs.convert import from_space
 from gym_specs.sb3._export._actor import policy_of
-from gym_specs.sb3._export._files import as_archive, trace, write
+from gym_specs.sb3._export._files import as_archive, trace
 from gym_specs.sb3._export._masks import MaskWays
 from gym_specs.sb3._export._program import Program
 from gym_specs.sb3._export._rehearsal import EagerRuntime, Rehearsal
@@ -61,7 +62,7 @@ def export_agent(
     program = Program(policy, stack, masks)
     rehearsal = Rehearsal(model, stack, masks, program.manifest.observation)
     as_file = _checked_onnx if suffix == ".onnx" else _checked_archive
-    write(file, as_file(program, rehearsal))
+    write_whole(file, as_file(program, rehearsal))
 
 
 def _check_action_space(space: gym.Space[Any]) -> None:

@@ -1,32 +1,25 @@
-"""The self-check of an export: sampled observations, and the comparison with ``predict``."""
+"""The self-check of an export: the comparison with ``predict``."""
 
 from __future__ import annotations
 
 import copy
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from reprlib import repr as brief
 from typing import Any, TypeVar
 
 import numpy as np
 import torch
-from gymnasium import spaces
 from stable_baselines3.common.base_class import BaseAlgorithm
 
 from gym_specs import _tree
-from gym_specs._arrays import FLOAT64, as_array, as_tensor, saturate
-from gym_specs.convert import to_space
-from gym_specs.pipeline import Pad, Step, sample_within
+from gym_specs._arrays import FLOAT64, as_array, as_tensor
 from gym_specs.sb3._export._actor import Actor, frozen_copy, policy_of, shake_weights, traceable
-from gym_specs.specs import Spec
-from gym_specs.specs._internal import Numeric
 
 # Two runtimes round differently, by about this share of a number. Where that decides a near-tie,
 # the answer of predict itself changes when its weights move by as much.
 ROUNDING = 1e-5
 SHAKES = 16
-# Bounds further out than this say nothing about the values that occur.
-_FAR = 1e6
 # How far the numbers of each try lie above the point that is nearest to 0. None sets no limit.
 _REACHES = (None, 10.0, 3.0, 1.0, 0.1, 0.0)
 
@@ -71,44 +64,6 @@ def _require_an_answer(actor: Actor, seen: Any, mask: np.ndarray | None) -> None
         )
     if not action.isfinite().all() or any(part.isnan().any() for part in scores):
         raise ValueError("Its answer is not finite.")
-
-
-def sample(
-    spec: Spec,
-    rng: np.random.Generator,
-    host: Mapping[_tree.Path, Step] | None = None,
-    reach: float | None = None,
-) -> Any:
-    """A random member in Gymnasium's form, of ordinary size where a bound stands for none.
-
-    A leaf that one of the ``host`` steps pads is no larger than that has room for. With a
-    ``reach``, each number lies at most that far above the member of its Box that is nearest to 0.
-    """
-
-    def sample_leaf(path: _tree.Path, leaf: Spec) -> Any:
-        if host and isinstance(pad := host.get(path), Pad):
-            return sample_within(pad, rng, lambda part: sample(part, rng, reach=reach))
-        if isinstance(leaf, Numeric):
-            return _sample_numbers(leaf, rng, reach)
-        space: spaces.Space[Any] = copy.deepcopy(to_space(leaf))
-        space.seed(int(rng.integers(2**31)))
-        return space.sample()
-
-    return _tree.build(sample_leaf, spec)
-
-
-def _sample_numbers(leaf: Numeric, rng: np.random.Generator, reach: float | None) -> np.ndarray:
-    own_low, own_high = leaf._full_bounds()
-    low, high = own_low.astype(FLOAT64), own_high.astype(FLOAT64)
-    middle = np.clip(0.0, low, high)
-    if reach is None:
-        ordinary = rng.choice([0.1, 1.0, 10.0]) if own_low.dtype.kind == "f" else 10.0
-        low = np.where(low < middle - _FAR, middle - ordinary, low)
-        high = np.where(high > middle + _FAR, middle + ordinary, high)
-    else:
-        low, high = middle, np.minimum(high, middle + reach)
-    values = saturate(np.asarray(low + rng.random(leaf._shape) * (high - low)), own_low.dtype)
-    return np.asarray(values.clip(own_low, own_high))
 
 
 def check_against_predict(

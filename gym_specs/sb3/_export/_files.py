@@ -4,12 +4,9 @@ from __future__ import annotations
 
 import io
 import logging
-import os
-import uuid
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
-from pathlib import Path
 from typing import Any
 
 import torch
@@ -88,21 +85,6 @@ def as_archive(program: ExportedProgram, extra_files: dict[str, str] | None = No
     with without_torch_chatter():
         torch.export.save(program, buffer, extra_files=extra_files)
     return buffer.getvalue()
-
-
-def write(path: Path, content: bytes) -> None:
-    """Write a file whole or not at all, so that an older one is never left damaged."""
-    target = path.resolve()
-    draft = target.with_name(f".{uuid.uuid4().hex}.tmp")
-    target.parent.mkdir(parents=True, exist_ok=True)
-    try:
-        with draft.open("xb") as file:
-            file.write(content)
-            file.flush()
-            os.fsync(file.fileno())
-        draft.replace(target)
-    finally:
-        draft.unlink(missing_ok=True)
 
 
 @contextmanager

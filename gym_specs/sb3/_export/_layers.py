@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Container, Iterator
-from typing import Any
+from collections.abc import Container
 
 import gymnasium as gym
-from stable_baselines3.common.vec_env import DummyVecEnv, SubprocVecEnv, VecEnv, VecEnvWrapper
+from stable_baselines3.common.vec_env import DummyVecEnv, SubprocVecEnv, VecEnv
 
-Layer = gym.Env[Any, Any] | VecEnv
+from gym_specs.convert._internal import layers
+
+Layer = gym.Env | VecEnv
 
 # The methods through which a wrapper can change an observation or an action.
 _CONVERSIONS = frozenset({"step", "reset", "observation", "action", "step_async", "step_wait"})
@@ -37,18 +38,9 @@ _HARMLESS = frozenset(
 )
 
 
-def layers(env: Layer) -> Iterator[Layer]:
-    """The wrappers from the outside in, then the ``VecEnv`` or the environment that they wrap."""
-    yield env
-    if isinstance(env, VecEnvWrapper):
-        yield from layers(env.venv)
-    elif isinstance(env, gym.Wrapper):
-        yield from layers(env.env)
-
-
 def visible_layers(env: Layer) -> list[Layer]:
     """The layers, and those of the first environment in a ``DummyVecEnv``. Workers hide theirs."""
-    found = list(layers(env))
+    found = layers(env)
     return [*found, *layers(found[-1].envs[0])] if isinstance(found[-1], DummyVecEnv) else found
 
 

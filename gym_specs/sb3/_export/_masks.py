@@ -6,14 +6,64 @@ from dataclasses import dataclass
 from typing import Any
 
 import gymnasium as gym
+import numpy as np
 from stable_baselines3.common.policies import BasePolicy
 
 from gym_specs import _tree
+from gym_specs._arrays import Array, as_numbers
 from gym_specs.agent._internal import Mask
+from gym_specs.convert import action_spec
+from gym_specs.convert._internal import layers
+from gym_specs.pipeline.actions import MaskLayout, MaskTranslation, Segments
 from gym_specs.sb3._export._actor import is_maskable
 from gym_specs.sb3._export._stack import Stack
+from gym_specs.specs._internal import CategoricalBase
 from gym_specs.wrappers import ObserveMask, ReadMask
-from gym_specs.wrappers._internal import METHOD, Masking, PackingShell
+from gym_specs.wrappers._internal import METHOD, PackingShell
+
+
+class Masking:
+    """The way of a mask through a stack of wrappers, for an agent that acts without them.
+
+    :ivar spec: the action spec for which the environment gives its masks.
+    :ivar key: the path of the observation that holds the mask, or None.
+    :ivar width: the number of flags in the flat mask of ``spec``.
+    """
+
+    def __init__(self, env: gym.Env[Any, Any]) -> None:
+        self.spec, self.key = action_spec(env), None
+        self._translations: list[MaskTranslation] = []
+        for wrapper in layers(env):
+            if isinstance(wrapper, PackingShell):
+                self.spec = wrapper._pipeline.source
+                self._translations.insert(0, MaskTranslation(wrapper._pipeline))
+            elif isinstance(wrapper, ReadMask):
+                self.spec, self.key = action_spec(wrapper), wrapper.key
+                break
+        self._layout = MaskLayout(self.spec)
+        self.width = self._layout.width
+        # The segments of a score Box that an ObserveMask holds to the mask.
+        self._scores: Segments | None = None
+        observer = next((w for w in layers(env) if isinstance(w, ObserveMask)), None)
+        if observer is not None and not isinstance(observer._action, CategoricalBase):
+            self._scores = observer._segments
+
+    def translate(self, mask: Array) -> Array:
+        """The flags of the adapted action, from flat masks with any leading axes."""
+        allowed = as_numbers(mask) != 0
+        for translation in self._translations:
+            allowed = translation(allowed)
+        return allowed
+
+    def restrict(self, action: Array, allowed: Array) -> Array:
+        """Scores of which the highest allowed one wins. Any other form of action passes."""
+        return action if self._scores is None else self._scores.obey(action, allowed)
+
+    def sample(self, rng: np.random.Generator) -> np.ndarray:
+        """A random flat mask that allows some action."""
+        segments = self._layout.segments()
+        kept = segments.one_hot(rng.integers(segments.options))
+        return kept | (rng.random(self.width) < 0.5)
 
 
 @dataclass(frozen=True)

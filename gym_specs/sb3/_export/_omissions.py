@@ -11,18 +11,18 @@ from stable_baselines3.common.base_class import BaseAlgorithm
 from stable_baselines3.common.on_policy_algorithm import OnPolicyAlgorithm
 from stable_baselines3.common.vec_env import VecEnv, VecEnvWrapper, VecNormalize, VecTransposeImage
 
-from gym_specs import _config, _tree
+from gym_specs import _config
 from gym_specs.convert import from_space
+from gym_specs.convert._internal import layers
 from gym_specs.sb3._export._layers import (
     Layer,
     converting_class,
     in_workers,
-    layers,
     name_of,
     visible_layers,
 )
-from gym_specs.sb3._export._readings import READERS
-from gym_specs.specs._internal import SCALED
+from gym_specs.sb3._export._readers import READERS
+from gym_specs.specs._internal import is_scaled
 
 
 def check_against_own(
@@ -95,8 +95,7 @@ def check_scaling_is_kept(model: BaseAlgorithm, stack: Sequence[Layer]) -> None:
 
 
 def _is_marked(owner: Layer | BaseAlgorithm) -> bool:
-    leaves = _tree.leaves(from_space(owner.observation_space))
-    return any(leaf.meta.get(SCALED) for _, leaf in leaves)
+    return is_scaled(from_space(owner.observation_space))
 
 
 def warn_of_missing_vec_normalize(model: BaseAlgorithm, env: Layer) -> None:

@@ -5,7 +5,6 @@ from __future__ import annotations
 import copy
 import io
 import os
-from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 from typing import IO, Any
@@ -19,15 +18,18 @@ from torch import Tensor, nn
 
 from gym_specs import _tree, specs
 from gym_specs._arrays import Array, as_array, as_tensor, library
+from gym_specs._files import write_whole
+from gym_specs._tree import Function
 from gym_specs.convert import from_space
+from gym_specs.convert._internal import layers
 from gym_specs.discretize import ActionDiscretizer
 from gym_specs.discretize._internal import draws_at_random
-from gym_specs.pipeline import at_paths, take_routes
+from gym_specs.pipeline import take_routes
 from gym_specs.sb3._export._actor import Actor, is_maskable, is_recurrent, policy_of
-from gym_specs.sb3._export._check import Question, check_against_predict, draw_where_defined, sample
-from gym_specs.sb3._export._files import EXAMPLE_BATCH, as_archive, trace, write
-from gym_specs.sb3._export._layers import layers
-from gym_specs.sb3._export._readings import stackers_of
+from gym_specs.sb3._export._check import Question, check_against_predict, draw_where_defined
+from gym_specs.sb3._export._files import EXAMPLE_BATCH, as_archive, trace
+from gym_specs.sb3._export._readers._sb3 import stackers_of
+from gym_specs.sb3._export._sampling import sample
 from gym_specs.sb3._export._warnings import refuse_scaling_twice, warn_of_what_is_left_out
 from gym_specs.sb3._placing import without_dropped
 from gym_specs.scalers import DictObservationScaler, ObservationScaler
@@ -82,7 +84,7 @@ def export_policy(
         content = as_archive(trace(program, spec.zero((EXAMPLE_BATCH,))))
         _check(torch.export.load(io.BytesIO(content)).module(), program, model, spec)
     if isinstance(path, (str, os.PathLike)):
-        write(Path(path).expanduser(), content)
+        write_whole(Path(path), content)
     else:
         path.write(content)
 
@@ -126,13 +128,14 @@ class _Scaling(nn.Module):
         stacks, functions = _frame_stacks(model), {}
         for path, leaf in _tree.leaves(scaler):
             scale = partial(_scale, leaf)
-            if path in stacks and not _fits(scale, _tree.get(spec, path)):
+            # A VecNormalize outside the stack has the statistics of all its frames.
+            if path in stacks and _misfit(scale, _tree.get(spec, path)):
                 scale = partial(_scale_each_frame, leaf, *stacks[path])
             elif model.get_env() is None and leaf.built and path in dict(_tree.leaves(spec)):
                 with _tree.at(path):
                     _check_fit_without_env(scale, _tree.get(spec, path))
             functions[path] = scale
-        self._scale = at_paths(functions)
+        self._scale = _tree.at_paths(functions)
 
     def forward(self, observation: Any) -> Any:
         return self._scale(observation)
@@ -147,19 +150,17 @@ def _scale_each_frame(scaler: ObservationScaler, count: int, axis: int, x: Array
     return library(x).concatenate([_scale(scaler, frame) for frame in frames], axis)
 
 
-def _fits(scale: Callable[[Array], Array], leaf: Spec) -> bool:
-    """Whether the statistics are those of the whole stack, as a VecNormalize outside it has."""
-    try:
-        scale(as_array(leaf.zero((1,))))
-    except ValueError:
-        return False
-    return True
-
-
-def _check_fit_without_env(scale: Callable[[Array], Array], leaf: Spec) -> None:
+def _misfit(scale: Function, leaf: Spec) -> ValueError | None:
+    """Why a scaler's statistics are not those of a whole leaf, if they are not."""
     try:
         scale(as_array(leaf.zero((1,))))
     except ValueError as error:
+        return error
+    return None
+
+
+def _check_fit_without_env(scale: Function, leaf: Spec) -> None:
+    if error := _misfit(scale, leaf):
         raise ValueError(
             f"This model has no environment, and the scaler does not fit its space: {error} If "
             "VecFrameStack came after the scaler, load the model with env=, which shows the frames."
@@ -169,14 +170,11 @@ def _check_fit_without_env(scale: Callable[[Array], Array], leaf: Spec) -> None:
 def _frame_stacks(model: BaseAlgorithm) -> dict[_tree.Path, tuple[int, int]]:
     """For each leaf that VecFrameStack has stacked: how many frames, along which axis."""
     env = model.get_env()
-    stack = (
-        None
-        if env is None
-        else next((w for w in layers(env) if isinstance(w, VecFrameStack)), None)
-    )
-    if stack is None:
-        return {}
-    return {path: (s.n_stack, s.stack_dimension) for path, s in stackers_of(stack).items()}
+    for layer in [] if env is None else layers(env):
+        if isinstance(layer, VecFrameStack):
+            stackers = stackers_of(layer).items()
+            return {path: (one.n_stack, one.stack_dimension) for path, one in stackers}
+    return {}
 
 
 def _check(loaded: nn.Module, program: _Program, model: BaseAlgorithm, spec: Spec) -> None:

@@ -13,25 +13,16 @@ from stable_baselines3.common.policies import BasePolicy
 from torch import Tensor, nn
 
 from gym_specs import _tree
-from gym_specs._arrays import FLOAT32, as_array
+from gym_specs._arrays import FLOAT32, as_array, select, spread
 from gym_specs.agent._internal import EPISODE_START, MASK, Manifest, Side
-from gym_specs.pipeline import (
-    AddMask,
-    Leafwise,
-    ObeyMask,
-    Pad,
-    Pipeline,
-    Regroup,
-    StackFrames,
-    Step,
-    at_paths,
-    layout_of,
-    unchained,
-)
+from gym_specs.pipeline import Leafwise, Pipeline, Regroup, Step, unchained
+from gym_specs.pipeline.padding import Pad
 from gym_specs.sb3._export._actor import Actor, traceable
 from gym_specs.sb3._export._files import EXAMPLE_BATCH
 from gym_specs.sb3._export._masks import MaskWays
 from gym_specs.sb3._export._stack import Stack
+from gym_specs.sb3._export._steps._frames import StackFrames
+from gym_specs.sb3._export._steps._masks import AddMask, ObeyMask
 from gym_specs.specs import Spec
 
 _SCORES = "scores"
@@ -53,7 +44,7 @@ class Program(nn.Module):
         self._stages = list(_with_specs(stack.observations))
         observation = _side("observation", stack.observations)
         action = _side("action", stack.actions)
-        self._input_form = layout_of(observation.host.output_spec(observation.spec))
+        self._input_form = _tree.nesting_of(observation.host.output_spec(observation.spec))
         self._input_names = {path: name for name, path in observation.tensors.items()}
         self._output_specs = action.tensor_specs()
         self._example = {
@@ -116,7 +107,7 @@ class Program(nn.Module):
                     path: partial(_encode_leaf, own, _tree.get(spec, path), history)
                     for path, own in step.steps.items()
                 }
-                x = at_paths(functions)(x)
+                x = _tree.at_paths(functions)(x)
             elif isinstance(step, AddMask) and self._to_observation is not None:
                 x = step.with_mask(x, self._to_observation.translate(inputs[MASK]))
             else:
@@ -135,7 +126,7 @@ class Program(nn.Module):
 
 def _encode_leaf(step: Step, spec: Spec, history: _History, x: Any) -> Any:
     if x is None:
-        return layout_of(step.output_spec(spec))
+        return _tree.nesting_of(step.output_spec(spec))
     for inner in unchained(step):
         x = history.stack(inner, x) if isinstance(inner, StackFrames) else inner.encode(x)
     return x
@@ -163,14 +154,7 @@ class _History:
 
     def _at_start(self, first: Tensor, later: Tensor) -> Tensor:
         assert self._is_start is not None
-        is_start = self._is_start.reshape(-1, *[1] * (first.ndim - 1))
-        if first.dtype in (
-            torch.uint16,
-            torch.uint32,
-            torch.uint64,
-        ):  # torch has no where for them.
-            return torch.where(is_start, first.long(), later.long()).to(first.dtype)
-        return torch.where(is_start, first, later)
+        return select(spread(self._is_start, first), first, later)
 
 
 def _with_specs(pipeline: Pipeline) -> Iterator[tuple[Spec, Step]]:
@@ -213,7 +197,9 @@ def _host_steps(pipeline: Pipeline) -> dict[_tree.Path, Step]:
     """For each leaf of the source that is no array, the first step that makes arrays of it."""
     found: dict[_tree.Path, Step] = {}
     for position, step in enumerate(pipeline.steps):
-        for path, own in step.steps.items() if isinstance(step, Leafwise) else ():
+        if not isinstance(step, Leafwise):
+            continue
+        for path, own in step.steps.items():
             first = next((inner for inner in unchained(own) if inner.runs_on_host), None)
             if first is not None:
                 (source,) = Pipeline(pipeline.source, pipeline.steps[:position]).origins()[path]

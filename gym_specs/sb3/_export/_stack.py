@@ -14,19 +14,20 @@ from stable_baselines3.common.vec_env import DummyVecEnv, SubprocVecEnv, VecEnv,
 from gym_specs import _tree, specs
 from gym_specs._arrays import as_array
 from gym_specs.convert import action_spec, from_space, to_space
-from gym_specs.convert._internal import before_normalizing
+from gym_specs.convert._internal import before_normalizing, layers
 from gym_specs.pipeline import CHANNELS_TO_FRONT, Chain, Leafwise, Pipeline, Step
-from gym_specs.sb3._export._layers import Layer, converting_class, layers, name_of
+from gym_specs.sb3._export._layers import Layer, converting_class, name_of
 from gym_specs.sb3._export._omissions import (
     check_against_own,
     check_against_workers,
     check_scaling_is_kept,
     warn_of_missing_vec_normalize,
 )
-from gym_specs.sb3._export._readings import READERS, Reading, casts, dtype_of
+from gym_specs.sb3._export._readers import READERS
+from gym_specs.sb3._export._readers._reading import Reading, casts, dtype_of
 from gym_specs.sb3._through_wrappers import normalized_paths
 from gym_specs.specs import Spec
-from gym_specs.specs._internal import Numeric, looks_like_image
+from gym_specs.specs._internal import Numeric, leaf_shapes, looks_like_image
 
 _IN_POLICY = "Scale inside the policy instead, with sb3.policy_kwargs(env, scaler=...)"
 
@@ -277,15 +278,11 @@ def _check_shapes(stack: Stack, wrapper: Layer) -> None:
         ("observation", stack.observations, wrapper.observation_space),
         ("action", stack.actions, wrapper.action_space),
     ):
-        if _shapes(pipeline.target) != _shapes(from_space(space)):
+        if leaf_shapes(pipeline.target) != leaf_shapes(from_space(space)):
             raise ValueError(
                 f"{name_of(wrapper)} changes the {what} space from {to_space(pipeline.target)} to "
                 f"{space}, so it cannot be passed over. Pass outside={name_of(wrapper)}."
             )
-
-
-def _shapes(spec: Spec) -> dict[_tree.Path, torch.Size]:
-    return {path: leaf.shape for path, leaf in _tree.leaves(spec)}
 
 
 def _check_copies_agree(first: Stack, other: Stack, position: int) -> None:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+from typing import Any
 
 import gymnasium as gym
 from stable_baselines3.common.base_class import BaseAlgorithm
@@ -10,13 +11,15 @@ from stable_baselines3.common.vec_env import DummyVecEnv, VecEnv, VecNormalize
 
 from gym_specs import _config, _tree, wrappers
 from gym_specs.convert import from_space
+from gym_specs.convert._internal import layers
 from gym_specs.discretize import ActionDiscretizer
-from gym_specs.sb3._export._layers import in_workers, layers, visible_layers
-from gym_specs.sb3._export._readings import READERS
+from gym_specs.sb3._export._layers import in_workers, visible_layers
+from gym_specs.sb3._export._readers import READERS
 from gym_specs.sb3._extractor import SpecFeaturesExtractor
-from gym_specs.sb3._policy_kwargs import has_scaling_wrapper
 from gym_specs.sb3._scaling import scaler_from_vec_normalize
+from gym_specs.sb3._through_wrappers import normalizes, spec_through_wrappers
 from gym_specs.scalers import ObservationScaler
+from gym_specs.specs._internal import is_scaled
 from gym_specs.wrappers import ObserveMask
 from gym_specs.wrappers._internal import PackingShell
 
@@ -83,7 +86,7 @@ def _may_be_a_wrappers(scaler: ObservationScaler, model: BaseAlgorithm) -> bool:
     """Whether a wrapper of the model has an equal scaler, or has one that cannot be seen."""
     env = model.get_env()
     if env is None:
-        return has_scaling_wrapper(model)
+        return _has_scaling_wrapper(model)
     found = visible_layers(env)
     scalers = [w.scaler for w in found if isinstance(w, wrappers.ScaleObservation)]
     scalers += [scaler_from_vec_normalize(w) for w in found if isinstance(w, VecNormalize)]
@@ -96,7 +99,7 @@ def _may_be_a_wrappers(scaler: ObservationScaler, model: BaseAlgorithm) -> bool:
 def _is_scaled(model: BaseAlgorithm, kinds: list[type]) -> bool:
     env = model.get_env()  # A model that was loaded without one has only its space to tell.
     is_listed = any(issubclass(kind, _SCALING) for kind in kinds)
-    return is_listed or has_scaling_wrapper(model if env is None else env)
+    return is_listed or _has_scaling_wrapper(model if env is None else env)
 
 
 def _action_wrappers_left_out(
@@ -123,6 +126,12 @@ def _wrapper_classes(model: BaseAlgorithm) -> list[type]:
     ours = [getattr(wrappers, name) for name in wrappers.__all__ if name != "vector"]
     known = [kind for kind in READERS if kind.__module__.startswith("gymnasium")] + ours
     inner = [kind for kind in known if in_workers(base, kind)]
-    if not any(issubclass(kind, gym.ActionWrapper) for kind in inner):
-        inner += [gym.ActionWrapper] if in_workers(base, gym.ActionWrapper) else []
+    has_known_one = any(issubclass(kind, gym.ActionWrapper) for kind in inner)
+    if not has_known_one and in_workers(base, gym.ActionWrapper):
+        inner.append(gym.ActionWrapper)
     return kinds + inner
+
+
+def _has_scaling_wrapper(env: Any) -> bool:
+    """Whether a wrapper is seen to scale what an environment or a ``VecEnv`` shows."""
+    return normalizes(env) or is_scaled(spec_through_wrappers(env))

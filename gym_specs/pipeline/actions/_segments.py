@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 import numpy as np
+from torch import Tensor
 
 from gym_specs._arrays import INT64, Array, Constants, library
 
@@ -88,6 +89,13 @@ class Segments:
         """Flags that are true in the chosen slots."""
         fixed = self.constants.like(indices)
         return indices[..., fixed.owners] == fixed.ranks
+
+    def obey(self, row: Array, allowed: Array) -> Array:
+        """A row of a score Box, with each choice's highest allowed slot as a one-hot."""
+        slots, numbers = self.split(row.clip(-1, 1))
+        chosen = self.one_hot(self.best(slots, allowed))
+        ones = chosen.to(slots.dtype) if isinstance(chosen, Tensor) else chosen.astype(slots.dtype)
+        return self.join(ones, numbers)
 
     def pick(self, slots: np.ndarray, indices: np.ndarray) -> np.ndarray:
         """The chosen slots of one action."""

@@ -6,9 +6,8 @@ from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 from gym_specs import _tree
-from gym_specs.pipeline._legacy import route_of_notes
-from gym_specs.pipeline._padding import PADDED, Pad
-from gym_specs.pipeline._routes import Route, first_place
+from gym_specs.pipeline import Route, first_place, route_of_notes
+from gym_specs.pipeline.padding._pad import PADDED, Pad
 from gym_specs.specs import Graph, Sequence, Spec
 from gym_specs.specs._internal import nest
 
@@ -59,6 +58,13 @@ def gathered(flat: Spec, padded: Mapping[str, PaddedValue]) -> Spec:
     if both := plain.keys() & padded.keys():
         raise ValueError(f"A padded value and another leaf are both called {both}. Rename one.")
     return nest({**plain, **{name: value.pad.spec for name, value in padded.items()}})
+
+
+def gathered_routes(
+    routes: Mapping[_tree.Path, Route], padded: Mapping[str, PaddedValue]
+) -> dict[_tree.Path, Route]:
+    """The routes of a flat spec, and those of the leaves that :func:`gathered` gives it."""
+    return {**routes, **{(name,): value.route for name, value in padded.items()}}
 
 
 def unpadded(observation: Mapping[str, Any], padded: Mapping[str, PaddedValue]) -> dict[str, Any]:

@@ -9,7 +9,7 @@ import numpy as np
 from torch import Tensor
 
 from gym_specs import _tree, specs
-from gym_specs.pipeline._step import Step
+from gym_specs.pipeline import Step
 from gym_specs.specs import Spec
 from gym_specs.specs._internal import map_leaves, nest
 

@@ -10,33 +10,25 @@ import numpy as np
 
 from gym_specs import _tree, specs
 from gym_specs._arrays import INT64, Array, Constants, as_numbers, cast, library
-from gym_specs._indices import Indices
-from gym_specs.pipeline._nesting import Layout
-from gym_specs.pipeline._step import Step
+from gym_specs._tree import Nesting
+from gym_specs.pipeline import Shift, Step
 from gym_specs.specs import Spec
 
 
 @dataclass(frozen=True, eq=False)
 class OneHots(Step):
-    """Indices that count from ``start`` to their one-hots, end to end, in the same ``dtype``."""
+    """The indices that ``shift`` counts from 0 to their one-hots, end to end, in their dtype."""
 
-    sizes: np.ndarray
-    start: np.ndarray
-    dtype: np.dtype
+    shift: Shift
 
     def output_spec(self, spec: Spec) -> Spec:
-        return specs.Bounded(0, 1, (self._indices.width,), dtype=self.dtype)
+        return specs.Bounded(0, 1, (self.shift._indices.width,), dtype=self.shift.dtype)
 
     def encode(self, x: Array) -> Array:
-        return cast(self._indices.one_hot(self._indices.checked(as_numbers(x)), INT64), self.dtype)
+        return cast(self.shift._indices.one_hot(self.shift.encode(x), INT64), self.shift.dtype)
 
     def decode(self, y: Array) -> Array:
-        index = self._indices.from_one_hot(as_numbers(y))
-        return cast(index + self._indices.constants.like(index).start, self.dtype)
-
-    @cached_property
-    def _indices(self) -> Indices:
-        return Indices(self.sizes, self.start)
+        return self.shift.decode(self.shift._indices.from_one_hot(as_numbers(y)))
 
 
 @dataclass(frozen=True, eq=False)
@@ -70,7 +62,7 @@ class Concatenate(Step):
     the last digits of an int64 beside a float.
     """
 
-    layout: Layout
+    layout: Nesting
     widths: tuple[int, ...]
     dtypes: tuple[np.dtype, ...]
 

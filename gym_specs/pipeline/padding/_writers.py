@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from reprlib import repr as brief
 from typing import Any
 
@@ -13,17 +13,16 @@ import torch
 from gymnasium.spaces import GraphInstance
 
 from gym_specs import _tree, specs
-from gym_specs._arrays import INT64, UINT64, as_array, check_shape, convert, require
+from gym_specs._arrays import INT64, UINT64, Shape, as_array, check_shape, convert, require
 from gym_specs.convert._internal import holds_strings
-from gym_specs.pipeline._padded import GRAPH, KIND, ONE_OF, SEQUENCE
-from gym_specs.pipeline._sizes import Sizes, count_rows
-from gym_specs.pipeline._text import TextIds
+from gym_specs.pipeline import TextIds
+from gym_specs.pipeline.padding._form import GRAPH, KIND, ONE_OF, SEQUENCE
+from gym_specs.pipeline.padding._sizes import Sizes, count_rows
 from gym_specs.specs import Spec
 from gym_specs.specs._internal import CategoricalBase, Container, Numeric, OneHotBase, Ranged, nest
 
 # The position of one value along the leading axes of the padded arrays.
 Index = tuple[int, ...]
-Shape = tuple[int, ...]
 # Arrays in the nesting of the padded form.
 Arrays = Any
 
@@ -170,14 +169,10 @@ class _Members(Writer):
     def __init__(self, writers: dict[Any, Writer] | tuple[Writer, ...]) -> None:
         self.writers = writers
         self.size = sum(writer.size for _, writer in _tree.entries(writers))
-        self._keys = self._like_members(lambda key, _: key)
-
-    def _like_members(self, fn: Any) -> Any:
-        built = {key: fn(key, writer) for key, writer in _tree.entries(self.writers)}
-        return tuple(built.values()) if isinstance(self.writers, tuple) else built
+        self._keys = _tree.keys_of(writers)
 
     def padded_spec(self, axes: Shape) -> Spec:
-        return nest(self._like_members(lambda _, writer: writer.padded_spec(axes)))
+        return nest(_tree.each(lambda writer: writer.padded_spec(axes), self.writers))
 
     def write(self, out: Arrays, at: Index, value: Any) -> None:
         _tree.pair(lambda key, part: self.writers[key].write(out[key], at, part), self._keys, value)
@@ -205,16 +200,20 @@ class _Members(Writer):
         return isinstance(value, Mapping) and value.keys() == self.writers.keys()
 
     def read(self, out: Arrays, at: Index) -> Any:
-        return self._like_members(lambda key, writer: writer.read(out[key], at))
+        return _tree.pair(lambda writer, part: writer.read(part, at), self.writers, out)
 
     def read_batch(self, out: Arrays, at: Index, count: int) -> Any:
-        return self._like_members(lambda key, writer: writer.read_batch(out[key], at, count))
+        return _tree.pair(
+            lambda writer, part: writer.read_batch(part, at, count), self.writers, out
+        )
 
 
 class _Level:
     """Up to ``length`` rows and their mask: the elements, the nodes or the edges."""
 
-    def __init__(self, spec: Spec, writer_of: Any, length: int, name: str) -> None:
+    def __init__(
+        self, spec: Spec, writer_of: Callable[[Spec], Writer], length: int, name: str
+    ) -> None:
         self.spec, self.writer, self.length, self._name = spec, writer_of(spec), length, name
         self.size = length * (self.writer.size + 1)
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
@@ -20,13 +20,15 @@ from gym_specs._arrays import (
     Constants,
     as_numbers,
     cast,
+    clip,
     leading_axes,
     library,
     require,
     take,
 )
-from gym_specs.pipeline._segments import NUMBER, Segments
-from gym_specs.pipeline._step import Step
+from gym_specs._tree import Value
+from gym_specs.pipeline import Step
+from gym_specs.pipeline.actions._segments import NUMBER, Segments
 from gym_specs.specs import Spec
 from gym_specs.specs._internal import CategoricalBase, Numeric, Ranged
 
@@ -44,11 +46,6 @@ def sizes_of(leaf: Ranged) -> np.ndarray:
 
 def _row(leaf: Spec, per_element: np.ndarray) -> np.ndarray:
     return np.broadcast_to(per_element, leaf._shape).ravel()
-
-
-def _clip(x: Array, low: Array, high: Array) -> Array:
-    xp = library(x)
-    return xp.minimum(xp.maximum(x, low), high)
 
 
 @dataclass(frozen=True, eq=False)
@@ -109,16 +106,21 @@ class Pack(Step):
 
     @cached_property
     def _places(self) -> dict[_tree.Path, _Place]:
-        places, ends = {}, {True: 0, False: 0}
+        places = {}
+        choices = numbers = 0
         for path, leaf in _tree.leaves(self.spec):
-            kind, is_box = is_continuous(leaf), not isinstance(leaf, CategoricalBase)
-            columns = slice(ends[kind], ends[kind] + math.prod(leaf._shape))
+            count = math.prod(leaf._shape)
+            if is_continuous(leaf):
+                columns = slice(numbers, numbers + count)
+                numbers += count
+            else:
+                columns = slice(choices, choices + count)
+                choices += count
+            is_box = not isinstance(leaf, CategoricalBase)
             dtype = NUMPY_DTYPES[leaf.dtype]  # Without a tensor, since a trace may get here first.
-            dtype = dtype if is_box or dtype.kind in "iu" else INT64
-            places[path], ends[kind] = (
-                _Place(columns, leaf._shape, dtype, kind, is_box),
-                columns.stop,
-            )
+            if not is_box and dtype.kind not in "iu":
+                dtype = INT64
+            places[path] = _Place(columns, leaf._shape, dtype, is_continuous(leaf), is_box)
         return places
 
     # These two are apart, since either may be empty, and torch.export cannot save such a constant.
@@ -139,41 +141,40 @@ class Pack(Step):
             high=np.concatenate([_row(box, box._high) for box in boxes] or [np.empty(0)]),
         )
 
-    def _flatten(self, x: Any) -> tuple[Array, Array]:
+    def _flatten(self, x: Value) -> tuple[Array, Array]:
         """The choices of an action, and its numbers in float64, within the bounds."""
         leaves = _tree.zip_leaves(lambda _, part: as_numbers(part), self.spec, x)
-        rows: dict[bool, list[Array]] = {True: [], False: []}
+        choice_rows, number_rows = [], []
         for path, place in self._places.items():
             leaf = _tree.get(leaves, path)
             with _tree.at(path):
                 row = leaf.reshape((*leading_axes(leaf.shape, place.shape), math.prod(place.shape)))
-            rows[place.is_continuous].append(row)
-        xp, fixed = library(row), self._bounds.like(row)
-        choices = xp.concatenate([cast(r, INT64) for r in (*rows[False], row[..., :0])], -1)
-        numbers = xp.concatenate([cast(r, FLOAT64) for r in (*rows[True], row[..., :0])], -1)
-        return choices - self._first.like(row).start, _clip(numbers, fixed.low, fixed.high)
+            if place.is_continuous:
+                number_rows.append(cast(row, FLOAT64))
+            else:
+                choice_rows.append(cast(row, INT64))
+        xp, bounds, empty = library(row), self._bounds.like(row), row[..., :0]
+        choices = xp.concatenate([*choice_rows, cast(empty, INT64)], -1)
+        numbers = xp.concatenate([*number_rows, cast(empty, FLOAT64)], -1)
+        return choices - self._first.like(row).start, clip(numbers, bounds.low, bounds.high)
 
     def _nest(self, choices: Array | None, numbers: Array | None) -> Any:
         """The action of choices that count from 0, and of numbers that it may keep."""
         if choices is not None:
             choices = choices + self._first.like(choices).start
-        # A Box without elements takes them from whichever row there is.
-        return _fill(self._nested_places, choices, choices if numbers is None else numbers)
+        if numbers is None:  # A Box without elements takes them from whichever row there is.
+            numbers = choices
+        return _tree.map_plain(partial(_leaf_at, choices, numbers), self._nested_places)
 
     @cached_property
     def _nested_places(self) -> Any:
         return _tree.build(lambda path, _: self._places[path], self.spec)
 
 
-def _fill(places: Any, choices: Array, numbers: Array) -> Any:
-    """The leaves at their places. It runs at each step, for which ``_tree.build`` is too slow."""
-    if type(places) is dict:
-        return {key: _fill(member, choices, numbers) for key, member in places.items()}
-    if type(places) is tuple:
-        return tuple(_fill(member, choices, numbers) for member in places)
-    row = numbers if places.is_continuous else choices
-    value = cast(row[..., places.columns].reshape((*row.shape[:-1], *places.shape)), places.dtype)
-    return value if places.is_box else value[()]
+def _leaf_at(choices: Array, numbers: Array, place: _Place) -> Array:
+    row = numbers if place.is_continuous else choices
+    value = cast(row[..., place.columns].reshape((*row.shape[:-1], *place.shape)), place.dtype)
+    return value if place.is_box else value[()]
 
 
 @dataclass(frozen=True, eq=False)
@@ -202,7 +203,7 @@ class PackRounded(PackNumbers):
     def decode(self, y: Array) -> Any:
         y = cast(as_numbers(y), self._bounds.numpy.low.dtype)
         fixed = self._bounds.like(y)
-        return self._nest(None, _clip(y, fixed.low, fixed.high))
+        return self._nest(None, clip(y, fixed.low, fixed.high))
 
     def check(self, y: np.ndarray) -> None:
         """Refuse NaN, and numbers that lie further outside than rounding explains."""
@@ -285,7 +286,7 @@ class PackScores(Pack):
             return self._nest(choices, None)
         fixed = self._scale.like(scores)
         numbers = fixed.middle + fixed.radius * cast(scores, FLOAT64)
-        return self._nest(choices, _clip(numbers, fixed.low, fixed.high))
+        return self._nest(choices, clip(numbers, fixed.low, fixed.high))
 
     @cached_property
     def segments(self) -> Segments:

@@ -10,8 +10,7 @@ import numpy as np
 
 from gym_specs import specs
 from gym_specs._arrays import Array, Constants, as_numbers, library
-from gym_specs.pipeline._axes import rearranged
-from gym_specs.pipeline._step import Step
+from gym_specs.pipeline import Step, rearranged
 from gym_specs.specs import Spec
 from gym_specs.specs._internal import Numeric, nest
 

@@ -9,8 +9,8 @@ from typing import Any
 import numpy as np
 
 from gym_specs import specs
-from gym_specs._arrays import FLOAT32, FLOAT64, Array, Constants, as_numbers, cast, library
-from gym_specs.pipeline._step import Step
+from gym_specs._arrays import FLOAT32, FLOAT64, Array, Constants, as_numbers, cast, clip
+from gym_specs.pipeline import Step
 from gym_specs.specs import Spec
 from gym_specs.specs._internal import Ranged
 
@@ -94,8 +94,8 @@ class Clip(Step):
 
     def encode(self, x: Array) -> Array:
         x = cast(as_numbers(x), self.low.dtype)
-        xp, fixed = library(x), self._constants.like(x)
-        return xp.minimum(xp.maximum(x, fixed.low), fixed.high)
+        fixed = self._constants.like(x)
+        return clip(x, fixed.low, fixed.high)
 
     def decode(self, y: Array) -> Array:
         return y
@@ -103,20 +103,6 @@ class Clip(Step):
     @cached_property
     def _constants(self) -> Constants:
         return Constants(low=self.low, high=self.high)
-
-
-@dataclass(frozen=True, eq=False)
-class AsNumbers(Step):
-    """Declares indices or flags to be a Box, which SB3 stores in any shape. Values pass."""
-
-    def output_spec(self, spec: Ranged) -> Spec:
-        return specs.Bounded(spec._low, spec._high, spec.shape, dtype=spec.dtype)._labelled_as(spec)
-
-    def encode(self, x: Array) -> Array:
-        return x
-
-    def decode(self, y: Array) -> Array:
-        return y
 
 
 @dataclass(frozen=True, eq=False)

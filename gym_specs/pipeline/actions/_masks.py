@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Iterator
 from functools import cached_property
 from numbers import Real
@@ -13,13 +12,10 @@ import numpy as np
 from torch import Tensor
 
 from gym_specs import _tree, specs
-from gym_specs._arrays import BOOL, Array, Constants, as_array, check_shape, library, require
-from gym_specs.pipeline._branches import opened
-from gym_specs.pipeline._packing import Pack, PackChoices, sizes_of
-from gym_specs.pipeline._pipeline import Pipeline
-from gym_specs.pipeline._segments import Segments
+from gym_specs._arrays import BOOL, Array, as_array, check_shape, library, require
+from gym_specs.pipeline.actions._segments import Segments
 from gym_specs.specs import Spec
-from gym_specs.specs._internal import CategoricalBase, map_leaves
+from gym_specs.specs._internal import CategoricalBase
 
 # The key of the mask in an adapted observation, and of a bare observation beside it.
 MASK_KEY, BARE_KEY = "action_mask", "observation"
@@ -87,10 +83,8 @@ class MaskLayout:
         """Whether the order may be Gymnasium's doing, which sorts the keys of a dict."""
         keys = [key for key, part in self._parts.items() if part.width]
         if isinstance(self.spec, specs.Composite) and len(keys) > 1:
-            is_comparable = len({type(key) for key in keys}) == 1 and isinstance(
-                keys[0], (str, int)
-            )
-            if is_comparable and keys == sorted(keys):
+            can_be_sorted = {type(key) for key in keys} in ({str}, {int})
+            if can_be_sorted and keys == sorted(keys):
                 return True
         return any(part.has_sorted_keys for part in self._parts.values())
 
@@ -116,23 +110,22 @@ class MaskLayout:
 
     def _settle(self, flat: Array) -> tuple[Array, Array]:
         """The settled flags, and in a last axis of size 1, whether they leave an action."""
-        xp = library(flat)
         if not self._parts:
             return flat, self._own.has_option(flat).all(-1)[..., None]
-        settled = {
-            key: part._settle(flat[..., place]) for key, part, place in self._slices() if part.width
-        }
+        xp = library(flat)
+        flags, is_possible = {}, {}
+        for key, part, columns in self._slices():
+            if part.width:
+                flags[key], is_possible[key] = part._settle(flat[..., columns])
         if not isinstance(self.spec, specs.OneOf):
-            flags, are_possible = (
-                xp.concatenate(x, -1) for x in zip(*settled.values(), strict=True)
-            )
-            return flags, are_possible.all(-1)[..., None]
+            all_are = xp.concatenate(list(is_possible.values()), -1).all(-1)
+            return xp.concatenate(list(flags.values()), -1), all_are[..., None]
         branches = [flat[..., index : index + 1] for index in self._parts]
-        for index, (_, is_possible) in settled.items():
-            branches[index] = branches[index] & is_possible
+        for index in flags:
+            branches[index] = branches[index] & is_possible[index]
+            flags[index] = flags[index] | ~is_possible[index]
         is_open = xp.concatenate(branches, -1)
-        inner = [flags | ~is_possible for flags, is_possible in settled.values()]
-        return xp.concatenate([is_open, *inner], -1), is_open.any(-1)[..., None]
+        return xp.concatenate([is_open, *flags.values()], -1), is_open.any(-1)[..., None]
 
     def _require_an_action(self, flat: np.ndarray) -> None:
         if self._own.choices:
@@ -156,9 +149,7 @@ class MaskLayout:
                 f"Expected a mask of {self.width} flags, one for each option{order}, got "
                 f"{len(values)}: {brief(values.tolist())}."
             )
-        if values.dtype != BOOL:
-            require((values == 0) | (values == 1), values, "a mask of 0 and 1")
-        return values.astype(BOOL)
+        return _as_flags(values)
 
     def _from_nested(self, mask: Any) -> np.ndarray:
         if mask is None:
@@ -167,8 +158,8 @@ class MaskLayout:
             if self.is_flat(mask):
                 return self._from_flat(mask)
             if isinstance(self.spec, specs.Binary):
-                return _from_flags(self.spec._shape, as_array(mask))
-            return _from_rows(np.broadcast_to(self.spec._sizes, self.spec._shape), mask)
+                return _from_multi_binary(self.spec._shape, as_array(mask))
+            return _from_multi_discrete(np.broadcast_to(self.spec._sizes, self.spec._shape), mask)
         if not self._parts and _tree.members(self.spec) is None:
             raise ValueError(f"A Box has no options, so its mask must be None, got {brief(mask)}.")
         is_dict = isinstance(self.spec, specs.Composite)
@@ -179,7 +170,13 @@ class MaskLayout:
         )
 
 
-def _from_flags(shape: tuple[int, ...], values: np.ndarray) -> np.ndarray:
+def _as_flags(values: np.ndarray) -> np.ndarray:
+    if values.dtype != BOOL:
+        require((values == 0) | (values == 1), values, "a mask of 0 and 1")
+    return values.astype(BOOL)
+
+
+def _from_multi_binary(shape: tuple[int, ...], values: np.ndarray) -> np.ndarray:
     """Gymnasium's mask of a MultiBinary."""
     expected = 'a mask of 0 for "off", 1 for "on" and 2 for "free"'
     check_shape(values.shape, shape)
@@ -189,7 +186,7 @@ def _from_flags(shape: tuple[int, ...], values: np.ndarray) -> np.ndarray:
     return np.stack([values != 1, values != 0], -1).ravel()
 
 
-def _from_rows(sizes: np.ndarray, mask: Any) -> np.ndarray:
+def _from_multi_discrete(sizes: np.ndarray, mask: Any) -> np.ndarray:
     """Gymnasium's mask of a MultiDiscrete: tuples, nested as ``sizes`` is, of one row each."""
     if not sizes.ndim:
         values = as_array(mask)
@@ -198,61 +195,6 @@ def _from_rows(sizes: np.ndarray, mask: Any) -> np.ndarray:
                 f"Expected a mask of {sizes} flags, one for each option, got "
                 f"{brief(values.tolist())}."
             )
-        require((values == 0) | (values == 1), values, "a mask of 0 and 1")
-        return values.astype(BOOL)
+        return _as_flags(values)
     rows = tuple(mask) if isinstance(mask, (np.ndarray, Tensor)) and mask.ndim else mask
-    return np.concatenate(_tree.pair(_from_rows, tuple(sizes), rows))
-
-
-class MaskTranslation:
-    """From the flat mask of an action pipeline's source to the flat mask of its target.
-
-    The options that a Box gains are all allowed. In one Discrete for all choices, an action is
-    allowed if each of its choices is. A score Box has a flag for each slot of a choice.
-    """
-
-    def __init__(self, pipeline: Pipeline) -> None:
-        self.layout = MaskLayout(pipeline.source)
-        pack = pipeline.steps[-1]
-        assert isinstance(pack, Pack)
-        #: The choices of the target, with those that Boxes have become, in their nesting.
-        self.packed_layout = MaskLayout(map_leaves(_as_choices, pack.spec))
-        columns, start = [], 0
-        for path, leaf in _tree.leaves(opened(pipeline.source)):
-            slots = int(sizes_of(_tree.get(pack.spec, path)).sum())
-            if isinstance(leaf, CategoricalBase):
-                columns.append(np.arange(start, start + slots))
-                start += slots
-            else:
-                columns.append(np.full(slots, -1))
-        # For each flag of the target, the flags of the source that it needs. -1 stands for none.
-        needs = np.concatenate(columns)[:, None]
-        if isinstance(pack, PackChoices) and pack.form == "discrete":
-            choices = pack.choices_of(np.arange(math.prod(pack.sizes.tolist())))
-            needs = needs[choices + (np.cumsum(pack.sizes) - pack.sizes), 0]
-        self.width = len(needs)
-        self._keeps_columns = np.array_equal(needs, np.arange(self.layout.width)[:, None])
-        self._constants = Constants(columns=needs.clip(0), is_free=needs < 0)
-
-    def __call__(self, flat: Array) -> Array:
-        """For arrays or tensors of flags with any leading axes. It branches on no value."""
-        flat = self.layout.settle(flat)
-        if self._keeps_columns:
-            return flat
-        fixed = self._constants.like(flat)
-        if not self.layout.width:
-            return library(flat).broadcast_to(fixed.is_free[:, 0], (*flat.shape[:-1], self.width))
-        return (flat[..., fixed.columns] | fixed.is_free).all(-1)
-
-
-def _as_choices(_: _tree.Path, leaf: Any) -> Spec:
-    sizes = sizes_of(leaf)
-    return specs.MultiCategorical(sizes) if sizes.any() else leaf
-
-
-def best_allowed_scores(segments: Segments, scores: Array, allowed: Array) -> Array:
-    """The scores of a score Box, with each choice's highest allowed slot as a one-hot."""
-    slots, numbers = segments.split(scores.clip(-1, 1))
-    chosen = segments.one_hot(segments.best(slots, allowed))
-    ones = chosen.to(slots.dtype) if isinstance(chosen, Tensor) else chosen.astype(slots.dtype)
-    return segments.join(ones, numbers)
+    return np.concatenate(_tree.pair(_from_multi_discrete, tuple(sizes), rows))

@@ -8,22 +8,34 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
-import torch
 from torch import Tensor
 
-from gym_specs import _tree, specs
-from gym_specs._arrays import INT64, NUMPY_DTYPES, Constants, as_array, is_bool
-from gym_specs.pipeline._arithmetic import AsNumbers
-from gym_specs.pipeline._axes import AddAxis
-from gym_specs.pipeline._nesting import Chain, Leafwise, Regroup
-from gym_specs.pipeline._padded import Gate, gates_by_path, is_tensor_form, present, spread
-from gym_specs.pipeline._pipeline import Pipeline
-from gym_specs.pipeline._sizes import levels, resolve_sizes, varies
-from gym_specs.pipeline._step import Step
-from gym_specs.pipeline._values import Cast, Label, Shift
-from gym_specs.pipeline._writers import Writer, writer_for
+from gym_specs import _tree
+from gym_specs._arrays import INT64, NUMPY_DTYPES, Constants, as_array, select, spread
+from gym_specs.pipeline import (
+    AddAxis,
+    AsNumbers,
+    Cast,
+    Chain,
+    Label,
+    Leafwise,
+    Pipeline,
+    Regroup,
+    Shift,
+    Step,
+)
+from gym_specs.pipeline.padding._form import Gate, gates_by_path, is_tensor_form, present
+from gym_specs.pipeline.padding._sizes import levels, resolve_sizes
+from gym_specs.pipeline.padding._writers import Writer, writer_for
 from gym_specs.specs import Spec
-from gym_specs.specs._internal import CategoricalBase, Numeric, Ranged, compact, looks_like_image
+from gym_specs.specs._internal import (
+    Numeric,
+    Ranged,
+    compact,
+    holds_indices,
+    looks_like_image,
+    varies,
+)
 
 # In one observation. It also keeps every index exact in float32, which SB3 casts them to.
 MAX_PADDED_NUMBERS = 2**24
@@ -75,7 +87,7 @@ class Pad(Step):
     def encode(self, x: Any) -> Any:
         if is_tensor_form(x):
             return _tree.build(lambda path, _: self._with_padding_reset(x, path), self._blank)
-        out = _copied(self._blank)
+        out = _tree.map_plain(np.ndarray.copy, self._blank)
         self._writer.write(out, (), x)
         return out
 
@@ -89,11 +101,7 @@ class Pad(Step):
         if not gates:
             return x
         keep, fill = spread(present(padded, gates), x), self._fills[path].like(x).fill
-        if is_bool(x):  # onnxruntime has no Where for these.
-            return (keep & x) | (~keep & fill)
-        if not x.dtype.is_signed:  # torch 2.9 has none for most of these.
-            return torch.where(keep, x.long(), fill.long()).to(x.dtype)
-        return torch.where(keep, x, fill.to(x.dtype))
+        return select(keep, x, fill)
 
     @cached_property
     def _writer(self) -> Writer:
@@ -124,16 +132,10 @@ def _blank_of(leaf: Ranged) -> np.ndarray:
     return np.broadcast_to(nearest, leaf._shape).astype(NUMPY_DTYPES[leaf._dtype], order="C")
 
 
-def _copied(arrays: Any) -> Any:
-    if isinstance(arrays, dict):
-        return {key: _copied(member) for key, member in arrays.items()}
-    return tuple(map(_copied, arrays)) if isinstance(arrays, tuple) else arrays.copy()
-
-
 def _to_plain_box(leaf: Spec, path: _tree.Path) -> Step:
     """The way from an array of a padded value to a Box that SB3 stores and passes on as it is."""
     steps: list[Step] = []
-    if isinstance(leaf, CategoricalBase) and not isinstance(leaf, specs.Binary):
+    if holds_indices(leaf):
         if leaf._sizes.max(initial=0) > MAX_PADDED_NUMBERS:
             with _tree.at(path):
                 raise ValueError(
@@ -162,7 +164,8 @@ def padding_pipeline(spec: Spec, max_length: Any, text_length: int) -> Pipeline:
     boxes = {
         (*path, *inner): step for path, pad in pads.items() for inner, step in pad._to_boxes.items()
     }
-    return Pipeline(spec, [Leafwise(pads), Leafwise(boxes), _into_one_dict(padded)])
+    into_one_dict = Regroup.by_text(padded, padded.paths())
+    return Pipeline(spec, [Leafwise(pads), Leafwise(boxes), into_one_dict])
 
 
 def _check_size(pads: Mapping[_tree.Path, Pad]) -> None:
@@ -178,15 +181,3 @@ def _check_size(pads: Mapping[_tree.Path, Pad]) -> None:
                 f"limit is {MAX_PADDED_NUMBERS:,}. Lower max_length. Levels inside one another "
                 "multiply, so give each its own entry."
             )
-
-
-def _into_one_dict(padded: Spec) -> Regroup:
-    paths: dict[str, _tree.Path] = {}
-    for path in padded.paths():
-        name = _tree.text(path)
-        if name in paths:
-            raise ValueError(
-                f"The paths {paths[name]} and {path} both read {name!r}. Rename or drop one."
-            )
-        paths[name] = path
-    return Regroup.into_dict(padded, paths)

@@ -17,7 +17,7 @@ from typing import Any, NamedTuple
 from torch import Tensor
 
 from gym_specs import _tree
-from gym_specs._arrays import BOOL, Array, cast
+from gym_specs._arrays import BOOL, Array, cast, spread
 from gym_specs.specs import Composite, Graph, OneOf, Sequence, Spec
 from gym_specs.specs._internal import Container
 
@@ -81,30 +81,30 @@ def path_of_part(name: Any) -> _tree.Path:
     return (_ROWS[name][0],) if name in _ROWS else ("branches", name)
 
 
-def places(spec: Spec, place: Inside = _TOP) -> Iterator[tuple[Inside, Spec]]:
+def all_places(spec: Spec, place: Inside = _TOP) -> Iterator[tuple[Inside, Spec]]:
     """Every spec at any depth of one that is not yet padded, parents first."""
     yield place, spec
     for name, part in spec._named_parts():
         if isinstance(spec, (Sequence, Graph)):
             key, gate = _ROWS[name]
-            yield from places(part, place.below((key,), name, True, gate))
+            yield from all_places(part, place.below((key,), name, True, gate))
         elif isinstance(spec, OneOf):
             gate = Gate(("branch",), name)
-            yield from places(part, place.below(("branches", name), name, False, gate))
+            yield from all_places(part, place.below(("branches", name), name, False, gate))
         elif isinstance(spec, Container):
-            yield from places(part, place.below((name,), name, False, None))
+            yield from all_places(part, place.below((name,), name, False, None))
 
 
 def leaf_places(spec: Spec) -> Iterator[tuple[Inside, Spec]]:
-    """The :func:`places` that hold values, and no further specs."""
+    """The :func:`all_places` that hold values, and no further specs."""
     branches = (Container, Sequence, Graph, OneOf)
-    return ((place, part) for place, part in places(spec) if not isinstance(part, branches))
+    return ((place, part) for place, part in all_places(spec) if not isinstance(part, branches))
 
 
 def gates_by_path(spec: Spec) -> dict[_tree.Path, tuple[Gate, ...]]:
     """For each array of a spec's padded form, masks and links too, the masks above it."""
     gates = {place.padded: place.gates for place, _ in leaf_places(spec)}
-    for place, part in places(spec):
+    for place, part in all_places(spec):
         for depth, gate in enumerate(place.gates):
             gates[gate.path] = place.gates[:depth]
         if isinstance(part, Graph) and part.edge_spec is not None:
@@ -120,8 +120,3 @@ def present(padded: Any, gates: tuple[Gate, ...]) -> Array:
         mask = mask if gate.column is None else mask[..., gate.column]
         passed = mask if passed is None else mask & spread(passed, mask)
     return passed
-
-
-def spread(mask: Array, over: Array) -> Array:
-    """A mask of the first axes of an array, with axes of size 1 for the rest."""
-    return mask[(..., *[None] * (over.ndim - mask.ndim))]

@@ -7,8 +7,8 @@ from typing import Any
 
 from gym_specs import _tree, specs
 from gym_specs._arrays import FLOAT32, Array, as_numbers, cast, library
-from gym_specs.pipeline._masks import MASK_KEY
-from gym_specs.pipeline._step import Origins, Step
+from gym_specs.pipeline import Origins, Passing, Step
+from gym_specs.pipeline.actions import MASK_KEY
 from gym_specs.specs import Spec
 
 
@@ -46,14 +46,8 @@ class AddMask(Step):
 
 
 @dataclass(frozen=True, eq=False)
-class ObeyMask(Step):
+class ObeyMask(Passing):
     """Marks where an agent holds its scores to the mask. Without a mask, values pass."""
 
     def output_spec(self, spec: Spec) -> Spec:
         return spec
-
-    def encode(self, x: Array) -> Array:
-        return x
-
-    def decode(self, y: Array) -> Array:
-        return y

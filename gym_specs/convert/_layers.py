@@ -1,0 +1,31 @@
+"""The one walk over a stack of wrappers, Gymnasium's and SB3's alike."""
+
+from typing import Any, Protocol
+
+import gymnasium as gym
+
+
+class AnyEnv(Protocol):
+    """A Gymnasium environment or vector environment, or one of SB3's ``VecEnv``."""
+
+    @property
+    def observation_space(self) -> gym.Space: ...
+
+    @property
+    def action_space(self) -> gym.Space: ...
+
+
+def layers(env: AnyEnv) -> list[Any]:
+    """The wrappers from the outside in, and last what they wrap. A ``VecEnv`` ends the walk."""
+    found = vec_layers(env)
+    while isinstance(found[-1], (gym.Wrapper, gym.vector.VectorWrapper)):
+        found.append(found[-1].env)
+    return found
+
+
+def vec_layers(env: AnyEnv) -> list[Any]:
+    """As :func:`layers`, for SB3's vector wrappers alone."""
+    found: list[Any] = [env]
+    while hasattr(found[-1], "venv"):  # Nothing here imports SB3.
+        found.append(found[-1].venv)
+    return found

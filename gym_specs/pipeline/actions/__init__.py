@@ -1,0 +1,19 @@
+"""The steps that make one flat action of any nesting, and the masks that go with it.
+
+It is internal. These are the names that it offers to the other packages.
+"""
+
+from gym_specs.pipeline.actions._branches import BRANCH, OpenBranches, opened
+from gym_specs.pipeline.actions._masks import BARE_KEY, MASK_KEY, MaskLayout, is_flat_mask
+from gym_specs.pipeline.actions._packing import (
+    Levels,
+    Pack,
+    PackChoices,
+    PackNumbers,
+    PackRounded,
+    PackScores,
+    is_continuous,
+    sizes_of,
+)
+from gym_specs.pipeline.actions._segments import NUMBER, Segments
+from gym_specs.pipeline.actions._translation import MaskTranslation

@@ -1,0 +1,59 @@
+"""Our own wrappers, as steps."""
+
+from __future__ import annotations
+
+import copy
+from functools import partial
+
+from gym_specs import _tree, wrappers
+from gym_specs.discretize._internal import draws_at_random, steps_of
+from gym_specs.pipeline import Chain
+from gym_specs.sb3._export._readers._reading import Reader, Reading, stateless
+from gym_specs.sb3._export._steps._masks import AddMask, ObeyMask
+from gym_specs.specs import Spec
+from gym_specs.wrappers import ObserveMask
+from gym_specs.wrappers._internal import ActionShell, ObservationShell
+
+
+def _observation_shell(wrapper: ObservationShell, spec: Spec) -> Reading:
+    return Reading(wrapper._pipeline.steps, stateless(wrapper.observation))
+
+
+def _action_shell(wrapper: ActionShell, spec: Spec) -> Reading:
+    return Reading(action_steps=wrapper._pipeline.steps, act=wrapper.action)
+
+
+def _scale_observation(wrapper: wrappers.ScaleObservation, spec: Spec) -> Reading:
+    if not wrapper.scaler.built:
+        return Reading(learns=wrapper.learns, is_blank=True)
+    still = copy.copy(wrapper)
+    still.update = False
+    return Reading(wrapper._pipeline.steps, stateless(still.observation), learns=wrapper.learns)
+
+
+def _discretize_action(wrapper: wrappers.DiscretizeAction, spec: Spec) -> Reading:
+    steps = steps_of(wrapper.discretizer)
+    # A draw cannot be compared, and would move the wrapper's generator on.
+    act = Chain(tuple(steps)).decode if draws_at_random(wrapper.discretizer) else wrapper.action
+    return Reading(action_steps=steps, act=act)
+
+
+def _observe_mask(wrapper: ObserveMask, spec: Spec) -> Reading:
+    still, steps = copy.copy(wrapper), wrapper._pipeline.steps
+    path, leaf = next(_tree.leaves(wrapper._pipeline.target))
+    return Reading(
+        [*steps, AddMask(len(wrapper.allowed), path, leaf.ndim)],
+        stateless(still.observation),
+        [ObeyMask()],
+        still.action,
+        set_mask=partial(setattr, still, "allowed"),
+    )
+
+
+OWN_READERS: dict[type, Reader] = {
+    ObservationShell: _observation_shell,
+    ActionShell: _action_shell,
+    ObserveMask: _observe_mask,
+    wrappers.DiscretizeAction: _discretize_action,
+    wrappers.ScaleObservation: _scale_observation,
+}

@@ -1,0 +1,104 @@
+"""SB3's vector wrappers, as steps."""
+
+from __future__ import annotations
+
+import copy
+from functools import partial
+from typing import Any
+
+import numpy as np
+from stable_baselines3.common import vec_env
+from stable_baselines3.common.vec_env.stacked_observations import StackedObservations
+
+from gym_specs import _tree
+from gym_specs._arrays import FLOAT32
+from gym_specs._tree import Function
+from gym_specs.pipeline import CHANNELS_TO_FRONT, Chain, Leafwise, Regroup, Step
+from gym_specs.sb3._export._readers._reading import (
+    Reader,
+    Reading,
+    casts,
+    has_seen_nothing,
+    normalizing,
+    stateless,
+)
+from gym_specs.sb3._export._steps._arithmetic import Clip
+from gym_specs.sb3._export._steps._frames import StackFrames
+from gym_specs.specs import Spec
+
+
+def _on_batch_of_one(convert: Function, observation: Any) -> Any:
+    batch = _tree.build(lambda _, leaf: np.asarray(leaf)[None], observation)
+    return _tree.build(lambda _, leaf: np.array(leaf[0]), convert(batch))
+
+
+def _vec_normalize(wrapper: vec_env.VecNormalize, spec: Spec) -> Reading:
+    if not wrapper.norm_obs:
+        return Reading()
+    if isinstance(wrapper.obs_rms, dict):
+        moments = {(key,): wrapper.obs_rms[key] for key in wrapper.norm_obs_keys or ()}
+    else:
+        moments = {(): wrapper.obs_rms}
+    clip = Clip(np.array(-wrapper.clip_obs, FLOAT32), np.array(wrapper.clip_obs, FLOAT32))
+    steps: dict[_tree.Path, Step] = {
+        path: Chain((normalizing(part, wrapper.epsilon, _tree.get(spec, path)), clip))
+        for path, part in moments.items()
+    }
+    return Reading(
+        [Leafwise(steps)],
+        stateless(partial(_on_batch_of_one, wrapper.normalize_obs)),
+        learns=wrapper.training,
+        is_blank=any(map(has_seen_nothing, moments.values())),
+    )
+
+
+def stackers_of(wrapper: vec_env.VecFrameStack) -> dict[_tree.Path, StackedObservations[Any]]:
+    """The object that stacks each leaf."""
+    by_key = getattr(wrapper.stacked_obs, "sub_stacked_observations", None)
+    if by_key is None:
+        return {(): wrapper.stacked_obs}
+    return {(key,): stacker for key, stacker in by_key.items()}
+
+
+def _vec_frame_stack(wrapper: vec_env.VecFrameStack, spec: Spec) -> Reading:
+    stackers, steps = stackers_of(wrapper), {}
+    for path, stacker in stackers.items():
+        leaf, dtype = _tree.get(spec, path), stacker.stacked_obs.dtype
+        axis = -leaf.ndim if stacker.channels_first else -1
+        stack = StackFrames(stacker.n_stack, axis, np.zeros(leaf.shape, dtype))
+        steps[path] = Chain((*casts(leaf, dtype), stack))
+        stackers[path] = copy.copy(stacker)
+        stackers[path].stacked_obs = stacker.stacked_obs[:1].copy()
+
+    def observe(observation: Any, is_first: bool) -> Any:
+        def stacked(path: _tree.Path, frame: Any) -> np.ndarray:
+            batch = np.asarray(frame)[None]
+            if is_first:
+                return stackers[path].reset(batch)[0].copy()
+            return stackers[path].update(batch, np.array([False]), [{}])[0][0].copy()
+
+        return _tree.build(stacked, observation)
+
+    return Reading([Leafwise(steps)], observe)
+
+
+def _vec_transpose_image(wrapper: vec_env.VecTransposeImage, spec: Spec) -> Reading:
+    if wrapper.skip:
+        return Reading()
+    keys = getattr(wrapper, "image_space_keys", None)
+    paths: list[_tree.Path] = [()] if keys is None else [(key,) for key in keys]
+    step = Leafwise(dict.fromkeys(paths, CHANNELS_TO_FRONT))
+    return Reading([step], stateless(wrapper.transpose_observations))
+
+
+def _vec_extract_dict_obs(wrapper: vec_env.VecExtractDictObs, spec: Spec) -> Reading:
+    step = Regroup(_tree.nesting_of(spec), None, {(): (wrapper.key,)})
+    return Reading([step], stateless(lambda observation: observation[wrapper.key]))
+
+
+SB3_READERS: dict[type, Reader] = {
+    vec_env.VecExtractDictObs: _vec_extract_dict_obs,
+    vec_env.VecFrameStack: _vec_frame_stack,
+    vec_env.VecNormalize: _vec_normalize,
+    vec_env.VecTransposeImage: _vec_transpose_image,
+}
