@@ -5,14 +5,15 @@ from __future__ import annotations
 import math
 from collections.abc import Mapping
 from reprlib import repr as brief
-from typing import Any
+from types import ModuleType
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import torch
 from torch import Tensor
 from torch.compiler import is_compiling
 
-from gym_specs._tree import Function
+from gym_specs._tree import Function, Value
 
 # An ndarray or a tensor. A union would make the type checker reject every shared formula.
 Array = Any
@@ -30,7 +31,7 @@ BOOL, INT8, INT64, UINT64 = map(np.dtype, ("bool", "int8", "int64", "uint64"))
 FLOAT32, FLOAT64 = np.dtype("float32"), np.dtype("float64")
 
 
-def as_array(value: Any) -> np.ndarray:
+def as_array(value: Value) -> np.ndarray:
     """Numbers as an array, which may share memory with ``value``."""
     if type(value) is np.ndarray and value.dtype.kind in "biuf":
         return value
@@ -47,7 +48,7 @@ def as_array(value: Any) -> np.ndarray:
     return array
 
 
-def as_tensor(value: Any) -> Tensor:
+def as_tensor(value: Value) -> Tensor:
     """Numbers as a tensor of their own dtype, which may share memory with ``value``."""
     if isinstance(value, Tensor):
         return value
@@ -57,12 +58,12 @@ def as_tensor(value: Any) -> Tensor:
     return torch.from_numpy(array)
 
 
-def as_numbers(value: Any) -> Array:
+def as_numbers(value: Value) -> Array:
     """A tensor stays on its device; anything else becomes an array."""
     return value if isinstance(value, Tensor) else as_array(value)
 
 
-def map_numbers(function: Function, value: Any, kinds: type | tuple[type, ...]) -> Any:
+def map_numbers(function: Function, value: Value, kinds: type | tuple[type, ...]) -> Value:
     """Apply a function to the parts of these kinds, in dicts, tuples and graphs of any nesting."""
     if isinstance(value, kinds):
         return function(value)
@@ -74,7 +75,7 @@ def map_numbers(function: Function, value: Any, kinds: type | tuple[type, ...]) 
     return value._make(parts) if hasattr(value, "_make") else type(value)(parts)
 
 
-def refuse_masked(value: Any) -> None:
+def refuse_masked(value: Value) -> None:
     """NumPy drops the mask when it converts a masked array, or a list of them."""
     if type(value) is np.ndarray:
         return
@@ -86,7 +87,7 @@ def refuse_masked(value: Any) -> None:
         )
 
 
-def library(x: Array) -> Any:
+def library(x: Array) -> ModuleType:
     return torch if isinstance(x, Tensor) else np
 
 
@@ -98,7 +99,7 @@ def cast(x: Array, dtype: np.dtype) -> Array:
     return x.to(torch_dtype(dtype)) if isinstance(x, Tensor) else x.astype(dtype, copy=False)
 
 
-def take(table: Array, index: Any) -> Array:
+def take(table: Array, index: Array | tuple[Array, ...]) -> Array:
     """``table[index]``, which torch 2.9 lacks for unsigned integers wider than a byte."""
     if type(table) is np.ndarray or table.dtype.is_signed or table.dtype.itemsize == 1:
         return table[index]
@@ -186,14 +187,14 @@ def check_shape(shape: tuple[int, ...], expected: tuple[int, ...]) -> None:
         raise ValueError(f"Expected the shape {tuple(expected)}, got {tuple(shape)}.")
 
 
-def limits(dtype: np.dtype) -> tuple[Any, Any]:
+def limits(dtype: np.dtype) -> tuple[float, float]:
     """The smallest and the largest value of a dtype."""
     if dtype.kind == "f":
         return -math.inf, math.inf
     return (0, 1) if dtype.kind == "b" else (np.iinfo(dtype).min, np.iinfo(dtype).max)
 
 
-def _as_whole(values: np.ndarray, dtype: np.dtype) -> tuple[Any, Any, Any]:
+def _as_whole(values: np.ndarray, dtype: np.dtype) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """The nearest whole numbers, and where they are under and over an integer dtype's range."""
     low, high = limits(dtype)
     if values.dtype.kind == "f":
@@ -237,13 +238,17 @@ class _Named:
         for name, array in arrays.items():
             setattr(self, name, array)
 
+    if TYPE_CHECKING:
+
+        def __getattr__(self, name: str) -> Array: ...
+
 
 class Constants:
     """Arrays that are fixed at construction, served in the library and on the device of a value."""
 
-    def __init__(self, **arrays: Any) -> None:
+    def __init__(self, **arrays: Array) -> None:
         self._arrays = {name: np.array(value) for name, value in arrays.items()}
-        self.numpy: Any = _Named(self._arrays)
+        self.numpy = _Named(self._arrays)
         self._tensors: dict[torch.device, _Named] = {}
         self._prepare_for_export()
 
@@ -258,14 +263,14 @@ class Constants:
         else:
             self._on_cpu = _Named({name: torch.from_numpy(a) for name, a in self._arrays.items()})
 
-    def like(self, x: Array) -> Any:
+    def like(self, x: Array) -> _Named:
         if type(x) is np.ndarray or not isinstance(x, Tensor):
             return self.numpy
         if x.is_cpu and self._on_cpu is not None:  # These serve a trace too.
             return self._on_cpu
         return self.on(x.device)
 
-    def on(self, device: torch.device) -> Any:
+    def on(self, device: torch.device) -> _Named:
         if is_tracing():  # What a trace makes must not outlive it.
             return self._copy_to(device)
         if device not in self._tensors:

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from functools import cached_property, lru_cache
 from reprlib import repr as brief
-from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 from torch import Tensor
 
 from gym_specs._arrays import (
@@ -41,7 +41,7 @@ class Indices:
     The one-hot form lays their segments end to end, in row-major order, along one last axis.
     """
 
-    def __init__(self, sizes: Any, start: Any = 0) -> None:
+    def __init__(self, sizes: ArrayLike, start: ArrayLike = 0) -> None:
         self.sizes = np.asarray(sizes, dtype=INT64)
         self.shape = self.sizes.shape
         self.width = sum(self.sizes.ravel().tolist())

@@ -34,7 +34,7 @@ def members(node: object) -> Members | None:
     return node if type(node) is tuple or isinstance(node, Mapping) else None
 
 
-def entries(children: Members) -> Iterator[tuple[Any, Any]]:
+def entries(children: Members) -> Iterator[tuple[Key, Value]]:
     return enumerate(children) if isinstance(children, tuple) else iter(children.items())
 
 
@@ -53,7 +53,7 @@ def check_depth(depth: int) -> None:
         )
 
 
-def nodes(tree: object, path: Path = ()) -> Iterator[tuple[Path, Any]]:
+def nodes(tree: object, path: Path = ()) -> Iterator[tuple[Path, Value]]:
     """Every branch and leaf with its path, parents first."""
     check_depth(len(path))
     yield path, tree
@@ -61,12 +61,12 @@ def nodes(tree: object, path: Path = ()) -> Iterator[tuple[Path, Any]]:
         yield from nodes(child, (*path, key))
 
 
-def leaves(tree: object) -> Iterator[tuple[Path, Any]]:
+def leaves(tree: object) -> Iterator[tuple[Path, Value]]:
     """Every leaf with its path, in the tree's order."""
     return ((path, node) for path, node in nodes(tree) if members(node) is None)
 
 
-def build(fn: Callable[[Path, Any], Any], tree: object, path: Path = ()) -> Any:
+def build(fn: Callable[[Path, Value], Value], tree: object, path: Path = ()) -> Value:
     """Plain dicts and tuples of ``fn(path, leaf)``."""
     check_depth(len(path))
     children = members(tree)
@@ -90,12 +90,14 @@ def nesting_of(tree: object) -> Nesting:
     return build(lambda _path, _leaf: None, tree)
 
 
-def each(fn: Function, children: Members) -> Any:
+def each(fn: Function, children: Members) -> Value:
     """One level: a dict or tuple of ``fn(child)``."""
     return pair(lambda child, _: fn(child), children, children)
 
 
-def pair(fn: Callable[[Any, Any], Any], children: Members, value: Any, extra: bool = False) -> Any:
+def pair(
+    fn: Callable[[Value, Value], Value], children: Members, value: Value, extra: bool = False
+) -> Value:
     """One level: ``fn(child, part)`` for the matching parts of a value, found by key.
 
     With ``extra``, keys that only the value has are kept as they are.
@@ -117,7 +119,7 @@ def pair(fn: Callable[[Any, Any], Any], children: Members, value: Any, extra: bo
     return tuple(result.values()) if positional else result
 
 
-def _check_keys(children: Any, value: Any, extra: bool) -> None:
+def _check_keys(children: Members, value: Value, extra: bool) -> None:
     if not hasattr(value, "keys"):
         raise TypeError(f"Expected a dict with the keys {list(children)}, got {brief(value)}.")
     given = dict.fromkeys(value.keys())
@@ -131,7 +133,9 @@ def _check_keys(children: Any, value: Any, extra: bool) -> None:
                 raise ValueError(f"This key is not expected; the keys are {brief(list(children))}.")
 
 
-def zip_leaves(fn: Callable[[Any, Any], Any], tree: Any, value: Any, extra: bool = False) -> Any:
+def zip_leaves(
+    fn: Callable[[Value, Value], Value], tree: object, value: Value, extra: bool = False
+) -> Value:
     """``fn(leaf, part)`` at every leaf of ``tree``, for a value of the same nesting."""
     children = members(tree)
     if children is None:
@@ -139,7 +143,7 @@ def zip_leaves(fn: Callable[[Any, Any], Any], tree: Any, value: Any, extra: bool
     return pair(lambda child, part: zip_leaves(fn, child, part, extra), children, value, extra)
 
 
-def plan(functions: Any, extra: bool = False) -> Function:
+def plan(functions: Value, extra: bool = False) -> Function:
     """Join a tree of functions into one picklable function of a nested value."""
     children = members(functions)
     if children is None:
@@ -166,11 +170,11 @@ def _at_keys(functions: dict[Hashable, Function], value: Value) -> Value:
     return tuple(by_position.values())
 
 
-def _call(fn: Function, value: Any) -> Any:
+def _call(fn: Function, value: Value) -> Value:
     return fn(value)
 
 
-def unchanged(value: Any) -> Any:
+def unchanged(value: Value) -> Value:
     return value
 
 
@@ -179,14 +183,14 @@ def nesting_check(tree: object) -> Function:
     return plan(build(lambda *_: unchanged, tree))
 
 
-def get(value: Any, path: Path) -> Any:
+def get(value: Value, path: Path) -> Value:
     """The node at a path."""
     for key in path:
         value = (value._members if isinstance(value, Branch) else value)[key]
     return value
 
 
-def replace(tree: Any, path: Path, fn: Function) -> Any:
+def replace(tree: Value, path: Path, fn: Function) -> Value:
     """Plain copies of the branches along ``path``, with ``fn(node)`` at its end."""
     if not path:
         return fn(tree)
@@ -211,7 +215,7 @@ def where(paths: list[Path]) -> str:
     return "" if paths == [()] else f" at {[text(path) for path in paths]}"
 
 
-def find(tree: object, key: Any) -> Path | None:
+def find(tree: object, key: Key) -> Path | None:
     """The path that a key, a path or the text of a path names. A real key wins."""
     path = _find_by_keys(tree, key)
     if path is None and isinstance(key, str):
@@ -219,7 +223,7 @@ def find(tree: object, key: Any) -> Path | None:
     return path
 
 
-def _find_by_keys(tree: object, key: Any) -> Path | None:
+def _find_by_keys(tree: object, key: Key) -> Path | None:
     if isinstance(key, list):  # A path that went through JSON.
         key = tuple(key)
     for path in ((key,), key) if isinstance(key, tuple) else ((key,),):
@@ -250,7 +254,7 @@ def no_such_path(key: Key, known: list[str]) -> KeyError:
     return KeyError(f"There is no path {key!r}. {hint}")
 
 
-def resolve_all(tree: object, keys: Iterable[Any]) -> list[Path]:
+def resolve_all(tree: object, keys: Iterable[Key]) -> list[Path]:
     """:func:`resolve` for many keys, with one walk of the tree."""
     by_text: dict[str, Path] = {}
     for path, _ in nodes(tree):

@@ -14,6 +14,8 @@ from d3rlpy import preprocessing
 from dataclasses_json import config
 from torch import Tensor
 
+from gym_specs._tree import Value
+from gym_specs.convert._internal import AnyEnv
 from gym_specs.scalers import ObservationScaler, scaler_from_config
 from gym_specs.scalers._internal import ScalerLike, as_scaler, warn_if_config_differs
 
@@ -54,23 +56,23 @@ class _Adapter:
     ) -> None:
         self.scaler.fit_with_trajectory_slicer(episodes, trajectory_slicer, field=self._field)
 
-    def fit_with_env(self, env: Any) -> None:
+    def fit_with_env(self, env: AnyEnv) -> None:
         self.scaler.fit_with_env(env, field=self._field)
 
-    def transform(self, x: Tensor | Sequence[Tensor]) -> Any:
+    def transform(self, x: Tensor | Sequence[Tensor]) -> Value:
         return _listed(self.scaler.transform(x))
 
-    def reverse_transform(self, x: Tensor | Sequence[Tensor]) -> Any:
+    def reverse_transform(self, x: Tensor | Sequence[Tensor]) -> Value:
         return _listed(self.scaler.reverse_transform(x))
 
-    def transform_numpy(self, x: np.ndarray | Sequence[np.ndarray]) -> Any:
+    def transform_numpy(self, x: np.ndarray | Sequence[np.ndarray]) -> Value:
         return _listed(self.scaler.transform_numpy(x))
 
-    def reverse_transform_numpy(self, x: np.ndarray | Sequence[np.ndarray]) -> Any:
+    def reverse_transform_numpy(self, x: np.ndarray | Sequence[np.ndarray]) -> Value:
         return _listed(self.scaler.reverse_transform_numpy(x))
 
 
-def _listed(value: Any) -> Any:
+def _listed(value: Value) -> Value:
     """d3rlpy keeps a Tuple observation in a list."""
     return list(value) if isinstance(value, tuple) else value
 

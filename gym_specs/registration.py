@@ -106,7 +106,7 @@ def _make(
     discretize: Mapping[str, Any] | None = None,
     scale: Mapping[str, Any] | None = None,
     **kwargs: Any,
-) -> _gym.Env[Any, Any]:
+) -> _gym.Env:
     """The entry point of our ids. ``kwargs`` that no wrapper takes go to the base environment."""
     if scale is None and "scaler" in kwargs:
         scale = {}
@@ -138,10 +138,10 @@ def _take_arguments(
     return {**registered, **given}
 
 
-class _Registered(_gym.Wrapper[Any, Any, Any, Any]):
+class _Registered(_gym.Wrapper):
     """Describes itself by its id and plain arguments, which make all the wrappers inside it."""
 
-    def __init__(self, env: _gym.Env[Any, Any], kwargs: dict[str, Any]) -> None:
+    def __init__(self, env: _gym.Env, kwargs: dict[str, Any]) -> None:
         super().__init__(env)
         self._kwargs = kwargs
 

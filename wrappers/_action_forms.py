@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
 from reprlib import repr as brief
-from typing import Any, Literal, get_args
+from typing import Literal, get_args
 
 import numpy as np
 from gymnasium import Space
@@ -35,19 +36,27 @@ from gym_specs.specs._internal import (
     LARGEST_REAL_BOUND,
     CategoricalBase,
     Container,
+    Numbers,
     Numeric,
     OneHotBase,
     map_leaves,
 )
 
 Form = Literal["any", "box", "discrete", "multi_discrete"]
+
+#: One number of levels for all continuous dimensions, or one for each.
+LevelCounts = int | Sequence[int] | np.ndarray
+ActionBounds = Sequence[Numbers] | np.ndarray | None
 DEFAULT_LEVELS = 3
 # The most slots that the choices of a score Box may have in all.
 MAX_SLOTS = 65_536
 
 
 def action_pipeline(
-    spec: Spec, form: Form = "any", num_intervals: Any = DEFAULT_LEVELS, action_bounds: Any = None
+    spec: Spec,
+    form: Form = "any",
+    num_intervals: LevelCounts = DEFAULT_LEVELS,
+    action_bounds: ActionBounds = None,
 ) -> Pipeline:
     """The pipeline from an action to a form, as :class:`PackAction` describes it."""
     if form not in get_args(Form):
@@ -89,7 +98,7 @@ def can_be_rescaled(box: Numeric) -> bool:
 def is_plain(spec: Spec) -> bool:
     """Whether SB3 reads an action right as it is."""
     if isinstance(spec, specs.Binary):
-        return isinstance(to_space(spec).n, int)
+        return spec.ndim == 1 and not spec._origin.get("n_is_shape")
     if isinstance(spec, CategoricalBase):
         return not has_awkward_indices(spec) and spec._numpy_dtype == INT64
     return is_continuous(spec) and spec.ndim > 0
@@ -107,7 +116,7 @@ def changes_nothing(pipeline: Pipeline) -> bool:
     return type(pipeline.source) is type(pipeline.target)
 
 
-def packed_space(pipeline: Pipeline) -> Space[Any]:
+def packed_space(pipeline: Pipeline) -> Space:
     """The space of an action pipeline's target, which remembers what it would not show."""
     pack, record = pipeline.steps[-1], PackingRecord()
     assert isinstance(pack, Pack)
@@ -120,14 +129,14 @@ def packed_space(pipeline: Pipeline) -> Space[Any]:
     return with_packing(to_space(pipeline.target), record)
 
 
-def segments_of(space: Space[Any]) -> Segments:
+def segments_of(space: Space) -> Segments:
     """The segments of an action space that SB3 takes, as a policy sees them."""
     spec = from_space(space)
-    is_index = isinstance(spec, CategoricalBase) and not spec._low.any() and spec.ndim < 2
-    if not is_index and not is_continuous(spec):
-        raise TypeError(f"A policy cannot choose from {space} as it is. Use sb3.adapt(env).")
-    is_scores = not is_index and "sizes" in packing_of(space)
-    return Segments(packing_of(space)["sizes"] if is_scores else sizes_of(spec))
+    if isinstance(spec, CategoricalBase) and not spec._low.any() and spec.ndim < 2:
+        return Segments(sizes_of(spec))
+    if is_continuous(spec):
+        return Segments(packing_of(space).get("sizes") or sizes_of(spec))
+    raise TypeError(f"A policy cannot choose from {space} as it is. Use sb3.adapt(env).")
 
 
 def _check_leaf(_: _tree.Path, leaf: Spec) -> None:
@@ -162,7 +171,7 @@ def _check_range(_: _tree.Path, leaf: Spec) -> None:
             )
 
 
-def _within(spec: Spec, action_bounds: Any) -> Spec:
+def _within(spec: Spec, action_bounds: ActionBounds) -> Spec:
     """The spec with ``action_bounds`` in the place of the bounds that stand for none."""
     if action_bounds is None:
         return spec
@@ -210,14 +219,15 @@ def _bounded(box: Numeric, low: np.ndarray, high: np.ndarray) -> Spec:
     return specs.Bounded(ends[0], ends[1], box.shape, dtype=box.dtype)._labelled_as(box)
 
 
-def _level_counts(spec: Spec, num_intervals: Any) -> dict[_tree.Path, np.ndarray]:
+def _level_counts(spec: Spec, num_intervals: LevelCounts) -> dict[_tree.Path, np.ndarray]:
     """For each continuous Box, how many levels its elements would get."""
     boxes = {path: leaf for path, leaf in _tree.leaves(spec) if is_continuous(leaf)}
     sizes = [math.prod(box._shape) for box in boxes.values()]
-    if np.ndim(num_intervals) == 0:
+    given = np.array(num_intervals, dtype=object)
+    if not given.ndim:
         wanted = np.full(sum(sizes), _config.integer("num_intervals", num_intervals, 2))
-    elif len(num_intervals) == sum(sizes):
-        wanted = np.array([_config.integer("num_intervals", n, 2) for n in num_intervals])
+    elif len(given) == sum(sizes):
+        wanted = np.array([_config.integer("num_intervals", count, 2) for count in given])
     else:
         raise ValueError(
             f"num_intervals must be one integer, or one for each of the {sum(sizes)} continuous "

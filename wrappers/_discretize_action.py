@@ -15,7 +15,7 @@ from gym_specs.discretize import ActionDiscretizer
 from gym_specs.discretize._internal import Intervals, SamplerLike
 
 
-class DiscretizeAction(gym.ActionWrapper[Any, Any, Any], RecordConstructorArgs):
+class DiscretizeAction(gym.ActionWrapper, RecordConstructorArgs):
     """Gives the agent indices in place of each Box of the action space.
 
     The default sampler is Gymnasium's, and reaches neither bound; "linspace" reaches both.
@@ -45,7 +45,7 @@ class DiscretizeAction(gym.ActionWrapper[Any, Any, Any], RecordConstructorArgs):
 
     def __init__(
         self,
-        env: gym.Env[Any, Any],
+        env: gym.Env,
         num_intervals: Intervals = None,
         multidiscrete: bool = False,
         *,

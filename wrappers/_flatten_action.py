@@ -10,6 +10,7 @@ from gymnasium.utils import RecordConstructorArgs
 
 from gym_specs import _config, _tree
 from gym_specs._arrays import as_array, check_shape, require
+from gym_specs._tree import Value
 from gym_specs.convert import action_spec
 from gym_specs.convert._internal import in_the_order_of
 from gym_specs.pipeline import Pipeline
@@ -25,7 +26,9 @@ from gym_specs.specs import Spec
 from gym_specs.specs._internal import CategoricalBase
 from gym_specs.wrappers._action_forms import (
     DEFAULT_LEVELS,
+    ActionBounds,
     Form,
+    LevelCounts,
     action_pipeline,
     packed_space,
 )
@@ -47,7 +50,7 @@ class PackingShell(ActionShell):
         self._doubts_order = not isinstance(getattr(method, "__self__", None), ReadMask)
         self.action_masks = self._action_masks
 
-    def action(self, action: Any) -> Any:
+    def action(self, action: Value) -> Value:
         """The action in the environment's own form."""
         flat, spec = as_array(action), self._pipeline.target
         check_shape(flat.shape, spec._shape)
@@ -77,7 +80,7 @@ class PackingShell(ActionShell):
             warn_of_order(layout)
 
 
-def _as_row(mask: Any, width: int) -> np.ndarray | None:
+def _as_row(mask: Value, width: int) -> np.ndarray | None:
     """The flags of an array of ``width`` numbers in any shape, as MaskablePPO reads them."""
     try:
         values = as_array(mask)
@@ -103,7 +106,7 @@ class FlattenAction(PackingShell):
 
     __module__ = "gym_specs.wrappers"
 
-    def __init__(self, env: gym.Env[Any, Any]) -> None:
+    def __init__(self, env: gym.Env) -> None:
         super().__init__(env)
         RecordConstructorArgs.__init__(self)
         pipeline = action_pipeline(action_spec(env))
@@ -149,11 +152,11 @@ class PackAction(PackingShell):
 
     def __init__(
         self,
-        env: gym.Env[Any, Any],
+        env: gym.Env,
         form: Form = "any",
         *,
-        num_intervals: Any = DEFAULT_LEVELS,
-        action_bounds: Any = None,
+        num_intervals: LevelCounts = DEFAULT_LEVELS,
+        action_bounds: ActionBounds = None,
     ) -> None:
         super().__init__(env)
         self._follow(action_pipeline(action_spec(env), form, num_intervals, action_bounds))

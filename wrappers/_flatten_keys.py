@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from typing import Any
-
 import gymnasium as gym
 from gymnasium.utils import RecordConstructorArgs
 
@@ -16,7 +14,7 @@ from gym_specs.specs._internal import Container
 from gym_specs.wrappers._shell import ObservationShell
 
 
-def paths_to_drop(spec: Spec, drop: Any) -> list[_tree.Path]:
+def paths_to_drop(spec: Spec, drop: Key | list[Key]) -> list[_tree.Path]:
     if isinstance(drop, tuple) and len(drop) > 1 and (path := _tree.find(spec, drop)):
         if all(_tree.find(spec, key) for key in drop):
             raise ValueError(
@@ -39,7 +37,7 @@ class FlattenKeys(ObservationShell):
 
     __module__ = "gym_specs.wrappers"
 
-    def __init__(self, env: gym.Env[Any, Any], drop: Any = ()) -> None:
+    def __init__(self, env: gym.Env, drop: Key | list[Key] = ()) -> None:
         super().__init__(env)
         dropped = paths_to_drop(observation_spec(env), drop)
         RecordConstructorArgs.__init__(self, drop=_config.plain(dropped))

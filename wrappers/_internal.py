@@ -2,7 +2,9 @@
 
 from gym_specs.wrappers._action_forms import (
     DEFAULT_LEVELS,
+    ActionBounds,
     Form,
+    LevelCounts,
     action_pipeline,
     can_be_rescaled,
     changes_nothing,

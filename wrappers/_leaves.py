@@ -11,6 +11,7 @@ from gymnasium.utils import RecordConstructorArgs
 
 from gym_specs import _config, _tree
 from gym_specs._arrays import as_array, check_shape, convert
+from gym_specs._tree import Value
 from gym_specs.convert import observation_spec
 from gym_specs.pipeline import (
     GRIDS,
@@ -39,7 +40,7 @@ class LeafWrapper(ObservationShell):
 
     _rules: ClassVar[tuple[Rule, ...]]
 
-    def __init__(self, env: gym.Env[Any, Any]) -> None:
+    def __init__(self, env: gym.Env) -> None:
         super().__init__(env)
         RecordConstructorArgs.__init__(self)
         self._build()
@@ -64,11 +65,11 @@ class LeafWrapper(ObservationShell):
         if self._steps.keys() & GOALS:
             self.compute_reward = self._compute_reward
 
-    def observation(self, observation: Any) -> Any:
+    def observation(self, observation: Value) -> Value:
         """The observation, with the leaves of this wrapper's kind converted."""
         return self._encode(observation)
 
-    def _compute_reward(self, achieved_goal: Any, desired_goal: Any, info: Any) -> Any:
+    def _compute_reward(self, achieved_goal: Value, desired_goal: Value, info: Any) -> Any:
         """HER passes the goals that it saw, and the environment expects its own."""
         goals = [
             self._steps[path].decode(goal) if path in self._steps else goal
@@ -77,7 +78,7 @@ class LeafWrapper(ObservationShell):
         return self.env.get_wrapper_attr("compute_reward")(*goals, info)
 
 
-def _encode_one(leaf: Spec, step: Step, value: Any) -> Any:
+def _encode_one(leaf: Spec, step: Step, value: Value) -> Value:
     """A step takes batches too, but an environment must show one member of its space."""
     if leaf.dtype is None:
         if not isinstance(value, str):
@@ -130,7 +131,7 @@ class EncodeText(LeafWrapper):
     __module__ = "gym_specs.wrappers"
     _rules = (STRINGS,)
 
-    def __init__(self, env: gym.Env[Any, Any], text_length: int = 256) -> None:
+    def __init__(self, env: gym.Env, text_length: int = 256) -> None:
         text_length = _config.integer("text_length", text_length, 1)
         ObservationShell.__init__(self, env)
         RecordConstructorArgs.__init__(self, text_length=text_length)

@@ -2,20 +2,19 @@
 
 from __future__ import annotations
 
-from typing import Any
-
 import gymnasium as gym
 from gymnasium.utils import RecordConstructorArgs
 
 from gym_specs import _config, _tree
 from gym_specs._arrays import as_array, check_shape, convert
+from gym_specs._tree import Function, Key, Value
 from gym_specs.convert import observation_spec, to_space
 from gym_specs.convert._internal import from_function
 from gym_specs.specs import Spec
 from gym_specs.specs._internal import CategoricalBase, Numeric, with_part
 
 
-class MapObservation(gym.ObservationWrapper[Any, Any, Any], RecordConstructorArgs):
+class MapObservation(gym.ObservationWrapper, RecordConstructorArgs):
     """Applies a function to the observation, or to a part of it.
 
     The new space is the most tolerant one for ``fn(spec.zero())``. Numbers keep their tags if
@@ -38,7 +37,7 @@ class MapObservation(gym.ObservationWrapper[Any, Any, Any], RecordConstructorArg
 
     __module__ = "gym_specs.wrappers"
 
-    def __init__(self, env: gym.Env[Any, Any], fn: Any, key: Any = None) -> None:
+    def __init__(self, env: gym.Env, fn: Function | str, key: Key = None) -> None:
         super().__init__(env)
         RecordConstructorArgs.__init__(self, fn=fn, key=_config.plain(key), _disable_deepcopy=True)
         spec = observation_spec(env)
@@ -49,17 +48,17 @@ class MapObservation(gym.ObservationWrapper[Any, Any, Any], RecordConstructorArg
         self._result = from_function(self._fn, _tree.get(spec, self._path))
         self.observation_space = to_space(with_part(spec, self._path, self._result))
 
-    def observation(self, observation: Any) -> Any:
+    def observation(self, observation: Value) -> Value:
         """The mapped observation. A result that does not fit the new space is an error."""
         return _tree.replace(observation, self._path, self._map)
 
-    def _map(self, part: Any) -> Any:
+    def _map(self, part: Value) -> Value:
         result = self._fn(part)
         with _tree.at(self._path):
             return _tree.zip_leaves(_conform, self._result, result)
 
 
-def _conform(spec: Spec, value: Any) -> Any:
+def _conform(spec: Spec, value: Value) -> Value:
     if not isinstance(spec, (Numeric, CategoricalBase)):
         return value
     try:

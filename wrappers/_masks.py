@@ -11,6 +11,7 @@ from gymnasium.utils import RecordConstructorArgs
 
 from gym_specs import _tree, specs
 from gym_specs._arrays import FLOAT32, INT64, as_array, check_shape, require
+from gym_specs._tree import Value
 from gym_specs.convert import action_spec, observation_spec, to_space
 from gym_specs.convert._internal import with_packing
 from gym_specs.pipeline import Pipeline, Regroup, recorded_target
@@ -35,7 +36,7 @@ class ObserveMask(ObservationShell):
 
     __module__ = "gym_specs.wrappers"
 
-    def __init__(self, env: gym.Env[Any, Any]) -> None:
+    def __init__(self, env: gym.Env) -> None:
         super().__init__(env)
         RecordConstructorArgs.__init__(self)
         self._action, self._segments = action_spec(env), segments_of(env.action_space)
@@ -59,11 +60,11 @@ class ObserveMask(ObservationShell):
         """The newest mask, as MaskablePPO takes it."""
         return self.allowed.copy()
 
-    def observation(self, observation: Any) -> dict[str, Any]:
+    def observation(self, observation: Value) -> dict[str, Any]:
         """The observation, with the newest mask."""
         return {**self._pipeline.encode(observation), MASK_KEY: self.allowed.astype(FLOAT32)}
 
-    def action(self, action: Any) -> Any:
+    def action(self, action: Value) -> Value:
         """An action that the newest mask allows, or scores of which an allowed one wins."""
         flat = as_array(action)
         check_shape(flat.shape, self._action._shape)
@@ -79,13 +80,15 @@ class ObserveMask(ObservationShell):
             )
         return action
 
-    def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[Any, dict[str, Any]]:
+    def reset(
+        self, *, seed: int | None = None, options: dict[str, Any] | None = None
+    ) -> tuple[Value, dict[str, Any]]:
         """Reset the environment."""
         observation, info = self.env.reset(seed=seed, options=options)
         self.allowed = self._read_mask(may_be_empty=False)
         return self.observation(observation), info
 
-    def step(self, action: Any) -> tuple[Any, SupportsFloat, bool, bool, dict[str, Any]]:
+    def step(self, action: Value) -> tuple[Value, SupportsFloat, bool, bool, dict[str, Any]]:
         """Step the environment, if the mask allows the action."""
         observation, reward, terminated, truncated, info = self.env.step(self.action(action))
         self.allowed = self._read_mask(may_be_empty=terminated or truncated)

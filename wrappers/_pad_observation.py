@@ -2,14 +2,12 @@
 
 from __future__ import annotations
 
-from typing import Any
-
 import gymnasium as gym
 from gymnasium.utils import RecordConstructorArgs
 
 from gym_specs import _config, _tree
 from gym_specs.convert import observation_spec
-from gym_specs.pipeline.padding import padding_pipeline, plain_max_length
+from gym_specs.pipeline.padding import MaxLength, padding_pipeline, plain_max_length
 from gym_specs.specs._internal import varies
 from gym_specs.wrappers._shell import ObservationShell
 
@@ -38,9 +36,7 @@ class PadObservation(ObservationShell):
 
     __module__ = "gym_specs.wrappers"
 
-    def __init__(
-        self, env: gym.Env[Any, Any], max_length: Any = None, text_length: int = 256
-    ) -> None:
+    def __init__(self, env: gym.Env, max_length: MaxLength = None, text_length: int = 256) -> None:
         super().__init__(env)
         max_length = plain_max_length(max_length)
         text_length = _config.integer("text_length", text_length, 1)

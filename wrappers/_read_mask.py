@@ -13,6 +13,7 @@ import numpy as np
 from gymnasium.utils import RecordConstructorArgs
 
 from gym_specs import _config, _tree
+from gym_specs._tree import Value
 from gym_specs.convert import action_spec, observation_spec
 from gym_specs.pipeline.actions import MaskLayout
 
@@ -29,7 +30,7 @@ def warn_of_order(layout: MaskLayout) -> None:
     )
 
 
-class ReadMask(gym.Wrapper[Any, Any, Any, Any], RecordConstructorArgs):
+class ReadMask(gym.Wrapper, RecordConstructorArgs):
     """Reads the action mask after each reset and step, and offers it as ``action_masks()``.
 
     The mask has the action's nesting, with each leaf as ``space.sample(mask=)`` takes it, or is
@@ -44,7 +45,7 @@ class ReadMask(gym.Wrapper[Any, Any, Any, Any], RecordConstructorArgs):
 
     __module__ = "gym_specs.wrappers"
 
-    def __init__(self, env: gym.Env[Any, Any], name: str) -> None:
+    def __init__(self, env: gym.Env, name: str) -> None:
         if not isinstance(name, str):
             raise TypeError(
                 "mask= is the name of an observation key, a method or a key of info, got "
@@ -70,19 +71,21 @@ class ReadMask(gym.Wrapper[Any, Any, Any, Any], RecordConstructorArgs):
             raise gym.error.ResetNeeded("There is no action mask yet. Call reset() first.")
         return self._mask.copy()
 
-    def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[Any, dict[str, Any]]:
+    def reset(
+        self, *, seed: int | None = None, options: dict[str, Any] | None = None
+    ) -> tuple[Value, dict[str, Any]]:
         """Reset the environment, and read its mask."""
         observation, info = self.env.reset(seed=seed, options=options)
         self._read(observation, info, is_last=False)
         return observation, info
 
-    def step(self, action: Any) -> tuple[Any, SupportsFloat, bool, bool, dict[str, Any]]:
+    def step(self, action: Value) -> tuple[Value, SupportsFloat, bool, bool, dict[str, Any]]:
         """Step the environment, and read its mask."""
         observation, reward, terminated, truncated, info = self.env.step(action)
         self._read(observation, info, is_last=terminated or truncated)
         return observation, reward, terminated, truncated, info
 
-    def _read(self, observation: Any, info: dict[str, Any], is_last: bool) -> None:
+    def _read(self, observation: Value, info: dict[str, Any], is_last: bool) -> None:
         self._mask = None  # After an error, the mask of the step before must not pass for this one.
         if self.key:
             mask = _tree.get(observation, self.key)
@@ -102,7 +105,7 @@ class ReadMask(gym.Wrapper[Any, Any, Any, Any], RecordConstructorArgs):
             warn_of_order(self._layout)
 
 
-def method_without_arguments(env: gym.Env[Any, Any], name: str) -> Callable[[], Any] | None:
+def method_without_arguments(env: gym.Env, name: str) -> Callable[[], Any] | None:
     """The method of this name in a stack of wrappers, if it can be called without arguments.
 
     Do not keep it in a wrapper: a decorated method may not pickle.

@@ -2,11 +2,10 @@
 
 from __future__ import annotations
 
-from typing import Any
-
 import gymnasium as gym
 from gymnasium.utils import RecordConstructorArgs
 
+from gym_specs._tree import Value
 from gym_specs.convert import action_spec
 from gym_specs.convert._internal import in_the_order_of
 from gym_specs.pipeline import Pipeline
@@ -36,7 +35,7 @@ class ScaleAction(ActionShell):
 
     __module__ = "gym_specs.wrappers"
 
-    def __init__(self, env: gym.Env[Any, Any], scaler: ScalerLike = "auto") -> None:
+    def __init__(self, env: gym.Env, scaler: ScalerLike = "auto") -> None:
         gym.ActionWrapper.__init__(self, env)
         if isinstance(scaler, ObservationScaler):
             warn_if_config_differs(scaler)
@@ -53,6 +52,6 @@ class ScaleAction(ActionShell):
     def _pipeline(self) -> Pipeline:  # type: ignore[override]
         return self._scaling.pipeline()
 
-    def action(self, action: Any) -> Any:
+    def action(self, action: Value) -> Value:
         """The environment's action for the agent's."""
         return self._scaling.decode(action)

@@ -9,8 +9,9 @@ import torch
 from gymnasium.utils import RecordConstructorArgs
 
 from gym_specs import _config
+from gym_specs._tree import Value
 from gym_specs.convert import observation_spec
-from gym_specs.convert._internal import layers
+from gym_specs.convert._internal import AnyEnv, layers
 from gym_specs.pipeline import Pipeline
 from gym_specs.scalers import ObservationScaler
 from gym_specs.scalers._internal import Scale, ScalerLike, Stream, warn_if_config_differs
@@ -24,7 +25,7 @@ class Scaling:
 
     def __init__(
         self,
-        env: Any,
+        env: AnyEnv,
         scaler: ScalerLike,
         device: torch.device | str | None,
         update: bool | None,
@@ -56,7 +57,7 @@ class Scaling:
         return self._update is not False and self._stream.learns(self._update is True)
 
 
-class ScaleObservation(gym.ObservationWrapper[Any, Any, Any], Scaling, RecordConstructorArgs):
+class ScaleObservation(gym.ObservationWrapper, Scaling, RecordConstructorArgs):
     """Scales each leaf of the observation.
 
     ``model.save`` does not keep its statistics, and HER would compute rewards from scaled goals.
@@ -82,7 +83,7 @@ class ScaleObservation(gym.ObservationWrapper[Any, Any, Any], Scaling, RecordCon
 
     def __init__(
         self,
-        env: gym.Env[Any, Any],
+        env: gym.Env,
         scaler: ScalerLike = "auto",
         *,
         device: torch.device | str | None = None,
@@ -113,19 +114,19 @@ class ScaleObservation(gym.ObservationWrapper[Any, Any, Any], Scaling, RecordCon
 
     def reset(
         self, *, seed: int | None = None, options: dict[str, Any] | None = None
-    ) -> tuple[Any, dict[str, Any]]:
+    ) -> tuple[Value, dict[str, Any]]:
         """Reset the environment, and scale the one observation that it shows."""
         observation, info = self.env.reset(seed=seed, options=options)
         self._stream.check(observation)
         return self.observation(observation), info
 
-    def step(self, action: Any) -> tuple[Any, SupportsFloat, bool, bool, dict[str, Any]]:
+    def step(self, action: Value) -> tuple[Value, SupportsFloat, bool, bool, dict[str, Any]]:
         """Step the environment, and scale the one observation that it shows."""
         observation, reward, terminated, truncated, info = self.env.step(action)
         self._stream.check(observation)
         return self.observation(observation), reward, terminated, truncated, info
 
-    def observation(self, observation: Any) -> Any:
+    def observation(self, observation: Value) -> Value:
         """Learn from one observation where that is on, and scale it.
 
         While nothing learns, it may also be a batch.
@@ -145,7 +146,7 @@ class ScaleObservation(gym.ObservationWrapper[Any, Any, Any], Scaling, RecordCon
 class _RewardOfScaledGoals:
     """Passes HER's calls of ``compute_reward`` on, and says that their goals are scaled."""
 
-    def __init__(self, env: gym.Env[Any, Any]) -> None:
+    def __init__(self, env: gym.Env) -> None:
         self._env = env
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:

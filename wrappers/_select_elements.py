@@ -12,6 +12,7 @@ import numpy as np
 from gymnasium.utils import RecordConstructorArgs
 
 from gym_specs import _tree, specs
+from gym_specs._tree import Key, Value
 from gym_specs.convert import action_spec, observation_spec
 from gym_specs.pipeline import Label, Leafwise, Pipeline, recorded_routes
 from gym_specs.pipeline.actions import BRANCH, NUMBER, opened, sizes_of
@@ -52,7 +53,7 @@ class SelectElements(ObservationShell):
 
     __module__ = "gym_specs.wrappers"
 
-    def __init__(self, env: gym.Env[Any, Any], selects: Any) -> None:
+    def __init__(self, env: gym.Env, selects: Key | Mapping[Key, Key]) -> None:
         super().__init__(env)
         if isinstance(selects, Mapping):
             plain: Any = {
@@ -79,12 +80,12 @@ class SelectElements(ObservationShell):
         }
         self._follow(Pipeline(spec, [Leafwise(labels)]))
 
-    def observation(self, observation: Any) -> Any:
+    def observation(self, observation: Value) -> Value:
         """The observation as it is."""
         self._counts = {mask: int(observation[mask].sum()) for mask in self._choices}
         return observation
 
-    def step(self, action: Any) -> tuple[Any, SupportsFloat, bool, bool, dict[str, Any]]:
+    def step(self, action: Value) -> tuple[Value, SupportsFloat, bool, bool, dict[str, Any]]:
         """Step the environment, unless the action chooses padding."""
         for mask, count in self._counts.items():
             for choice in self._choices[mask]:
@@ -153,7 +154,7 @@ def _find(choices: list[_Choice], key: str | None, name: str, length: int) -> li
     return found
 
 
-def _index_in(spec: Spec, action: Any, choice: _Choice) -> int | None:
+def _index_in(spec: Spec, action: Value, choice: _Choice) -> int | None:
     """What an action chooses, counted from 0, or None if that branch of a OneOf is not taken."""
     for key in choice.path:
         if not isinstance(spec, specs.OneOf):

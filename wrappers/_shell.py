@@ -7,11 +7,12 @@ from typing import Any
 import gymnasium as gym
 from gymnasium.utils import RecordConstructorArgs
 
+from gym_specs._tree import Value
 from gym_specs.convert import to_space
 from gym_specs.pipeline import Pipeline, recorded_target
 
 
-class ObservationShell(gym.ObservationWrapper[Any, Any, Any], RecordConstructorArgs):
+class ObservationShell(gym.ObservationWrapper, RecordConstructorArgs):
     """Shows ``_pipeline.encode`` of each observation. Export reproduces it from ``_pipeline``."""
 
     _pipeline: Pipeline
@@ -21,7 +22,7 @@ class ObservationShell(gym.ObservationWrapper[Any, Any, Any], RecordConstructorA
         self._pipeline = pipeline
         self.observation_space = to_space(recorded_target(pipeline))
 
-    def observation(self, observation: Any) -> Any:
+    def observation(self, observation: Value) -> Value:
         """The observation in this wrapper's form."""
         return self._pipeline.encode(observation)
 
@@ -37,7 +38,7 @@ class ObservationShell(gym.ObservationWrapper[Any, Any, Any], RecordConstructorA
         raise NotImplementedError
 
 
-class ActionShell(gym.ActionWrapper[Any, Any, Any], RecordConstructorArgs):
+class ActionShell(gym.ActionWrapper, RecordConstructorArgs):
     """Passes on ``_pipeline.decode`` of each action. Export reproduces it from ``_pipeline``.
 
     A subclass checks the agent's action first, since a step need not.
@@ -45,6 +46,6 @@ class ActionShell(gym.ActionWrapper[Any, Any, Any], RecordConstructorArgs):
 
     _pipeline: Pipeline
 
-    def action(self, action: Any) -> Any:
+    def action(self, action: Value) -> Value:
         """The action in the environment's own form."""
         return self._pipeline.decode(action)

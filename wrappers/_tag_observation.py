@@ -2,16 +2,15 @@
 
 from __future__ import annotations
 
-from typing import Any
-
 import gymnasium as gym
 from gymnasium.utils import RecordConstructorArgs
 
 from gym_specs.convert import observation_spec, to_space
 from gym_specs.convert._internal import recorded_tags
+from gym_specs.specs._internal import TagsOption
 
 
-class TagObservation(gym.Wrapper[Any, Any, Any, Any], RecordConstructorArgs):
+class TagObservation(gym.Wrapper, RecordConstructorArgs):
     """Says what the observation means. The values pass unchanged.
 
     :param env: the environment to wrap.
@@ -26,7 +25,7 @@ class TagObservation(gym.Wrapper[Any, Any, Any, Any], RecordConstructorArgs):
 
     __module__ = "gym_specs.wrappers"
 
-    def __init__(self, env: gym.Env[Any, Any], tags: Any) -> None:
+    def __init__(self, env: gym.Env, tags: TagsOption) -> None:
         super().__init__(env)
         spec = observation_spec(env, tags)
         RecordConstructorArgs.__init__(self, tags=recorded_tags(spec, tags))

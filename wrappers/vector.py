@@ -12,9 +12,11 @@ import torch as _torch
 from gymnasium.vector.utils import batch_space as _batch_space
 from gymnasium.vector.utils import iterate as _iterate
 
+from gym_specs._tree import Value as _Value
 from gym_specs.convert import action_spec as _action_spec
 from gym_specs.convert._internal import in_the_order_of as _in_the_order_of
 from gym_specs.discretize import ActionDiscretizer as _ActionDiscretizer
+from gym_specs.discretize._internal import Intervals as _Intervals
 from gym_specs.scalers import ObservationScaler as _ObservationScaler
 from gym_specs.scalers._internal import ActionScaling as _ActionScaling
 from gym_specs.scalers._internal import ScalerLike as _ScalerLike
@@ -24,12 +26,20 @@ __all__ = ["DiscretizeAction", "ScaleAction", "ScaleObservation"]
 
 _OBJECTS = _np.dtype(object)
 
+# Gymnasium's vector environments take a list too, though their base class does not say so.
+_Seed = int | list[int] | None
+_Step = tuple[_Value, _np.ndarray, _np.ndarray, _np.ndarray, dict[str, Any]]
+
 
 class DiscretizeAction(_gym.vector.VectorActionWrapper):
     """:class:`gym_specs.DiscretizeAction` for a vector environment, with the same options."""
 
     def __init__(
-        self, env: Any, num_intervals: Any = None, multidiscrete: bool = False, **options: Any
+        self,
+        env: _gym.vector.VectorEnv,
+        num_intervals: _Intervals = None,
+        multidiscrete: bool = False,
+        **options: Any,
     ) -> None:
         super().__init__(env)
         self.discretizer = _ActionDiscretizer(
@@ -40,13 +50,15 @@ class DiscretizeAction(_gym.vector.VectorActionWrapper):
         batch = (env.num_envs,)
         self._decode = self.discretizer._decoder(lambda coder: _partial(coder.decode_batch, batch))
 
-    def actions(self, actions: Any) -> Any:
+    def actions(self, actions: _Value) -> _Value:
         """The environments' actions for the agent's."""
         return self._decode(actions)
 
-    def reset(self, *, seed: Any = None, options: Any = None) -> Any:
+    def reset(
+        self, *, seed: _Seed = None, options: dict[str, Any] | None = None
+    ) -> tuple[_Value, dict[str, Any]]:
         """Reset the environments. A seed also seeds the "random" sampler."""
-        result = self.env.reset(seed=seed, options=options)
+        result = self.env.reset(seed=seed, options=options)  # type: ignore[arg-type]
         seeds = [] if seed is None else [one for one in _np.ravel(seed).tolist() if one is not None]
         if seeds:
             self.discretizer.seed(seeds[0])
@@ -70,7 +82,7 @@ class ScaleAction(_gym.vector.VectorActionWrapper):
         """The scaler at work: the given object itself, if one was given."""
         return self._scaling.scaler
 
-    def actions(self, actions: Any) -> Any:
+    def actions(self, actions: _Value) -> _Value:
         """The environments' actions for the agent's."""
         return self._scaling.decode(actions)
 
@@ -97,14 +109,16 @@ class ScaleObservation(_gym.vector.VectorWrapper, _Scaling):
         self.single_observation_space = self._stream.space
         self.observation_space = _batch_space(self._stream.space, env.num_envs)
 
-    def reset(self, *, seed: Any = None, options: Any = None) -> Any:
+    def reset(
+        self, *, seed: _Seed = None, options: dict[str, Any] | None = None
+    ) -> tuple[_Value, dict[str, Any]]:
         """Reset the environments. With ``reset_mask``, only the new observations count."""
         mask = None
         if options is not None:
             options = dict(options)  # Gymnasium takes the mask out of the dict that it is given.
             if "autoreset_mode" in self.env.metadata:  # Gymnasium 1.0 ignores the mask.
                 mask = options.get("reset_mask")
-        observations, info = self.env.reset(seed=seed, options=options)
+        observations, info = self.env.reset(seed=seed, options=options)  # type: ignore[arg-type]
         if isinstance(info, list):  # It would hide final_obs.
             raise TypeError("Got the infos as a list. Put DictInfoToList outside this wrapper.")
         self._stream.check(observations)
@@ -112,7 +126,7 @@ class ScaleObservation(_gym.vector.VectorWrapper, _Scaling):
             self._learn([observations if mask is None else self._rows(observations, mask)])
         return self._stream.transform(observations), info
 
-    def step(self, actions: Any) -> Any:
+    def step(self, actions: _Value) -> _Step:
         """Step the environments, and scale what they show."""
         observations, rewards, terminated, truncated, info = self.env.step(actions)
         self._stream.check(observations)
@@ -122,7 +136,7 @@ class ScaleObservation(_gym.vector.VectorWrapper, _Scaling):
         info = {**info, "final_obs": self._scale_finals(observations, info["final_obs"], ended)}
         return self._stream.transform(observations), rewards, terminated, truncated, info
 
-    def observations(self, observations: Any) -> Any:
+    def observations(self, observations: _Value) -> _Value:
         """Learn from one observation of each environment where that is on, and scale them."""
         if self._update is False:
             return self._stream.transform(observations)
@@ -135,7 +149,7 @@ class ScaleObservation(_gym.vector.VectorWrapper, _Scaling):
             return self._stream.learn_directly(statistics, observations, force)
         return self._stream.learn_and_transform(observations, force)
 
-    def _scale_finals(self, observations: Any, finals: Any, ended: _np.ndarray) -> Any:
+    def _scale_finals(self, observations: _Value, finals: _Value, ended: _np.ndarray) -> _Value:
         """Learn from a step that ended episodes, and scale their last observations."""
         if getattr(finals, "dtype", None) != _OBJECTS:  # ALE gives a whole batch.
             self._stream.check(finals)
@@ -152,11 +166,11 @@ class ScaleObservation(_gym.vector.VectorWrapper, _Scaling):
             scaled[row] = self._stream.transform_one(finals[row])
         return scaled
 
-    def _rows(self, batch: Any, mask: _np.ndarray) -> Any:
+    def _rows(self, batch: _Value, mask: _np.ndarray) -> _Value:
         singles = _iterate(self.env.observation_space, batch)
         return self._stream.batch_of(list(_compress(singles, mask)))
 
-    def _learn(self, batches: list[Any]) -> None:
+    def _learn(self, batches: list[_Value]) -> None:
         self._stream.learn(batches, self._update is True)
 
     def __setstate__(self, state: dict[str, Any]) -> None:

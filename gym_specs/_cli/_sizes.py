@@ -2,9 +2,8 @@
 
 from __future__ import annotations
 
-from typing import Any
-
 from gym_specs import _tree
+from gym_specs._tree import Value
 from gym_specs.pipeline.padding import MaxLength, count_rows, levels
 from gym_specs.specs import Graph, OneOf, Sequence, Spec
 from gym_specs.specs._internal import Container, varies
@@ -20,7 +19,7 @@ class SizesSeen:
         self._spec = spec
         self.ranges: dict[str, dict[str, tuple[int, int]]] = {}
 
-    def add(self, observation: Any) -> None:
+    def add(self, observation: Value) -> None:
         """Measure one observation."""
         self._visit(self._spec, (), observation)
 
@@ -41,7 +40,7 @@ class SizesSeen:
         least, most = ranges.get(what, (count, count))
         ranges[what] = min(least, count), max(most, count)
 
-    def _visit(self, spec: Spec, path: _tree.Path, value: Any) -> None:
+    def _visit(self, spec: Spec, path: _tree.Path, value: Value) -> None:
         if isinstance(spec, Container):
             for key, member in spec._named_parts():
                 self._visit(member, (*path, key), value[key])
@@ -59,7 +58,7 @@ class SizesSeen:
             for element in value:
                 self._visit(spec.feature_spec, path, element)
 
-    def _visit_rows(self, spec: Spec, path: _tree.Path, what: str, rows: Any) -> None:
+    def _visit_rows(self, spec: Spec, path: _tree.Path, what: str, rows: Value) -> None:
         self._note(path, what, 0 if rows is None else count_rows(spec, rows))
         for inner, leaf in _tree.leaves(spec):
             if varies(leaf) and rows is not None:

@@ -86,7 +86,7 @@ class Watcher:
 
 
 def watch(
-    env: gym.Env[Any, Any], spec: Spec, steps: int, seed: int
+    env: gym.Env, spec: Spec, steps: int, seed: int
 ) -> tuple[dict[_tree.Path, Watcher], SizesSeen]:
     """Take random steps. Give the watcher of each leaf, and the sizes of sequences and graphs."""
     sizes = SizesSeen(spec)

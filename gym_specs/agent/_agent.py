@@ -6,7 +6,6 @@ import os
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import torch
@@ -14,6 +13,7 @@ from gymnasium import Space
 
 from gym_specs import _tree
 from gym_specs._arrays import require
+from gym_specs._tree import Value
 from gym_specs.agent._checks import observation_reader
 from gym_specs.agent._manifest import EPISODE_START, MASK, Manifest, Side
 from gym_specs.agent._runtimes import RUNTIMES, Runtime, suffix_of
@@ -58,8 +58,8 @@ class Agent:
 
     def __init__(self, runtime: Runtime) -> None:
         manifest = Manifest.from_json(runtime.manifest)
-        self.observation_space: Space[Any] = to_space(manifest.observation.spec)
-        self.action_space: Space[Any] = to_space(manifest.action.spec)
+        self.observation_space: Space = to_space(manifest.observation.spec)
+        self.action_space: Space = to_space(manifest.action.spec)
         self._runtime, self._manifest = runtime, manifest
         self._read_observation = observation_reader(manifest.observation)
         self._inputs = list(manifest.observation.tensors.items())
@@ -72,7 +72,7 @@ class Agent:
         """Forget the frame history and the recurrent state, as a new episode starts."""
         self._remember([state[None] for state in self._manifest.states], is_start=True)
 
-    def __call__(self, observation: Any, mask: Any = None) -> Any:
+    def __call__(self, observation: Value, mask: Value = None) -> Value:
         """The action for one observation. A call that fails leaves the agent as it was.
 
         :param observation: one observation of the bare environment, with no batch axis.
@@ -99,7 +99,7 @@ class Agent:
         if states:
             self._memory[EPISODE_START] = np.array([is_start])
 
-    def _flat_mask(self, observation: Any, mask: Any) -> np.ndarray:
+    def _flat_mask(self, observation: Value, mask: Value) -> np.ndarray:
         if self._manifest.mask is None or self._mask_layout is None:
             raise ValueError(
                 "This agent was trained without masks, and would not obey one. Leave mask= out, "
@@ -120,12 +120,12 @@ class Agent:
         return f"Agent({self.observation_space} -> {self.action_space})"
 
 
-def _action_builder(side: Side) -> Callable[[list[np.ndarray]], Any]:
+def _action_builder(side: Side) -> Callable[[list[np.ndarray]], Value]:
     """A function from the program's outputs to one action."""
     positions = {path: position for position, path in enumerate(side.tensors.values())}
     form = side.host.output_spec(side.spec)
 
-    def take(path: _tree.Path, leaf: Spec) -> Callable[[list[np.ndarray]], Any]:
+    def take(path: _tree.Path, leaf: Spec) -> Callable[[list[np.ndarray]], Value]:
         if isinstance(leaf, CategoricalBase):
             return partial(_indices, positions[path], leaf._numpy_dtype)
         return partial(_numbers, positions[path])
@@ -136,7 +136,7 @@ def _action_builder(side: Side) -> Callable[[list[np.ndarray]], Any]:
     return lambda outputs: side.host.decode(_tree.build(lambda _, leaf: leaf(outputs), takers))
 
 
-def _indices(position: int, dtype: np.dtype, outputs: list[np.ndarray]) -> Any:
+def _indices(position: int, dtype: np.dtype, outputs: list[np.ndarray]) -> np.ndarray:
     return outputs[position].view(dtype)[0]  # onnxruntime's int64 is np.longlong.
 
 

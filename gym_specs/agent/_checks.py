@@ -3,13 +3,12 @@
 from __future__ import annotations
 
 from functools import partial
-from typing import Any
 
 import numpy as np
 
 from gym_specs import _tree
 from gym_specs._arrays import NUMPY_DTYPES, as_array, check_shape, convert, require
-from gym_specs._tree import Function
+from gym_specs._tree import Function, Value
 from gym_specs.agent._manifest import Side
 from gym_specs.pipeline import Step
 from gym_specs.specs import Spec
@@ -35,7 +34,7 @@ def observation_reader(side: Side) -> Function:
     return _tree.plan(_tree.build(reader_of, side.spec))
 
 
-def _read_object(step: Step, read_arrays: Function, value: Any) -> Any:
+def _read_object(step: Step, read_arrays: Function, value: Value) -> Value:
     return read_arrays(step.encode(value))
 
 
@@ -47,7 +46,7 @@ class _ArrayReader:
         self._is_float = self._dtype.kind == "f"
         self._has_members = not isinstance(spec, Numeric)
 
-    def __call__(self, value: Any) -> np.ndarray:
+    def __call__(self, value: Value) -> np.ndarray:
         x = as_array(value)
         check_shape(x.shape, self._shape)
         if self._has_members:

@@ -13,6 +13,7 @@ import numpy as np
 from gym_specs import _tree
 from gym_specs._arrays import NUMPY_DTYPES
 from gym_specs._files import refuse_newer
+from gym_specs._tree import Key
 from gym_specs.convert._internal import Config, spec_from_config, spec_to_config
 from gym_specs.pipeline import Leafwise, Step
 from gym_specs.specs import Spec
@@ -132,7 +133,7 @@ class Manifest:
             raise ValueError(f"Its manifest is damaged: {error!r}. Export it again.") from error
 
 
-def _check_version(kind: Any, version: Any) -> None:
+def _check_version(kind: object, version: object) -> None:
     if kind != FORMAT or type(version) is not int or version < 1:
         raise ValueError(
             f"Its manifest must have the format {FORMAT!r} and a version from 1 up, got "
@@ -145,5 +146,5 @@ def _layout(name: str, shape: tuple[int, ...], dtype: np.dtype) -> Config:
     return {"name": name, "shape": list(shape), "dtype": dtype.name}
 
 
-def _path(keys: list[Any]) -> _tree.Path:
+def _path(keys: list[Key]) -> _tree.Path:
     return tuple(_path(key) if isinstance(key, list) else key for key in keys)

@@ -4,18 +4,19 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from reprlib import repr as brief
-from typing import Any
+from typing import cast
 
 import numpy as np
 from torch import Tensor
 
 from gym_specs import _tree
 from gym_specs._arrays import TORCH_DTYPES
+from gym_specs._tree import Key, Value
 from gym_specs.specs import Composite, NonTensor, Spec, Unbounded
 from gym_specs.specs._internal import nest
 
 
-def from_data(example: Any) -> Any:
+def from_data(example: Value) -> Spec:
     """The most tolerant spec of nested tensors, arrays, numbers and objects.
 
     A Python float counts as float64, an int as int64, and a list as an object.
@@ -32,7 +33,7 @@ def from_data(example: Any) -> Any:
     return nest(_tree.build(_leaf, example))
 
 
-def make_composite_from_td(data: Mapping[Any, Any]) -> Composite:
+def make_composite_from_td(data: Mapping[Key, Value]) -> Composite:
     """TorchRL's name for :func:`from_data`, for any mapping.
 
     :param data: one value, such as a ``TensorDict`` or a dict.
@@ -41,7 +42,7 @@ def make_composite_from_td(data: Mapping[Any, Any]) -> Composite:
     """
     if not isinstance(data, Mapping):
         raise TypeError(f"Expected a mapping, got {brief(data)}. Use from_data() for the rest.")
-    return from_data(data)
+    return cast(Composite, from_data(data))
 
 
 def _leaf(path: _tree.Path, example: object) -> Spec:

@@ -13,12 +13,12 @@ import torch
 from gym_specs import _tree, specs
 from gym_specs.convert import _tags
 from gym_specs.convert._from_space import from_space
-from gym_specs.convert._layers import vec_layers
+from gym_specs.convert._layers import AnyEnv, vec_layers
 from gym_specs.specs import Spec
-from gym_specs.specs._internal import map_leaves
+from gym_specs.specs._internal import TagsOption, map_leaves
 
 
-def observation_spec(env: Any, tags: Any = None) -> Any:
+def observation_spec(env: AnyEnv, tags: TagsOption = None) -> Spec:
     """The spec of one observation of an environment.
 
     :param env: a Gymnasium environment or vector environment, or one of SB3's ``VecEnv``.
@@ -30,11 +30,11 @@ def observation_spec(env: Any, tags: Any = None) -> Any:
     return _with_true_bounds(env, spec) if hasattr(env, "venv") else spec
 
 
-def _is_a(layer: Any, name: str) -> bool:
+def _is_a(layer: AnyEnv, name: str) -> bool:
     return any(kind.__name__ == name for kind in type(layer).__mro__)
 
 
-def _with_true_bounds(env: Any, spec: Spec) -> Spec:
+def _with_true_bounds(env: AnyEnv, spec: Spec) -> Spec:
     """The spec of an environment's observation, with each stacked frame in its own bounds.
 
     VecFrameStack repeats the bounds (a a b b), but tiles the values (a b a b).

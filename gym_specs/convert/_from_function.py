@@ -4,13 +4,12 @@ from __future__ import annotations
 
 import math
 from functools import partial
-from typing import Any
 
 import numpy as np
 
 from gym_specs import _config, _tree
 from gym_specs._arrays import as_array
-from gym_specs._tree import Function
+from gym_specs._tree import Function, Value
 from gym_specs.convert._from_data import from_data
 from gym_specs.specs import Spec, SpecMetadata
 from gym_specs.specs._internal import (
@@ -74,7 +73,7 @@ def _warn_of_unscaled(path: _tree.Path, low: float, top: float) -> None:
     )
 
 
-def _owner(value: Any) -> Any:
+def _owner(value: Value) -> Value:
     """The array that a view looks into."""
     return value.base if isinstance(value, np.ndarray) and value.base is not None else value
 
@@ -90,7 +89,7 @@ def _carry_labels(source: Numeric, leaf: Numeric) -> None:
         leaf.metadata.clear()  # So that it is guessed anew.
 
 
-def _lit(share: float, spec: Any, zero: Any) -> Any:
+def _lit(share: float, spec: Spec, zero: Value) -> Value:
     """An image with that share of its values white, scattered. Other leaves stay zero."""
     if not is_image(spec):
         return zero

@@ -12,13 +12,14 @@ from gymnasium import spaces
 
 from gym_specs import _tree, specs
 from gym_specs.convert import _tags
+from gym_specs.convert._layers import AnyEnv
 from gym_specs.convert._spaces import ForeignSpace, OneHotSpace, SpecSpace
 from gym_specs.convert._to_space import RESTORERS
 from gym_specs.specs import Spec, SpecMetadata
-from gym_specs.specs._internal import Numeric, compact, nest
+from gym_specs.specs._internal import Numeric, SpaceLike, TagsOption, compact, nest
 
 
-def from_space(space: Any, tags: Any = None) -> Any:
+def from_space(space: SpaceLike, tags: TagsOption = None) -> Spec:
     """The spec of a space, of a spec (a copy), or of plain dicts and tuples of them.
 
     :param space: what to convert. A space of an unknown type becomes a :class:`NonTensor`.
@@ -40,7 +41,7 @@ def from_space(space: Any, tags: Any = None) -> Any:
     return spec
 
 
-def action_spec(env: Any) -> Any:
+def action_spec(env: AnyEnv) -> Spec:
     """The spec of one action of an environment.
 
     :param env: a Gymnasium environment or vector environment, or one of SB3's ``VecEnv``.
@@ -49,7 +50,7 @@ def action_spec(env: Any) -> Any:
     return as_actions(getattr(env, "single_action_space", env.action_space))
 
 
-def as_actions(space: Any) -> Any:
+def as_actions(space: SpaceLike) -> Spec:
     """As :func:`from_space`, with the tag ACTION in the place of guesses."""
     spec = _convert(space, 0)
     for leaf in _tags.taggable(spec):
@@ -62,7 +63,7 @@ def as_actions(space: Any) -> Any:
 def register_converter(
     space_type: type,
     to_spec: Callable[[Any], Spec],
-    to_space: Callable[[Any], spaces.Space[Any]] | None = None,
+    to_space: Callable[[Any], spaces.Space] | None = None,
 ) -> None:
     """Teach :func:`from_space` a space type, and :func:`to_space` the way back to it.
 
@@ -71,7 +72,7 @@ def register_converter(
     :param to_space: gives such a space for that spec. Without it, the spec's usual space is made.
     """
 
-    def convert(space: Any, depth: int) -> Spec:
+    def convert(space: spaces.Space, depth: int) -> Spec:
         spec = to_spec(space)
         if not isinstance(spec, Spec):
             raise TypeError(f"The converter of {space_type} must return a spec, got {brief(spec)}.")
@@ -81,7 +82,7 @@ def register_converter(
     RESTORERS[space_type] = to_space
 
 
-def _convert(space: Any, depth: int) -> Spec:
+def _convert(space: SpaceLike, depth: int) -> Spec:
     _tree.check_depth(depth)
     if isinstance(space, Spec):
         return space.clone()
@@ -95,7 +96,7 @@ def _convert_each(children: _tree.Members, depth: int) -> Any:
 
 
 @singledispatch
-def _spec_of(space: Any, depth: int) -> Spec:
+def _spec_of(space: object, depth: int) -> Spec:
     if isinstance(space, spaces.Space):
         return ForeignSpace(space)
     if isinstance(space, (Mapping, tuple)):

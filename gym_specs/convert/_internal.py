@@ -3,7 +3,7 @@
 from gym_specs.convert._from_env import before_normalizing
 from gym_specs.convert._from_function import from_function
 from gym_specs.convert._from_space import as_actions
-from gym_specs.convert._layers import layers, vec_layers
+from gym_specs.convert._layers import AnyEnv, layers, vec_layers
 from gym_specs.convert._packed_spaces import (
     PackingRecord,
     in_the_order_of,

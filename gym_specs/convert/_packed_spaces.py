@@ -75,7 +75,7 @@ def packing_of(space: object) -> PackingRecord:
     return space.packing if isinstance(space, Packed) else {}
 
 
-def with_packing(space: Space[Any], record: PackingRecord) -> Space[Any]:
+def with_packing(space: Space, record: PackingRecord) -> Space:
     """A copy of a flat space that also remembers ``record``, or the space if that is empty."""
     if not record:
         return space
@@ -86,7 +86,7 @@ def with_packing(space: Space[Any], record: PackingRecord) -> Space[Any]:
     return packed
 
 
-def in_the_order_of(inner: Space[Any], outer: Space[Any]) -> Space[Any]:
+def in_the_order_of(inner: Space, outer: Space) -> Space:
     """A wrapper's action space, with the order of keys that the space inside it has on record."""
     order = packing_of(inner).get("order")
     is_flat = isinstance(outer, tuple(_PACKED)) and not isinstance(outer, OneHotSpace)

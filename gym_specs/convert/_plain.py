@@ -80,7 +80,7 @@ def _describe_numbers(spec: Spec) -> Config:
     return {"type": "unbounded"}
 
 
-def spec_from_config(config: Mapping[str, Any]) -> Any:
+def spec_from_config(config: Mapping[str, Any]) -> Spec:
     """The spec that :func:`spec_to_config` described."""
     spec = _build_numbers(config) if "dtype" in config else _build(config)
     _tags.set_labels(spec, config)

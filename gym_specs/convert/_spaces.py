@@ -13,6 +13,7 @@ from gymnasium import spaces
 from gymnasium.vector.utils import batch_space
 
 from gym_specs._indices import Indices
+from gym_specs._tree import Value
 from gym_specs.specs import MultiOneHot, NonTensor, Spec
 from gym_specs.specs._internal import draw_below
 
@@ -27,12 +28,17 @@ class OneHotSpace(spaces.MultiBinary):
 
     __module__ = "gym_specs.convert"  # Saved models name this class.
 
-    def __init__(self, nvec: Sequence[int], batch: Sequence[int] = (), seed: Any = None) -> None:
+    def __init__(
+        self,
+        nvec: Sequence[int],
+        batch: Sequence[int] = (),
+        seed: int | np.random.Generator | None = None,
+    ) -> None:
         self.nvec = np.array(nvec, dtype=np.int64)
         width = int(self.nvec.sum())
         super().__init__((*batch, width) if batch else width, seed)
 
-    def sample(self, mask: Any = None, probability: Any = None) -> Any:
+    def sample(self, mask: Value = None, probability: Value = None) -> Value:
         """Draw one-hots. As in ``Discrete``, ``mask`` is 1 where a category may be drawn."""
         if probability is not None:
             raise ValueError("A one-hot space samples with mask= only, got probability=.")
@@ -42,11 +48,11 @@ class OneHotSpace(spaces.MultiBinary):
         index = self.np_random.integers(self.nvec, size=(*self.shape[:-1], len(self.nvec)))
         return Indices(self.nvec).one_hot(index, np.dtype(np.int8))
 
-    def contains(self, x: Any) -> bool:
+    def contains(self, x: Value) -> bool:
         """Whether ``x`` has the space's shape and one 1 in each one-hot."""
         return super().contains(x) and MultiOneHot(self.nvec).is_in(x)
 
-    def __eq__(self, other: Any) -> bool:
+    def __eq__(self, other: object) -> bool:
         if isinstance(other, OneHotSpace) and not np.array_equal(self.nvec, other.nvec):
             return False
         return super().__eq__(other)  # Minari stores this space as a plain MultiBinary.
@@ -61,7 +67,7 @@ def _batch_one_hots(space: OneHotSpace, n: int = 1) -> OneHotSpace:
     return OneHotSpace(space.nvec.tolist(), (n, *space.shape[:-1]), copy.deepcopy(space.np_random))
 
 
-class SpecSpace(spaces.Space[Any]):
+class SpecSpace(spaces.Space):
     """The space of a spec that no Gymnasium space can hold, such as a :class:`NonTensor`.
 
     :param spec: samples and checks the members.
@@ -78,17 +84,17 @@ class SpecSpace(spaces.Space[Any]):
         """Objects have no flat form."""
         return False
 
-    def sample(self, mask: Any = None, probability: Any = None) -> Any:
+    def sample(self, mask: Value = None, probability: Value = None) -> Value:
         """A random member of the spec."""
         if mask is not None or probability is not None:
             raise ValueError("The space of a spec samples with no mask and no probability.")
         return self.spec.to_numpy(self.spec.rand(generator=_generator(self.np_random)))
 
-    def contains(self, x: Any) -> bool:
+    def contains(self, x: Value) -> bool:
         """Whether ``x`` is one member of the spec."""
         return self.spec.is_in(x) and not self.spec._check(x)
 
-    def __eq__(self, other: Any) -> bool:
+    def __eq__(self, other: object) -> bool:
         return isinstance(other, SpecSpace) and self.spec == other.spec
 
     def __repr__(self) -> str:
@@ -102,7 +108,7 @@ def _generator(rng: np.random.Generator) -> torch.Generator:
 class ForeignSpace(NonTensor):
     """Keeps a space of an unknown type, which samples and checks the members."""
 
-    def __init__(self, space: spaces.Space[Any]) -> None:
+    def __init__(self, space: spaces.Space) -> None:
         self.space = space
         try:
             example = self._sample(0)
@@ -110,18 +116,18 @@ class ForeignSpace(NonTensor):
             example = "" if space.dtype is not None and space.dtype.kind == "U" else None
         super().__init__(example)
 
-    def _sample(self, seed: int) -> Any:
+    def _sample(self, seed: int) -> Value:
         space = copy.deepcopy(self.space)  # The caller's random stream stays as it is.
         space.seed(seed)
         return space.sample()
 
-    def _rand_one(self, generator: torch.Generator | None) -> Any:
+    def _rand_one(self, generator: torch.Generator | None) -> Value:
         return self._sample(draw_below(2**31, generator))
 
-    def _is_element(self, value: Any) -> bool:
+    def _is_element(self, value: Value) -> bool:
         return not isinstance(self.example_data, str) and super()._is_element(value)
 
-    def _check_one(self, value: Any) -> None:
+    def _check_one(self, value: Value) -> None:
         if not self.space.contains(value):
             raise ValueError(f"Expected a member of {brief(self.space)}, got {brief(value)}.")
 

@@ -14,6 +14,7 @@ from gym_specs.specs import Composite, NonTensor, Spec, SpecMetadata, Text
 from gym_specs.specs._internal import (
     Container,
     Numeric,
+    TagsOption,
     as_tag,
     is_image,
     listed,
@@ -41,7 +42,7 @@ def set_labels(spec: Spec, labels: Mapping[str, Any]) -> None:
     spec.metadata._set_guessed(labels["guessed"])
 
 
-def write(spec: Spec, space: Space[Any]) -> None:
+def write(spec: Spec, space: Space) -> None:
     """Leave a spec's labels and record on its space."""
     attribute = _attribute_of(spec)
     if isinstance(spec, Composite):
@@ -68,7 +69,7 @@ def read(space: object, spec: Spec) -> None:
         _read_attribute(getattr(space, ATTRIBUTE), spec)
 
 
-def read_overwritten_image(parent: Space[Any], key: str, spec: Spec) -> bool:
+def read_overwritten_image(parent: Space, key: str, spec: Spec) -> bool:
     """Give a spec the labels of the image that a Dict held under this key. False if it had none."""
     images = getattr(parent, ATTRIBUTE, {}).get("images", {})
     if key in images:
@@ -112,7 +113,7 @@ def _likely_tag(leaf: Spec) -> SpecMetadata:
     return SpecMetadata.TEXT if holds_strings(leaf) else SpecMetadata.STATE
 
 
-def by_path(spec: Spec, tags: Any) -> list[tuple[_tree.Path, Any]]:
+def by_path(spec: Spec, tags: TagsOption) -> list[tuple[_tree.Path, Any]]:
     """``tags=`` as paths, the shortest first, so that a longer one can overrule it."""
     if not isinstance(tags, Mapping):
         return [((), tags)]
@@ -124,7 +125,7 @@ def by_path(spec: Spec, tags: Any) -> list[tuple[_tree.Path, Any]]:
     return sorted(pairs, key=lambda pair: len(pair[0]))
 
 
-def apply_tags(spec: Spec, tags: Any) -> None:
+def apply_tags(spec: Spec, tags: TagsOption) -> None:
     """Put ``tags=`` on the leaves of a spec, in place."""
     for path, given in by_path(spec, tags):
         target = spec_at(spec, path)
@@ -145,7 +146,7 @@ def _has_numbers(spec: Spec) -> bool:
     return any(isinstance(part, Numeric) for part in spec._descendants())
 
 
-def recorded_tags(spec: Spec, tags: Any) -> Any:
+def recorded_tags(spec: Spec, tags: TagsOption) -> Any:
     """``tags=`` as JSON data."""
     if not isinstance(tags, Mapping):
         return plain(tags)

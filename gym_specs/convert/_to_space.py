@@ -25,10 +25,10 @@ from gym_specs.specs._internal import (
 )
 
 # For each registered space type, its way back from a spec.
-RESTORERS: dict[type, Callable[[Any], Space[Any]] | None] = {}
+RESTORERS: dict[type, Callable[[Any], Space] | None] = {}
 
 
-def to_space(spec: Spec) -> Any:
+def to_space(spec: Spec) -> Space:
     """The Gymnasium space of a spec. It carries the tags and ``meta``, but no mask.
 
     :param spec: what to convert.
@@ -43,7 +43,7 @@ def to_space(spec: Spec) -> Any:
     if not isinstance(spec, Spec):
         raise TypeError(f"Expected a spec, got {spec!r}. Wrap a dict in Composite().")
     if isinstance(spec, ObjectSpec) and spec.dtype is None and spec.ndim:
-        space: Space[Any] = spaces.Tuple(map(to_space, spec.unbind()))
+        space: Space = spaces.Tuple(map(to_space, spec.unbind()))
     elif isinstance(spec, ForeignSpace):
         has_labels = _tags.is_stated(spec) or spec.meta or spec._record
         if not (has_labels or hasattr(spec.space, _tags.ATTRIBUTE)):
@@ -56,12 +56,12 @@ def to_space(spec: Spec) -> Any:
 
 
 @functools.singledispatch
-def _space_of(spec: Spec) -> Space[Any]:
+def _space_of(spec: Spec) -> Space:
     return SpecSpace(spec.clone())
 
 
 @_space_of.register(Numeric)
-def _box(spec: Numeric) -> Space[Any]:
+def _box(spec: Numeric) -> Space:
     low, high = (bound.copy() for bound in spec._full_bounds())
     box = spaces.Box(low, high, spec._shape, low.dtype.type)
     if low.dtype.kind == "i":
@@ -75,7 +75,7 @@ def _box(spec: Numeric) -> Space[Any]:
 
 
 @_space_of.register(CategoricalBase)
-def _discrete(spec: CategoricalBase) -> Space[Any]:
+def _discrete(spec: CategoricalBase) -> Space:
     dtype = spec._numpy_dtype
     if spec._sizes.max(initial=0) > limits(dtype)[1]:
         raise ValueError(
@@ -92,24 +92,24 @@ def _discrete(spec: CategoricalBase) -> Space[Any]:
 
 
 @_space_of.register(specs.Binary)
-def _multi_binary(spec: specs.Binary) -> Space[Any]:
+def _multi_binary(spec: specs.Binary) -> Space:
     as_shape = spec.ndim != 1 or spec._origin.get("n_is_shape")
     return spaces.MultiBinary(spec._shape if as_shape else spec._shape[0])
 
 
 @_space_of.register(OneHotBase)
-def _one_hot(spec: OneHotBase) -> Space[Any]:
+def _one_hot(spec: OneHotBase) -> Space:
     return OneHotSpace(spec._index._sizes.ravel().tolist(), spec._batch)
 
 
 @_space_of.register(specs.Text)
-def _text(spec: specs.Text) -> Space[Any]:
+def _text(spec: specs.Text) -> Space:
     charset = spec._origin.get("order", spec.charset)
     return spaces.Text(spec.max_length, min_length=spec.min_length, charset=charset)
 
 
 @_space_of.register(specs.Composite)
-def _dict(spec: specs.Composite) -> Space[Any]:
+def _dict(spec: specs.Composite) -> Space:
     # Only a list of pairs keeps its order on every version of Gymnasium.
     space = spaces.Dict(list(_tree.each(to_space, spec._members).items()))
     if "sort_keys" in spec._origin:
@@ -119,28 +119,28 @@ def _dict(spec: specs.Composite) -> Space[Any]:
 
 @_space_of.register(specs.Tuple)
 @_space_of.register(specs.Stacked)
-def _tuple(spec: Spec) -> Space[Any]:
+def _tuple(spec: Spec) -> Space:
     return spaces.Tuple(_tree.each(to_space, tuple(spec._parts())))
 
 
 @_space_of.register(specs.Sequence)
-def _sequence(spec: specs.Sequence) -> Space[Any]:
+def _sequence(spec: specs.Sequence) -> Space:
     return spaces.Sequence(to_space(spec.feature_spec), stack=spec.stack)
 
 
 @_space_of.register(specs.Graph)
-def _graph(spec: specs.Graph) -> Space[Any]:
+def _graph(spec: specs.Graph) -> Space:
     edges = None if spec.edge_spec is None else to_space(spec.edge_spec)
     return spaces.Graph(to_space(spec.node_spec), edges)
 
 
 @_space_of.register(specs.OneOf)
-def _one_of(spec: specs.OneOf) -> Space[Any]:
+def _one_of(spec: specs.OneOf) -> Space:
     return spaces.OneOf([to_space(branch) for branch in spec.specs])
 
 
 @_space_of.register(specs.Choice)
-def _choice(spec: specs.Choice) -> Space[Any]:
+def _choice(spec: specs.Choice) -> Space:
     choices: list[Any] = spec._parts()
     if spec.dtype is not None:
         if not all(isinstance(choice, Ranged) for choice in choices):

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-from typing import Any
 
 import numpy as np
 from torch import Tensor
@@ -26,6 +25,7 @@ from gym_specs._arrays import (
     require,
 )
 from gym_specs._config import warn
+from gym_specs._tree import Value
 from gym_specs.discretize._levels import (
     FEWER_ACTIONS,
     Codebook,
@@ -108,7 +108,7 @@ class Coder:
             raise TypeError(f"Expected an index, got the bool {index}.")
         return self._values(self._indices.checked(x))
 
-    def decode_one(self, index: Any) -> np.ndarray:
+    def decode_one(self, index: Value) -> np.ndarray:
         """The action for one step of one environment."""
         if type(index) in _INTEGER_TYPES and 0 <= index < self._table_rows:
             return self._table[index].copy()

@@ -51,7 +51,7 @@ class RecordedActions:
         return np.atleast_1d(as_array(batch))
 
 
-def _is_list_of_lists(value: Any) -> bool:
+def _is_list_of_lists(value: Value) -> bool:
     is_list = isinstance(value, Sequence) or np.ndim(value) > 0
     return is_list and len(value) > 0 and np.ndim(value[0]) > 0
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 from torch import nn
@@ -165,7 +165,7 @@ class ActionDiscretizer(nn.Module):
         options["sampler"] = self._sampler_name
         return ", ".join(f"{name}={value!r}" for name, value in options.items())
 
-    def _spec_of_indices(self) -> Any:
+    def _spec_of_indices(self) -> Spec:
         """The inner spec with indices in place of the Boxes, under the keys that the agent sees."""
 
         def of_leaf(path: _tree.Path, leaf: Spec) -> Spec:

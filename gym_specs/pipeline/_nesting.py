@@ -6,10 +6,9 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from reprlib import repr as brief
-from typing import Any
 
 from gym_specs import _tree
-from gym_specs._tree import Function, Nesting, Value
+from gym_specs._tree import Function, Key, Nesting, Value
 from gym_specs.pipeline._step import Origins, Step
 from gym_specs.specs import Spec
 from gym_specs.specs._internal import map_leaves, nest
@@ -26,12 +25,12 @@ class Chain(Step):
             spec = step.output_spec(spec)
         return spec
 
-    def encode(self, x: Any) -> Any:
+    def encode(self, x: Value) -> Value:
         for step in self.steps:
             x = step.encode(x)
         return x
 
-    def decode(self, y: Any) -> Any:
+    def decode(self, y: Value) -> Value:
         for step in reversed(self.steps):
             y = step.decode(y)
         return y
@@ -67,10 +66,10 @@ class Leafwise(Step):
 
         return map_leaves(convert, spec)
 
-    def encode(self, x: Any) -> Any:
+    def encode(self, x: Value) -> Value:
         return self._encode(x)
 
-    def decode(self, y: Any) -> Any:
+    def decode(self, y: Value) -> Value:
         return self._decode(y)
 
     def origins(self, spec: Spec) -> Origins:
@@ -113,7 +112,7 @@ class Regroup(Step):
 
     @staticmethod
     def into_dict(
-        spec: Spec, paths: Mapping[Any, _tree.Path], dropped: Iterable[_tree.Path] = ()
+        spec: Spec, paths: Mapping[Key, _tree.Path], dropped: Iterable[_tree.Path] = ()
     ) -> Regroup:
         """One flat dict, with the leaf at each of these paths under its key."""
         sources: dict[_tree.Path, _tree.Path] = {(key,): path for key, path in paths.items()}
@@ -137,10 +136,10 @@ class Regroup(Step):
     def output_spec(self, spec: Spec) -> Spec:
         return nest(self._gather(spec))
 
-    def encode(self, x: Any) -> Any:
+    def encode(self, x: Value) -> Value:
         return self._gather(self._check_nesting(x))
 
-    def decode(self, y: Any) -> Any:
+    def decode(self, y: Value) -> Value:
         leaves = {old: _part(y, new) for new, old in self.sources.items()}
         return _scatter(self.before, (), leaves)
 
@@ -165,7 +164,7 @@ class Regroup(Step):
         return _tree.build(lambda new, _: list(self.sources[new]), self.after)
 
 
-def _part(value: Any, path: _tree.Path) -> Any:
+def _part(value: Value, path: _tree.Path) -> Value:
     try:
         return _tree.get(value, path)
     except (LookupError, TypeError):
@@ -173,7 +172,7 @@ def _part(value: Any, path: _tree.Path) -> Any:
             raise ValueError(f"This key is missing from {brief(value)}.") from None
 
 
-def _scatter(layout: Nesting, path: _tree.Path, leaves: Mapping[_tree.Path, Any]) -> Any:
+def _scatter(layout: Nesting, path: _tree.Path, leaves: Mapping[_tree.Path, Value]) -> Value:
     """The leaves in this layout, or None if it holds none of them."""
     if layout is None:
         return leaves.get(path)

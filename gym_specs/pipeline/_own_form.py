@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Hashable, Mapping
-from typing import Any
 
 from gym_specs import _tree, specs
+from gym_specs._tree import Nesting, Value
 from gym_specs.pipeline._axes import AxisStep
 from gym_specs.pipeline._legacy import take_routes
 from gym_specs.pipeline._nesting import Chain, Leafwise, Regroup
@@ -42,7 +42,7 @@ class OwnForm:
         self.steps = {own: steps[own] for own in self.paths}
         self.is_stale = len(self.paths) < len(leaves)
         sources = {path: own for own, path in self.paths.items()}
-        regroup = Regroup(_tree.nesting_of(source), _layout_of_paths(spec, sources), sources)
+        regroup = Regroup(_tree.nesting_of(source), _nesting_of_paths(spec, sources), sources)
         self.pipeline = Pipeline(source, [Leafwise(self.steps), regroup])
 
     @staticmethod
@@ -67,7 +67,7 @@ def _tuple_lengths(spec: Spec, path: _tree.Path) -> tuple[int | None, ...]:
     return tuple(len(parent) if isinstance(parent, specs.Tuple) else None for parent in parents)
 
 
-def assemble(places: list[Place], leaves: Mapping[_tree.Path, object], depth: int) -> Any:
+def assemble(places: list[Place], leaves: Mapping[_tree.Path, object], depth: int) -> Value:
     """The nesting of the places that share their first ``depth`` keys. The first one decides."""
     if not places:
         return specs.NonTensor()  # A position that was dropped.
@@ -84,7 +84,7 @@ def assemble(places: list[Place], leaves: Mapping[_tree.Path, object], depth: in
     return tuple(assemble(groups.get(key, []), leaves, depth + 1) for key in range(length))
 
 
-def _layout_of_paths(spec: Spec, kept: Mapping[_tree.Path, _tree.Path]) -> Any:
+def _nesting_of_paths(spec: Spec, kept: Mapping[_tree.Path, _tree.Path]) -> Nesting:
     """The layout of a spec, less the top-level keys whose leaves are not kept."""
     layout = _tree.nesting_of(spec)
     if not isinstance(layout, Mapping):

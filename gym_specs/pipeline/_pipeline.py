@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable, Mapping
 from typing import Any
 
+from gym_specs._tree import Value
 from gym_specs.convert._internal import Config, spec_from_config, spec_to_config
 from gym_specs.pipeline._nesting import Chain, unchained
 from gym_specs.pipeline._step import Origins, Step
@@ -29,11 +30,11 @@ class Pipeline:
         """In the order of :meth:`encode`. None of them is a chain."""
         return self._chain.steps
 
-    def encode(self, x: Any) -> Any:
+    def encode(self, x: Value) -> Value:
         """From ``source`` to ``target``, for arrays or tensors with any leading axes."""
         return self._chain.encode(x)
 
-    def decode(self, y: Any) -> Any:
+    def decode(self, y: Value) -> Value:
         """From ``target`` back to ``source``."""
         return self._chain.decode(y)
 

@@ -56,11 +56,11 @@ class Step(ABC):
         """The spec of what :meth:`encode` makes of the members of ``spec``."""
 
     @abstractmethod
-    def encode(self, x: Any) -> Any:
+    def encode(self, x: Value) -> Value:
         """Towards the network."""
 
     @abstractmethod
-    def decode(self, y: Any) -> Any:
+    def decode(self, y: Value) -> Value:
         """Back towards the environment."""
 
     def origins(self, spec: Spec) -> Origins:
@@ -101,7 +101,7 @@ class Passing(Step):
         return y
 
 
-def _field_to_config(value: Any) -> Any:
+def _field_to_config(value: Value) -> Any:
     """Tuples become lists. All else that JSON lacks becomes ``{its kind: its data}``."""
     if isinstance(value, Step):
         return {"step": value.to_config()}

@@ -5,13 +5,13 @@ from __future__ import annotations
 from dataclasses import dataclass
 from functools import cached_property
 from reprlib import repr as brief
-from typing import Any
 
 import numpy as np
 from torch import Tensor
 
 from gym_specs import specs
 from gym_specs._arrays import Array, as_array, cast, leading_axes
+from gym_specs._tree import Value
 from gym_specs.pipeline._step import Step
 from gym_specs.specs import Spec
 
@@ -24,7 +24,7 @@ class CharacterIds:
         self._ids = {character: n for n, character in enumerate(spec.charset, 1)}
         self.length, self.highest = spec.max_length, len(spec.charset)
 
-    def __call__(self, text: Any) -> list[int]:
+    def __call__(self, text: str) -> list[int]:
         self._spec._check_one(text)
         return [self._ids[character] for character in text] + [0] * (self.length - len(text))
 
@@ -41,7 +41,7 @@ class ByteIds:
     def __init__(self, length: int) -> None:
         self.length = length
 
-    def __call__(self, text: Any) -> list[int]:
+    def __call__(self, text: str) -> list[int]:
         if not isinstance(text, str):
             raise TypeError(f"Expected a string, got {brief(text)}.")
         data = text.encode()
@@ -83,7 +83,7 @@ class TextIds(Step):
             0, highest, self.length, dtype=self._dtype, metadata="text", meta=spec.meta
         )
 
-    def encode(self, x: Any) -> Array:
+    def encode(self, x: Value) -> Array:
         if isinstance(x, Tensor):
             return cast(x, self._dtype)
         if isinstance(x, str):
@@ -92,7 +92,7 @@ class TextIds(Step):
         rows = np.array([self._alphabet(string) for string in strings.flat], self._dtype)
         return rows.reshape(*strings.shape, self.length)
 
-    def decode(self, y: Array) -> Any:
+    def decode(self, y: Array) -> Value:
         """A string, or an array of them. A tensor passes."""
         if isinstance(y, Tensor):
             return y

@@ -18,12 +18,19 @@ from gymnasium import spaces
 
 from gym_specs import specs
 from gym_specs._arrays import is_tracing
-from gym_specs._tree import Function
+from gym_specs._tree import Function, Key
 from gym_specs.convert import OneHotSpace, SpecSpace, from_space
 from gym_specs.convert._internal import ATTRIBUTE, RESTORERS, ForeignSpace
 from gym_specs.preprocessing._leaves import Options, plan, warn_of_untagged_images
 from gym_specs.specs import Spec
-from gym_specs.specs._internal import IMAGE_KEYS, CategoricalBase, Container, Device, Numeric
+from gym_specs.specs._internal import (
+    IMAGE_KEYS,
+    CategoricalBase,
+    Container,
+    Device,
+    Numeric,
+    SpaceLike,
+)
 
 MAX_PLANS = 256
 
@@ -49,7 +56,7 @@ _entries: dict[_PlanKey, _Entry] = {}
 _storing = threading.Lock()
 
 
-def plan_for(space: object, normalize_images: bool, device: Device) -> Function:
+def plan_for(space: SpaceLike, normalize_images: bool, device: Device) -> Function:
     """The plan for a space as it is now: the kept one if that still holds, or else a new one."""
     try:
         current = fingerprint(space)
@@ -118,7 +125,7 @@ def _image_facts(meta: Mapping[str, Any]) -> list[object]:
 
 
 @_read.register(spaces.Space)
-def _foreign(space: spaces.Space[Any]) -> Fingerprint:
+def _foreign(space: spaces.Space) -> Fingerprint:
     return ("foreign",)  # Its values pass through, whatever it holds.
 
 
@@ -160,7 +167,7 @@ def _text(space: spaces.Text) -> Fingerprint:
 
 
 @_read.register(Mapping)
-def _mapping(members: Mapping[Any, object]) -> Fingerprint:
+def _mapping(members: Mapping[Key, object]) -> Fingerprint:
     return "Dict", list(members), [fingerprint(member) for member in members.values()]
 
 

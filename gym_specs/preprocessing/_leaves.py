@@ -25,7 +25,6 @@ from gym_specs.specs import Spec
 from gym_specs.specs._internal import (
     CategoricalBase,
     Device,
-    Numeric,
     brightest,
     holds_bytes,
     holds_indices,
@@ -87,7 +86,7 @@ class _Floats:
     def __init__(self, spec: Spec, options: Options) -> None:
         self._shape, self._device = spec._shape, options.device
         self._brightest = 1.0
-        if options.normalize_images and isinstance(spec, Numeric) and is_image(spec):
+        if options.normalize_images and is_image(spec):
             self._brightest = brightest(spec)
 
     def apply(self, value: Value) -> Tensor:

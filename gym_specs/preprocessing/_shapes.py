@@ -5,7 +5,6 @@ from __future__ import annotations
 import itertools
 import math
 from collections.abc import Callable, Iterable
-from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -19,7 +18,7 @@ from gym_specs.specs import Spec
 from gym_specs.specs._internal import CategoricalBase, Numeric, SpaceLike, channels_first, is_image
 
 # A shape, or dicts and tuples of shapes.
-Shapes = Any
+Shapes = Value
 
 
 def _fixed_shape(leaf: Spec) -> tuple[int, ...]:

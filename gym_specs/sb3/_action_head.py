@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import Any
+from typing import cast
 
 from gymnasium import Space
 from stable_baselines3.common.policies import BaseModel
@@ -10,6 +10,7 @@ from stable_baselines3.common.torch_layers import BaseFeaturesExtractor
 
 from gym_specs import specs
 from gym_specs._arrays import Array
+from gym_specs._tree import Value
 from gym_specs.convert import from_space, to_space
 from gym_specs.convert._internal import packing_of
 from gym_specs.pipeline.actions import MASK_KEY
@@ -25,7 +26,7 @@ class ActionHead:
     also says whether there is a mask.
     """
 
-    def __init__(self, observation_space: Space[Any], action_space: Space[Any]) -> None:
+    def __init__(self, observation_space: Space, action_space: Space) -> None:
         self.segments = segments_of(action_space)
         self.is_box = isinstance(from_space(action_space), Numeric)
         observation = from_space(observation_space)
@@ -41,7 +42,7 @@ class ActionHead:
                 "any wrapper that flattens or filters the observation, or changes the action."
             )
 
-    def allowed(self, observation: Any) -> Any:
+    def allowed(self, observation: Value) -> Array | None:
         """The flags of the newest frame of a batch, or None without a mask."""
         if not self.is_masked:
             return None
@@ -52,7 +53,7 @@ class ActionHead:
         """A policy's extractor. It is not shown the mask, unless policy_kwargs describes it."""
         kind, space = policy.features_extractor_class, policy.observation_space
         if self.has_mask_leaf and not policy.features_extractor_kwargs.get("leaves"):
-            space = to_space(from_space(space).exclude(MASK_KEY))
+            space = to_space(cast(specs.Composite, from_space(space)).exclude(MASK_KEY))
         return kind(space, **policy.features_extractor_kwargs)
 
 
@@ -60,6 +61,6 @@ def _holds_frames_of(leaf: Spec | None, flags: int) -> bool:
     return leaf is not None and leaf.ndim > 0 and leaf.shape[-1] % flags == 0
 
 
-def as_actions(flat: Array, space: Space[Any]) -> Array:
+def as_actions(flat: Array, space: Space) -> Array:
     """A batch of flat actions in the shape of their space."""
     return flat.reshape(flat.shape[0], *space.shape)  # type: ignore[misc]

@@ -2,32 +2,42 @@
 
 from __future__ import annotations
 
-from typing import Any
+from collections.abc import Mapping
 
 import gymnasium as gym
 import torch
 
 from gym_specs import _config, wrappers
+from gym_specs._tree import Key
 from gym_specs.convert import observation_spec
+from gym_specs.pipeline.padding import MaxLength
 from gym_specs.sb3._action_findings import rescaling_problem
 from gym_specs.sb3._adapt_observation import adapt_observation, check_environment
 from gym_specs.sb3._algorithms import form_for
-from gym_specs.wrappers._internal import DEFAULT_LEVELS, changes_nothing, is_uniform, paths_to_drop
+from gym_specs.specs._internal import TagsOption
+from gym_specs.wrappers._internal import (
+    DEFAULT_LEVELS,
+    ActionBounds,
+    LevelCounts,
+    changes_nothing,
+    is_uniform,
+    paths_to_drop,
+)
 
 
 def adapt(
-    env: gym.Env[Any, Any],
-    tags: Any = None,
-    drop: Any = (),
+    env: gym.Env,
+    tags: TagsOption = None,
+    drop: Key | list[Key] = (),
     *,
     text_length: int = 256,
     algorithm: type | None = None,
-    num_intervals: Any = DEFAULT_LEVELS,
-    action_bounds: Any = None,
+    num_intervals: LevelCounts = DEFAULT_LEVELS,
+    action_bounds: ActionBounds = None,
     mask: str | None = None,
-    max_length: Any = None,
-    selects: Any = None,
-) -> gym.Env[Any, Any]:
+    max_length: MaxLength = None,
+    selects: Key | Mapping[Key, Key] = None,
+) -> gym.Env:
     """Wrap an environment in just what SB3 needs to read it right, which may be nothing.
 
     :param env: one Gymnasium environment.
@@ -71,8 +81,8 @@ def adapt(
 
 
 def _adapt_action(
-    env: gym.Env[Any, Any], algorithm: type | None, num_intervals: Any, action_bounds: Any
-) -> gym.Env[Any, Any]:
+    env: gym.Env, algorithm: type | None, num_intervals: LevelCounts, action_bounds: ActionBounds
+) -> gym.Env:
     form = form_for(algorithm)
     packed = wrappers.PackAction(
         env, form, num_intervals=num_intervals, action_bounds=action_bounds

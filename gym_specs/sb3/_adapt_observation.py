@@ -2,17 +2,18 @@
 
 from __future__ import annotations
 
-from typing import Any
+from collections.abc import Mapping
 
 import gymnasium as gym
 
 from gym_specs import _config, _tree, wrappers
+from gym_specs._tree import Key
 from gym_specs.convert import observation_spec
 from gym_specs.pipeline import is_flat
-from gym_specs.pipeline.padding import resolve_sizes
+from gym_specs.pipeline.padding import MaxLength, resolve_sizes
 from gym_specs.sb3._findings import doubt, refusal
 from gym_specs.specs import Spec
-from gym_specs.specs._internal import varies
+from gym_specs.specs._internal import TagsOption, varies
 
 
 def check_environment(env: object) -> None:
@@ -32,13 +33,13 @@ def check_environment(env: object) -> None:
 
 
 def adapt_observation(
-    env: gym.Env[Any, Any],
-    tags: Any,
-    drop: Any,
+    env: gym.Env,
+    tags: TagsOption,
+    drop: Key | list[Key],
     text_length: int,
-    max_length: Any,
-    selects: Any,
-) -> gym.Env[Any, Any]:
+    max_length: MaxLength,
+    selects: Key | Mapping[Key, Key],
+) -> gym.Env:
     """The environment inside just those observation wrappers that it needs."""
     text_length = _config.integer("text_length", text_length, 1)
     if tags is not None:

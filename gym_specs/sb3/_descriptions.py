@@ -76,7 +76,7 @@ class Observation(NamedTuple):
 
 
 def read_inputs(
-    space: Space[Any], descriptions: Mapping[str, Description] | None
+    space: Space, descriptions: Mapping[str, Description] | None
 ) -> tuple[Spec, list[Feature]]:
     """The spec of a model's observation space, and its leaves that are features.
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from typing import TypeGuard
 
 from torch import Tensor, nn
 
@@ -14,14 +15,14 @@ from gym_specs.specs._internal import Numeric, is_image
 _SMALL_SIDE = 8
 
 
-def is_text(spec: Spec) -> bool:
+def is_text(spec: Spec) -> TypeGuard[Numeric]:
     return isinstance(spec, Numeric) and SpecMetadata.TEXT in spec.metadata
 
 
 def default_encoder(spec: Spec) -> nn.Module:
     if is_image(spec):
         return _cnn(*spec.shape)
-    if isinstance(spec, Numeric) and is_text(spec):
+    if is_text(spec):
         return _TextEncoder(spec)
     return nn.Flatten()
 

@@ -6,6 +6,7 @@ from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
 import torch
+from gymnasium import Space
 from stable_baselines3.common.policies import BasePolicy
 from stable_baselines3.common.torch_layers import BaseFeaturesExtractor
 from torch import Tensor, nn
@@ -13,16 +14,17 @@ from torch.compiler import is_compiling
 
 from gym_specs import _config, _tree
 from gym_specs._arrays import require
+from gym_specs._tree import Key, Value
 from gym_specs.sb3._descriptions import Feature, read_inputs
-from gym_specs.sb3._factories import Names
+from gym_specs.sb3._factories import FactoriesByKey, Names
 from gym_specs.sb3._inputs import Input, call
 from gym_specs.sb3._networks import Networks, check_adapter
 from gym_specs.sb3._ownership import Modules, own_modules
 from gym_specs.sb3._padded_inputs import PaddedInput, StructureInput
 from gym_specs.sb3._placing import Placement
-from gym_specs.sb3._subtrees import features_of, output_shapes
+from gym_specs.sb3._subtrees import Encoded, features_of, output_shapes
 from gym_specs.scalers import ObservationScaler
-from gym_specs.scalers._internal import claim_shapes, is_learning, take_bounds
+from gym_specs.scalers._internal import ScalerLike, claim_shapes, is_learning, take_bounds
 
 
 class Selection(NamedTuple):
@@ -57,12 +59,12 @@ class SpecFeaturesExtractor(BaseFeaturesExtractor):
 
     def __init__(
         self,
-        observation_space: Any,
+        observation_space: Space,
         *,
         leaves: Mapping[str, Any] | None = None,
-        scaler: Any = None,
-        encoders: Mapping[Any, Any] | None = None,
-        adapters: Mapping[Any, Any] | None = None,
+        scaler: ScalerLike | None = None,
+        encoders: FactoriesByKey | None = None,
+        adapters: FactoriesByKey | None = None,
         check_finite: bool = False,
     ) -> None:
         super().__init__(observation_space, features_dim=1)
@@ -86,7 +88,7 @@ class SpecFeaturesExtractor(BaseFeaturesExtractor):
             with _tree.at(path if _tree.text(path) else ()):
                 self._features_dim += output_shapes(encoder, spec)[0]
 
-    def _attach_scaler(self, option: Any, features: list[Feature]) -> ObservationScaler:
+    def _attach_scaler(self, option: ScalerLike, features: list[Feature]) -> ObservationScaler:
         # From plain data, so that no two extractors share it.
         plain = option.to_config() if isinstance(option, ObservationScaler) else option
         placement = Placement.of(features)
@@ -103,7 +105,7 @@ class SpecFeaturesExtractor(BaseFeaturesExtractor):
             self._paths = [leaf.path for leaf in self._inputs]
             self._names = Names(self._spec, {})
 
-    def apply(self, fn: Callable[[nn.Module], None]) -> Any:
+    def apply(self, fn: Callable[[nn.Module], None]) -> SpecFeaturesExtractor:
         """As torch's, but PPO's and A2C's ``ortho_init`` leaves the factories' weights alone.
 
         It also leaves the encoders of padded values, whose residual layers it does not suit.
@@ -123,7 +125,7 @@ class SpecFeaturesExtractor(BaseFeaturesExtractor):
             return self
         return super().train(mode)
 
-    def adapter(self, path: Any = ()) -> nn.Module:
+    def adapter(self, path: Key = ()) -> nn.Module:
         """The adapter of a leaf in this extractor. Targets and critics have their own.
 
         :param path: the leaf's key or path, or none for a bare observation.
@@ -131,11 +133,11 @@ class SpecFeaturesExtractor(BaseFeaturesExtractor):
         """
         return self.adapters[self._paths.index(self._names.paths(path)[0])]
 
-    def forward(self, observations: Any) -> Tensor:
+    def forward(self, observations: Value) -> Tensor:
         """The features of all leaves, side by side in the order of their names."""
         return join_features(self._encode(observations))
 
-    def _encode(self, observations: Any) -> list[Any]:
+    def _encode(self, observations: Value) -> list[Encoded]:
         """What each encoder gives."""
         is_unattended = self.training and torch.is_grad_enabled() and not self._has_callback
         adapted = {}
@@ -200,7 +202,7 @@ class SpecFeaturesExtractor(BaseFeaturesExtractor):
             )
 
 
-def join_features(outputs: list[Any]) -> Tensor:
+def join_features(outputs: list[Encoded]) -> Tensor:
     """The features in the outputs of several encoders, side by side."""
     if len(outputs) == 1:
         return features_of(outputs[0])

@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from torch import nn
 
 from gym_specs import _config, _tree
+from gym_specs._tree import Key
 from gym_specs.pipeline import Route, first_place
 from gym_specs.pipeline.padding import all_places
 from gym_specs.sb3._encoders import is_text
@@ -16,6 +17,9 @@ from gym_specs.specs import Spec, SpecMetadata
 from gym_specs.specs._internal import as_tag, is_image, varies
 
 Factory = Callable[[Spec], nn.Module]
+
+#: For a path or a tag, a factory or its ``"module:name"``.
+FactoriesByKey = Mapping[Key, Factory | str]
 
 
 class Names:
@@ -40,7 +44,7 @@ class Names:
             if varies(leaf):
                 self._add_places(path, own, leaf)
 
-    def paths(self, key: Any) -> list[_tree.Path]:
+    def paths(self, key: Key) -> list[_tree.Path]:
         """What a key names, as paths in the adapted spec that go on into the padded form.
 
         They are several only if a graph's nodes and edges share a key.
@@ -73,7 +77,7 @@ class Factories(NamedTuple):
     asked_containers: set[_tree.Path]
 
     @staticmethod
-    def read(given: Mapping[Any, Any] | None, names: Names) -> Factories:
+    def read(given: FactoriesByKey | None, names: Names) -> Factories:
         """A key that spells a tag means the tag, unless a leaf has that name."""
         result = Factories({}, {}, {}, set(), set())
         for key, named in (given or {}).items():
@@ -117,11 +121,11 @@ class Factories(NamedTuple):
                 raise ValueError(problem)
 
 
-def _name(key: Any) -> Any:
+def _name(key: Key) -> Key:
     return "" if key in ((), []) else flat_key(key)
 
 
-def _factory(key: Any, given: Any) -> Factory:
+def _factory(key: Key, given: Factory | str) -> Factory:
     factory = _config.function(given)
     if isinstance(factory, nn.Module) or not callable(factory):
         raise TypeError(

@@ -19,6 +19,8 @@ from stable_baselines3.common.type_aliases import PyTorchObs
 from stable_baselines3.dqn import policies
 from torch import Tensor, nn
 
+from gym_specs._arrays import as_array
+from gym_specs._tree import Value
 from gym_specs.sb3._action_head import ActionHead, as_actions
 
 Observation = np.ndarray | dict[str, np.ndarray]
@@ -27,11 +29,11 @@ Observation = np.ndarray | dict[str, np.ndarray]
 class FactorizedQNetwork(policies.QNetwork):
     """One Q for each option of each choice. An action's Q is the mean of those that it picks."""
 
-    def __init__(self, observation_space: Space[Any], action_space: Any, **kwargs: Any) -> None:
+    def __init__(self, observation_space: Space, action_space: Space, **kwargs: Any) -> None:
         self.head = ActionHead(observation_space, action_space)
         slots = self.head.segments.slots
         super().__init__(observation_space, spaces.Discrete(slots), **kwargs)
-        self.action_space = action_space
+        self.action_space = action_space  # type: ignore[assignment]
         layers = create_mlp(
             self.features_dim,
             slots,
@@ -187,11 +189,11 @@ class FactorizedDQN(DQN, _AnyActionSpace):
         actions = self._draw(self._last_obs, n_envs)
         return actions, actions
 
-    def _draw(self, observation: Any, count: int) -> np.ndarray:
+    def _draw(self, observation: Value, count: int) -> np.ndarray:
         """``count`` actions, uniform over what the masks of as many observations allow."""
         head = self.q_net.head
         allowed = None
         if head.is_masked:
-            allowed = head.allowed(self.policy.obs_to_tensor(observation)[0]).cpu().numpy()
+            allowed = as_array(head.allowed(self.policy.obs_to_tensor(observation)[0]))
         scores = np.random.random((count, head.segments.slots))
         return as_actions(head.segments.best(scores, allowed), self.action_space)

@@ -9,7 +9,7 @@ from torch import Tensor, nn
 
 from gym_specs import _tree, specs
 from gym_specs._arrays import Array
-from gym_specs._tree import Key
+from gym_specs._tree import Key, Value
 from gym_specs.pipeline import (
     CHANNELS_TO_FRONT,
     Chain,
@@ -22,6 +22,7 @@ from gym_specs.pipeline import (
 )
 from gym_specs.sb3._encoders import is_text
 from gym_specs.sb3._through_wrappers import FRAMES_IN_WIDTH
+from gym_specs.scalers._internal import Summary
 from gym_specs.specs import Spec
 from gym_specs.specs._internal import (
     as_channels_first,
@@ -50,7 +51,7 @@ def flat_key(key: Key) -> Key:
     return _tree.key_text(key) if is_path or type(key) is int else key
 
 
-def call(module: nn.Module, x: Any) -> Any:
+def call(module: nn.Module, x: Value) -> Value:
     """``module(x)``. The defaults for a vector do nothing, and to call them would slow DQN."""
     kind = type(module)
     is_idle = kind is nn.Identity or (kind is nn.Flatten and x.ndim == 2)
@@ -73,13 +74,13 @@ class Input:
     """
 
     def __init__(
-        self, path: _tree.Path, spec: Any, route: Route, is_divided: bool, is_transposed: bool
+        self, path: _tree.Path, spec: Spec, route: Route, is_divided: bool, is_transposed: bool
     ) -> None:
         self.path, self.spec, self.route = path, spec, route
         self._is_divided = is_divided
         self._transposition: Step = CHANNELS_TO_FRONT if is_transposed else _NO_STEP
         self._is_image, self._is_text = is_image(spec), is_text(spec)
-        self._brightest = brightest(spec) if self._is_image else 1.0
+        self._brightest = brightest(spec) if is_image(spec) else 1.0
         self._moves_channels = self._is_image and spec.ndim > 2 and not channels_first(spec)
         self._frames = 1 if self._moves_channels else spec.meta.get(FRAMES_IN_WIDTH, 1)
         self.encoded = self._encoded_spec()
@@ -87,7 +88,7 @@ class Input:
         # From the axes that the scaler knows to those of ``spec``.
         self.from_scaler: Step = _NO_STEP
         # What UpdateScalerCallback has collected since the statistics last changed.
-        self.pending: Any = None
+        self.pending: Summary | None = None
 
     def _encoded_spec(self) -> Spec:
         """What the adapter and the encoder take, without the batch axis."""
@@ -110,11 +111,11 @@ class Input:
         """A restored batch in the axes that the scaler knows."""
         return self.from_scaler.decode(x)
 
-    def for_statistics(self, batch: Any) -> Array:
+    def for_statistics(self, batch: Value) -> Array:
         """What the scaler learns from in a batch of whole observations, as a VecEnv gives it."""
         return self.as_in_environment(self.restore(_tree.get(batch, self.path)))
 
-    def for_encoder(self, batch: Any, adapter: nn.Module) -> Tensor:
+    def for_encoder(self, batch: Value, adapter: nn.Module) -> Tensor:
         """What the encoder takes of a batch of whole observations, as SB3 hands it over."""
         return call(adapter, self.prepare(_tree.get(batch, self.path)))
 

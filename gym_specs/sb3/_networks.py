@@ -2,17 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
 from functools import partial
-from typing import Any
 
 from torch import nn
 
 from gym_specs import _tree
+from gym_specs._tree import Value
 from gym_specs.pipeline import Place, assemble, first_place
 from gym_specs.preprocessing._internal import probe
 from gym_specs.sb3._descriptions import Feature
-from gym_specs.sb3._factories import Factories, Factory, Names
+from gym_specs.sb3._factories import Factories, FactoriesByKey, Factory, Names
 from gym_specs.sb3._inputs import Input
 from gym_specs.sb3._padded_encoders import encoder_for
 from gym_specs.sb3._padded_inputs import PaddedInput
@@ -21,7 +20,7 @@ from gym_specs.specs import Spec
 from gym_specs.specs._internal import nest
 
 # An input, or dicts and tuples of them. A position that was dropped holds None.
-Feed = Any
+Feed = Value
 
 
 class Networks:
@@ -35,8 +34,8 @@ class Networks:
         self,
         features: list[Feature],
         names: Names,
-        encoders: Mapping[Any, Any] | None,
-        adapters: Mapping[Any, Any] | None,
+        encoders: FactoriesByKey | None,
+        adapters: FactoriesByKey | None,
     ) -> None:
         self._encoder_of = Factories.read(encoders, names)
         self._adapter_of = Factories.read(adapters, names)

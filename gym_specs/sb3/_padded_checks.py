@@ -2,14 +2,11 @@
 
 from __future__ import annotations
 
-from typing import Any
-
 from gymnasium.wrappers import FrameStackObservation
-from stable_baselines3.common.env_util import is_wrapped
 from stable_baselines3.common.vec_env import VecEnv, VecFrameStack
 
 from gym_specs import _tree
-from gym_specs.convert._internal import vec_layers
+from gym_specs.convert._internal import AnyEnv, layers, vec_layers
 from gym_specs.pipeline import recorded_routes
 from gym_specs.pipeline.padding import MASKS, PaddedValue, padded_values
 from gym_specs.sb3._through_wrappers import normalized_paths
@@ -24,7 +21,7 @@ _NO_FRAMES = (
 )
 
 
-def check_wrappers(env: Any, flat: Spec) -> None:
+def check_wrappers(env: AnyEnv, flat: Spec) -> None:
     """Refuse VecNormalize and frame stacking around the padded leaves of an environment."""
     padded = padded_values(flat, recorded_routes(flat))
     parts = {key for value in padded.values() for key in value.keys.values()}
@@ -43,10 +40,10 @@ def check_wrappers(env: Any, flat: Spec) -> None:
         raise ValueError(f"FrameStackObservation {_NO_FRAMES}")
 
 
-def _has_wrappers(env: Any, *kinds: type) -> bool:
+def _has_wrappers(env: AnyEnv, *kinds: type) -> bool:
     if isinstance(env, VecEnv):
         return all(any(env.env_is_wrapped(kind)) for kind in kinds)
-    return all(is_wrapped(env, kind) for kind in kinds)
+    return all(any(isinstance(layer, kind) for layer in layers(env)) for kind in kinds)
 
 
 def check_parts(name: str, value: PaddedValue, flat: Spec) -> None:

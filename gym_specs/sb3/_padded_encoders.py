@@ -250,7 +250,7 @@ class OneOfEncoder(nn.Module):
 
     def __init__(self, spec: Spec, encoders: list[nn.Module]) -> None:
         super().__init__()
-        self.branches = nn.ModuleList(map(Rows, encoders, spec["branches"]))
+        self.branches = nn.ModuleList(map(Rows, encoders, spec["branches"]._parts()))
 
     def forward(self, one_of: dict[str, Tree]) -> Tensor:
         active = one_of["branch"]

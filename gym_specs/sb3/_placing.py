@@ -10,7 +10,13 @@ from gym_specs.pipeline import OwnForm, Route, dropped_paths, first_place
 from gym_specs.sb3._descriptions import Feature
 from gym_specs.sb3._padded_inputs import PaddedInput
 from gym_specs.scalers import IdentityObservationScaler, ObservationScaler
-from gym_specs.scalers._internal import Leaves, nest_scalers, scaled_leaves, scaler_from_option
+from gym_specs.scalers._internal import (
+    Leaves,
+    ScalerLike,
+    nest_scalers,
+    scaled_leaves,
+    scaler_from_option,
+)
 from gym_specs.specs import Spec
 from gym_specs.specs._internal import nest
 
@@ -35,7 +41,7 @@ class Placement:
         spec = nest({leaf.path[0]: leaf.spec for leaf in inputs}) if first.path else first.spec
         return Placement(spec, {leaf.path: leaf.route for leaf in inputs})
 
-    def scaler_from_option(self, option: Any) -> ObservationScaler:
+    def scaler_from_option(self, option: ScalerLike) -> ObservationScaler:
         """What ``scaler=`` means. A name scales every leaf, so each needs a place."""
         form = self._adapted if self._own.is_stale else self._own
         return scaler_from_option(option, form.pipeline.source, elements=True)

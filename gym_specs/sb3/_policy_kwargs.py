@@ -6,12 +6,13 @@ from collections.abc import Mapping
 from typing import Any
 
 from gym_specs import _config, _tree
+from gym_specs._tree import Key
 from gym_specs.convert import from_space
-from gym_specs.convert._internal import apply_tags
+from gym_specs.convert._internal import AnyEnv, apply_tags
 from gym_specs.pipeline import Route
 from gym_specs.sb3._descriptions import Observation
 from gym_specs.sb3._extractor import SpecFeaturesExtractor
-from gym_specs.sb3._factories import Factories, Names
+from gym_specs.sb3._factories import Factories, FactoriesByKey, Names
 from gym_specs.sb3._inputs import check_adapted, flat_key
 from gym_specs.sb3._padded_checks import check_wrappers
 from gym_specs.sb3._placing import Placement, without_dropped
@@ -21,17 +22,23 @@ from gym_specs.sb3._through_wrappers import (
     spec_through_wrappers,
 )
 from gym_specs.scalers import scaler_from_config
-from gym_specs.scalers._internal import take_bounds, warn_if_config_differs, warn_if_scaled
+from gym_specs.scalers._internal import (
+    ScalerLike,
+    take_bounds,
+    warn_if_config_differs,
+    warn_if_scaled,
+)
 from gym_specs.specs import Spec, SpecMetadata
+from gym_specs.specs._internal import TagsOption
 
 
 def policy_kwargs(
-    env: Any,
-    scaler: Any = None,
+    env: AnyEnv,
+    scaler: ScalerLike | None = None,
     *,
-    tags: Any = None,
-    encoders: Mapping[Any, Any] | None = None,
-    adapters: Mapping[Any, Any] | None = None,
+    tags: TagsOption = None,
+    encoders: FactoriesByKey | None = None,
+    adapters: FactoriesByKey | None = None,
     check_finite: bool = False,
     ordinal: bool = False,
 ) -> dict[str, Any]:
@@ -89,7 +96,7 @@ def policy_kwargs(
     return kwargs
 
 
-def _tag_key(key: Any, observation: Observation) -> Any:
+def _tag_key(key: Key, observation: Observation) -> Key:
     """What a key of ``tags=`` is called in the adapted spec. A bare padded value has no name."""
     name = flat_key(key)
     is_inside_bare = "" in observation.padded and _tree.find(observation.spec, name) is None
@@ -97,7 +104,7 @@ def _tag_key(key: Any, observation: Observation) -> Any:
 
 
 def _scaler_config(
-    env: Any, option: Any, spec: Spec, routes: Mapping[_tree.Path, Route]
+    env: AnyEnv, option: ScalerLike, spec: Spec, routes: Mapping[_tree.Path, Route]
 ) -> dict[str, Any]:
     placement = Placement(spec, routes)
     scaler = without_dropped(placement.scaler_from_option(option), routes)

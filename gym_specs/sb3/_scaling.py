@@ -9,11 +9,13 @@ import torch
 from stable_baselines3 import HerReplayBuffer
 from stable_baselines3.common.base_class import BaseAlgorithm
 from stable_baselines3.common.callbacks import BaseCallback, EventCallback
+from stable_baselines3.common.running_mean_std import RunningMeanStd
 from stable_baselines3.common.vec_env import VecNormalize
 from torch import nn
 
 from gym_specs import _tree
 from gym_specs._arrays import as_array, as_tensor
+from gym_specs._tree import Value
 from gym_specs.sb3._extractor import SpecFeaturesExtractor
 from gym_specs.sb3._inputs import Input
 from gym_specs.scalers import (
@@ -124,7 +126,7 @@ class UpdateScalerCallback(BaseCallback):
         for leaf, total in totals:
             leaf.pending = total
 
-    def _with_both_goals(self, path: _tree.Path) -> Any:
+    def _with_both_goals(self, path: _tree.Path) -> Value:
         """The new observations, as the leaf at a path learns from them."""
         batch = self.locals["new_obs"]
         if path not in self._goals:
@@ -163,7 +165,7 @@ def scaler_from_vec_normalize(vec_normalize: VecNormalize) -> ObservationScaler:
     if not vec_normalize.norm_obs:
         return IdentityObservationScaler()
 
-    def convert(moments: Any) -> ObservationScaler:
+    def convert(moments: RunningMeanStd) -> ObservationScaler:
         # SB3 adds its epsilon under the root, and starts its count at a fraction.
         std, count = np.sqrt(moments.var + vec_normalize.epsilon), max(round(moments.count), 1)
         clip = vec_normalize.clip_obs if np.isfinite(vec_normalize.clip_obs) else None

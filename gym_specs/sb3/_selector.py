@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-from typing import Any
-
 import numpy as np
 import torch
 from torch import Tensor, nn
 
+from gym_specs._tree import Value
 from gym_specs.pipeline.actions import Segments
 from gym_specs.sb3._extractor import Selection
+from gym_specs.sb3._subtrees import Encoded
 
 _HIDDEN = 64
 # Small last layers make the first choices nearly uniform.
@@ -50,7 +50,9 @@ class Selector(nn.Module):
         """How many logits and means the choices that do not select, and the numbers, have."""
         return segments.width - sum(len(found.segments) * found.length for found in selections)
 
-    def forward(self, others: Tensor, latent: Tensor, encoded: list[Any], ordinal: bool) -> Tensor:
+    def forward(
+        self, others: Tensor, latent: Tensor, encoded: list[Encoded], ordinal: bool
+    ) -> Tensor:
         """The whole row, from the other columns and the outputs of the extractor's encoders."""
         pieces, start = [], 0
         for selection, scorer, count in zip(
@@ -63,7 +65,7 @@ class Selector(nn.Module):
             start += count
         return _join([*pieces, others[:, start : start + self._columns[-1]]])
 
-    def without_padding(self, observation: Any) -> Tensor:
+    def without_padding(self, observation: Value) -> Tensor:
         """The flags of all slots, which are false for those that would choose padding."""
         masks = [observation[selection.mask] > 0 for selection in self._selections]
         free = [masks[0].new_ones(masks[0].shape[0], count) for count in self._slots]

@@ -46,8 +46,8 @@ class SpecPolicy(ActorCriticPolicy):
 
     def __init__(
         self,
-        observation_space: Space[Any],
-        action_space: Space[Any],
+        observation_space: Space,
+        action_space: Space,
         lr_schedule: Schedule,
         *,
         ordinal: bool = False,

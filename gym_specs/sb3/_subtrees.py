@@ -5,13 +5,13 @@ from __future__ import annotations
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, nullcontext
 from functools import partial
-from typing import Any
 
 import torch
 from torch import Tensor, nn
 
 from gym_specs import _tree
 from gym_specs._arrays import is_tracing, spread
+from gym_specs._tree import Key, Value
 from gym_specs.pipeline.padding import LINKS, MASKS, padded_kind
 from gym_specs.preprocessing._internal import probe
 from gym_specs.sb3._encoders import is_text
@@ -19,7 +19,10 @@ from gym_specs.specs import Spec
 from gym_specs.specs._internal import map_leaves
 
 # A tensor, or dicts and tuples of them.
-Tree = Any
+Tree = Value
+
+# An encoder gives its features, or a pair of them and the embeddings of its elements.
+Encoded = Tensor | tuple[Tensor, Tensor]
 
 
 def row_spec(spec: Spec) -> Spec:
@@ -40,8 +43,7 @@ def can_skip_padding(mask: Tensor) -> bool:
     return 0 < int(mask.count_nonzero()) < mask.numel()
 
 
-def features_of(output: Tensor | tuple[Tensor, Tensor]) -> Tensor:
-    """An encoder gives its features, or a pair of them and the embeddings of its elements."""
+def features_of(output: Encoded) -> Tensor:
     return output[0] if isinstance(output, tuple) else output
 
 
@@ -83,7 +85,7 @@ def output_shapes(encoder: nn.Module, spec: Spec) -> tuple[int, tuple[int, ...] 
 class Members(nn.Module):
     """The features of a container's members, side by side in the order of their names."""
 
-    def __init__(self, encoders: Mapping[Any, nn.Module]) -> None:
+    def __init__(self, encoders: Mapping[Key, nn.Module]) -> None:
         super().__init__()
         # A list, since a user's key may be no valid name for a module.
         self._keys = sorted(encoders, key=str)

@@ -2,15 +2,13 @@
 
 from __future__ import annotations
 
-from typing import Any
-
 from gymnasium.wrappers import NormalizeObservation
 from stable_baselines3.common.env_util import is_wrapped
 from stable_baselines3.common.vec_env import VecExtractDictObs, VecNormalize, VecTransposeImage
 
 from gym_specs import _tree
 from gym_specs.convert import observation_spec
-from gym_specs.convert._internal import before_normalizing, is_stated, vec_layers
+from gym_specs.convert._internal import AnyEnv, before_normalizing, is_stated, vec_layers
 from gym_specs.specs import Spec
 from gym_specs.specs._internal import SCALED, channels_first, is_image, looks_like_image
 
@@ -18,7 +16,7 @@ from gym_specs.specs._internal import SCALED, channels_first, is_image, looks_li
 FRAMES_IN_WIDTH = "frames_in_width"
 
 
-def spec_through_wrappers(env: Any) -> Spec:
+def spec_through_wrappers(env: AnyEnv) -> Spec:
     """SB3's vector wrappers make new spaces, so the labels come from the environment inside."""
     spec = observation_spec(env)
     *wrappers, innermost = vec_layers(env)
@@ -45,14 +43,14 @@ def _stays_bytes(source: Spec, leaf: Spec) -> bool:
     return looks_like_image(source) and (looks_like_image(leaf) or leaf.shape[0] != source.shape[0])
 
 
-def mark_normalized_images(env: Any, spec: Spec) -> None:
+def mark_normalized_images(env: AnyEnv, spec: Spec) -> None:
     """Say which images VecNormalize has scaled, so that nothing divides them again."""
     for path in normalized_paths(env):
         if path in spec.paths() and is_image(_tree.get(spec, path)):
             _tree.get(spec, path).meta[SCALED] = True
 
 
-def normalized_paths(env: Any) -> set[_tree.Path]:
+def normalized_paths(env: AnyEnv) -> set[_tree.Path]:
     """The leaves that a VecNormalize scales."""
     paths: set[_tree.Path] = set()
     for layer in reversed(vec_layers(env)):
@@ -64,7 +62,7 @@ def normalized_paths(env: Any) -> set[_tree.Path]:
     return paths
 
 
-def normalizes(env: Any) -> bool:
+def normalizes(env: AnyEnv) -> bool:
     """Whether one of SB3's or Gymnasium's wrappers is seen to standardize the observations."""
     innermost = vec_layers(env)[-1]
     envs = getattr(innermost, "envs", [innermost])  # Worker processes may have ended.

@@ -3,19 +3,20 @@
 from __future__ import annotations
 
 from functools import partial
-from typing import Any
 
 import numpy as np
 
 from gym_specs import _tree
 from gym_specs._arrays import Shape, as_array, check_shape, require
+from gym_specs._tree import Function, Value
 from gym_specs.convert import to_space
 from gym_specs.pipeline import Leafwise, Pipeline
-from gym_specs.scalers._choosing import ScalerLike, scaler_from_option
+from gym_specs.scalers._choosing import scaler_from_option
 from gym_specs.scalers._elements import ElementScaler
 from gym_specs.scalers._matching import scaled_leaves, take_bounds
 from gym_specs.scalers._online import claim_shapes
 from gym_specs.scalers._ranges import MinMaxObservationScaler
+from gym_specs.scalers._registry import ScalerLike
 from gym_specs.scalers._statistics import LOCK
 from gym_specs.scalers._step import ActionDecoder, ScaleActions, is_plainly_nested, require_built
 from gym_specs.specs import Spec
@@ -43,7 +44,7 @@ class ActionScaling:
         self._claims = claim_shapes(self._leaves)
         self.space = to_space(self.pipeline().target)
 
-        def of_leaf(path: _tree.Path, leaf: Spec) -> Any:
+        def of_leaf(path: _tree.Path, leaf: Spec) -> Function:
             if path not in self._leaves:
                 return _tree.unchanged
             return partial(_decode, ActionDecoder(*self._leaves[path]), batch + leaf._shape)
@@ -57,7 +58,7 @@ class ActionScaling:
         return Pipeline(self._spec, [Leafwise(steps)])
 
 
-def _decode(decoder: ActionDecoder, shape: Shape, action: Any) -> np.ndarray:
+def _decode(decoder: ActionDecoder, shape: Shape, action: Value) -> np.ndarray:
     action = as_array(action)
     check_shape(action.shape, shape)
     require(np.isfinite(action), action, "a finite action")

@@ -2,17 +2,19 @@
 
 from __future__ import annotations
 
-from typing import Any
+from typing import cast
 
 import numpy as np
+from gymnasium import Space
 
 from gym_specs import _tree
+from gym_specs._tree import Value
 from gym_specs.convert import from_space
 from gym_specs.convert._internal import packing_of
 from gym_specs.pipeline.actions import MASK_KEY, Segments, sizes_of
 from gym_specs.pipeline.padding import SELECTED_BY
 from gym_specs.specs import Spec, SpecMetadata
-from gym_specs.specs._internal import CategoricalBase
+from gym_specs.specs._internal import CategoricalBase, Ranged
 
 
 class AllowedActions:
@@ -23,13 +25,13 @@ class AllowedActions:
     :param selected: for each segment that is an index into rows, the path of their mask.
     """
 
-    def __init__(self, space: Any, has_mask: bool, selected: dict[int, _tree.Path]) -> None:
-        self._spec: Any = from_space(space)
+    def __init__(self, space: Space, has_mask: bool, selected: dict[int, _tree.Path]) -> None:
+        self._spec = cast(Ranged, from_space(space))
         self._has_mask, self._selected = has_mask, selected
         self._segments = Segments(packing_of(space).get("sizes") or sizes_of(self._spec))
 
     @staticmethod
-    def of(space: Any, observation: Spec) -> AllowedActions | None:
+    def of(space: Space, observation: Spec) -> AllowedActions | None:
         """Those of an environment, or None if any sample of its action space will do."""
         has_mask = (MASK_KEY,) in observation.paths(SpecMetadata.MASK)
         selected = {
@@ -42,7 +44,7 @@ class AllowedActions:
         has_choices = "sizes" in packing_of(space) or isinstance(from_space(space), CategoricalBase)
         return AllowedActions(space, has_mask, selected) if has_choices else None
 
-    def sample(self, space: Any, observation: Any, batch: tuple[int, ...]) -> Any:
+    def sample(self, space: Space, observation: Value, batch: tuple[int, ...]) -> Value:
         """One member of a seeded space, which is itself a batch if ``batch`` is given."""
         spec, segments = self._spec, self._segments
         present = self._without_padding(observation, batch)
@@ -61,7 +63,7 @@ class AllowedActions:
         picks = segments.best(space.np_random.random(allowed.shape), allowed)
         return (picks.reshape(batch + spec._shape) + spec._low).astype(space.dtype)[()]
 
-    def _without_padding(self, observation: Any, batch: tuple[int, ...]) -> np.ndarray:
+    def _without_padding(self, observation: Value, batch: tuple[int, ...]) -> np.ndarray:
         sizes = self._segments.sizes
         present = np.ones((*batch, self._segments.slots), bool)
         for segment, path in self._selected.items():
@@ -70,6 +72,6 @@ class AllowedActions:
         return self._segments.or_all(present)
 
 
-def _newest(mask: Any, batch: tuple[int, ...], width: int) -> np.ndarray:
+def _newest(mask: Value, batch: tuple[int, ...], width: int) -> np.ndarray:
     """The flags of a mask, and of stacked frames those of the newest."""
     return np.reshape(mask, (*batch, -1))[..., -width:] > 0

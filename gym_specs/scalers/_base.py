@@ -11,7 +11,8 @@ from torch import nn
 
 from gym_specs import _config, _tree
 from gym_specs._arrays import as_array, as_tensor, refuse_masked
-from gym_specs._tree import Function
+from gym_specs._tree import Function, Value
+from gym_specs.convert._internal import AnyEnv
 from gym_specs.scalers import _datasets, _distributed, _env_source, _files, _subclasses
 from gym_specs.scalers._state import State
 from gym_specs.scalers._statistics import LOCK, change
@@ -19,12 +20,14 @@ from gym_specs.scalers._summaries import Moments, Summary, combine
 from gym_specs.specs._internal import SCALED
 
 if TYPE_CHECKING:
+    from torch.distributed import ProcessGroup
+
     from gym_specs.scalers._fitted import FittedScaler
 
 S = TypeVar("S", bound="ObservationScaler")
 Summaries = dict[_tree.Path, Summary | None]
 # Called with the path of a leaf scaler, that scaler, and a batch of its values.
-Visitor = Callable[[_tree.Path, Any, Any], None]
+Visitor = Callable[[_tree.Path, "ObservationScaler", Value], None]
 
 
 class ObservationScaler(nn.Module):
@@ -62,7 +65,7 @@ class ObservationScaler(nn.Module):
         """Whether it has all the statistics that it needs."""
         return True
 
-    def transform(self, x: Any) -> Any:
+    def transform(self, x: Value) -> Value:
         """Scale tensors, on their device.
 
         :param x: an observation, or a batch with any leading axes.
@@ -71,7 +74,7 @@ class ObservationScaler(nn.Module):
         """
         raise NotImplementedError(f"{type(self).__name__} must override transform().")
 
-    def reverse_transform(self, x: Any) -> Any:
+    def reverse_transform(self, x: Value) -> Value:
         """Undo :meth:`transform`, up to rounding and clipping.
 
         :param x: scaled tensors, with any leading axes.
@@ -80,15 +83,15 @@ class ObservationScaler(nn.Module):
         """
         raise NotImplementedError(f"{type(self).__name__} must override reverse_transform().")
 
-    def transform_numpy(self, x: Any) -> Any:
+    def transform_numpy(self, x: Value) -> Value:
         """As :meth:`transform`, for arrays."""
         return self._through_torch(self.transform, x)
 
-    def reverse_transform_numpy(self, x: Any) -> Any:
+    def reverse_transform_numpy(self, x: Value) -> Value:
         """As :meth:`reverse_transform`, for arrays."""
         return self._through_torch(self.reverse_transform, x)
 
-    def forward(self, x: Any) -> Any:
+    def forward(self, x: Value) -> Value:
         """The same as :meth:`transform`."""
         return self.transform(x)
 
@@ -108,7 +111,7 @@ class ObservationScaler(nn.Module):
         batches = _datasets.batches(self, data, field)
         return self._fit(_datasets.with_bar(batches, data) if progress else batches, {})
 
-    def partial_fit(self: S, batch: Any) -> S:
+    def partial_fit(self: S, batch: Value) -> S:
         """Add one batch to the statistics.
 
         :param batch: values along one leading axis, in the scaler's nesting.
@@ -131,7 +134,7 @@ class ObservationScaler(nn.Module):
             states = {path: leaf._state for path, leaf in other._fitted().items()}
         return self._change(_merged, states)
 
-    def sync(self: S, group: Any = None) -> S:
+    def sync(self: S, group: ProcessGroup | None = None) -> S:
         """Merge across processes. Every process in the group must call this.
 
         Repeated calls count no sample twice, nor do equal statistics from ``fit`` or a file.
@@ -154,7 +157,7 @@ class ObservationScaler(nn.Module):
         return self._change(State.with_frozen, dict.fromkeys(self._fitted(), True))
 
     def fit_with_env(
-        self: S, env: Any, *, steps: int = 10_000, seed: int = 0, field: str = "observations"
+        self: S, env: AnyEnv, *, steps: int = 10_000, seed: int = 0, field: str = "observations"
     ) -> S:
         """Take min-max bounds from the space, and other statistics from seeded random steps.
 
@@ -260,22 +263,22 @@ class ObservationScaler(nn.Module):
         """The scalers inside this one, named as the parts of its spec are. None for a leaf."""
         return None
 
-    def _visit_rows(self, visit: Visitor, batch: Any, path: _tree.Path = ()) -> None:
+    def _visit_rows(self, visit: Visitor, batch: Value, path: _tree.Path = ()) -> None:
         """Hand each leaf scaler its share of a batch."""
         visit(path, self, batch)
 
-    def _batch_of(self, values: Sequence[Any]) -> Any:
+    def _batch_of(self, values: Sequence[Value]) -> Value:
         """Single values as one batch. Only a leaf with statistics needs its own."""
         if not self._is_fitted:
             return None
         refuse_masked(values)
         return as_array([as_array(value) for value in values])
 
-    def _on_rows(self, method: str, batch: Any) -> Any:
+    def _on_rows(self, method: str, batch: Value) -> Value:
         """One of the four transforms of a batch in Gymnasium's form."""
         return getattr(self, method)(batch)
 
-    def _through_torch(self, function: Function, x: Any) -> Any:
+    def _through_torch(self, function: Function, x: Value) -> Value:
         device = next((parameter.device for parameter in self.parameters()), "cpu")
         return as_array(function(as_tensor(x).to(device)))
 
@@ -288,12 +291,12 @@ class ObservationScaler(nn.Module):
         return {path: leaf for path, leaf in leaf_scalers(self).items() if leaf._is_fitted}
 
     def _summarize(
-        self, batches: Iterable[Any], leaves: Mapping[_tree.Path, FittedScaler]
+        self, batches: Iterable[Value], leaves: Mapping[_tree.Path, FittedScaler]
     ) -> Summaries:
         settings = {path: leaf._state.settings for path, leaf in leaves.items()}
         totals: Summaries = dict.fromkeys(leaves)
 
-        def add(path: _tree.Path, _: ObservationScaler, rows: Any) -> None:
+        def add(path: _tree.Path, _: ObservationScaler, rows: Value) -> None:
             if path in leaves:
                 totals[path] = combine(totals[path], settings[path].summarize(rows))
 
@@ -301,7 +304,7 @@ class ObservationScaler(nn.Module):
             self._visit_rows(add, batch)
         return totals
 
-    def _fit(self: S, batches: Iterable[Any], known: Summaries) -> S:
+    def _fit(self: S, batches: Iterable[Value], known: Summaries) -> S:
         unknown = {path: leaf for path, leaf in self._fitted().items() if path not in known}
         totals = {**self._summarize(batches, unknown), **known}
         for path, leaf in leaf_scalers(self).items():
@@ -312,7 +315,9 @@ class ObservationScaler(nn.Module):
                     raise TypeError(f"{type(leaf).__name__} learns in its own way. Fit it first.")
         return self._change(State.refitted, totals)
 
-    def _change(self: S, step: Callable[[State, Any], State], given: Mapping[Any, Any]) -> S:
+    def _change(
+        self: S, step: Callable[[State, Any], State], given: Mapping[_tree.Path, object]
+    ) -> S:
         """Make ``step(state, given[path])`` the state of each leaf that ``given`` names."""
         leaves = self._fitted()
         change((path, leaves[path]._statistics, step, value) for path, value in given.items())

@@ -5,14 +5,13 @@ from __future__ import annotations
 import copy
 from collections.abc import Hashable, Mapping
 from reprlib import repr as brief
-from typing import Any
 
 import numpy as np
 import torch
 
 from gym_specs import _config, _tree, specs
 from gym_specs._arrays import FLOAT64
-from gym_specs._tree import where
+from gym_specs._tree import Key, Value, where
 from gym_specs.convert import from_space
 from gym_specs.pipeline.padding import PADDED
 from gym_specs.scalers._base import ObservationScaler, leaf_scalers
@@ -25,7 +24,7 @@ from gym_specs.scalers._elements import (
 )
 from gym_specs.scalers._matching import scaled_leaves, take_bounds
 from gym_specs.scalers._nested import CompoundScaler, DictObservationScaler, TupleObservationScaler
-from gym_specs.scalers._registry import as_scaler
+from gym_specs.scalers._registry import ScalerLike, as_scaler
 from gym_specs.scalers._stateless import (
     IdentityObservationScaler,
     PixelObservationScaler,
@@ -34,6 +33,7 @@ from gym_specs.scalers._stateless import (
 from gym_specs.specs import Spec, SpecMetadata
 from gym_specs.specs._internal import (
     Numeric,
+    SpaceLike,
     as_tag,
     brightest,
     is_image,
@@ -42,19 +42,16 @@ from gym_specs.specs._internal import (
     varies,
 )
 
-# A scaler, the name of a type, or a config.
-ScalerLike = ObservationScaler | str | Mapping[str, Any]
-
 # Over a wider range, float32 results no longer tell a number from the next whole one.
 _WIDEST_USEFUL_RANGE = 2**24
 
 
 def scaler_for(
-    space_or_spec: Any,
+    space_or_spec: SpaceLike,
     state: str | None = None,
     *,
     clip: float | None = None,
-    overrides: Mapping[Any, ScalerLike] | None = None,
+    overrides: Mapping[Key, ScalerLike] | None = None,
     elements: bool | None = None,
 ) -> ObservationScaler:
     """A scaler for each leaf, by its meaning.
@@ -100,7 +97,7 @@ class _Chooser:
         spec: Spec,
         state: str | None,
         clip: float | None,
-        overrides: Mapping[Any, ScalerLike] | None,
+        overrides: Mapping[Key, ScalerLike] | None,
         elements: bool | None,
     ) -> None:
         if state is not None:
@@ -170,7 +167,7 @@ class _Chooser:
         return as_scaler({"type": name, "params": {"clip": self._clip} if takes_clip else {}})
 
     def _from_override(self, given: ScalerLike, spec: Spec) -> ObservationScaler:
-        if given == "pixel" and isinstance(spec, Numeric) and is_image(spec):
+        if given == "pixel" and is_image(spec):
             return _pixel_scaler(spec)
         return self._named(given) if isinstance(given, str) else as_scaler(given)
 
@@ -203,7 +200,7 @@ def _why_not_padded(paths: list[_tree.Path]) -> str:
 
 
 def _by_path_and_tag(
-    spec: Spec, overrides: Mapping[Any, ScalerLike]
+    spec: Spec, overrides: Mapping[Key, ScalerLike]
 ) -> dict[_tree.Path | SpecMetadata, ScalerLike]:
     if not isinstance(overrides, Mapping):
         raise TypeError(f"overrides must be {{path or tag: scaler}}, got {brief(overrides)}.")
@@ -238,7 +235,7 @@ def _join(spec: Spec, members: dict[Hashable, ObservationScaler]) -> Observation
     return OneOfObservationScaler(list(members.values()))
 
 
-def nest_scalers(tree: Any) -> ObservationScaler:
+def nest_scalers(tree: Value) -> ObservationScaler:
     """The scaler of plain dicts and tuples of scalers."""
     if isinstance(tree, ObservationScaler):
         return tree

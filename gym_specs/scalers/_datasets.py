@@ -14,6 +14,7 @@ from torch import Tensor
 
 from gym_specs import _config, _tree
 from gym_specs._arrays import Shape, as_numbers
+from gym_specs._tree import Value
 from gym_specs.convert import from_space
 from gym_specs.specs import Spec
 from gym_specs.specs._internal import Numeric, leaf_shapes
@@ -46,7 +47,7 @@ def check_field(field: str, known: Sequence[str] = FIELDS) -> None:
         raise ValueError(f"field must be one of {list(known)}, got {brief(field)}.")
 
 
-def batches(scaler: ObservationScaler, data: Any, field: str) -> Iterator[Any]:
+def batches(scaler: ObservationScaler, data: Any, field: str) -> Iterator[Value]:
     """The batches of one field in anything that ``fit`` takes."""
     check_field(field)
     check_spaces(scaler, data, field)
@@ -75,7 +76,7 @@ def batches(scaler: ObservationScaler, data: Any, field: str) -> Iterator[Any]:
             yield batch
 
 
-def _is_episode(item: Any) -> bool:
+def _is_episode(item: Value) -> bool:
     return hasattr(item, "observations")
 
 
@@ -87,7 +88,7 @@ def _is_batch(scaler: ObservationScaler, data: Any) -> bool:
     return has_elements and isinstance(data, list) and not any(map(_is_episode, data))
 
 
-def _column(scaler: ObservationScaler, batch: Any, field: str) -> Any:
+def _column(scaler: ObservationScaler, batch: Value, field: str) -> Value:
     """A dict of columns, as D4RL gives, holds the batch under the name of the field."""
     if not isinstance(batch, Mapping) or field not in batch:
         return batch
@@ -100,7 +101,7 @@ def _column(scaler: ObservationScaler, batch: Any, field: str) -> Any:
     return batch[field]
 
 
-def _refuse_one_observation(scaler: ObservationScaler, batch: Any, is_listed: bool) -> None:
+def _refuse_one_observation(scaler: ObservationScaler, batch: Value, is_listed: bool) -> None:
     """One of many batches must not be a single observation, whose first axis is no batch axis."""
     scalers = dict(_tree.leaves(scaler))
     # Fitting will name a key that is missing.
@@ -120,17 +121,18 @@ def _refuse_one_observation(scaler: ObservationScaler, batch: Any, is_listed: bo
         )
 
 
-def _is_flat(part: Any) -> bool:
+def _is_flat(part: Value) -> bool:
     return _tree.members(part) is None and as_numbers(part).ndim < 2
 
 
-def check_spaces(scaler: ObservationScaler, source: Any, field: str) -> None:
+def check_spaces(scaler: ObservationScaler, source: object, field: str) -> None:
     """Refuse to fit a scaler that was made for a source's actions on its observations."""
     if field != "observations" or scaler._made_for is None:
         return
-    spaces = [getattr(source, name, None) for name in ("observation_space", "action_space")]
-    if all(isinstance(space, Space) for space in spaces):
-        observed, acted = (Outline.of(from_space(space)) for space in spaces)
+    observations = getattr(source, "observation_space", None)
+    actions = getattr(source, "action_space", None)
+    if isinstance(observations, Space) and isinstance(actions, Space):
+        observed, acted = Outline.of(from_space(observations)), Outline.of(from_space(actions))
         _refuse_if_for_actions(scaler._made_for, observed, acted)
 
 
@@ -139,18 +141,18 @@ def _check_episode(scaler: ObservationScaler, episode: Any, field: str) -> None:
         _check_columns(scaler, episode.observations, episode.actions)
 
 
-def _check_columns(scaler: ObservationScaler, observations: Any, actions: Any) -> None:
+def _check_columns(scaler: ObservationScaler, observations: Value, actions: Value) -> None:
     """As :func:`check_spaces`, where only the shapes can show it."""
     if scaler._made_for is not None:
         observed, acted = _row_shapes(observations), _row_shapes(actions)
         _refuse_if_for_actions(scaler._made_for.shapes, observed, acted)
 
 
-def _row_shapes(batch: Any) -> dict[_tree.Path, Shape]:
+def _row_shapes(batch: Value) -> dict[_tree.Path, Shape]:
     return {path: _shape(part)[1:] for path, part in _tree.leaves(batch)}
 
 
-def _shape(part: Any) -> Shape:
+def _shape(part: Value) -> Shape:
     """That of an array, or of lists by their first items, which may differ from the rest."""
     if isinstance(part, list) and part:
         return (len(part), *_shape(part[0]))
@@ -165,7 +167,7 @@ def _refuse_if_for_actions(made_for: object, observed: object, acted: object) ->
         )
 
 
-def _filled_part(buffer: Any, field: str) -> Any:
+def _filled_part(buffer: Any, field: str) -> Value:
     """One field of an SB3 buffer, with its axes of steps and of environments joined."""
     count = (buffer.buffer_size if buffer.full else buffer.pos) * buffer.n_envs
     shapes = {"observations": buffer.obs_shape, "actions": buffer.action_space.shape, "rewards": ()}
@@ -197,7 +199,7 @@ def with_bar(items: Iterable[Any], data: Any) -> Iterable[Any]:
     return track(items, "Fitting", total=len(data) if is_many else None)
 
 
-def stacked(scaler: ObservationScaler, values: Iterator[Any]) -> Iterator[Any]:
+def stacked(scaler: ObservationScaler, values: Iterator[Value]) -> Iterator[Value]:
     """Single values as batches, of the leaves that a scaler fits."""
     while some := list(itertools.islice(values, _STEPS_PER_BATCH)):
         yield scaler._batch_of(some)
@@ -205,11 +207,11 @@ def stacked(scaler: ObservationScaler, values: Iterator[Any]) -> Iterator[Any]:
 
 def picked(
     scaler: ObservationScaler, episodes: Iterable[Any], picker: Callable[..., Any], field: str
-) -> Iterator[Any]:
+) -> Iterator[Value]:
     """Batches of one field of every transition that a d3rlpy picker takes."""
     check_field(field)
 
-    def values() -> Iterator[Any]:
+    def values() -> Iterator[Value]:
         for position, episode in enumerate(episodes):
             if position == 0:
                 _check_episode(scaler, episode, field)

@@ -16,7 +16,9 @@ from gym_specs.specs._internal import same
 Share = tuple[Summary | None, Summary | None]
 
 
-def totals(shares: dict[_tree.Path, Share], group: Any) -> dict[_tree.Path, Summary | None]:
+def totals(
+    shares: dict[_tree.Path, Share], group: dist.ProcessGroup | None
+) -> dict[_tree.Path, Summary | None]:
     """From each leaf's share in each process, the same total in all of them."""
     gathered: list[Any] = [shares]
     if dist.is_available() and dist.is_initialized():

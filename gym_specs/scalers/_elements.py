@@ -11,11 +11,11 @@ from gymnasium.spaces import GraphInstance
 
 from gym_specs import _config, _tree, specs
 from gym_specs._arrays import FLOAT32, cast
-from gym_specs._tree import Function, Value
+from gym_specs._tree import Function, Key, Value
 from gym_specs.pipeline.padding import is_tensor_form, path_of_part
 from gym_specs.scalers._base import ObservationScaler, Visitor
 from gym_specs.scalers._nested import CompoundScaler
-from gym_specs.scalers._registry import as_scaler, register_observation_scaler
+from gym_specs.scalers._registry import ScalerLike, as_scaler, register_observation_scaler
 from gym_specs.specs._internal import ELEMENT, branch_of
 
 
@@ -30,25 +30,25 @@ class ElementScaler(CompoundScaler):
 
     _spec_type: type[specs.Spec]
 
-    def __init__(self, parts: Mapping[Hashable, Any]) -> None:
+    def __init__(self, parts: Mapping[Key, ScalerLike]) -> None:
         super().__init__()
         self._part_scalers: dict[Hashable, ObservationScaler] = _tree.each(as_scaler, parts)
         self._adopt_parts()
 
-    def _on_one(self, method: str, value: Any) -> Any:
+    def _on_one(self, method: str, value: Value) -> Value:
         raise NotImplementedError
 
-    def _is_one(self, x: Any) -> bool:
+    def _is_one(self, x: Value) -> bool:
         """Whether an argument of a transform is one value, and not a batch."""
         raise NotImplementedError
 
-    def _visit_values(self, visit: Visitor, values: Sequence[Any], path: _tree.Path) -> None:
+    def _visit_values(self, visit: Visitor, values: Sequence[Value], path: _tree.Path) -> None:
         raise NotImplementedError
 
     def _named_scalers(self) -> Mapping[Hashable, ObservationScaler]:
         return self._part_scalers
 
-    def _each(self, method: str, x: Any) -> Any:
+    def _each(self, method: str, x: Value) -> Value:
         if is_tensor_form(x):  # An exported graph has its inputs padded already.
             for name, scaler in self._part_scalers.items():
                 x = _tree.replace(x, path_of_part(name), getattr(scaler, method))
@@ -61,25 +61,25 @@ class ElementScaler(CompoundScaler):
         is_overridden = getattr(type(self), method) is not getattr(CompoundScaler, method)
         return getattr(self, method) if is_overridden else partial(self._on_one, method)
 
-    def _on_rows(self, method: str, batch: Any) -> Any:
+    def _on_rows(self, method: str, batch: Value) -> Value:
         return _for_each(self._of_one_value(method), batch)
 
-    def _batch_of(self, values: Sequence[Any]) -> Any:
+    def _batch_of(self, values: Sequence[Value]) -> Value:
         return list(values)
 
-    def _visit_rows(self, visit: Visitor, batch: Any, path: _tree.Path = ()) -> None:
+    def _visit_rows(self, visit: Visitor, batch: Value, path: _tree.Path = ()) -> None:
         self._visit_values(visit, _values(batch), path)
 
-    def _on_part(self, name: Hashable, method: str, rows: Any) -> Any:
+    def _on_part(self, name: Hashable, method: str, rows: Value) -> Value:
         with _tree.at((name,)):
             return _on_elements(self._part_scalers[name], method, rows)
 
-    def _visit_part(self, name: Hashable, visit: Visitor, rows: Any, path: _tree.Path) -> None:
+    def _visit_part(self, name: Hashable, visit: Visitor, rows: Value, path: _tree.Path) -> None:
         with _tree.at((name,)):
             self._part_scalers[name]._visit_rows(visit, rows, (*path, name))
 
     def _visit_singles(
-        self, name: Hashable, visit: Visitor, singles: Sequence[Any], path: _tree.Path
+        self, name: Hashable, visit: Visitor, singles: Sequence[Value], path: _tree.Path
     ) -> None:
         if singles:
             with _tree.at((name,)):
@@ -90,7 +90,7 @@ class ElementScaler(CompoundScaler):
         return f"{type(self).__name__}({', '.join(map(repr, self._part_scalers.values()))})"
 
 
-def _values(batch: Any) -> Sequence[Any]:
+def _values(batch: Value) -> Sequence[Value]:
     if not isinstance(batch, (list, tuple)) or isinstance(batch, GraphInstance):
         raise TypeError(
             f"A batch of values whose size varies is a list or a tuple of them, got {brief(batch)}."
@@ -99,12 +99,12 @@ def _values(batch: Any) -> Sequence[Any]:
     return batch
 
 
-def _for_each(function: Function, batch: Any) -> Sequence[Any]:
+def _for_each(function: Function, batch: Value) -> Sequence[Value]:
     results = [function(value) for value in _values(batch)]
     return results if isinstance(batch, list) else tuple(results)
 
 
-def _on_elements(scaler: ObservationScaler, method: str, rows: Any) -> Any:
+def _on_elements(scaler: ObservationScaler, method: str, rows: Value) -> Value:
     """Transform stacked elements. An episode may start with none, before there are statistics."""
     if not scaler.built:
         if (members := _tree.members(scaler)) is not None:
@@ -130,7 +130,7 @@ class SequenceObservationScaler(ElementScaler):
 
     _spec_type = specs.Sequence
 
-    def __init__(self, element: Any, *, stack: bool = False) -> None:
+    def __init__(self, element: ScalerLike, *, stack: bool = False) -> None:
         super().__init__({ELEMENT: element})
         self._stack = _config.flag("stack", stack)
 
@@ -143,7 +143,7 @@ class SequenceObservationScaler(ElementScaler):
         """Whether a value is one batch of elements."""
         return self._stack
 
-    def _is_one(self, x: Any) -> bool:
+    def _is_one(self, x: Value) -> bool:
         if not isinstance(x, tuple):
             return not isinstance(x, list)
         element = self._part_scalers[ELEMENT]
@@ -151,14 +151,14 @@ class SequenceObservationScaler(ElementScaler):
             return True  # Its own values are tuples, so only a list is a batch.
         return not self._stack and not any(isinstance(item, tuple) for item in x)
 
-    def _on_one(self, method: str, value: Any) -> Any:
+    def _on_one(self, method: str, value: Value) -> Value:
         if self._stack:
             return self._on_part(ELEMENT, method, value)
         scale = getattr(self._part_scalers[ELEMENT], method)
         with _tree.at((ELEMENT,)):
             return tuple(scale(element) for element in _elements(value))
 
-    def _visit_values(self, visit: Visitor, values: Sequence[Any], path: _tree.Path) -> None:
+    def _visit_values(self, visit: Visitor, values: Sequence[Value], path: _tree.Path) -> None:
         if self._stack:
             for rows in values:
                 self._visit_part(ELEMENT, visit, rows, path)
@@ -170,7 +170,7 @@ class SequenceObservationScaler(ElementScaler):
         return {"element": self._part_scalers[ELEMENT].to_config(), "stack": self._stack}
 
 
-def _elements(value: Any) -> Sequence[Any]:
+def _elements(value: Value) -> Sequence[Value]:
     if not isinstance(value, (tuple, list)):
         raise TypeError(
             f"Expected a tuple of elements, got {brief(value)}. A batch is a list of such tuples, "
@@ -190,17 +190,17 @@ class GraphObservationScaler(ElementScaler):
 
     _spec_type = specs.Graph
 
-    def __init__(self, nodes: Any, edges: Any = None) -> None:
+    def __init__(self, nodes: ScalerLike, edges: ScalerLike | None = None) -> None:
         super().__init__({"nodes": nodes} if edges is None else {"nodes": nodes, "edges": edges})
 
     @staticmethod
     def get_type() -> str:
         return "graph"
 
-    def _is_one(self, x: Any) -> bool:
+    def _is_one(self, x: Value) -> bool:
         return type(x) not in (list, tuple)
 
-    def _features(self, graph: Any) -> dict[Any, Any]:
+    def _features(self, graph: Value) -> dict[str, Value]:
         """The features of a graph that have a scaler."""
         if not isinstance(graph, GraphInstance):
             raise TypeError(f"Expected a GraphInstance, got {brief(graph)}.")
@@ -209,12 +209,12 @@ class GraphObservationScaler(ElementScaler):
             features["edges"] = graph.edges
         return features
 
-    def _on_one(self, method: str, value: Any) -> Any:
+    def _on_one(self, method: str, value: Value) -> Value:
         features = self._features(value).items()
         scaled = {name: self._on_part(name, method, rows) for name, rows in features}
         return value._replace(**scaled)
 
-    def _visit_values(self, visit: Visitor, values: Sequence[Any], path: _tree.Path) -> None:
+    def _visit_values(self, visit: Visitor, values: Sequence[Value], path: _tree.Path) -> None:
         for graph in values:
             for name, rows in self._features(graph).items():
                 self._visit_part(name, visit, rows, path)
@@ -233,7 +233,7 @@ class OneOfObservationScaler(ElementScaler):
 
     _spec_type = specs.OneOf
 
-    def __init__(self, branches: Sequence[Any]) -> None:
+    def __init__(self, branches: Sequence[ScalerLike]) -> None:
         if not isinstance(branches, (list, tuple)):
             raise TypeError(f"Expected a list of scalers, got {brief(branches)}.")
         super().__init__(dict(enumerate(branches)))
@@ -242,19 +242,19 @@ class OneOfObservationScaler(ElementScaler):
     def get_type() -> str:
         return "one_of"
 
-    def _is_one(self, x: Any) -> bool:
+    def _is_one(self, x: Value) -> bool:
         return isinstance(x, tuple) and bool(x) and not isinstance(x[0], tuple)
 
     def _branch(self, value: Value) -> int:
         return branch_of(value, len(self._part_scalers))
 
-    def _on_one(self, method: str, value: Any) -> Any:
+    def _on_one(self, method: str, value: Value) -> Value:
         branch = self._branch(value)
         with _tree.at((branch,)):
             return value[0], getattr(self._part_scalers[branch], method)(value[1])
 
-    def _visit_values(self, visit: Visitor, values: Sequence[Any], path: _tree.Path) -> None:
-        by_branch: dict[int, list[Any]] = {}
+    def _visit_values(self, visit: Visitor, values: Sequence[Value], path: _tree.Path) -> None:
+        by_branch: dict[int, list[Value]] = {}
         for value in values:
             by_branch.setdefault(self._branch(value), []).append(value[1])
         for branch, singles in by_branch.items():

@@ -10,9 +10,9 @@ import gymnasium as gym
 from gymnasium.vector.utils import iterate
 
 from gym_specs import _tree, specs
-from gym_specs._tree import Function
+from gym_specs._tree import Function, Value
 from gym_specs.convert import from_space, observation_spec
-from gym_specs.convert._internal import vec_layers
+from gym_specs.convert._internal import AnyEnv, vec_layers
 from gym_specs.pipeline import OwnForm, take_routes
 from gym_specs.pipeline.padding import (
     PaddedValue,
@@ -72,7 +72,7 @@ class Source:
         """The spec of the leaf at a scaler's path."""
         return spec_at(self._spec, path)
 
-    def batches(self, steps: int, seed: int) -> Iterator[Any]:
+    def batches(self, steps: int, seed: int) -> Iterator[Value]:
         """The values of ``steps`` random steps in each environment."""
         if self._field == "actions":
             actions = RandomActions(_one_action_space(self._envs[0]), seed)
@@ -81,7 +81,7 @@ class Source:
         for offset, env in enumerate(self._envs):
             yield from self._batches_of(env, steps, seed + offset)
 
-    def _batches_of(self, env: Any, steps: int, seed: int) -> Iterator[Any]:
+    def _batches_of(self, env: Any, steps: int, seed: int) -> Iterator[Value]:
         choices = self._allowed
         if hasattr(env, "env_method"):
             yield from map(self._restore_batch, random_batches_of_sb3(env, steps, seed, choices))
@@ -95,13 +95,13 @@ class Source:
         else:
             yield from self._stacked(random_observations(env, steps, seed, choices=choices))
 
-    def _stacked(self, observations: Iterator[Any]) -> Iterator[Any]:
+    def _stacked(self, observations: Iterator[Value]) -> Iterator[Value]:
         return _datasets.stacked(self._scaler, map(self._restore_one, observations))
 
-    def _restore_one(self, observation: Any) -> Any:
+    def _restore_one(self, observation: Value) -> Value:
         return self._restore(unpadded(observation, self._padded) if self._padded else observation)
 
-    def _restore_batch(self, batch: Any) -> Any:
+    def _restore_batch(self, batch: Value) -> Value:
         if not self._padded:
             return self._restore(batch)
         # Without their padding, the values have no shape in common.
@@ -109,7 +109,7 @@ class Source:
         return self._scaler._batch_of([self._restore_one(single) for single in singles])
 
 
-def _labelled_spec(env: Any) -> Spec:
+def _labelled_spec(env: AnyEnv) -> Spec:
     """SB3's vector wrappers make new spaces, so the labels come from the environment inside."""
     spec = observation_spec(env)
     inner = dict(_tree.leaves(observation_spec(vec_layers(env)[-1])))
@@ -132,11 +132,11 @@ def _suits(scaler: ObservationScaler, spec: Spec) -> bool:
     return True
 
 
-def _one_action_space(env: Any) -> Any:
+def _one_action_space(env: AnyEnv) -> gym.Space:
     return getattr(env, "single_action_space", env.action_space)
 
 
-def source_of(scaler: ObservationScaler, env: Any, field: str) -> Source:
+def source_of(scaler: ObservationScaler, env: AnyEnv, field: str) -> Source:
     """The source for ``fit_with_env``. It lies inside any wrapper that applies this scaler."""
     _datasets.check_field(field, ("observations", "actions"))
     wrappers = list(_wrappers_with(scaler, env))
@@ -162,7 +162,7 @@ def _wrappers_with(scaler: ObservationScaler, env: Any) -> Iterator[Any]:
             yield from _wrappers_with(scaler, layer)
 
 
-def _is_of_old_gym(space: Any) -> bool:
+def _is_of_old_gym(space: object) -> bool:
     return type(space).__module__.partition(".")[0] == "gym"
 
 

@@ -5,18 +5,20 @@ from __future__ import annotations
 import json
 import os
 from collections import Counter
+from collections.abc import Mapping
 from pathlib import Path
 from reprlib import repr as brief
 from typing import Any
 
 from gym_specs._files import refuse_newer, write_whole
+from gym_specs._tree import Value
 
 FORMAT = "gym-specs-scaler"
 VERSION = 1
 _SHOWN_CHARACTERS = 60
 
 
-def write(path: str | os.PathLike[str], config: Any) -> None:
+def write(path: str | os.PathLike[str], config: Mapping[str, Any]) -> None:
     """Write a scaler file. A failure leaves the old one."""
     text = json.dumps({"format": FORMAT, "version": VERSION, "scaler": config}, allow_nan=False)
     write_whole(Path(path), f"{text}\n".encode())
@@ -43,7 +45,7 @@ def read_json(path: str | os.PathLike[str]) -> Any:
         raise ValueError(f"It is not JSON of a depth that can be read: {error}.") from error
 
 
-def read(path: str | os.PathLike[str]) -> Any:
+def read(path: str | os.PathLike[str]) -> Value:
     """The configuration in a scaler file."""
     content = read_json(path)
     if not isinstance(content, dict) or content.get("format") != FORMAT:

@@ -13,6 +13,7 @@ from torch import Tensor
 from torch.compiler import is_compiling
 
 from gym_specs._arrays import Shape, as_array, as_tensor
+from gym_specs._tree import Value
 from gym_specs.scalers._base import ObservationScaler
 from gym_specs.scalers._buffers import Buffers, as_params, buffer_names
 from gym_specs.scalers._settings import Settings
@@ -66,16 +67,16 @@ class FittedScaler(ObservationScaler):
     def _own_setting(self, name: str) -> float:
         return getattr(self._state.settings, name)
 
-    def transform(self, x: Any) -> Tensor:
+    def transform(self, x: Value) -> Tensor:
         return self._state.formula.on_tensor(as_tensor(x))
 
-    def reverse_transform(self, x: Any) -> Tensor:
+    def reverse_transform(self, x: Value) -> Tensor:
         return self._state.formula.reverse(as_tensor(x))
 
-    def transform_numpy(self, x: Any) -> np.ndarray:
+    def transform_numpy(self, x: Value) -> np.ndarray:
         return self._statistics.current().formula.on_array(x)
 
-    def reverse_transform_numpy(self, x: Any) -> np.ndarray:
+    def reverse_transform_numpy(self, x: Value) -> np.ndarray:
         return np.asarray(self._statistics.current().formula.reverse(as_array(x)))
 
     def _params(self) -> dict[str, Any]:
@@ -94,12 +95,12 @@ class FittedScaler(ObservationScaler):
     # The buffers.
 
     @property
-    def _buffers(self) -> Any:
+    def _buffers(self) -> dict[str, Tensor | None]:
         self._renew_buffers()
         return self.__dict__["_buffers"]
 
     @_buffers.setter
-    def _buffers(self, buffers: Any) -> None:
+    def _buffers(self, buffers: dict[str, Tensor | None]) -> None:
         self.__dict__["_buffers"] = buffers
 
     def __getattr__(self, name: str) -> Any:
@@ -153,7 +154,7 @@ class FittedScaler(ObservationScaler):
 
     # nn.Module's moves, loads and pickles.
 
-    def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> Any:
+    def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> FittedScaler:
         """Follow ``to`` to its device, but keep float64 through ``half()`` and ``float()``."""
         device = fn(torch.empty(0, device=self._device)).device
         with self._without_our_buffers():
@@ -165,9 +166,9 @@ class FittedScaler(ObservationScaler):
 
     def _load_from_state_dict(
         self,
-        state_dict: Any,
+        state_dict: Mapping[str, Any],
         prefix: str,
-        local_metadata: Any,
+        local_metadata: dict[str, Any],
         strict: bool,
         missing_keys: list[str],
         unexpected_keys: list[str],
@@ -206,7 +207,9 @@ class FittedScaler(ObservationScaler):
         self._put_buffers({})
 
 
-def _state_of_buffers(kind: Any, like: Settings, tensors: Mapping[str, Tensor]) -> State:
+def _state_of_buffers(
+    kind: Callable[..., FittedScaler], like: Settings, tensors: Mapping[str, Tensor]
+) -> State:
     params, frozen = as_params(tensors, like)
     return kind(**params)._statistics.state.with_frozen(frozen)
 

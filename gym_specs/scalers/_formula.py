@@ -19,6 +19,7 @@ from gym_specs._arrays import (
     cast,
     leading_axes,
 )
+from gym_specs._tree import Value
 
 # In float32, the centre's rounding error, in units of the result, grows with |center| / scale.
 _MAX_FLOAT32_OFFSET = 8
@@ -121,7 +122,7 @@ class Formula:
         keeps_ends = (abs(_standardize(np.array(self._ends, FLOAT32), *narrow)) == 1).all()
         return narrow if keeps_ends else (center, scale)
 
-    def on_array(self, x: Any) -> np.ndarray:
+    def on_array(self, x: Value) -> np.ndarray:
         """Scale an array."""
         # A wrapper's step is written out, since each call would cost 5% of it.
         if type(x) is np.ndarray and x.shape == self._quick_shape:
@@ -140,7 +141,7 @@ class Formula:
         terms = self._terms(x, narrow=x.itemsize < 4 or x.dtype == FLOAT32)
         return np.asarray(clipped(_standardize(x, terms.center, terms.scale), self._clip), FLOAT32)
 
-    def on_learned_array(self, x: Any) -> np.ndarray:
+    def on_learned_array(self, x: Value) -> np.ndarray:
         """If a checked ``x`` has just moved the terms, float64 is quicker than to settle them."""
         if self._is_settled or type(x) is not np.ndarray or not x.ndim:
             return self.on_array(x)
@@ -205,7 +206,7 @@ class NoFormula(Formula):
     def settle(self) -> None:
         pass
 
-    def on_learned_array(self, x: Any) -> np.ndarray:
+    def on_learned_array(self, x: Value) -> np.ndarray:
         return self.on_array(x)
 
     def _terms(self, x: Array, narrow: bool) -> Any:

@@ -27,9 +27,9 @@ from gym_specs.scalers._registry import register_observation_scaler
 from gym_specs.scalers._settings import statistic
 from gym_specs.scalers._standard import StandardObservationScaler
 from gym_specs.scalers._stateless import IdentityObservationScaler
-from gym_specs.scalers._summaries import pooled_shape, pooled_size, resolution_of
+from gym_specs.scalers._summaries import Extremes, pooled_shape, pooled_size, resolution_of
 from gym_specs.specs import Spec
-from gym_specs.specs._internal import WHITE, Numeric, brightest, channels_first
+from gym_specs.specs._internal import WHITE, Numeric, SpaceLike, brightest, channels_first
 
 # For each feature, its statistics by name.
 Features = Mapping[str, Mapping[str, Any]]
@@ -51,7 +51,7 @@ class _LeRobotSettings(MinMaxSettings):
 
     formula_type = _LeRobotFormula
 
-    def center_and_scale(self, summary: Any) -> tuple[np.ndarray, np.ndarray]:
+    def center_and_scale(self, summary: Extremes) -> tuple[np.ndarray, np.ndarray]:
         center, scale = super().center_and_scale(summary)
         is_constant = is_within_rounding(*self.range(summary), summary.resolution)
         return np.where(is_constant, center + 1, center), scale
@@ -69,7 +69,11 @@ class LeRobotRangeScaler(MinMaxObservationScaler):
 
 
 def scaler_from_lerobot(
-    path: str | os.PathLike[str], space: Any, kind: str = "standard", *, key: str | None = None
+    path: str | os.PathLike[str],
+    space: SpaceLike,
+    kind: str = "standard",
+    *,
+    key: str | None = None,
 ) -> ObservationScaler:
     """A fixed scaler that gives what LeRobot's normaliser gives. It does not need LeRobot.
 
@@ -95,7 +99,7 @@ def scaler_from_lerobot(
         features = _read(file)
         names = _feature_names(spec, features, key)
 
-        def of_leaf(leaf_path: _tree.Path, leaf: Any) -> ObservationScaler:
+        def of_leaf(leaf_path: _tree.Path, leaf: Numeric) -> ObservationScaler:
             if leaf_path not in names:
                 return IdentityObservationScaler()
             return _scaler_of(features, names[leaf_path], leaf, kind)

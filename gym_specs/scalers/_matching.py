@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-from typing import Any
 
 import numpy as np
 
@@ -12,6 +11,8 @@ from gym_specs._arrays import FLOAT32
 from gym_specs._tree import where
 from gym_specs.scalers._base import ObservationScaler
 from gym_specs.scalers._elements import ElementScaler, SequenceObservationScaler
+from gym_specs.scalers._fitted import FittedScaler
+from gym_specs.scalers._nested import NestedScaler
 from gym_specs.scalers._ranges import MinMaxObservationScaler
 from gym_specs.scalers._state import State
 from gym_specs.scalers._stateless import PixelObservationScaler, changes_nothing
@@ -21,7 +22,7 @@ from gym_specs.specs import Bounded, Spec
 from gym_specs.specs._internal import SCALED, Numeric, brightest, is_image, map_specs
 
 # For each path, a leaf scaler and the spec of one of its values.
-Leaves = dict[_tree.Path, tuple[Any, Numeric]]
+Leaves = dict[_tree.Path, tuple[ObservationScaler, Numeric]]
 
 _VARIANCE_NOISE = 1e-6
 
@@ -33,8 +34,8 @@ def scaled_leaves(scaler: ObservationScaler, spec: Spec) -> Leaves:
     return leaves
 
 
-def _match(scaler: Any, spec: Spec, path: _tree.Path, leaves: Leaves) -> None:
-    if _tree.members(scaler) is not None:
+def _match(scaler: ObservationScaler, spec: Spec, path: _tree.Path, leaves: Leaves) -> None:
+    if isinstance(scaler, NestedScaler):
         parts = _tree.members(spec)
         scaler._by_key(
             lambda key, part: _match(scaler._members[key], part, (*path, key), leaves),
@@ -64,13 +65,13 @@ def _check_elements(scaler: ElementScaler, spec: Spec) -> None:
         )
 
 
-def _checked_box(scaler: Any, spec: Spec) -> Numeric:
+def _checked_box(scaler: ObservationScaler, spec: Spec) -> Numeric:
     if not isinstance(spec, Numeric):
         raise TypeError(
             f"A {type(scaler).__name__} scales one Box, got {type(spec).__name__}. Use "
             "scaler_for(), or a DictObservationScaler or TupleObservationScaler over the Boxes."
         )
-    if scaler._is_fitted:
+    if isinstance(scaler, FittedScaler):
         state = scaler._state
         state.settings.pooled_axes(spec._shape)
         if state.summary is not None:
@@ -109,8 +110,11 @@ def warn_if_scaled(leaves: Leaves, normalized: bool) -> None:
         )
 
 
-def _expects_unit_pixels(scaler: Any, spec: Numeric) -> bool:
-    if not (scaler._is_fitted and scaler.built and is_image(spec)) or brightest(spec) < 255:
+def _expects_unit_pixels(scaler: ObservationScaler, spec: Numeric) -> bool:
+    if (
+        not (isinstance(scaler, FittedScaler) and scaler.built and is_image(spec))
+        or brightest(spec) < 255
+    ):
         return False
     summary = scaler._state.summary
     if isinstance(summary, Moments):

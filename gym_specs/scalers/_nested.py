@@ -12,9 +12,9 @@ from torch import Tensor
 
 from gym_specs import _config, _tree
 from gym_specs._arrays import as_array, as_tensor, map_numbers
-from gym_specs._tree import Function
+from gym_specs._tree import Function, Key, Value
 from gym_specs.scalers._base import ObservationScaler, Visitor, leaf_scalers
-from gym_specs.scalers._registry import as_scaler, register_observation_scaler
+from gym_specs.scalers._registry import ScalerLike, as_scaler, register_observation_scaler
 from gym_specs.scalers._subclasses import with_own_arguments
 from gym_specs.specs._internal import resolve
 
@@ -28,7 +28,7 @@ class CompoundScaler(ObservationScaler):
     def _named_scalers(self) -> Mapping[Hashable, ObservationScaler]:
         raise NotImplementedError
 
-    def _each(self, method: str, x: Any) -> Any:
+    def _each(self, method: str, x: Value) -> Value:
         raise NotImplementedError
 
     def _adopt_parts(self) -> None:
@@ -42,7 +42,7 @@ class CompoundScaler(ObservationScaler):
                     "fitting would mix up its statistics. Make one for each, or copy.deepcopy it."
                 )
 
-    def __getitem__(self, key: Any) -> ObservationScaler:
+    def __getitem__(self, key: Key) -> ObservationScaler:
         """The scaler at a key, a path or the text of a path."""
         scaler: Any = self
         for name in resolve(self, key, lambda node: node._named_scalers()):
@@ -54,23 +54,23 @@ class CompoundScaler(ObservationScaler):
         """Whether every part is."""
         return all(leaf.built for leaf in leaf_scalers(self).values())
 
-    def transform(self, x: Any) -> Any:
+    def transform(self, x: Value) -> Value:
         return self._each("transform", x)
 
-    def reverse_transform(self, x: Any) -> Any:
+    def reverse_transform(self, x: Value) -> Value:
         return self._each("reverse_transform", x)
 
-    def transform_numpy(self, x: Any) -> Any:
+    def transform_numpy(self, x: Value) -> Value:
         return self._each("transform_numpy", x)
 
-    def reverse_transform_numpy(self, x: Any) -> Any:
+    def reverse_transform_numpy(self, x: Value) -> Value:
         return self._each("reverse_transform_numpy", x)
 
     def to_config(self) -> dict[str, Any]:
         params = with_own_arguments(self, self._params())  # The parts give plain data.
         return {"type": self.get_type(), "params": params}
 
-    def _through_torch(self, function: Function, x: Any) -> Any:
+    def _through_torch(self, function: Function, x: Value) -> Value:
         result = function(map_numbers(as_tensor, x, (np.ndarray, np.generic)))
         return map_numbers(as_array, result, Tensor)
 
@@ -93,7 +93,9 @@ class NestedScaler(CompoundScaler, _tree.Branch):
         self._adopt_parts()
 
     @property
-    def observation_scalers(self) -> Any:
+    def observation_scalers(
+        self,
+    ) -> tuple[ObservationScaler, ...] | Mapping[Key, ObservationScaler]:
         """The members, read-only."""
         members = self._members
         return members if isinstance(members, tuple) else MappingProxyType(members)
@@ -101,25 +103,25 @@ class NestedScaler(CompoundScaler, _tree.Branch):
     def _named_scalers(self) -> Mapping[Hashable, ObservationScaler]:
         return dict(_tree.entries(self._members))
 
-    def _by_key(self, function: Callable[[Any, Any], Any], value: Any) -> Any:
+    def _by_key(self, function: Callable[[Key, Value], Value], value: Value) -> Value:
         """``function(key, part)`` for the parts of a value that have a member."""
         return _tree.pair(function, _tree.keys_of(self._members), value, extra=True)
 
-    def _each(self, method: str, x: Any) -> Any:
+    def _each(self, method: str, x: Value) -> Value:
         return _tree.pair(lambda s, part: getattr(s, method)(part), self._members, x, extra=True)
 
-    def _visit_rows(self, visit: Visitor, batch: Any, path: _tree.Path = ()) -> None:
+    def _visit_rows(self, visit: Visitor, batch: Value, path: _tree.Path = ()) -> None:
         self._by_key(
             lambda key, part: self._members[key]._visit_rows(visit, part, (*path, key)), batch
         )
 
-    def _batch_of(self, values: Sequence[Any]) -> Any:
+    def _batch_of(self, values: Sequence[Value]) -> Value:
         columns = _tree.each(lambda _: [], self._members)
         for value in values:
             _tree.pair(list.append, columns, value, extra=True)
         return _tree.pair(lambda member, column: member._batch_of(column), self._members, columns)
 
-    def _on_rows(self, method: str, batch: Any) -> Any:
+    def _on_rows(self, method: str, batch: Value) -> Value:
         if not any(isinstance(leaf, CompoundScaler) for _, leaf in _tree.leaves(self)):
             return super()._on_rows(method, batch)  # Only elements tell a batch from one value.
         return _tree.pair(
@@ -148,7 +150,7 @@ class TupleObservationScaler(NestedScaler):
     :raises ValueError: if one scaler with statistics stands at two paths.
     """
 
-    def __init__(self, observation_scalers: Sequence[Any]) -> None:
+    def __init__(self, observation_scalers: Sequence[ScalerLike]) -> None:
         if not isinstance(observation_scalers, (list, tuple)):
             raise TypeError(f"Expected a list of scalers, got {brief(observation_scalers)}.")
         super().__init__(tuple(observation_scalers))
@@ -172,7 +174,7 @@ class DictObservationScaler(NestedScaler):
     {'image': array([0.2], dtype=float32), 'name': 'arm'}
     """
 
-    def __init__(self, observation_scalers: Mapping[Any, Any]) -> None:
+    def __init__(self, observation_scalers: Mapping[Key, ScalerLike]) -> None:
         given: Any = observation_scalers
         if isinstance(given, list) and all(isinstance(p, (list, tuple)) for p in given):
             given = {tuple(key) if isinstance(key, list) else key: item for key, item in given}

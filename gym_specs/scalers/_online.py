@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections.abc import Mapping
 from dataclasses import replace
 from functools import partial
-from typing import Any
 
 from gym_specs import _tree
+from gym_specs._tree import Value
 from gym_specs.scalers._base import ObservationScaler
 from gym_specs.scalers._fitted import FittedScaler
 from gym_specs.scalers._matching import Leaves
@@ -21,7 +21,7 @@ def claim_shapes(leaves: Leaves) -> list[ShapeClaim]:
     return [
         ShapeClaim(scaler._statistics, spec._shape)
         for scaler, spec in leaves.values()
-        if scaler._is_fitted
+        if isinstance(scaler, FittedScaler)
     ]
 
 
@@ -43,7 +43,7 @@ def is_learning(scaler: ObservationScaler | None) -> bool:
     return isinstance(scaler, FittedScaler) and not scaler._state.frozen
 
 
-def collect(scaler: FittedScaler, rows: Any, pending: Summary | None) -> Summary | None:
+def collect(scaler: FittedScaler, rows: Value, pending: Summary | None) -> Summary | None:
     """Add a batch to a summary that waits for :func:`publish`. The scaler is not changed."""
     return combine(pending, scaler._state.settings.summarize(rows))
 

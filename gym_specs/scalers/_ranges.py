@@ -6,7 +6,7 @@ from abc import abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from reprlib import repr as brief
-from typing import Any, ClassVar
+from typing import ClassVar, TypeVar
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -32,6 +32,8 @@ from gym_specs.specs._internal import Numeric
 # A range of up to this many times the dtype's eps, relative to its values, is noise on a constant.
 _ROUNDING_STEPS = 4
 
+S = TypeVar("S", bound=Extremes | Sketch)
+
 
 def is_within_rounding(low: np.ndarray, high: np.ndarray, resolution: float) -> np.ndarray:
     """Where a range is no range, in a dtype with that relative rounding step."""
@@ -40,22 +42,22 @@ def is_within_rounding(low: np.ndarray, high: np.ndarray, resolution: float) -> 
 
 
 @dataclass(frozen=True)
-class RangeSettings(Settings):
+class RangeSettings(Settings[S]):
     """Maps a range to [-1, 1]. One within the rounding of the data counts as a constant."""
 
     # For a range with constant features.
     formula_type: ClassVar[type[FormulaWithConstants]] = FormulaWithConstants
 
     @abstractmethod
-    def range(self, summary: Any) -> tuple[np.ndarray, np.ndarray]:
+    def range(self, summary: S) -> tuple[np.ndarray, np.ndarray]:
         """The values that become -1 and 1."""
 
-    def center_and_scale(self, summary: Any) -> tuple[np.ndarray, np.ndarray]:
+    def center_and_scale(self, summary: S) -> tuple[np.ndarray, np.ndarray]:
         low, high = self.range(summary)
         is_constant = is_within_rounding(low, high, summary.resolution)
         return np.asarray(low / 2 + high / 2), nonzero(np.where(is_constant, 0, high / 2 - low / 2))
 
-    def formula(self, summary: Any) -> Formula:
+    def formula(self, summary: S | None) -> Formula:
         formula = super().formula(summary)
         if summary is None:
             return formula
@@ -65,7 +67,7 @@ class RangeSettings(Settings):
             return formula
         return self.formula_type(formula, is_constant, low / 2 + high / 2)
 
-    def _resolution_if_needed(self, summary: Any) -> dict[str, np.ndarray]:
+    def _resolution_if_needed(self, summary: S) -> dict[str, np.ndarray]:
         """It is stored only where it changes a result, so other files keep their form."""
         if not summary.resolution:
             return {}
@@ -75,7 +77,7 @@ class RangeSettings(Settings):
 
 
 @dataclass(frozen=True)
-class MinMaxSettings(RangeSettings):
+class MinMaxSettings(RangeSettings[Extremes]):
     """The range is that of all the data, or the bounds of a space."""
 
     summary_type = Extremes
@@ -104,7 +106,7 @@ class MinMaxSettings(RangeSettings):
 
 
 @dataclass(frozen=True)
-class QuantileSettings(RangeSettings):
+class QuantileSettings(RangeSettings[Sketch]):
     """The range lies between two quantiles."""
 
     lower: float
@@ -225,7 +227,9 @@ class QuantileObservationScaler(FittedScaler):
         return self._own_setting("upper")
 
 
-def _read_sketch(sketch: Any, level_sizes: Any, count: int, resolution: float) -> Sketch:
+def _read_sketch(
+    sketch: ArrayLike | None, level_sizes: ArrayLike | None, count: int, resolution: float
+) -> Sketch:
     rows = np.atleast_1d(statistic("sketch", sketch))
     sizes = [_config.integer("level_sizes", size, 0) for size in as_array(level_sizes).ravel()]
     if len(sizes) < 64 and 0 < len(rows) == sum(sizes) <= MAX_VALUES:

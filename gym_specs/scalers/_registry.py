@@ -12,6 +12,9 @@ from gym_specs.scalers._base import ObservationScaler
 
 C = TypeVar("C", bound=type[ObservationScaler])
 
+# A scaler, the name of a type, or a config.
+ScalerLike = ObservationScaler | str | Mapping[str, Any]
+
 TYPES: dict[str, type[ObservationScaler]] = {}
 # The levels of JSON that the statistics of the innermost scaler may take.
 _MAX_ARRAY_DEPTH = 64
@@ -36,7 +39,7 @@ def register_observation_scaler(cls: C) -> C:
     return cls
 
 
-def scaler_from_config(config: Any) -> ObservationScaler:
+def scaler_from_config(config: str | Mapping[str, Any]) -> ObservationScaler:
     """The scaler that a name, ``to_config()`` or an entry of d3rlpy's params.json describes.
 
     :param config: the name of a type, or ``{"type": name, "params": {...}}``.
@@ -53,7 +56,7 @@ def scaler_from_config(config: Any) -> ObservationScaler:
     return _config.construct(config, TYPES, "scaler")
 
 
-def _check_depth(config: Any, depth: int = 0) -> None:
+def _check_depth(config: object, depth: int = 0) -> None:
     """Before any recursion, since YAML can describe a scaler that holds itself."""
     # A level of scalers takes at most four levels of JSON. The constructors count exactly.
     _tree.check_depth((depth - _MAX_ARRAY_DEPTH) // 4)
@@ -63,7 +66,7 @@ def _check_depth(config: Any, depth: int = 0) -> None:
                 _check_depth(item, depth + 1)
 
 
-def as_scaler(given: Any) -> ObservationScaler:
+def as_scaler(given: ScalerLike) -> ObservationScaler:
     return given if isinstance(given, ObservationScaler) else scaler_from_config(given)
 
 

@@ -6,8 +6,11 @@ import copy
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
+import gymnasium as gym
 import numpy as np
+from gymnasium import Space
 
+from gym_specs._tree import Value
 from gym_specs.scalers._allowed_actions import AllowedActions
 
 
@@ -17,11 +20,11 @@ class RandomActions:
     Given ``choices``, it takes only what an adapted observation allows, which may be a batch.
     """
 
-    def __init__(self, space: Any, seed: int, choices: AllowedActions | None = None) -> None:
+    def __init__(self, space: Space, seed: int, choices: AllowedActions | None = None) -> None:
         self._space, self._choices = copy.deepcopy(space), choices
         self._space.seed(seed)
 
-    def sample(self, observation: Any = None, batch: tuple[int, ...] = ()) -> Any:
+    def sample(self, observation: Value = None, batch: tuple[int, ...] = ()) -> Value:
         """One member of the space, which is itself a batch if ``batch`` is given."""
         if self._choices is None:
             return self._space.sample()
@@ -34,7 +37,7 @@ def random_observations(
     seed: int,
     track: Callable[[range], Iterable[int]] = iter,
     choices: AllowedActions | None = None,
-) -> Iterator[Any]:
+) -> Iterator[Value]:
     """The first observation of each episode and the one after each step, as private copies."""
     actions = RandomActions(env.action_space, seed, choices)
     observation = env.reset(seed=seed)[0]
@@ -49,7 +52,7 @@ def random_observations(
 
 def random_batches_of_sb3(
     envs: Any, steps: int, seed: int, choices: AllowedActions | None
-) -> Iterator[Any]:
+) -> Iterator[Value]:
     """What one of SB3's vector environments shows at its reset and after each step."""
     actions = RandomActions(envs.action_space, seed, choices)
     envs.seed(seed)
@@ -65,8 +68,8 @@ def random_batches_of_sb3(
 
 
 def random_batches_of_gymnasium(
-    envs: Any, steps: int, seed: int, choices: AllowedActions | None
-) -> Iterator[tuple[Any, np.ndarray | None]]:
+    envs: gym.vector.VectorEnv, steps: int, seed: int, choices: AllowedActions | None
+) -> Iterator[tuple[Value, np.ndarray | None]]:
     """What one of Gymnasium's vector environments shows, with its new rows unless all are new."""
     actions = RandomActions(envs.action_space, seed, choices)
     mode = envs.metadata.get("autoreset_mode")

@@ -7,7 +7,7 @@ import numbers
 from abc import ABC, abstractmethod
 from dataclasses import dataclass, replace
 from reprlib import repr as brief
-from typing import Any, ClassVar, cast
+from typing import Any, ClassVar, Generic, TypeVar, cast
 
 import numpy as np
 import torch
@@ -15,6 +15,7 @@ from torch import Tensor
 
 from gym_specs import _config
 from gym_specs._arrays import FLOAT64, Shape, as_array, as_numbers, refuse_masked, require
+from gym_specs._tree import Value
 from gym_specs.scalers._formula import Features, Formula, NoFormula
 from gym_specs.scalers._summaries import Summary, combine
 from gym_specs.specs import Spec
@@ -23,9 +24,11 @@ from gym_specs.specs import Spec
 _CHUNK_NUMBERS = 2**16
 _LEAST_CHUNK_ROWS = 16
 
+S = TypeVar("S", bound=Summary)
+
 
 @dataclass(frozen=True)
-class Settings(ABC):
+class Settings(ABC, Generic[S]):
     """How data becomes a summary, and a summary a formula.
 
     Law: a scaler's results depend on its settings and its summary, and on nothing else. A kind
@@ -41,14 +44,14 @@ class Settings(ABC):
     statistic_names: ClassVar[tuple[str, ...]]
 
     @abstractmethod
-    def center_and_scale(self, summary: Any) -> tuple[np.ndarray, np.ndarray]:
+    def center_and_scale(self, summary: S) -> tuple[np.ndarray, np.ndarray]:
         """The terms of ``(x - center) / scale``."""
 
-    def statistics(self, summary: Any) -> dict[str, np.ndarray]:
+    def statistics(self, summary: S) -> dict[str, np.ndarray]:
         """A summary as the constructor takes it, without its count."""
         return {name: getattr(summary, name) for name in self.statistic_names}
 
-    def ends(self, summary: Any) -> tuple[np.ndarray, np.ndarray] | None:
+    def ends(self, summary: S) -> tuple[np.ndarray, np.ndarray] | None:
         """The values that must become exactly -1 and 1, if there are any."""
         return None
 
@@ -56,7 +59,7 @@ class Settings(ABC):
         """The statistics that a space's bounds give, for the kinds that take them from there."""
         return None
 
-    def formula(self, summary: Summary | None) -> Formula:
+    def formula(self, summary: S | None) -> Formula:
         """The formula for a summary, not yet settled."""
         if summary is None:
             return NoFormula()
@@ -84,7 +87,7 @@ class Settings(ABC):
             )
         return tuple(sorted(axes))
 
-    def summarize(self, batch: Any) -> Summary | None:
+    def summarize(self, batch: Value) -> Summary | None:
         """The summary of one batch, or None if it is empty."""
         rows = _as_rows(batch)
         pooled = self.pooled_axes(tuple(rows.shape[1:]))
@@ -110,7 +113,7 @@ class Settings(ABC):
         return _LEAST_CHUNK_ROWS
 
 
-def _as_rows(batch: Any) -> np.ndarray | Tensor:
+def _as_rows(batch: Value) -> np.ndarray | Tensor:
     if isinstance(batch, list) and batch and isinstance(batch[0], Tensor):
         raise TypeError(
             "A batch is one tensor, got a list of them. Use torch.stack for observations, or "
@@ -123,11 +126,11 @@ def _as_rows(batch: Any) -> np.ndarray | Tensor:
     return rows
 
 
-def as_clip(clip: Any) -> float | None:
+def as_clip(clip: object) -> float | None:
     return None if clip is None else _config.number("clip", clip, above=0)
 
 
-def as_axes(given: Any) -> Shape:
+def as_axes(given: object) -> Shape:
     """``shared_axes=`` as a sorted tuple."""
     axes = given.tolist() if hasattr(given, "tolist") else given
     axes = list(axes) if isinstance(axes, (list, tuple, range)) else [axes]
@@ -138,7 +141,7 @@ def as_axes(given: Any) -> Shape:
     return tuple(sorted(map(int, axes)))
 
 
-def statistic(name: str, value: Any) -> np.ndarray:
+def statistic(name: str, value: Value) -> np.ndarray:
     """Finite float64 numbers. Strings count, since YAML reads ``1e-3`` as one."""
     refuse_masked(value)
     try:
@@ -155,7 +158,7 @@ def statistic(name: str, value: Any) -> np.ndarray:
 
 
 def statistics_pair(
-    count: Any, shared_axes: Shape, **given: Any
+    count: object, shared_axes: Shape, **given: Value
 ) -> tuple[np.ndarray, np.ndarray, int] | None:
     """Two statistics of one shape and their count, or None if neither is given."""
     count, (first, second) = _config.integer("count", count, 0), given

@@ -22,7 +22,7 @@ _IMAGES_PER_SUMMARY = 256
 
 
 @dataclass(frozen=True)
-class StandardSettings(Settings):
+class StandardSettings(Settings[Moments]):
     """The centre is the mean, and the scale is the standard deviation plus ``eps``."""
 
     eps: float

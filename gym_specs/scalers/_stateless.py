@@ -23,11 +23,13 @@ from gym_specs._arrays import (
     limits,
     to_unit,
 )
+from gym_specs._tree import Value
 from gym_specs.scalers._base import ObservationScaler
 from gym_specs.scalers._formula import clipped
 from gym_specs.scalers._registry import register_observation_scaler
 from gym_specs.scalers._settings import as_clip
 from gym_specs.scalers._writes import Watch
+from gym_specs.specs._internal import DType
 
 _DTYPES = tuple(TORCH_DTYPES)
 # The most that one weighted average in float32 changes a number by, relative to it.
@@ -42,7 +44,7 @@ class IdentityObservationScaler(ObservationScaler):
     def get_type() -> str:
         return "identity"
 
-    def transform(self, x: Any) -> Any:
+    def transform(self, x: Value) -> Value:
         return x
 
     reverse_transform = transform_numpy = reverse_transform_numpy = transform
@@ -61,7 +63,7 @@ class _PixelSettings(NamedTuple):
     clip: float | None
 
     @classmethod
-    def checked(cls, maximum: Any, dtype: Any, clip: Any) -> _PixelSettings:
+    def checked(cls, maximum: float, dtype: DType, clip: float | None) -> _PixelSettings:
         top = _config.number("maximum", maximum, above=0)
         if dtype is None:
             dtype = np.min_scalar_type(int(top)) if top.is_integer() and top > 1 else FLOAT32
@@ -125,16 +127,16 @@ class PixelObservationScaler(ObservationScaler):
         """The results stay within [-clip, clip]."""
         return self._current().clip
 
-    def transform(self, x: Any) -> Tensor:
+    def transform(self, x: Value) -> Tensor:
         return self._scale(as_tensor(x))
 
-    def reverse_transform(self, x: Any) -> Tensor:
+    def reverse_transform(self, x: Value) -> Tensor:
         return self._reverse(as_tensor(x))
 
-    def transform_numpy(self, x: Any) -> np.ndarray:
+    def transform_numpy(self, x: Value) -> np.ndarray:
         return self._scale(as_array(x))
 
-    def reverse_transform_numpy(self, x: Any) -> np.ndarray:
+    def reverse_transform_numpy(self, x: Value) -> np.ndarray:
         return np.asarray(self._reverse(as_array(x)))
 
     def extra_repr(self) -> str:
@@ -162,12 +164,12 @@ class PixelObservationScaler(ObservationScaler):
         return self._settings
 
     @property
-    def _buffers(self) -> Any:
+    def _buffers(self) -> dict[str, Tensor | None]:
         self._undo_rounding()  # Before each averaging, or the errors would add up.
         return self.__dict__["_buffers"]
 
     @_buffers.setter
-    def _buffers(self, buffers: Any) -> None:
+    def _buffers(self, buffers: dict[str, Tensor | None]) -> None:
         self.__dict__["_buffers"] = buffers
 
     def _undo_rounding(self) -> None:
@@ -181,7 +183,9 @@ class PixelObservationScaler(ObservationScaler):
             watch.tensor.copy_(known)
             self._watch = Watch(watch.tensor)
 
-    def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> Any:
+    def _apply(
+        self, fn: Callable[[Tensor], Tensor], recurse: bool = True
+    ) -> PixelObservationScaler:
         settings = self._current()
         super()._apply(fn, recurse)
         self._show(settings, self.settings.device)

@@ -13,7 +13,7 @@ from torch import Tensor
 
 from gym_specs import _tree
 from gym_specs._arrays import FLOAT64, Array, Constants, as_numbers, cast, clip
-from gym_specs._tree import where
+from gym_specs._tree import Value, where
 from gym_specs.pipeline import Leafwise, Origins, Step
 from gym_specs.scalers._base import ObservationScaler, config_problem, leaf_scalers
 from gym_specs.scalers._fitted import FittedScaler
@@ -24,7 +24,7 @@ from gym_specs.scalers._registry import scaler_from_config
 from gym_specs.scalers._stateless import changes_nothing
 from gym_specs.scalers._statistics import LOCK
 from gym_specs.specs import Bounded, Spec
-from gym_specs.specs._internal import Numeric
+from gym_specs.specs._internal import Numbers, Numeric
 
 
 @dataclass(frozen=True, eq=False)
@@ -57,10 +57,10 @@ class Scale(Step):
     def output_spec(self, spec: Spec) -> Spec:
         return scaled_spec(scaled_leaves(self.scaler, spec), spec)
 
-    def encode(self, x: Any) -> Any:
+    def encode(self, x: Value) -> Value:
         return self.scaler.transform(x) if _has_tensors(x) else self.scaler.transform_numpy(x)
 
-    def decode(self, y: Any) -> Any:
+    def decode(self, y: Value) -> Value:
         if _has_tensors(y):
             return self.scaler.reverse_transform(y)
         return self.scaler.reverse_transform_numpy(y)
@@ -92,7 +92,7 @@ class ScaleActions(Scale):
     def output_spec(self, spec: Numeric) -> Spec:  # type: ignore[override]
         return Bounded(*self._bounds(spec), spec._shape)._labelled_as(spec)
 
-    def _bounds(self, spec: Numeric) -> tuple[Any, Any]:
+    def _bounds(self, spec: Numeric) -> tuple[Numbers, Numbers]:
         scaler = self.scaler
         if not isinstance(scaler, (MinMaxObservationScaler, QuantileObservationScaler)):
             return scaled_bounds(scaler, spec)
@@ -155,7 +155,7 @@ def _from_text(text: str) -> ObservationScaler:
     return scaler_from_config(json.loads(text))
 
 
-def _has_tensors(value: Any) -> bool:
+def _has_tensors(value: Value) -> bool:
     if isinstance(value, Mapping):
         return any(map(_has_tensors, value.values()))
     if isinstance(value, (tuple, list)):

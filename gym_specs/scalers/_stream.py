@@ -21,10 +21,10 @@ from gym_specs._arrays import (
     map_numbers,
     refuse_masked,
 )
-from gym_specs._tree import Function, where
+from gym_specs._tree import Function, Value, where
 from gym_specs.convert import from_space, to_space
 from gym_specs.scalers._base import ObservationScaler
-from gym_specs.scalers._choosing import ScalerLike, scaler_from_option, warn_if_elements_are_left
+from gym_specs.scalers._choosing import scaler_from_option, warn_if_elements_are_left
 from gym_specs.scalers._elements import ElementScaler
 from gym_specs.scalers._fitted import FittedScaler
 from gym_specs.scalers._formula import NOT_BUILT
@@ -36,6 +36,7 @@ from gym_specs.scalers._matching import (
 )
 from gym_specs.scalers._nested import NestedScaler
 from gym_specs.scalers._online import claim_shapes
+from gym_specs.scalers._registry import ScalerLike
 from gym_specs.scalers._standard import StandardObservationScaler
 from gym_specs.scalers._state import State
 from gym_specs.scalers._statistics import LOCK, Statistics
@@ -123,13 +124,13 @@ class Stream:
         return _tree.plan(_tree.build(of_leaf, spec), extra=True)
 
     def _transformer(
-        self, spec: Spec, batch: Shape, stock: Callable[[Statistics, Any], Any]
+        self, spec: Spec, batch: Shape, stock: Callable[[Statistics, Value], np.ndarray]
     ) -> Function:
         if (device := self.device) is not None:
             moves = _tree.plan(_tree.build(lambda _, leaf: partial(_move, device, leaf), spec))
             return partial(_on_device, moves, _bound(self.scaler, "transform", batch))
 
-        def of_scaler(scaler: Any) -> Any:
+        def of_scaler(scaler: ObservationScaler) -> Value:
             if _is_stock(scaler):
                 return partial(stock, scaler._statistics)
             members = _tree.members(scaler)
@@ -143,7 +144,7 @@ class Stream:
         """Whether an observation would change any statistics."""
         return any(force or not statistics.current().frozen for _, statistics, _ in self._steppers)
 
-    def learn_and_transform(self, value: Any, force: bool) -> Any:
+    def learn_and_transform(self, value: Value, force: bool) -> Value:
         """Learn from one observation, or one of each environment, and scale it."""
         with LOCK:
             steps = []
@@ -164,7 +165,7 @@ class Stream:
                 statistics.swap(state)
             return self._transform_learned(value)
 
-    def learn_directly(self, statistics: Statistics, x: Any, force: bool) -> Any:
+    def learn_directly(self, statistics: Statistics, x: Value, force: bool) -> Value:
         """A short way for plain floats, to ``direct`` statistics that are current and learn."""
         if type(x) is np.ndarray and x.shape == self._direct_shape and x.dtype.kind == "f":
             with LOCK:
@@ -180,11 +181,11 @@ class Stream:
                         return state.formula.on_learned_array(x)
         return self.learn_and_transform(x, force)
 
-    def batch_of(self, observations: list[Any]) -> Any:
+    def batch_of(self, observations: list[Value]) -> Value:
         """Single observations as a batch for :meth:`learn`, or None if there are none."""
         return self.scaler._batch_of(observations) if observations else None
 
-    def learn(self, batches: Iterable[Any], force: bool) -> None:
+    def learn(self, batches: Iterable[Value], force: bool) -> None:
         """Learn from batches of any length, whose shapes were checked."""
         learners = {p: s for p, s in self._learners.items() if force or not s._state.frozen}
         if not learners:
@@ -212,7 +213,7 @@ class Stream:
         self.batch = batch
         self._plan(from_space(self.space))
 
-    def _transform_on_device(self, observation: Any) -> Any:
+    def _transform_on_device(self, observation: Value) -> Value:
         """Pickles of 0.1.0 name this method."""
         return self.transform(observation)
 
@@ -230,21 +231,21 @@ def _bound(scaler: ObservationScaler, method: str, batch: Shape) -> Function:
     return getattr(scaler, method)
 
 
-def _on_array(statistics: Statistics, x: Any) -> np.ndarray:
+def _on_array(statistics: Statistics, x: Value) -> np.ndarray:
     return (statistics.current() if statistics.shown else statistics.state).formula.on_array(x)
 
 
-def _on_learned_array(statistics: Statistics, x: Any) -> np.ndarray:
+def _on_learned_array(statistics: Statistics, x: Value) -> np.ndarray:
     state = statistics.current() if statistics.shown else statistics.state
     return state.formula.on_learned_array(x)
 
 
-def _on_device(move: Function, transform: Function, value: Any) -> Any:
+def _on_device(move: Function, transform: Function, value: Value) -> Value:
     return transform(move(value))
 
 
 def _gaps(
-    state: State, value: Any, path: _tree.Path, shape: Shape | None, features: Shape
+    state: State, value: Value, path: _tree.Path, shape: Shape | None, features: Shape
 ) -> np.ndarray | None:
     """A leaf's distances from the mean, or None unless it is finite and of the plainest kind."""
     summary = state.summary
@@ -264,7 +265,7 @@ def _gaps(
     return gaps if math.isfinite(flat.dot(flat)) else None
 
 
-def _check_leaf(shape: Shape, value: Any) -> None:
+def _check_leaf(shape: Shape, value: Value) -> None:
     if type(value) is not np.ndarray or value.shape != shape or value.dtype.kind not in "biuf":
         check_shape(tuple(as_numbers(value).shape), shape)
 
@@ -274,16 +275,16 @@ def _check_elements(
     shapes: dict[_tree.Path, Shape],
     path: _tree.Path,
     batch: Shape,
-    value: Any,
+    value: Value,
 ) -> None:
-    def check_rows(inner_path: _tree.Path, _: ObservationScaler, rows: Any) -> None:
+    def check_rows(inner_path: _tree.Path, _: ObservationScaler, rows: Value) -> None:
         if inner_path in shapes and rows is not None and len(rows):
             check_shape(tuple(as_numbers(rows).shape[1:]), shapes[inner_path])
 
     scaler._visit_rows(check_rows, value if batch else [value], path)
 
 
-def _move(device: torch.device, spec: Spec, value: Any) -> Any:
+def _move(device: torch.device, spec: Spec, value: Value) -> Value:
     """All the numbers of one leaf as tensors on a device, in their own dtype."""
     if spec.dtype is not None:
         return as_tensor(value).to(device)

@@ -7,12 +7,16 @@ import functools
 import inspect
 from collections.abc import Callable, Iterable
 from contextvars import ContextVar
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import torch
 from torch import nn
 
 from gym_specs import _config
+from gym_specs._tree import Value
+
+if TYPE_CHECKING:
+    from gym_specs.scalers._base import ObservationScaler
 
 Method = Callable[[Any, Any], Any]
 
@@ -46,7 +50,7 @@ def derive_numpy_method(cls: type, name: str, through_torch: Method) -> None:
             at_work.reset(token)
 
     @functools.wraps(through_torch)
-    def numpy_method(self: Any, x: Any) -> Any:
+    def numpy_method(self: Any, x: Value) -> Any:
         return (built_in if at_work.get() is self else through_torch)(self, x)
 
     setattr(cls, name, torch_method)
@@ -66,7 +70,7 @@ def argument_names(cls: type) -> list[str]:
     return [p.name for p in parameters if p.kind not in (p.VAR_POSITIONAL, p.VAR_KEYWORD)]
 
 
-def _added_names(scaler: Any) -> list[str]:
+def _added_names(scaler: ObservationScaler) -> list[str]:
     """The parameters that a subclass with a type of its own has, and its built-in base lacks."""
     cls, base = type(scaler), _built_in_base(type(scaler))
     if cls.get_type is base.get_type:
@@ -74,7 +78,7 @@ def _added_names(scaler: Any) -> list[str]:
     return [name for name in argument_names(cls) if name not in argument_names(base)]
 
 
-def _forwarded_names(scaler: Any) -> list[str]:
+def _forwarded_names(scaler: ObservationScaler) -> list[str]:
     """The parameters of parents that ``**kwargs`` may reach, but for statistics and parts."""
     cls, base = type(scaler), _built_in_base(type(scaler))
     parameters = inspect.signature(cls).parameters.values()
@@ -86,7 +90,7 @@ def _forwarded_names(scaler: Any) -> list[str]:
     return [name for name in names if not (lists_its_own and name in argument_names(base))]
 
 
-def _plain_attributes(scaler: Any, names: Iterable[str]) -> dict[str, Any]:
+def _plain_attributes(scaler: ObservationScaler, names: Iterable[str]) -> dict[str, Any]:
     values = {}
     for name in names:
         with contextlib.suppress(AttributeError, TypeError):  # what_is_lost() tells of these.
@@ -94,14 +98,14 @@ def _plain_attributes(scaler: Any, names: Iterable[str]) -> dict[str, Any]:
     return values
 
 
-def _rebuilt(scaler: Any, params: dict[str, Any]) -> Any:
+def _rebuilt(scaler: ObservationScaler, params: dict[str, Any]) -> ObservationScaler | None:
     """What the arguments give, or None if the constructor refuses them."""
     with torch.random.fork_rng(devices=[]), contextlib.suppress(TypeError, ValueError):
         return type(scaler)(**params)
     return None
 
 
-def with_own_arguments(scaler: Any, params: dict[str, Any]) -> dict[str, Any]:
+def with_own_arguments(scaler: ObservationScaler, params: dict[str, Any]) -> dict[str, Any]:
     """The plain ``params`` of a built-in kind, and the arguments that a subclass has added."""
     if _is_built_in(type(scaler)):
         return params
@@ -114,7 +118,7 @@ def with_own_arguments(scaler: Any, params: dict[str, Any]) -> dict[str, Any]:
     return params
 
 
-def what_is_lost(scaler: Any) -> str | None:
+def what_is_lost(scaler: ObservationScaler) -> str | None:
     """Which arguments or parameters of a subclass its config cannot bring back, if any."""
     cls = type(scaler)
     if _is_built_in(cls):

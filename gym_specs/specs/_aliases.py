@@ -41,7 +41,7 @@ class _Alias(ABCMeta):
             return super().__call__(*args, **kwargs)
         return base(*args, **kwargs)
 
-    def __instancecheck__(cls, spec: Any) -> bool:
+    def __instancecheck__(cls, spec: object) -> bool:
         base: Any = cls.__bases__[0]
         if "_deprecated" in vars(cls):
             return isinstance(spec, base)
@@ -87,7 +87,7 @@ class UnboundedDiscrete(Unbounded, metaclass=_Alias):
     _default_dtype = torch.int64
 
 
-def _former(name: str, current: type) -> Any:
+def _former(name: str, current: type) -> type:
     """A deprecated alias of ``current``."""
     doc = f"Deprecated name of :class:`{current.__name__}`."
     return _Alias(name, (current,), {"_deprecated": True, "__doc__": doc, "__module__": __name__})

@@ -36,6 +36,9 @@ class Layout(NamedTuple):
     dtype: torch.dtype
 
 
+Layouts = Layout | dict[Key, "Layouts"]
+
+
 def as_dtype(dtype: DType, default: torch.dtype) -> torch.dtype:
     """A torch dtype, from one of torch's or NumPy's."""
     if dtype is None:
@@ -241,7 +244,7 @@ class Spec(ABC):
 
     # Shapes.
 
-    def expand(self, *shape: ShapeLike) -> Any:
+    def expand(self, *shape: ShapeLike) -> Spec:
         """Repeat along new leading axes, or along axes of size 1.
 
         :param shape: the new shape, where -1 keeps a size.
@@ -250,7 +253,7 @@ class Spec(ABC):
         """
         return self._on_batch(_axes.expand(shape, self._batch, self._event))
 
-    def reshape(self, *shape: ShapeLike) -> Any:
+    def reshape(self, *shape: ShapeLike) -> Spec:
         """Rearrange the batch axes.
 
         :param shape: the new shape, where one size may be -1.
@@ -259,7 +262,7 @@ class Spec(ABC):
         """
         return self._on_batch(_axes.reshape(shape, self._batch, self._event))
 
-    def squeeze(self, dim: int | None = None) -> Any:
+    def squeeze(self, dim: int | None = None) -> Spec:
         """Drop batch axes of size 1.
 
         :param dim: the one axis to drop if its size is 1. By default all such axes go.
@@ -273,7 +276,7 @@ class Spec(ABC):
         ones = tuple(axis for axis in axes if batch[axis] == 1)
         return self._on_batch(lambda array, _: array.squeeze(ones))
 
-    def unsqueeze(self, dim: int) -> Any:
+    def unsqueeze(self, dim: int) -> Spec:
         """Add a batch axis of size 1.
 
         :param dim: its position in the new shape.
@@ -283,7 +286,7 @@ class Spec(ABC):
         axis = _axes.batch_axis(dim, len(self._batch) + 1, self._event_ndim)
         return self._on_batch(lambda array, _: np.expand_dims(array, axis))
 
-    def unbind(self, dim: int = 0) -> tuple[Any, ...]:
+    def unbind(self, dim: int = 0) -> tuple[Spec, ...]:
         """Split along a batch axis.
 
         :param dim: that axis.
@@ -295,7 +298,7 @@ class Spec(ABC):
         keys = ((*earlier_axes, position) for position in range(self._shape[axis]))
         return tuple(self._rearranged(_axes.index(key, 0), axis + 1) for key in keys)
 
-    def __getitem__(self, key: Key) -> Any:
+    def __getitem__(self, key: Key) -> Spec:
         return self._on_batch(_axes.index(key, self._event_ndim))
 
     @classmethod
@@ -338,9 +341,10 @@ class Spec(ABC):
             new._retype()
         return new
 
-    def __eq__(self, other: Any) -> bool:
+    def __eq__(self, other: object) -> bool:
         return (
-            type(self) is type(other)
+            isinstance(other, Spec)
+            and type(self) is type(other)
             and (self._shape, self._dtype) == (other._shape, other._dtype)
             and self._device == other._device
             and self._equals(other)
@@ -407,7 +411,7 @@ class Spec(ABC):
         """What ``repr`` shows before the shape."""
         return []
 
-    def _layout(self) -> Any:
+    def _layout(self) -> Layouts | None:
         """The shapes and dtypes of a value made of tensors and dicts, or None for any other."""
         return None if self._dtype is None else Layout(self._shape, self._dtype)
 
@@ -459,10 +463,10 @@ class Spec(ABC):
     def _set_record(self, record: tuple[Mapping[str, Any], ...]) -> None:
         self._record = record
 
-    def _on_batch(self, operation: Operation) -> Any:
+    def _on_batch(self, operation: Operation) -> Spec:
         return self._rearranged(operation, len(self._batch))
 
-    def _rearranged(self, operation: Operation, ndim: int) -> Any:
+    def _rearranged(self, operation: Operation, ndim: int) -> Spec:
         """The result of an operation on the first ``ndim`` axes."""
         new = self._derive(lambda part: self._rearranged_part(part, operation, ndim))
         new._shape = _axes.result_shape(operation, self._shape[:ndim]) + self._shape[ndim:]

@@ -130,8 +130,10 @@ class Choice(ObjectSpec):
             )
         self._choices = tuple(self._adopt(_as_spec(choice)) for choice in choices)
         layout, *others = (choice._layout() for choice in self._choices)
-        are_like_tensors = isinstance(layout, Layout) and all(other == layout for other in others)
-        shape, dtype = layout if are_like_tensors else ((), None)
+        shape: Shape = ()
+        dtype = None
+        if isinstance(layout, Layout) and all(other == layout for other in others):
+            shape, dtype = layout
         super().__init__(shape, self._choices[0].device, dtype, metadata, meta)
         self._event_ndim = len(shape)
 

@@ -11,7 +11,7 @@ from collections.abc import (
     MutableMapping,
     ValuesView,
 )
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 import torch
@@ -21,11 +21,14 @@ from gym_specs._arrays import Shape
 from gym_specs._tree import Key, Value
 from gym_specs.specs import _counting
 from gym_specs.specs._axes import Operation, as_shape, common_batch
-from gym_specs.specs._base import Device, Meta, Spec
+from gym_specs.specs._base import Device, Layouts, Meta, Spec
 from gym_specs.specs._types import DType, ShapeLike, TagsLike
 
 # A spec, or plain dicts and tuples of specs.
 Member = Spec | Mapping[Key, "Member"] | tuple["Member", ...]
+
+
+S = TypeVar("S", bound="Container")
 
 
 class Container(Spec, _tree.Branch):
@@ -54,12 +57,14 @@ class Container(Spec, _tree.Branch):
                 )
         return spec.to(self._device) if self._moves_members else spec
 
-    def to(self, dest: Device | DType = None, dtype: DType = None, *, device: Device = None) -> Any:
+    def to(
+        self: S, dest: Device | DType = None, dtype: DType = None, *, device: Device = None
+    ) -> S:
         new = super().to(dest, dtype, device=device)
         new._moves_members = self._moves_members or new._device != self._device
         return new
 
-    def __getitem__(self, key: Key) -> Any:
+    def __getitem__(self, key: Key) -> Spec:
         return _tree.get(self, _tree.resolve(self, key))
 
     def _drop_batch_axes(self) -> None:
@@ -129,14 +134,14 @@ class Tuple(Container):
         super().__init__(shape, device, metadata, meta)
         self._members = tuple(self._admit(position, spec) for position, spec in enumerate(specs))
 
-    def __getitem__(self, key: Key) -> Any:
+    def __getitem__(self, key: Key) -> Spec:
         return self._members[key] if isinstance(key, int) else super().__getitem__(key)
 
     def __iter__(self) -> Iterator[Spec]:
         return iter(self._members)
 
 
-class Composite(Container, MutableMapping[Key, Any]):
+class Composite(Container, MutableMapping[Key, Spec]):
     """A dict of specs, indexed by key or by path. Its values are plain dicts.
 
     :param mapping: members by key or by path: specs, or plain dicts and tuples of them.
@@ -324,7 +329,7 @@ class Composite(Container, MutableMapping[Key, Any]):
             else:
                 self._put((key,), spec)
 
-    def _layout(self) -> Any:
+    def _layout(self) -> Layouts | None:
         layouts = _tree.each(lambda member: member._layout(), self._members)
         return None if None in layouts.values() else layouts
 
@@ -333,7 +338,7 @@ def _as_path(key: Key) -> _tree.Path:
     return key if isinstance(key, tuple) else (key,)
 
 
-def nest(tree: Member, shape: Shape = ()) -> Any:
+def nest(tree: Member, shape: Shape = ()) -> Spec:
     """The spec of plain dicts and tuples of specs. Every key is taken as it is."""
     if isinstance(tree, Spec):
         return tree
@@ -345,7 +350,7 @@ def nest(tree: Member, shape: Shape = ()) -> Any:
     return composite
 
 
-def map_leaves(fn: Callable[[_tree.Path, Any], Spec], spec: Spec, path: _tree.Path = ()) -> Any:
+def map_leaves(fn: Callable[[_tree.Path, Any], Spec], spec: Spec, path: _tree.Path = ()) -> Spec:
     """A copy of the containers, with their tags, around ``fn(path, leaf)``."""
     if not isinstance(spec, Container):
         return fn(path, spec)

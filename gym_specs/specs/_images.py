@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from typing import TypeGuard
 
 import torch
 
@@ -31,7 +32,7 @@ def looks_like_image(spec: Spec) -> bool:
     return spec.ndim == 3 and holds_bytes(spec)
 
 
-def is_image(spec: Spec) -> bool:
+def is_image(spec: Spec) -> TypeGuard[Numeric]:
     """By ``meta["is_pixel"]`` where that is set, else by the tag, else by SB3's guess."""
     if not isinstance(spec, Numeric):
         return False

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from functools import cached_property
-from typing import Any, SupportsIndex
+from typing import SupportsIndex, TypeVar, cast
 
 import numpy as np
 import torch
@@ -41,6 +41,9 @@ _EXPECTED_FLAGS = (
     "0 or 1, as this has the shape of a one-hot (for indices, use "
     "spec.to_categorical_spec().to_one_hot(value))"
 )
+
+
+S = TypeVar("S", bound="OneHotBase")
 
 
 class OneHotBase(Spec):
@@ -171,7 +174,9 @@ class OneHotBase(Spec):
     def _to_numpy(self, encoded: Tensor) -> np.ndarray:
         return as_array(encoded).astype(np.int8)
 
-    def to(self, dest: Device | DType = None, dtype: DType = None, *, device: Device = None) -> Any:
+    def to(
+        self: S, dest: Device | DType = None, dtype: DType = None, *, device: Device = None
+    ) -> S:
         new = super().to(dest, dtype, device=device)
         new._index = self._index.to(new.device)
         return new
@@ -180,8 +185,8 @@ class OneHotBase(Spec):
         self._index = self._index.clone()
 
     def _rearranged(self, operation: Operation, ndim: int) -> Spec:
-        new = super()._rearranged(operation, ndim)
-        new._index = self._index._rearranged(operation, ndim)
+        new = cast(OneHotBase, super()._rearranged(operation, ndim))
+        new._index = cast(CategoricalBase, self._index._rearranged(operation, ndim))
         return new
 
     def _equals(self, other: OneHotBase) -> bool:

@@ -6,7 +6,7 @@ from collections.abc import Callable, Hashable, Iterator, Mapping
 from typing import Any, NamedTuple
 
 from gym_specs import _tree
-from gym_specs._tree import Key
+from gym_specs._tree import Key, Value
 from gym_specs.specs._base import Spec
 from gym_specs.specs._variable import varies
 
@@ -27,7 +27,7 @@ class Node(NamedTuple):
 
     path: _tree.Path
     short_path: _tree.Path
-    part: Any
+    part: Value
 
 
 def nodes(

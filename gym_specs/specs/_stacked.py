@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from functools import cached_property
-from typing import Any
 
 import numpy as np
 import torch
@@ -14,7 +13,7 @@ from gym_specs._arrays import Shape, as_tensor, leading_axes
 from gym_specs._tree import Key, Value
 from gym_specs.specs import _axes, _counting
 from gym_specs.specs._axes import Operation, common_batch
-from gym_specs.specs._base import Layout, Meta, Spec
+from gym_specs.specs._base import Layout, Layouts, Meta, Spec
 from gym_specs.specs._containers import Composite
 from gym_specs.specs._equality import same
 from gym_specs.specs._metadata import SpecMetadata
@@ -85,7 +84,7 @@ class Stacked(Spec):
         super().__init__(tuple(shape), first.device, dtype, metadata, meta)
 
     @cached_property
-    def _dense(self) -> Any:
+    def _dense(self) -> Layouts | None:
         """The layout of the stacked tensors, or None if the values do not stack."""
         first, *others = (spec._layout() for spec in self.specs)
         if first is None or any(other != first for other in others):
@@ -97,7 +96,7 @@ class Stacked(Spec):
 
         return _tree.build(with_axis, first)
 
-    def _layout(self) -> Any:
+    def _layout(self) -> Layouts | None:
         return self._dense
 
     def _split(self, value: Value) -> Value:
@@ -237,7 +236,7 @@ class StackedComposite(Stacked):
     def __contains__(self, key: Key) -> bool:
         return all(key in spec for spec in self.specs)
 
-    def __getitem__(self, key: Key) -> Any:
+    def __getitem__(self, key: Key) -> Spec:
         first = key[0] if isinstance(key, tuple) and key else key
         if isinstance(first, str):
             return stack([spec[key] for spec in self.specs], self.dim)

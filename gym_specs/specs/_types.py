@@ -9,6 +9,8 @@ import numpy as np
 import torch
 from gymnasium import Space
 
+from gym_specs._tree import Key
+
 if TYPE_CHECKING:
     from gym_specs.specs._base import Spec
     from gym_specs.specs._metadata import SpecMetadata
@@ -18,4 +20,7 @@ Numbers: TypeAlias = float | np.generic | np.ndarray | torch.Tensor | Sequence[A
 ShapeLike: TypeAlias = SupportsIndex | Iterable[SupportsIndex]
 DType: TypeAlias = torch.dtype | np.dtype | type | str | None
 TagsLike: TypeAlias = Union["SpecMetadata", str, Iterable[Union["SpecMetadata", str]], None]
-SpaceLike: TypeAlias = Union[Space[Any], "Spec", Mapping[Any, Any], tuple[Any, ...]]
+
+#: All that ``tags=`` takes: tags for every leaf, or for each of some paths.
+TagsOption: TypeAlias = TagsLike | Mapping[Key, TagsLike]
+SpaceLike: TypeAlias = Union[Space, "Spec", Mapping[Key, "SpaceLike"], tuple["SpaceLike", ...]]

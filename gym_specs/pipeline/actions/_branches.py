@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 from torch import Tensor
 
 from gym_specs import _tree, specs
+from gym_specs._tree import Value
 from gym_specs.pipeline import Step
 from gym_specs.specs import Spec
 from gym_specs.specs._internal import map_leaves, nest
@@ -43,7 +43,7 @@ class OpenBranches(Step):
     def output_spec(self, spec: Spec) -> Spec:
         return opened(spec)
 
-    def encode(self, x: Any) -> Any:
+    def encode(self, x: Value) -> Value:
         if isinstance(x, dict):
             return x
         if not isinstance(x, list):
@@ -53,7 +53,7 @@ class OpenBranches(Step):
             lambda path, _: np.stack([_tree.get(row, path) for row in rows]), opened(self.spec)
         )
 
-    def decode(self, y: Any) -> Any:
+    def decode(self, y: Value) -> Value:
         if isinstance(y[BRANCH], Tensor):
             return y
         if np.ndim(y[BRANCH]) == 0:
@@ -61,12 +61,12 @@ class OpenBranches(Step):
         return [self.decode(_row(y, position)) for position in range(len(y[BRANCH]))]
 
 
-def _row(batch: Any, position: int) -> Any:
+def _row(batch: Value, position: int) -> Value:
     return _tree.build(lambda _, leaf: leaf[position], batch)
 
 
-def _open(spec: Spec, value: Any) -> Any:
-    def open_leaf(leaf: Spec, part: Any) -> Any:
+def _open(spec: Spec, value: Value) -> Value:
+    def open_leaf(leaf: Spec, part: Value) -> Value:
         if not isinstance(leaf, specs.OneOf):
             return part
         chosen = leaf._branch(part)
@@ -79,8 +79,8 @@ def _open(spec: Spec, value: Any) -> Any:
     return _tree.zip_leaves(open_leaf, spec, value)
 
 
-def _pick(spec: Spec, value: Any) -> Any:
-    def pick_leaf(leaf: Spec, part: Any) -> Any:
+def _pick(spec: Spec, value: Value) -> Value:
+    def pick_leaf(leaf: Spec, part: Value) -> Value:
         if not isinstance(leaf, specs.OneOf):
             return part
         index = np.int64(part[BRANCH])

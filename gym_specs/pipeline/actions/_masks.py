@@ -6,13 +6,13 @@ from collections.abc import Iterator
 from functools import cached_property
 from numbers import Real
 from reprlib import repr as brief
-from typing import Any
 
 import numpy as np
 from torch import Tensor
 
 from gym_specs import _tree, specs
 from gym_specs._arrays import BOOL, Array, as_array, check_shape, library, require
+from gym_specs._tree import Key, Value
 from gym_specs.pipeline.actions._segments import Segments
 from gym_specs.specs import Spec
 from gym_specs.specs._internal import CategoricalBase
@@ -21,7 +21,7 @@ from gym_specs.specs._internal import CategoricalBase
 MASK_KEY, BARE_KEY = "action_mask", "observation"
 
 
-def is_flat_mask(mask: Any) -> bool:
+def is_flat_mask(mask: Value) -> bool:
     """Whether it is one row of numbers."""
     if isinstance(mask, (np.ndarray, Tensor)):
         return mask.ndim == 1 and mask.dtype != object
@@ -39,7 +39,7 @@ class MaskLayout:
     def __init__(self, spec: Spec) -> None:
         self.spec = spec
         #: The layouts of the members of a container, or of the branches of a OneOf.
-        self._parts: dict[Any, MaskLayout] = {}
+        self._parts: dict[Key, MaskLayout] = {}
         own: list[int] = []
         if isinstance(spec, CategoricalBase):
             own = np.broadcast_to(spec._sizes, spec._shape).ravel().tolist()
@@ -52,7 +52,7 @@ class MaskLayout:
             part._has_branches for part in self._parts.values()
         )
 
-    def read(self, mask: Any, *, may_be_empty: bool = False) -> np.ndarray:
+    def read(self, mask: Value, *, may_be_empty: bool = False) -> np.ndarray:
         """A new flat mask from one that is nested or flat.
 
         :param may_be_empty: accept a mask that leaves no action, as a last observation's may.
@@ -63,7 +63,7 @@ class MaskLayout:
             self._require_an_action(flat)
         return flat
 
-    def is_flat(self, mask: Any) -> bool:
+    def is_flat(self, mask: Value) -> bool:
         """Whether :meth:`read` takes a mask for the flat form."""
         if not is_flat_mask(mask):
             return False
@@ -96,7 +96,7 @@ class MaskLayout:
         """
         return self._settle(flat)[0] if self._has_branches else flat
 
-    def _slices(self) -> Iterator[tuple[Any, MaskLayout, slice]]:
+    def _slices(self) -> Iterator[tuple[Key, MaskLayout, slice]]:
         start = self._own.slots
         for key, part in self._parts.items():
             yield key, part, slice(start, start + part.width)
@@ -141,7 +141,7 @@ class MaskLayout:
             with _tree.at((key,)):
                 part._require_an_action(flat[place])
 
-    def _from_flat(self, mask: Any) -> np.ndarray:
+    def _from_flat(self, mask: Value) -> np.ndarray:
         values = as_array(mask)
         if len(values) != self.width:
             order = f", in the order {self.order()}" if self._parts else ""
@@ -151,7 +151,7 @@ class MaskLayout:
             )
         return _as_flags(values)
 
-    def _from_nested(self, mask: Any) -> np.ndarray:
+    def _from_nested(self, mask: Value) -> np.ndarray:
         if mask is None:
             return np.ones(self.width, BOOL)
         if isinstance(self.spec, CategoricalBase):
@@ -186,7 +186,7 @@ def _from_multi_binary(shape: tuple[int, ...], values: np.ndarray) -> np.ndarray
     return np.stack([values != 1, values != 0], -1).ravel()
 
 
-def _from_multi_discrete(sizes: np.ndarray, mask: Any) -> np.ndarray:
+def _from_multi_discrete(sizes: np.ndarray, mask: Value) -> np.ndarray:
     """Gymnasium's mask of a MultiDiscrete: tuples, nested as ``sizes`` is, of one row each."""
     if not sizes.ndim:
         values = as_array(mask)

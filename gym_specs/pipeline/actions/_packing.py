@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from dataclasses import dataclass
 from functools import cached_property, partial
-from typing import Any, Literal, NamedTuple
+from typing import Any, Literal, NamedTuple, TypeGuard
 
 import numpy as np
 
@@ -33,7 +33,7 @@ from gym_specs.specs import Spec
 from gym_specs.specs._internal import CategoricalBase, Numeric, Ranged
 
 
-def is_continuous(leaf: Spec) -> bool:
+def is_continuous(leaf: Spec) -> TypeGuard[Numeric]:
     """Whether the elements of a leaf are numbers. Those of any other are choices."""
     return isinstance(leaf, Numeric) and leaf.domain == "continuous"
 
@@ -158,7 +158,7 @@ class Pack(Step):
         numbers = xp.concatenate([*number_rows, cast(empty, FLOAT64)], -1)
         return choices - self._first.like(row).start, clip(numbers, bounds.low, bounds.high)
 
-    def _nest(self, choices: Array | None, numbers: Array | None) -> Any:
+    def _nest(self, choices: Array | None, numbers: Array | None) -> Value:
         """The action of choices that count from 0, and of numbers that it may keep."""
         if choices is not None:
             choices = choices + self._first.like(choices).start
@@ -185,10 +185,10 @@ class PackNumbers(Pack):
         fixed = self._bounds.numpy
         return specs.Bounded(fixed.low, fixed.high, dtype=fixed.low.dtype, metadata="action")
 
-    def encode(self, x: Any) -> Array:
+    def encode(self, x: Value) -> Array:
         return cast(self._flatten(x)[1], self._bounds.numpy.low.dtype)
 
-    def decode(self, y: Array) -> Any:
+    def decode(self, y: Array) -> Value:
         y = as_numbers(y)
         return self._nest(None, y.copy() if isinstance(y, np.ndarray) else y.clone())
 
@@ -200,7 +200,7 @@ class PackRounded(PackNumbers):
     ``decode`` clips. What :meth:`check` accepts is moved by no more than that rounding.
     """
 
-    def decode(self, y: Array) -> Any:
+    def decode(self, y: Array) -> Value:
         y = cast(as_numbers(y), self._bounds.numpy.low.dtype)
         fixed = self._bounds.like(y)
         return self._nest(None, clip(y, fixed.low, fixed.high))
@@ -236,13 +236,13 @@ class PackChoices(Pack):
             return specs.Binary(len(self.sizes), metadata="action")
         return specs.MultiCategorical(self.sizes, metadata="action")
 
-    def encode(self, x: Any) -> Array:
+    def encode(self, x: Value) -> Array:
         choices = self._flatten(x)[0]
         if self.form == "discrete":
             return (choices * self._radix.like(choices).strides).sum(-1)
         return cast(choices, INT8) if self.form == "multi_binary" else choices
 
-    def decode(self, y: Array) -> Any:
+    def decode(self, y: Array) -> Value:
         return self._nest(self.choices_of(cast(as_numbers(y), INT64)), None)
 
     def choices_of(self, y: Array) -> Array:
@@ -271,7 +271,7 @@ class PackScores(Pack):
     def output_spec(self, spec: Spec) -> Spec:
         return specs.Bounded(-1, 1, (self.segments.width,), metadata="action")
 
-    def encode(self, x: Any) -> Array:
+    def encode(self, x: Value) -> Array:
         choices, numbers = self._flatten(x)
         fixed = self._scale.like(numbers)
         scores = ((numbers - fixed.middle) / fixed.divisor).clip(-1, 1)
@@ -279,7 +279,7 @@ class PackScores(Pack):
             cast(self.segments.one_hot(choices), FLOAT32), cast(scores, FLOAT32)
         )
 
-    def decode(self, y: Array) -> Any:
+    def decode(self, y: Array) -> Value:
         slots, scores = self.segments.split(as_numbers(y).clip(-1, 1))
         choices = self.segments.best(slots) if self.segments.choices else None
         if not self.segments.numbers:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-from typing import Any
 
 import numpy as np
 
@@ -14,7 +13,7 @@ from gym_specs.pipeline.actions._branches import opened
 from gym_specs.pipeline.actions._masks import MaskLayout
 from gym_specs.pipeline.actions._packing import Pack, PackChoices, sizes_of
 from gym_specs.specs import Spec
-from gym_specs.specs._internal import CategoricalBase, map_leaves
+from gym_specs.specs._internal import CategoricalBase, Ranged, map_leaves
 
 
 class MaskTranslation:
@@ -58,6 +57,6 @@ class MaskTranslation:
         return (flat[..., fixed.columns] | fixed.is_free).all(-1)
 
 
-def _as_choices(_: _tree.Path, leaf: Any) -> Spec:
+def _as_choices(_: _tree.Path, leaf: Ranged) -> Spec:
     sizes = sizes_of(leaf)
     return specs.MultiCategorical(sizes) if sizes.any() else leaf

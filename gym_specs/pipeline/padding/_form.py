@@ -12,12 +12,13 @@ Elements, nodes and edges keep their nesting, and each of their leaves gains a l
 from __future__ import annotations
 
 from collections.abc import Iterator
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from torch import Tensor
 
 from gym_specs import _tree
 from gym_specs._arrays import BOOL, Array, cast, spread
+from gym_specs._tree import Key, Value
 from gym_specs.specs import Composite, Graph, OneOf, Sequence, Spec
 from gym_specs.specs._internal import Container
 
@@ -33,7 +34,7 @@ def padded_kind(spec: Spec) -> str | None:
     return spec.meta.get(KIND) if isinstance(spec, Composite) else None
 
 
-def is_tensor_form(value: Any) -> bool:
+def is_tensor_form(value: Value) -> bool:
     """Whether a value is the padded form, as an exported graph has it."""
     if not isinstance(value, dict) or value.keys().isdisjoint({"elements", "nodes", "branches"}):
         return False
@@ -61,7 +62,7 @@ class Inside(NamedTuple):
     # Whether it is a whole element, node or edge.
     is_row: bool = False
 
-    def below(self, padded: _tree.Path, part: Any, is_row: bool, gate: Gate | None) -> Inside:
+    def below(self, padded: _tree.Path, part: Value, is_row: bool, gate: Gate | None) -> Inside:
         gates = () if gate is None else (Gate((*self.padded, *gate.path), gate.column),)
         short = self.short if is_row else (*self.short, part)
         paths = (*self.padded, *padded), (*self.parts, part), short
@@ -76,7 +77,7 @@ _ROWS = {
 }
 
 
-def path_of_part(name: Any) -> _tree.Path:
+def path_of_part(name: Key) -> _tree.Path:
     """Where the padded form has the part that a spec or a scaler calls by this name."""
     return (_ROWS[name][0],) if name in _ROWS else ("branches", name)
 
@@ -112,7 +113,7 @@ def gates_by_path(spec: Spec) -> dict[_tree.Path, tuple[Gate, ...]]:
     return gates
 
 
-def present(padded: Any, gates: tuple[Gate, ...]) -> Array:
+def present(padded: Value, gates: tuple[Gate, ...]) -> Array:
     """Which rows of a padded value pass all of these gates."""
     passed = None
     for gate in gates:

@@ -12,6 +12,7 @@ from torch import Tensor
 
 from gym_specs import _tree
 from gym_specs._arrays import INT64, NUMPY_DTYPES, Constants, as_array, select, spread
+from gym_specs._tree import Value
 from gym_specs.pipeline import (
     AddAxis,
     AsNumbers,
@@ -25,7 +26,7 @@ from gym_specs.pipeline import (
     Step,
 )
 from gym_specs.pipeline.padding._form import Gate, gates_by_path, is_tensor_form, present
-from gym_specs.pipeline.padding._sizes import levels, resolve_sizes
+from gym_specs.pipeline.padding._sizes import MaxLength, levels, resolve_sizes
 from gym_specs.pipeline.padding._writers import Writer, writer_for
 from gym_specs.specs import Spec
 from gym_specs.specs._internal import (
@@ -76,7 +77,7 @@ class Pad(Step):
         leaves = _tree.leaves(self.output_spec(self.spec))
         return {path: self._to_boxes[path].output_spec(leaf) for path, leaf in leaves}
 
-    def from_boxes(self, arrays: Mapping[_tree.Path, np.ndarray]) -> Any:
+    def from_boxes(self, arrays: Mapping[_tree.Path, np.ndarray]) -> Value:
         """The value that one member of each of :meth:`boxes` stands for."""
         decoded = {path: step.decode(arrays[path]) for path, step in self._to_boxes.items()}
         return self.decode(_tree.build(lambda path, _: decoded[path], self._blank))
@@ -84,19 +85,19 @@ class Pad(Step):
     def output_spec(self, spec: Spec) -> Spec:
         return writer_for(spec, self.sizes, self.text_length).padded_spec(())
 
-    def encode(self, x: Any) -> Any:
+    def encode(self, x: Value) -> Value:
         if is_tensor_form(x):
             return _tree.build(lambda path, _: self._with_padding_reset(x, path), self._blank)
         out = _tree.map_plain(np.ndarray.copy, self._blank)
         self._writer.write(out, (), x)
         return out
 
-    def decode(self, y: Any) -> Any:
+    def decode(self, y: Value) -> Value:
         if is_tensor_form(y):
             return y
         return self._writer.read(_tree.zip_leaves(lambda _, x: as_array(x), self._blank, y), ())
 
-    def _with_padding_reset(self, padded: Any, path: _tree.Path) -> Tensor:
+    def _with_padding_reset(self, padded: Value, path: _tree.Path) -> Tensor:
         x, gates = _tree.get(padded, path), self._gates[path]
         if not gates:
             return x
@@ -150,7 +151,7 @@ def _to_plain_box(leaf: Spec, path: _tree.Path) -> Step:
     return Chain((*steps, Label({PADDED: list(path)})))
 
 
-def padding_pipeline(spec: Spec, max_length: Any, text_length: int) -> Pipeline:
+def padding_pipeline(spec: Spec, max_length: MaxLength, text_length: int) -> Pipeline:
     """Pad all that varies in size, and put every array into one Dict, under its path's text."""
     sizes = resolve_sizes(spec, max_length)
     pads = {}

@@ -5,10 +5,9 @@ from __future__ import annotations
 import collections.abc
 from collections.abc import Iterator, Mapping
 from reprlib import repr as brief
-from typing import Any
 
 from gym_specs import _config, _tree
-from gym_specs._tree import Key
+from gym_specs._tree import Key, Value
 from gym_specs.specs import Graph, OneOf, Sequence, Spec
 from gym_specs.specs._internal import Container
 
@@ -16,7 +15,9 @@ from gym_specs.specs._internal import Container
 Sizes = Mapping[str, collections.abc.Sequence[int]]
 
 #: All that ``max_length=`` takes: one number, ``(nodes, edges)``, or one of those for each path.
-MaxLength = int | collections.abc.Sequence[int] | Mapping[Key, Any] | None
+MaxLength = (
+    int | collections.abc.Sequence[int] | Mapping[Key, int | collections.abc.Sequence[int]] | None
+)
 _Entry = int | list[int]
 
 
@@ -59,7 +60,7 @@ def _plain_entry(name: str, entry: object) -> _Entry:
     return [_config.integer(f"Each number of {name}", number, 1) for number in entry]
 
 
-def resolve_sizes(spec: Spec, max_length: Any) -> Sizes:
+def resolve_sizes(spec: Spec, max_length: MaxLength) -> Sizes:
     """The bounds of each Sequence and Graph, from the nearest entry of ``max_length=`` above it."""
     entries = _entries_of(max_length)
     found = list(levels(spec))
@@ -106,11 +107,11 @@ def example_argument(name: str, level: Spec) -> str:
     return f"max_length={{{name!r}: {entry}}}" if name else f"max_length={entry}"
 
 
-def count_rows(spec: Spec, rows: Any) -> int:
+def count_rows(spec: Spec, rows: Value) -> int:
     """The length of one of Gymnasium's batches, which all of its leaves must share."""
     counts: set[int] = set()
 
-    def count(_: Spec, part: Any) -> None:
+    def count(_: Spec, part: Value) -> None:
         if isinstance(part, (str, Mapping)) or not hasattr(part, "__len__") or _is_scalar(part):
             raise TypeError(f"Expected rows along a leading axis, got {brief(part)}.")
         counts.add(len(part))
@@ -121,5 +122,5 @@ def count_rows(spec: Spec, rows: Any) -> int:
     return max(counts, default=0)
 
 
-def _is_scalar(part: Any) -> bool:
+def _is_scalar(part: Value) -> bool:
     return getattr(part, "ndim", None) == 0

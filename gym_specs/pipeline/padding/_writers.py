@@ -6,7 +6,6 @@ import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
 from reprlib import repr as brief
-from typing import Any
 
 import numpy as np
 import torch
@@ -14,6 +13,7 @@ from gymnasium.spaces import GraphInstance
 
 from gym_specs import _tree, specs
 from gym_specs._arrays import INT64, UINT64, Shape, as_array, check_shape, convert, require
+from gym_specs._tree import Key, Value
 from gym_specs.convert._internal import holds_strings
 from gym_specs.pipeline import TextIds
 from gym_specs.pipeline.padding._form import GRAPH, KIND, ONE_OF, SEQUENCE
@@ -24,7 +24,7 @@ from gym_specs.specs._internal import CategoricalBase, Container, Numeric, OneHo
 # The position of one value along the leading axes of the padded arrays.
 Index = tuple[int, ...]
 # Arrays in the nesting of the padded form.
-Arrays = Any
+Arrays = Value
 
 
 class Writer(ABC):
@@ -42,25 +42,25 @@ class Writer(ABC):
         """The spec of the arrays, below levels of these lengths."""
 
     @abstractmethod
-    def write(self, out: Arrays, at: Index, value: Any) -> None: ...
+    def write(self, out: Arrays, at: Index, value: Value) -> None: ...
 
     @abstractmethod
-    def read(self, out: Arrays, at: Index) -> Any: ...
+    def read(self, out: Arrays, at: Index) -> Value: ...
 
-    def write_each(self, out: Arrays, at: Index, values: Any) -> None:
+    def write_each(self, out: Arrays, at: Index, values: Value) -> None:
         """Write a list of single values into the first rows."""
         for row, value in enumerate(values):
             with _tree.at((row,)):
                 self.write(out, (*at, row), value)
 
-    def write_batch(self, out: Arrays, at: Index, batch: Any) -> None:
+    def write_batch(self, out: Arrays, at: Index, batch: Value) -> None:
         """Write one of Gymnasium's batches into the first rows. Objects come in a tuple."""
         self.write_each(out, at, batch)
 
-    def read_each(self, out: Arrays, at: Index, count: int) -> tuple[Any, ...]:
+    def read_each(self, out: Arrays, at: Index, count: int) -> tuple[Value, ...]:
         return tuple(self.read(out, (*at, row)) for row in range(count))
 
-    def read_batch(self, out: Arrays, at: Index, count: int) -> Any:
+    def read_batch(self, out: Arrays, at: Index, count: int) -> Value:
         return self.read_each(out, at, count)
 
 
@@ -70,7 +70,7 @@ def writer_for(spec: Spec, sizes: Sizes, text_length: int, path: _tree.Path = ()
     def of_rows(part: Spec) -> Writer:
         return writer_for(part, sizes, text_length, path)
 
-    def of_member(key: Any, part: Spec) -> Writer:
+    def of_member(key: Key, part: Spec) -> Writer:
         with _tree.at((key,)):
             return writer_for(part, sizes, text_length, (*path, key))
 
@@ -117,30 +117,30 @@ class _Numbers(Writer):
     def padded_spec(self, axes: Shape) -> Spec:
         return self._spec.expand(*axes, *self._spec._shape) if axes else self._spec.clone()
 
-    def _checked(self, value: Any, rows: Shape) -> np.ndarray:
+    def _checked(self, value: Value, rows: Shape) -> np.ndarray:
         array = as_array(value)
         check_shape(array.shape, rows + self._spec._shape)
         if not isinstance(self._spec, Numeric):
             self._spec._check(array)
         return self._spec._numbers(array)
 
-    def write(self, out: Arrays, at: Index, value: Any) -> None:
+    def write(self, out: Arrays, at: Index, value: Value) -> None:
         out[at] = self._checked(value, ())
 
-    def write_batch(self, out: Arrays, at: Index, batch: Any) -> None:
+    def write_batch(self, out: Arrays, at: Index, batch: Value) -> None:
         out[at][: len(batch)] = self._checked(batch, (len(batch),))
 
-    def write_each(self, out: Arrays, at: Index, values: Any) -> None:
+    def write_each(self, out: Arrays, at: Index, values: Value) -> None:
         try:
             self.write_batch(out, at, values)
         except (ValueError, TypeError):
             super().write_each(out, at, values)  # It names the element at fault.
 
-    def read(self, out: Arrays, at: Index) -> Any:
+    def read(self, out: Arrays, at: Index) -> Value:
         value = np.array(out[at])
         return value[()] if isinstance(self._spec, CategoricalBase) else value
 
-    def read_batch(self, out: Arrays, at: Index, count: int) -> Any:
+    def read_batch(self, out: Arrays, at: Index, count: int) -> Value:
         return out[at][:count].copy()
 
 
@@ -154,19 +154,19 @@ class _Text(Writer):
     def padded_spec(self, axes: Shape) -> Spec:
         return self._step.output_spec(self._spec).expand(*axes, self.size)
 
-    def write(self, out: Arrays, at: Index, value: Any) -> None:
+    def write(self, out: Arrays, at: Index, value: Value) -> None:
         if not isinstance(value, str):
             raise TypeError(f"Expected a string, got {brief(value)}.")
         out[at] = self._step.encode(value)
 
-    def read(self, out: Arrays, at: Index) -> Any:
+    def read(self, out: Arrays, at: Index) -> Value:
         return self._step.decode(out[at])
 
 
 class _Members(Writer):
     """A dict or a tuple."""
 
-    def __init__(self, writers: dict[Any, Writer] | tuple[Writer, ...]) -> None:
+    def __init__(self, writers: dict[Key, Writer] | tuple[Writer, ...]) -> None:
         self.writers = writers
         self.size = sum(writer.size for _, writer in _tree.entries(writers))
         self._keys = _tree.keys_of(writers)
@@ -174,16 +174,16 @@ class _Members(Writer):
     def padded_spec(self, axes: Shape) -> Spec:
         return nest(_tree.each(lambda writer: writer.padded_spec(axes), self.writers))
 
-    def write(self, out: Arrays, at: Index, value: Any) -> None:
+    def write(self, out: Arrays, at: Index, value: Value) -> None:
         _tree.pair(lambda key, part: self.writers[key].write(out[key], at, part), self._keys, value)
 
-    def write_batch(self, out: Arrays, at: Index, batch: Any) -> None:
-        def write_member(key: Any, part: Any) -> None:
+    def write_batch(self, out: Arrays, at: Index, batch: Value) -> None:
+        def write_member(key: Key, part: Value) -> None:
             self.writers[key].write_batch(out[key], at, part)
 
         _tree.pair(write_member, self._keys, batch)
 
-    def write_each(self, out: Arrays, at: Index, values: Any) -> None:
+    def write_each(self, out: Arrays, at: Index, values: Value) -> None:
         if all(map(self._has_our_keys, values)):
             try:
                 for key, writer in _tree.entries(self.writers):
@@ -194,15 +194,15 @@ class _Members(Writer):
                 return
         super().write_each(out, at, values)  # It names the element at fault.
 
-    def _has_our_keys(self, value: Any) -> bool:
+    def _has_our_keys(self, value: Value) -> bool:
         if isinstance(self.writers, tuple):
             return type(value) is tuple and len(value) == len(self.writers)
         return isinstance(value, Mapping) and value.keys() == self.writers.keys()
 
-    def read(self, out: Arrays, at: Index) -> Any:
+    def read(self, out: Arrays, at: Index) -> Value:
         return _tree.pair(lambda writer, part: writer.read(part, at), self.writers, out)
 
-    def read_batch(self, out: Arrays, at: Index, count: int) -> Any:
+    def read_batch(self, out: Arrays, at: Index, count: int) -> Value:
         return _tree.pair(
             lambda writer, part: writer.read_batch(part, at, count), self.writers, out
         )
@@ -229,7 +229,7 @@ class _Level:
             )
         mask[at][:count] = True
 
-    def write_batch(self, out: Arrays, mask: np.ndarray, at: Index, batch: Any) -> int:
+    def write_batch(self, out: Arrays, mask: np.ndarray, at: Index, batch: Value) -> int:
         """Write the rows, and return how many they are."""
         count = count_rows(self.spec, batch)
         self.mark(mask, at, count)
@@ -248,7 +248,7 @@ class _Sequence(Writer):
         elements, mask = self._elements.padded_specs(axes)
         return _composite(SEQUENCE, {"elements": elements, "mask": mask})
 
-    def write(self, out: Arrays, at: Index, value: Any) -> None:
+    def write(self, out: Arrays, at: Index, value: Value) -> None:
         if self._is_stacked:
             self._elements.write_batch(out["elements"], out["mask"], at, value)
             return
@@ -258,7 +258,7 @@ class _Sequence(Writer):
         if len(value):
             self._elements.writer.write_each(out["elements"], at, value)
 
-    def read(self, out: Arrays, at: Index) -> Any:
+    def read(self, out: Arrays, at: Index) -> Value:
         writer = self._elements.writer
         read = writer.read_batch if self._is_stacked else writer.read_each
         return read(out["elements"], at, int(out["mask"][at].sum()))
@@ -281,7 +281,7 @@ class _Graph(Writer):
             members.update(edges=edges, edge_links=links, edge_mask=edge_mask)
         return _composite(GRAPH, members)
 
-    def write(self, out: Arrays, at: Index, value: Any) -> None:
+    def write(self, out: Arrays, at: Index, value: Value) -> None:
         if self._edges is None and getattr(value, "edge_links", None) is not None:
             raise ValueError(
                 "This graph has edge_links, and its space has no edge_space. For edges without "
@@ -305,7 +305,7 @@ class _Graph(Writer):
         return GraphInstance(nodes, edges, out["edge_links"][at][:count].copy())
 
 
-def _checked_links(value: Any, nodes: int, edges: int) -> np.ndarray:
+def _checked_links(value: Value, nodes: int, edges: int) -> np.ndarray:
     given = as_array(value)
     if not edges and not given.size:
         return given.reshape(0, 2)
@@ -331,12 +331,12 @@ class _OneOf(Writer):
         branch = _flags((*axes, len(self._spec.specs)))
         return _composite(ONE_OF, {"branch": branch, "branches": self._branches.padded_spec(axes)})
 
-    def write(self, out: Arrays, at: Index, value: Any) -> None:
+    def write(self, out: Arrays, at: Index, value: Value) -> None:
         index = self._spec._branch(value)
         out["branch"][(*at, index)] = True
         with _tree.at((index,)):
             self._branches.writers[index].write(out["branches"][index], at, value[1])
 
-    def read(self, out: Arrays, at: Index) -> tuple[int, Any]:
+    def read(self, out: Arrays, at: Index) -> tuple[int, Value]:
         index = int(out["branch"][at].argmax())
         return index, self._branches.writers[index].read(out["branches"][index], at)

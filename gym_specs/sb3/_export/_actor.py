@@ -18,6 +18,7 @@ from torch.distributions import Distribution
 from torch.overrides import TorchFunctionMode
 
 from gym_specs._arrays import Constants
+from gym_specs._tree import Value
 
 Memory = tuple[Tensor, ...]
 
@@ -40,7 +41,7 @@ def is_maskable(policy: BasePolicy) -> bool:
 
 def frozen_copy(policy: BasePolicy) -> BasePolicy:
     """A copy for inference on the CPU, without optimizers and without ``torch.compile``."""
-    memo: dict[int, Any] = {
+    memo: dict[int, object] = {
         id(value): None
         for module in policy.modules()
         for value in vars(module).values()
@@ -95,7 +96,7 @@ class Actor(nn.Module):
             self._bounds = Constants(low=space.low, high=space.high)
 
     def forward(
-        self, observation: Any, memory: Memory = (), mask: Tensor | None = None
+        self, observation: Value, memory: Memory = (), mask: Tensor | None = None
     ) -> tuple[Tensor, Memory]:
         """The actions and the next memory. Memory has the batch first, and starts as zeros."""
         if self.memory_shapes:
@@ -113,7 +114,7 @@ class Actor(nn.Module):
         return self._into_bounds(action.detach().reshape(-1, *self._shape)), memory
 
     def with_scores(
-        self, observation: Any, memory: Memory, mask: Tensor | None
+        self, observation: Value, memory: Memory, mask: Tensor | None
     ) -> tuple[Tensor, Memory, list[Tensor]]:
         """Also the numbers behind the action: what it chooses from, and last the action itself."""
         with _Choices() as choices:

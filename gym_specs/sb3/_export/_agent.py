@@ -5,7 +5,6 @@ from __future__ import annotations
 import os
 from collections.abc import Iterable
 from pathlib import Path
-from typing import Any
 
 import gymnasium as gym
 from stable_baselines3.common.base_class import BaseAlgorithm
@@ -26,7 +25,7 @@ from gym_specs.specs._internal import CPU, CategoricalBase, Numeric
 def export_agent(
     model: BaseAlgorithm,
     path: str | os.PathLike[str],
-    env: gym.Env[Any, Any] | VecEnv | None = None,
+    env: gym.Env | VecEnv | None = None,
     *,
     outside: type | None = None,
     ignore: Iterable[type] = (),
@@ -65,7 +64,7 @@ def export_agent(
     write_whole(file, as_file(program, rehearsal))
 
 
-def _check_action_space(space: gym.Space[Any]) -> None:
+def _check_action_space(space: gym.Space) -> None:
     spec = from_space(space)
     is_shifted = isinstance(spec, CategoricalBase) and spec._low.any()
     if is_shifted or (isinstance(spec, Numeric) and spec.domain == "discrete"):

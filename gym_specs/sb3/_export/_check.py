@@ -6,7 +6,7 @@ import copy
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from reprlib import repr as brief
-from typing import Any, TypeVar
+from typing import TypeVar
 
 import numpy as np
 import torch
@@ -14,6 +14,7 @@ from stable_baselines3.common.base_class import BaseAlgorithm
 
 from gym_specs import _tree
 from gym_specs._arrays import FLOAT64, as_array, as_tensor
+from gym_specs._tree import Value
 from gym_specs.sb3._export._actor import Actor, frozen_copy, policy_of, shake_weights, traceable
 
 # Two runtimes round differently, by about this share of a number. Where that decides a near-tie,
@@ -25,7 +26,7 @@ _REACHES = (None, 10.0, 3.0, 1.0, 0.1, 0.0)
 
 Drawn = TypeVar("Drawn")
 # A batch of observations as the model sees them, and the ``action_masks=`` of its ``predict``.
-Question = tuple[Any, np.ndarray | None]
+Question = tuple[Value, np.ndarray | None]
 
 
 def draw_where_defined(
@@ -55,7 +56,7 @@ def draw_where_defined(
     ) from cause
 
 
-def _require_an_answer(actor: Actor, seen: Any, mask: np.ndarray | None) -> None:
+def _require_an_answer(actor: Actor, seen: Value, mask: np.ndarray | None) -> None:
     """The actor stands in for ``predict``, where a choice hides NaN and a GPU may never recover."""
     memory = tuple(torch.zeros(1, *shape) for shape in actor.memory_shapes)
     with traceable():
@@ -67,9 +68,9 @@ def _require_an_answer(actor: Actor, seen: Any, mask: np.ndarray | None) -> None
 
 
 def check_against_predict(
-    actions: list[Any],
+    actions: list[Value],
     model: BaseAlgorithm,
-    play: Callable[[BaseAlgorithm], list[Any]],
+    play: Callable[[BaseAlgorithm], list[Value]],
     what: str = "the action",
 ) -> None:
     """Raise unless an export's ``actions`` are those of ``play(model)``, up to rounding.
@@ -99,7 +100,7 @@ def check_against_predict(
         raise _disagreement(what, ours[first].tolist(), theirs[first].tolist())
 
 
-def _numbers(actions: list[Any]) -> list[np.ndarray]:
+def _numbers(actions: list[Value]) -> list[np.ndarray]:
     leaves = (sorted(_tree.leaves(action), key=lambda pair: str(pair[0])) for action in actions)
     arrays = (as_array(leaf) for action in leaves for _, leaf in action)
     # The score of a forbidden option may be infinite, and infinities have no difference.
@@ -122,7 +123,7 @@ def _first_difference(
     return None
 
 
-def _disagreement(what: str, ours: Any, theirs: Any) -> ValueError:
+def _disagreement(what: str, ours: Value, theirs: Value) -> ValueError:
     return ValueError(
         f"The self-check failed, so no file was written: the export gives {what} {brief(ours)} "
         f"where predict and the wrappers give {brief(theirs)}. Look for NaN weights, for an "

@@ -7,7 +7,6 @@ import logging
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -15,6 +14,7 @@ from torch.export import ExportedProgram
 from torch.fx import Node
 
 from gym_specs import _tree
+from gym_specs._tree import Value
 from gym_specs.sb3._export._actor import traceable
 
 # With an example batch of 1, torch would fix that size.
@@ -25,7 +25,7 @@ aten = torch.ops.aten
 _IDLE = (aten.detach_.default, aten._assert_tensor_metadata.default)
 
 
-def trace(module: nn.Module, example: Any) -> ExportedProgram:
+def trace(module: nn.Module, example: Value) -> ExportedProgram:
     """The program of a module with one argument, for any size of the batch."""
     batch = torch.export.Dim("batch")
     shapes = _tree.build(lambda *_: {0: batch}, example)

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from typing import Any
 
 import gymnasium as gym
 import numpy as np
@@ -30,7 +29,7 @@ class Masking:
     :ivar width: the number of flags in the flat mask of ``spec``.
     """
 
-    def __init__(self, env: gym.Env[Any, Any]) -> None:
+    def __init__(self, env: gym.Env) -> None:
         self.spec, self.key = action_spec(env), None
         self._translations: list[MaskTranslation] = []
         for wrapper in layers(env):
@@ -112,8 +111,8 @@ def _way_to_policy(stack: Stack) -> Masking | None:
     return Masking(_Acting(start.action_space))
 
 
-class _Acting(gym.Env[Any, Any]):
+class _Acting(gym.Env):
     """Stands for a layer whose own masks reach the policy as they are."""
 
-    def __init__(self, action_space: gym.Space[Any]) -> None:
+    def __init__(self, action_space: gym.Space) -> None:
         self.action_space = action_space

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from itertools import takewhile
-from typing import Any
 
 import gymnasium as gym
 from stable_baselines3.common.base_class import BaseAlgorithm
@@ -71,7 +70,7 @@ def _conversions(found: list[Layer], ignore: tuple[type, ...]) -> list[tuple[typ
     return conversions
 
 
-def check_against_workers(single: gym.Env[Any, Any], base: VecEnv) -> None:
+def check_against_workers(single: gym.Env, base: VecEnv) -> None:
     """Workers can say which classes they are wrapped in, though not in which order."""
     for kind in (*READERS, gym.ObservationWrapper, gym.ActionWrapper):
         theirs = in_workers(base, kind)

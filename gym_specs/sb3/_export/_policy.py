@@ -7,7 +7,7 @@ import io
 import os
 from functools import partial
 from pathlib import Path
-from typing import IO, Any
+from typing import IO
 
 import numpy as np
 import torch
@@ -19,7 +19,7 @@ from torch import Tensor, nn
 from gym_specs import _tree, specs
 from gym_specs._arrays import Array, as_array, as_tensor, library
 from gym_specs._files import write_whole
-from gym_specs._tree import Function
+from gym_specs._tree import Function, Value
 from gym_specs.convert import from_space
 from gym_specs.convert._internal import layers
 from gym_specs.discretize import ActionDiscretizer
@@ -105,7 +105,7 @@ class _Program(nn.Module):
                     f"{policy.action_space}. Give the one that the model was trained with."
                 )
 
-    def forward(self, observation: Any) -> Any:
+    def forward(self, observation: Value) -> Value:
         if self.scaling is not None:
             observation = self.scaling(observation)
         action, _ = self.actor(observation)
@@ -137,7 +137,7 @@ class _Scaling(nn.Module):
             functions[path] = scale
         self._scale = _tree.at_paths(functions)
 
-    def forward(self, observation: Any) -> Any:
+    def forward(self, observation: Value) -> Value:
         return self._scale(observation)
 
 
@@ -180,10 +180,10 @@ def _frame_stacks(model: BaseAlgorithm) -> dict[_tree.Path, tuple[int, int]]:
 def _check(loaded: nn.Module, program: _Program, model: BaseAlgorithm, spec: Spec) -> None:
     rng, discretizer = np.random.default_rng(0), program.discretizer
 
-    def as_seen(observations: Any) -> Any:
+    def as_seen(observations: Value) -> Value:
         return observations if program.scaling is None else program.scaling(observations)
 
-    def questions(row: Any) -> list[Question]:
+    def questions(row: Value) -> list[Question]:
         return [(as_seen(_tree.build(lambda _, leaf: np.array(leaf)[None], row)), None)]
 
     draw = partial(sample, spec, rng, None)
@@ -194,7 +194,7 @@ def _check(loaded: nn.Module, program: _Program, model: BaseAlgorithm, spec: Spe
     if discretizer is not None and compares_intervals:
         actions = discretizer.encode(actions)
 
-    def play(player: BaseAlgorithm) -> list[Any]:
+    def play(player: BaseAlgorithm) -> list[Value]:
         chosen = player.predict(as_seen(batch), deterministic=True)[0]
         if discretizer is None:
             return [chosen]

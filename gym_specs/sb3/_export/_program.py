@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections.abc import Iterator
 from functools import partial
 from itertools import takewhile
-from typing import Any
 
 import numpy as np
 import torch
@@ -14,6 +13,7 @@ from torch import Tensor, nn
 
 from gym_specs import _tree
 from gym_specs._arrays import FLOAT32, as_array, select, spread
+from gym_specs._tree import Value
 from gym_specs.agent._internal import EPISODE_START, MASK, Manifest, Side
 from gym_specs.pipeline import Leafwise, Pipeline, Regroup, Step, unchained
 from gym_specs.pipeline.padding import Pad
@@ -96,7 +96,7 @@ class Program(nn.Module):
         self._encode(self._example, history)
         return history.stacks
 
-    def _encode(self, inputs: dict[str, Tensor], history: _History) -> Any:
+    def _encode(self, inputs: dict[str, Tensor], history: _History) -> Value:
         names = self._input_names
         x = _tree.build(
             lambda path, _: inputs[names[path]] if path in names else None, self._input_form
@@ -114,7 +114,7 @@ class Program(nn.Module):
                 x = step.encode(x)
         return x
 
-    def _decode(self, action: Any, inputs: dict[str, Tensor]) -> Any:
+    def _decode(self, action: Value, inputs: dict[str, Tensor]) -> Value:
         way = self._to_observation
         for step in reversed(self._action_steps):
             if isinstance(step, ObeyMask) and way is not None:
@@ -124,7 +124,7 @@ class Program(nn.Module):
         return action
 
 
-def _encode_leaf(step: Step, spec: Spec, history: _History, x: Any) -> Any:
+def _encode_leaf(step: Step, spec: Spec, history: _History, x: Value) -> Value:
     if x is None:
         return _tree.nesting_of(step.output_spec(spec))
     for inner in unchained(step):

@@ -11,6 +11,7 @@ from stable_baselines3.common.base_class import BaseAlgorithm
 
 from gym_specs import _tree
 from gym_specs._arrays import as_array, as_tensor
+from gym_specs._tree import Value
 from gym_specs.agent import Agent
 from gym_specs.agent._internal import Runtime, Side
 from gym_specs.sb3._export._actor import Actor, policy_of, traceable
@@ -26,10 +27,10 @@ _EPISODE_LENGTHS = (12, 8, 4)
 class _Moment(NamedTuple):
     """One step: what the bare environment shows, and the batch of one that the model then sees."""
 
-    observation: Any
+    observation: Value
     mask: np.ndarray | None
     is_first: bool
-    seen: Any
+    seen: Value
 
 
 class Rehearsal:
@@ -73,7 +74,7 @@ class Rehearsal:
     def _questions(self, moments: list[_Moment]) -> list[Question]:
         return [(moment.seen, self._mask_argument(moment)) for moment in moments]
 
-    def _play(self, agent: Agent) -> list[Any]:
+    def _play(self, agent: Agent) -> list[Value]:
         actions = []
         for moment in self._moments:
             if moment.is_first:
@@ -88,7 +89,9 @@ class Rehearsal:
                 ) from error
         return actions
 
-    def _through_wrappers(self, observation: Any, mask: np.ndarray | None, is_first: bool) -> Any:
+    def _through_wrappers(
+        self, observation: Value, mask: np.ndarray | None, is_first: bool
+    ) -> Value:
         self._show(mask)
         for reading in self._readings:
             observation = reading.observe(observation, is_first)
@@ -104,7 +107,7 @@ class Rehearsal:
             return None
         return self._masks.to_policy.translate(moment.mask)[None]
 
-    def _predicted_actions(self, model: BaseAlgorithm) -> list[Any]:
+    def _predicted_actions(self, model: BaseAlgorithm) -> list[Value]:
         actions, state = [], None
         for moment in self._moments:
             options: dict[str, Any] = {"deterministic": True}
@@ -118,7 +121,7 @@ class Rehearsal:
             actions.append(action)
         return actions
 
-    def _predicted_scores(self, model: BaseAlgorithm) -> list[Any]:
+    def _predicted_scores(self, model: BaseAlgorithm) -> list[Value]:
         actor, values = Actor(policy_of(model)), []
         memory = blank = tuple(torch.zeros(1, *shape) for shape in actor.memory_shapes)
         for moment in self._moments:

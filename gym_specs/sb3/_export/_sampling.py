@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import copy
 from collections.abc import Callable, Mapping
-from typing import Any
 
 import numpy as np
 from gymnasium import spaces
@@ -12,6 +11,7 @@ from gymnasium.spaces import GraphInstance
 
 from gym_specs import _tree, specs
 from gym_specs._arrays import FLOAT64, saturate
+from gym_specs._tree import Value
 from gym_specs.convert import to_space
 from gym_specs.pipeline import Step
 from gym_specs.pipeline.padding import Pad
@@ -29,19 +29,19 @@ def sample(
     rng: np.random.Generator,
     host: Mapping[_tree.Path, Step] | None = None,
     reach: float | None = None,
-) -> Any:
+) -> Value:
     """A random member in Gymnasium's form, of ordinary size where a bound stands for none.
 
     A leaf that one of the ``host`` steps pads is no larger than that has room for. With a
     ``reach``, each number lies at most that far above the member of its Box that is nearest to 0.
     """
 
-    def sample_leaf(path: _tree.Path, leaf: Spec) -> Any:
+    def sample_leaf(path: _tree.Path, leaf: Spec) -> Value:
         if host and isinstance(pad := host.get(path), Pad):
             return _sample_within(pad, rng, lambda part: sample(part, rng, reach=reach))
         if isinstance(leaf, Numeric):
             return _sample_numbers(leaf, rng, reach)
-        space: spaces.Space[Any] = copy.deepcopy(to_space(leaf))
+        space: spaces.Space = copy.deepcopy(to_space(leaf))
         space.seed(int(rng.integers(2**31)))
         return space.sample()
 
@@ -62,10 +62,12 @@ def _sample_numbers(leaf: Numeric, rng: np.random.Generator, reach: float | None
     return np.asarray(values.clip(own_low, own_high))
 
 
-def _sample_within(pad: Pad, rng: np.random.Generator, sample_leaf: Callable[[Spec], Any]) -> Any:
+def _sample_within(
+    pad: Pad, rng: np.random.Generator, sample_leaf: Callable[[Spec], Value]
+) -> Value:
     """A member of the padding's spec in Gymnasium's form, with from no rows up on each level."""
 
-    def draw(spec: Spec, path: _tree.Path) -> Any:
+    def draw(spec: Spec, path: _tree.Path) -> Value:
         if isinstance(spec, specs.OneOf):
             index = int(rng.integers(len(spec.specs)))
             return index, draw(spec.specs[index], (*path, index))
@@ -78,7 +80,7 @@ def _sample_within(pad: Pad, rng: np.random.Generator, sample_leaf: Callable[[Sp
             return _tree.build(lambda inner, leaf: draw(leaf, (*path, *inner)), spec)
         return sample_leaf(spec)
 
-    def draw_rows(spec: Spec, path: _tree.Path, most: int) -> tuple[Any, ...]:
+    def draw_rows(spec: Spec, path: _tree.Path, most: int) -> tuple[Value, ...]:
         return tuple(draw(spec, path) for _ in range(rng.integers(min(most, _MOST_ROWS) + 1)))
 
     def draw_graph(spec: specs.Graph, path: _tree.Path) -> GraphInstance:
@@ -94,10 +96,10 @@ def _sample_within(pad: Pad, rng: np.random.Generator, sample_leaf: Callable[[Sp
     return draw(pad.spec, ())
 
 
-def _stacked(spec: Spec, rows: tuple[Any, ...]) -> Any:
+def _stacked(spec: Spec, rows: tuple[Value, ...]) -> Value:
     """Single values as one of Gymnasium's batches."""
 
-    def stack(path: _tree.Path, leaf: Spec) -> Any:
+    def stack(path: _tree.Path, leaf: Spec) -> Value:
         parts = tuple(_tree.get(row, path) for row in rows)
         return parts if leaf.dtype is None else np.reshape(parts, (len(rows), *leaf._shape))
 

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
-from typing import Any
 
 import gymnasium as gym
 import torch
@@ -13,6 +12,7 @@ from stable_baselines3.common.vec_env import DummyVecEnv, SubprocVecEnv, VecEnv,
 
 from gym_specs import _tree, specs
 from gym_specs._arrays import as_array
+from gym_specs._tree import Value
 from gym_specs.convert import action_spec, from_space, to_space
 from gym_specs.convert._internal import before_normalizing, layers
 from gym_specs.pipeline import CHANNELS_TO_FRONT, Chain, Leafwise, Pipeline, Step
@@ -89,7 +89,7 @@ class _StackReader:
         self._allows_blank = allows_blank
         self._is_behind_workers = False
 
-    def read_vectorized(self, vec_env: VecEnv, single: gym.Env[Any, Any] | None) -> Stack:
+    def read_vectorized(self, vec_env: VecEnv, single: gym.Env | None) -> Stack:
         """``single`` takes the place of the environments that the ``VecEnv`` holds."""
         *wrappers, base = self._down_to_the_start(vec_env)
         assert isinstance(base, VecEnv)
@@ -100,7 +100,7 @@ class _StackReader:
             stack = replace(stack, layers=(*stack.layers, base))
         return self._wrapped(stack, wrappers)
 
-    def read_single(self, env: gym.Env[Any, Any], holder: VecEnv | None = None) -> Stack:
+    def read_single(self, env: gym.Env, holder: VecEnv | None = None) -> Stack:
         *wrappers, bare = self._down_to_the_start(env)
         if self._outside and not isinstance(bare, self._outside):
             raise ValueError(
@@ -122,7 +122,7 @@ class _StackReader:
                 break
         return found
 
-    def _read_inside(self, base: VecEnv, single: gym.Env[Any, Any] | None) -> Stack:
+    def _read_inside(self, base: VecEnv, single: gym.Env | None) -> Stack:
         kind = converting_class(base, (DummyVecEnv, SubprocVecEnv), isinstance(base, self._ignore))
         if kind is DummyVecEnv and single is None:
             assert isinstance(base, DummyVecEnv)
@@ -220,7 +220,7 @@ def _vectorized(stack: Stack) -> Stack:
             dtypes[path] = dtype_of(leaf if _is_normalized_image(leaf, declared) else declared)
             steps[path] = Chain(casts(leaf, dtypes[path]))
 
-    def observe(observation: Any, is_first: bool) -> Any:
+    def observe(observation: Value, is_first: bool) -> Value:
         return _tree.build(lambda path, leaf: as_array(leaf).astype(dtypes[path]), observation)
 
     return _extended(stack, Reading([Leafwise(steps)], observe))

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import os
-from typing import Any
 
 import gymnasium as gym
 from stable_baselines3.common.base_class import BaseAlgorithm
@@ -11,7 +10,7 @@ from stable_baselines3.common.vec_env import DummyVecEnv, VecEnv, VecNormalize
 
 from gym_specs import _config, _tree, wrappers
 from gym_specs.convert import from_space
-from gym_specs.convert._internal import layers
+from gym_specs.convert._internal import AnyEnv, layers
 from gym_specs.discretize import ActionDiscretizer
 from gym_specs.sb3._export._layers import in_workers, visible_layers
 from gym_specs.sb3._export._readers import READERS
@@ -132,6 +131,6 @@ def _wrapper_classes(model: BaseAlgorithm) -> list[type]:
     return kinds + inner
 
 
-def _has_scaling_wrapper(env: Any) -> bool:
+def _has_scaling_wrapper(env: AnyEnv) -> bool:
     """Whether a wrapper is seen to scale what an environment or a ``VecEnv`` shows."""
     return normalizes(env) or is_scaled(spec_through_wrappers(env))

@@ -10,7 +10,7 @@ import gymnasium as gym
 import numpy as np
 
 from gym_specs import _tree, specs
-from gym_specs._tree import Key
+from gym_specs._tree import Key, Value
 from gym_specs.convert import from_space
 from gym_specs.pipeline import (
     AddAxis,
@@ -146,7 +146,7 @@ def _frame_stack_observation(wrapper: gym.wrappers.FrameStackObservation, spec: 
     return Reading([Leafwise(steps)], _Replay(wrapper).observe)
 
 
-def _stacking(leaf: Spec, declared: Spec, count: int, padding: Any) -> tuple[Step, ...]:
+def _stacking(leaf: Spec, declared: Spec, count: int, padding: Value) -> tuple[Step, ...]:
     if isinstance(leaf, specs.Text):  # Gymnasium gives a tuple of strings.
         ids = TextIds.of(leaf, leaf.max_length)
         padding = None if padding is None else ids.encode(padding)[None]
@@ -163,7 +163,7 @@ def _stacking(leaf: Spec, declared: Spec, count: int, padding: Any) -> tuple[Ste
     return *_as_declared(leaf, declared), *casts(leaf, dtype), AddAxis(leaf.ndim), stack
 
 
-class _Replay(gym.Env[Any, Any]):
+class _Replay(gym.Env):
     """Stands in for the environment, under a copy of a ``FrameStackObservation``."""
 
     def __init__(self, wrapper: gym.wrappers.FrameStackObservation) -> None:
@@ -173,14 +173,14 @@ class _Replay(gym.Env[Any, Any]):
         self._wrapper.obs_queue = copy.copy(wrapper.obs_queue)
         self._wrapper.stacked_obs = copy.deepcopy(wrapper.stacked_obs)
 
-    def observe(self, observation: Any, is_first: bool) -> Any:
+    def observe(self, observation: Value, is_first: bool) -> Value:
         self._observation = observation
         return self._wrapper.reset()[0] if is_first else self._wrapper.step(None)[0]
 
     def reset(self, **_: Any) -> Any:
         return self._observation, {}
 
-    def step(self, action: Any) -> Any:
+    def step(self, action: Value) -> Any:
         return self._observation, 0.0, False, False, {}
 
 

@@ -12,7 +12,7 @@ from stable_baselines3.common.vec_env.stacked_observations import StackedObserva
 
 from gym_specs import _tree
 from gym_specs._arrays import FLOAT32
-from gym_specs._tree import Function
+from gym_specs._tree import Function, Value
 from gym_specs.pipeline import CHANNELS_TO_FRONT, Chain, Leafwise, Regroup, Step
 from gym_specs.sb3._export._readers._reading import (
     Reader,
@@ -27,7 +27,7 @@ from gym_specs.sb3._export._steps._frames import StackFrames
 from gym_specs.specs import Spec
 
 
-def _on_batch_of_one(convert: Function, observation: Any) -> Any:
+def _on_batch_of_one(convert: Function, observation: Value) -> Value:
     batch = _tree.build(lambda _, leaf: np.asarray(leaf)[None], observation)
     return _tree.build(lambda _, leaf: np.array(leaf[0]), convert(batch))
 
@@ -70,8 +70,8 @@ def _vec_frame_stack(wrapper: vec_env.VecFrameStack, spec: Spec) -> Reading:
         stackers[path] = copy.copy(stacker)
         stackers[path].stacked_obs = stacker.stacked_obs[:1].copy()
 
-    def observe(observation: Any, is_first: bool) -> Any:
-        def stacked(path: _tree.Path, frame: Any) -> np.ndarray:
+    def observe(observation: Value, is_first: bool) -> Value:
+        def stacked(path: _tree.Path, frame: Value) -> np.ndarray:
             batch = np.asarray(frame)[None]
             if is_first:
                 return stackers[path].reset(batch)[0].copy()

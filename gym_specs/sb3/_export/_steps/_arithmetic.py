@@ -4,12 +4,12 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
 
 import numpy as np
 
 from gym_specs import specs
 from gym_specs._arrays import FLOAT32, FLOAT64, Array, Constants, as_numbers, cast, clip
+from gym_specs._tree import Value
 from gym_specs.pipeline import Step
 from gym_specs.specs import Spec
 from gym_specs.specs._internal import Ranged
@@ -115,8 +115,8 @@ class Inverse(Step):
     def output_spec(self, spec: Spec) -> Spec:
         return self.target
 
-    def encode(self, x: Any) -> Any:
+    def encode(self, x: Value) -> Value:
         return self.step.decode(x)
 
-    def decode(self, y: Any) -> Any:
+    def decode(self, y: Value) -> Value:
         return self.step.encode(y)

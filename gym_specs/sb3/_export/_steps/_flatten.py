@@ -4,13 +4,12 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
 
 import numpy as np
 
 from gym_specs import _tree, specs
 from gym_specs._arrays import INT64, Array, Constants, as_numbers, cast, library
-from gym_specs._tree import Nesting
+from gym_specs._tree import Nesting, Value
 from gym_specs.pipeline import Shift, Step
 from gym_specs.specs import Spec
 
@@ -75,11 +74,11 @@ class Concatenate(Step):
 
         return specs.Bounded(ends("_low"), ends("_high"), dtype=self._dtype)
 
-    def encode(self, x: Any) -> Array:
+    def encode(self, x: Value) -> Array:
         parts = [cast(as_numbers(_tree.get(x, path)), self._dtype) for path in self._paths]
         return library(parts[0]).concatenate(parts, -1)
 
-    def decode(self, y: Array) -> Any:
+    def decode(self, y: Array) -> Value:
         y = as_numbers(y)
 
         def part(path: _tree.Path, _: None) -> Array:

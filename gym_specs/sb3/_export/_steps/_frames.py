@@ -4,12 +4,12 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
 
 import numpy as np
 
 from gym_specs import specs
 from gym_specs._arrays import Array, Constants, as_numbers, library
+from gym_specs._tree import Value
 from gym_specs.pipeline import Step, rearranged
 from gym_specs.specs import Spec
 from gym_specs.specs._internal import Numeric, nest
@@ -73,6 +73,6 @@ class Unstack(Step):
         x = as_numbers(x)
         return tuple(x[..., row, :] for row in range(x.shape[-2]))
 
-    def decode(self, y: Any) -> Array:
+    def decode(self, y: Value) -> Array:
         rows = [as_numbers(row) for row in y]
         return library(rows[0]).stack(rows, -2)

@@ -7,6 +7,7 @@ from typing import Any
 
 from gym_specs import _tree, specs
 from gym_specs._arrays import FLOAT32, Array, as_numbers, cast, library
+from gym_specs._tree import Value
 from gym_specs.pipeline import Origins, Passing, Step
 from gym_specs.pipeline.actions import MASK_KEY
 from gym_specs.specs import Spec
@@ -29,16 +30,16 @@ class AddMask(Step):
         result[MASK_KEY] = specs.Bounded(0, 1, (self.width,), metadata="mask")
         return result
 
-    def encode(self, x: Any) -> Any:
+    def encode(self, x: Value) -> Value:
         leaf = as_numbers(_tree.get(x, self.beside))
         shape = (*leaf.shape[: leaf.ndim - self.ndim], self.width)
         return self.with_mask(x, library(leaf).ones(shape, device=leaf.device))
 
-    def with_mask(self, x: Any, allowed: Array) -> Any:
+    def with_mask(self, x: Value, allowed: Array) -> Value:
         """As :meth:`encode`, with these flags."""
         return {**x, MASK_KEY: cast(allowed, FLOAT32)}
 
-    def decode(self, y: Any) -> Any:
+    def decode(self, y: Value) -> Value:
         return {key: part for key, part in y.items() if key != MASK_KEY}
 
     def origins(self, spec: Spec) -> Origins:
