@@ -5,7 +5,7 @@ from __future__ import annotations
 import copy
 import inspect
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from typing import Any
 
 import numpy as np
@@ -17,7 +17,7 @@ from torch import Tensor, nn
 from torch.distributions import Distribution
 from torch.overrides import TorchFunctionMode
 
-from gym_specs._arrays import Constants
+from gym_specs._arrays import Constants, is_tracing
 from gym_specs._tree import Value
 
 Memory = tuple[Tensor, ...]
@@ -99,17 +99,8 @@ class Actor(nn.Module):
         self, observation: Value, memory: Memory = (), mask: Tensor | None = None
     ) -> tuple[Tensor, Memory]:
         """The actions and the next memory. Memory has the batch first, and starts as zeros."""
-        if self.memory_shapes:
-            states = tuple(part.transpose(0, 1).contiguous() for part in memory)
-            no_starts = memory[0].new_zeros(memory[0].shape[0])
-            action, states = self.policy._predict(
-                observation, lstm_states=states, episode_starts=no_starts, deterministic=True
-            )
-            memory = tuple(part.transpose(0, 1).detach() for part in states)
-        elif self._is_maskable:
-            action = self.policy._predict(observation, deterministic=True, action_masks=mask)
-        else:
-            action = self.policy._predict(observation, deterministic=True)
+        with _NoGradientSwitches() if is_tracing() else nullcontext():
+            action, memory = self._predict(observation, memory, mask)
         # torch 2.9 loads weights that require gradients, whatever was saved.
         return self._into_bounds(action.detach().reshape(-1, *self._shape)), memory
 
@@ -120,6 +111,20 @@ class Actor(nn.Module):
         with _Choices() as choices:
             action, memory = self(observation, memory, mask)
         return action, memory, [*choices.scores, action]
+
+    def _predict(
+        self, observation: Value, memory: Memory, mask: Tensor | None
+    ) -> tuple[Tensor, Memory]:
+        if self.memory_shapes:
+            states = tuple(part.transpose(0, 1).contiguous() for part in memory)
+            no_starts = memory[0].new_zeros(memory[0].shape[0])
+            action, states = self.policy._predict(
+                observation, lstm_states=states, episode_starts=no_starts, deterministic=True
+            )
+            return action, tuple(part.transpose(0, 1).detach() for part in states)
+        if self._is_maskable:
+            return self.policy._predict(observation, deterministic=True, action_masks=mask), memory
+        return self.policy._predict(observation, deterministic=True), memory
 
     def _into_bounds(self, action: Tensor) -> Tensor:
         if self._bounds is None:
@@ -175,6 +180,15 @@ class _DetachedCopies(TorchFunctionMode):
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         if func is Tensor.__deepcopy__ and not args[0].is_leaf:
             return args[0].detach().clone()
+        return func(*args, **(kwargs or {}))
+
+
+class _NoGradientSwitches(TorchFunctionMode):
+    """Keeps gradients off. Each distribution switches them on, and a trace takes quadratic time."""
+
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        if func is torch._C._set_grad_enabled:
+            return None
         return func(*args, **(kwargs or {}))
 
 
