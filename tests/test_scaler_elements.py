@@ -12,9 +12,10 @@ from gymnasium.envs.registration import EnvSpec
 from gymnasium.spaces import Box, GraphInstance
 
 import gym_specs as gs
-from gym_specs import sb3
+from gym_specs import sb3, scalers
 from gym_specs._arrays import as_tensor, map_numbers
 from tests.helpers import SpaceEnv
+from tests.varying import Replay
 
 PERCENT = Box(0, 100, (1,))
 FREE = Box(-np.inf, np.inf, (2,))
@@ -187,3 +188,13 @@ def test_a_wrapper_uses_the_transform_of_a_subclass():
 
     env = gs.ScaleObservation(SpaceEnv(spaces.Sequence(PERCENT)), Newest("min_max"))
     assert env.observation((np.zeros(1), np.full(1, 75.0))) == (0.5,)
+
+
+def test_a_sequence_is_not_taken_for_a_discrete_action():
+    jobs = spaces.Sequence(spaces.Box(0, 9, (1,)))
+    values = [(np.float32([1]), np.float32([3]))]
+    scaler = scalers.scaler_for(jobs, "standard", elements=True)
+    scaler.fit_with_env(sb3.adapt(Replay(jobs, values), max_length=2), steps=3)
+    assert scaler["element"].mean.tolist() == [2]
+    scaler.fit({"observations": [(np.float32([5]),)], "actions": np.array([0])})
+    assert scaler["element"].mean.tolist() == [5]

@@ -85,7 +85,7 @@ def scaler_for(
     chooser.report()
     take_bounds(leaves, only_finite=True)
     if scaler._made_for is None:
-        scaler._made_for = Outline.of(spec)
+        scaler._made_for = Outline.if_distinctive(spec)
     return scaler
 
 

@@ -113,7 +113,7 @@ def scaler_from_lerobot(
             f"The values{where(unscaled)} are not scaled, since the file has only "
             f"{list(features)}. Give them the names of their features, or leave them out of space."
         )
-    scaler._made_for = Outline.of(spec)
+    scaler._made_for = Outline.if_distinctive(spec)
     return scaler
 
 
