@@ -9,6 +9,7 @@ from stable_baselines3.common.torch_layers import CombinedExtractor
 from stable_baselines3.common.vec_env import DummyVecEnv
 from torch import nn
 
+import gym_specs as gs
 from gym_specs import sb3, scalers
 from tests.helpers import SpaceEnv
 from tests.varying import GRAPH, JOBS, ROW, Replay, graph_of, small_ppo
@@ -219,3 +220,53 @@ def test_fit_with_env_chooses_no_padding(mask, expected, algorithm, vector):
     assert scaler["jobs", "element"].mean.tolist() == pytest.approx([2, 3])
     assert {action["job"] for action in bare.actions} == expected
     assert {action["b"] for action in bare.actions} == {0, 1, 2}
+
+
+WAIT = spaces.Discrete(1)
+
+
+@pytest.mark.parametrize(
+    ("action", "expected"),
+    [
+        (spaces.OneOf([JOB, WAIT]), {(1, 0)}),
+        (spaces.OneOf([WAIT, spaces.OneOf([JOB])]), {(0, 0)}),
+        (spaces.OneOf([WAIT, spaces.OneOf([JOB, WAIT])]), {(0, 0), (1, (1, 0))}),
+        (spaces.OneOf([spaces.Tuple([ROW, JOB]), WAIT]), {(1, 0)}),
+        (spaces.OneOf([JOB]), {(0, 0), (0, 1), (0, 2), (0, 3)}),
+    ],
+)
+def test_an_empty_sequence_closes_its_branch(action, expected):
+    def empty(algorithm=None):
+        env = Replay(JOBS, [()], action)
+        return sb3.adapt(env, max_length=4, selects="", algorithm=algorithm)
+
+    env = empty()
+    assert set(sampled_actions(env, spec_ppo(env), 40)) == expected
+    for env in map(empty, (PPO, SAC, DQN)):
+        with pytest.raises(ValueError, match="no data to fit on"):
+            scalers.scaler_for(JOBS, "standard", elements=True).fit_with_env(env, steps=60)
+        assert set(env.unwrapped.actions) == expected
+
+
+def test_a_job_that_does_not_exist_never_reaches_the_environment():
+    values = [(), (np.float32([1, 2]),)]
+    env = sb3.adapt(Replay(JOBS, values, spaces.OneOf([JOB, WAIT])), max_length=4, selects="")
+    env.reset()
+    with pytest.raises(ValueError, match="row 0 of 0 .*another branch"):
+        env.step(np.array([0, 0, 0]))
+    env.step(np.array([1, 0, 0]))
+    env.step(np.array([0, 0, 0]))
+    assert env.unwrapped.actions == [(1, 0), (0, 0)]
+
+
+@pytest.mark.parametrize("suffix", ["pt2", "onnx"])
+def test_an_exported_agent_waits_without_a_job(suffix, tmp_path):
+    if suffix == "onnx":
+        pytest.importorskip("onnxruntime")
+    env = sb3.adapt(Replay(JOBS, [()], spaces.OneOf([JOB, WAIT])), max_length=4, selects="")
+    spec_ppo(env).save(tmp_path / "model")
+    model = PPO.load(tmp_path / "model", env)
+    model.policy.action_net.bias.data[0] = 9  # It takes a job whenever it may.
+    sb3.export_agent(model, tmp_path / f"agent.{suffix}")
+    agent = gs.load_agent(tmp_path / f"agent.{suffix}")
+    assert [agent(()), agent((np.float32([1, 2]),))] == [(1, 0), (0, 0)]

@@ -15,8 +15,19 @@ from gym_specs import _tree, specs
 from gym_specs._tree import Key, Value
 from gym_specs.convert import action_spec, observation_spec
 from gym_specs.pipeline import Label, Leafwise, Pipeline, recorded_routes
-from gym_specs.pipeline.actions import BRANCH, NUMBER, opened, sizes_of
-from gym_specs.pipeline.padding import SELECTED_BY, padded_values
+from gym_specs.pipeline.actions import (
+    BRANCH,
+    FORKS,
+    NUMBER,
+    SELECTED_BY,
+    Fork,
+    Segments,
+    forks_in,
+    opened,
+    sizes_of,
+    without_dead_ends,
+)
+from gym_specs.pipeline.padding import padded_values
 from gym_specs.specs import Spec
 from gym_specs.specs._internal import Ranged
 from gym_specs.wrappers._shell import ObservationShell
@@ -40,8 +51,8 @@ class SelectElements(ObservationShell):
     """Says that a choice of the action is an index into a padded Sequence, or a Graph's nodes.
 
     ``SpecPolicy`` then scores each element from its own embedding, and never chooses padding. The
-    wrapper changes no value. It refuses a choice of padding, unless there is no element at all.
-    Padding alone closes no branch of a OneOf: that takes a mask which is 0 in the padding.
+    wrapper changes no value. It refuses a choice of padding, unless there is no element at all and
+    no other branch of a OneOf to take.
 
     :param env: an environment that :class:`PadObservation` has padded.
     :param selects: the path of the Sequence or Graph, if just one choice has as many options as its
@@ -55,12 +66,7 @@ class SelectElements(ObservationShell):
 
     def __init__(self, env: gym.Env, selects: Key | Mapping[Key, Key]) -> None:
         super().__init__(env)
-        if isinstance(selects, Mapping):
-            plain: Any = {
-                _tree.key_text(key): _tree.key_text(path) for key, path in selects.items()
-            }
-        else:
-            plain = _tree.key_text(selects)
+        plain = _as_text(selects)
         RecordConstructorArgs.__init__(self, selects=plain)
         spec, self._action_spec = observation_spec(env), action_spec(env)
         choices = list(_choices_of(self._action_spec))
@@ -71,14 +77,23 @@ class SelectElements(ObservationShell):
             mask = _rows_mask(spec, name)
             found = _find(choices, key, name, spec[mask].shape[0])
             self._choices.setdefault(mask, []).extend(found)
-        segments = [choice.segment for found in self._choices.values() for choice in found]
-        if len(set(segments)) < len(segments):
+        selecting = [choice for found in self._choices.values() for choice in found]
+        if len(set(selecting)) < len(selecting):
             raise ValueError(f"selects={plain} names one choice twice. Keep one of the entries.")
-        labels: dict[_tree.Path, Label] = {
-            (mask,): Label({SELECTED_BY: sorted(choice.segment for choice in found)})
-            for mask, found in self._choices.items()
-        }
-        self._follow(Pipeline(spec, [Leafwise(labels)]))
+
+        self._forks_above = {c: _forks_above(c, choices, self._action_spec) for c in selecting}
+        metas = {mask: self._meta_of(found) for mask, found in self._choices.items()}
+        self._forks = forks_in(metas.values())
+        involved = {choice.segment for choice in selecting} | {fork.branch for fork in self._forks}
+        sizes = {choice.segment: choice.options for choice in choices if choice.segment in involved}
+        self._segments = Segments([sizes.get(n, NUMBER) for n in range(max(sizes, default=0) + 1)])
+        self._follow(Pipeline(spec, [Leafwise({(k,): Label(meta) for k, meta in metas.items()})]))
+
+    def _meta_of(self, choices: list[_Choice]) -> dict[str, Any]:
+        meta: dict[str, Any] = {SELECTED_BY: sorted(choice.segment for choice in choices)}
+        if forks := {fork for choice in choices for fork in self._forks_above[choice]}:
+            meta[FORKS] = [list(fork) for fork in sorted(forks)]
+        return meta
 
     def observation(self, observation: Value) -> Value:
         """The observation as it is."""
@@ -90,15 +105,30 @@ class SelectElements(ObservationShell):
         for mask, count in self._counts.items():
             for choice in self._choices[mask]:
                 index = _index_in(self._action_spec, action, choice)
-                if index is not None and 0 < count <= index:
+                if index is not None and index >= count and (count or self._can_avoid(choice)):
                     raise ValueError(
                         f"The action {brief(action)} chooses row {index} of {count} in {mask!r}, "
                         "which is padding. With selects=, train with sb3.SpecPolicy and "
                         "policy_kwargs=sb3.policy_kwargs(env). A mask= must leave the choice an "
-                        "element. In a branch of a OneOf it must be 0 in the padding, since only "
-                        "that closes the branch."
+                        "element, or another branch of its OneOf."
                     )
         return super().step(action)
+
+    def _can_avoid(self, choice: _Choice) -> bool:
+        """Whether a OneOf above a choice has a branch that needs no empty value."""
+        present = np.ones(self._segments.slots, bool)
+        for mask, count in self._counts.items():
+            for other in self._choices[mask]:
+                present[self._segments.slots_of(other.segment)] = count > 0
+        is_open = without_dead_ends(self._segments, present, self._forks)
+        above = self._forks_above[choice]
+        return any(is_open[self._segments.slots_of(fork.branch)].any() for fork in above)
+
+
+def _as_text(selects: Key | Mapping[Key, Key]) -> str | dict[str, str]:
+    if isinstance(selects, Mapping):
+        return {_tree.key_text(key): _tree.key_text(path) for key, path in selects.items()}
+    return _tree.key_text(selects)
 
 
 def _choices_of(action: Spec) -> Iterator[_Choice]:
@@ -115,6 +145,24 @@ def _choices_of(action: Spec) -> Iterator[_Choice]:
                 start = int(starts[position])
                 yield _Choice(segment + position, options, start, path, position, tuple(names))
         segment += math.prod(leaf._shape)
+
+
+def _forks_above(choice: _Choice, choices: list[_Choice], spec: Spec) -> list[Fork]:
+    """The way up from a choice through each OneOf of the action that it lies in."""
+    segments = {other.path: other.segment for other in choices}
+    taken = []
+    for depth, key in enumerate(choice.path):
+        if not isinstance(spec, specs.OneOf):
+            spec = _tree.get(spec, (key,))
+        elif key != BRANCH:
+            option = int(str(key))
+            taken.append((segments[(*choice.path[:depth], BRANCH)], option))
+            spec = spec.specs[option]
+    forks, segment = [], choice.segment
+    for branch, option in reversed(taken):
+        forks.append(Fork(segment, branch, option))
+        segment = branch
+    return forks
 
 
 def _rows_mask(spec: Spec, name: str) -> str:

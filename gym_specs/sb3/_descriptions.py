@@ -21,14 +21,8 @@ from gym_specs.pipeline import (
     with_route,
     without_route,
 )
-from gym_specs.pipeline.padding import (
-    SELECTED_BY,
-    Pad,
-    PaddedValue,
-    gathered,
-    gathered_routes,
-    padded_values,
-)
+from gym_specs.pipeline.actions import FORKS, SELECTED_BY
+from gym_specs.pipeline.padding import Pad, PaddedValue, gathered, gathered_routes, padded_values
 from gym_specs.sb3._inputs import Input, check_adapted
 from gym_specs.sb3._padded_checks import check_parts
 from gym_specs.sb3._padded_inputs import PaddedInput
@@ -54,9 +48,10 @@ class Observation(NamedTuple):
         padded = padded_values(flat, routes)
         for name, value in padded.items():
             check_parts(name, value, flat)
-            if value.rows_mask and SELECTED_BY in flat[value.rows_mask].meta:
+            meta = flat[value.rows_mask].meta if value.rows_mask else {}
+            if SELECTED_BY in meta:
                 marked = value.pad.spec.clone()
-                marked.meta[SELECTED_BY] = flat[value.rows_mask].meta[SELECTED_BY]
+                marked.meta.update({key: meta[key] for key in (SELECTED_BY, FORKS) if key in meta})
                 padded[name] = value._replace(pad=value.pad.for_spec(marked))
         spec, routes = gathered(flat, padded), gathered_routes(routes, padded)
         return Observation(spec, {path: routes[path] for path in spec.paths()}, padded)
@@ -94,7 +89,7 @@ def read_inputs(
     def read(path: _tree.Path, leaf: Spec) -> Feature:
         name = _tree.text(path)
         if name in padded:
-            return PaddedInput(name, padded[name], leaf.meta.get(SELECTED_BY, []))
+            return PaddedInput(name, padded[name], leaf.meta)
         if descriptions is None:
             return Input(path, leaf.clone(), routes[path], looks_like_image(leaf), False)
         return _described_input(path, leaf, descriptions[name])

@@ -15,6 +15,7 @@ from torch.compiler import is_compiling
 from gym_specs import _config, _tree
 from gym_specs._arrays import require
 from gym_specs._tree import Key, Value
+from gym_specs.pipeline.actions import SELECTED_BY
 from gym_specs.sb3._descriptions import Feature, read_inputs
 from gym_specs.sb3._factories import FactoriesByKey, Names
 from gym_specs.sb3._inputs import Input, call
@@ -31,6 +32,7 @@ class Selection(NamedTuple):
     """A Sequence or a Graph whose rows some segments of the action choose from."""
 
     segments: list[int]
+    meta: Mapping[str, Any]
     # The key of the rows' mask in the observation, and their number with the padding.
     mask: str
     length: int
@@ -163,7 +165,7 @@ class SpecFeaturesExtractor(BaseFeaturesExtractor):
         """What ``adapt(env, selects=...)`` has named."""
         selections = []
         for value in self._padded:
-            if value.selected_by and value.rows_mask:
+            if SELECTED_BY in value.meta and value.rows_mask:
                 with _tree.at(value.path if _tree.text(value.path) else ()):
                     selections.append(self._selection(value, value.rows_mask))
         return selections
@@ -183,7 +185,7 @@ class SpecFeaturesExtractor(BaseFeaturesExtractor):
                 "selects= needs an embedding of each row of this. Let its encoder return "
                 f"(features, embeddings), of the shapes (B, k) and (B, {length}, d). It gave {got}."
             )
-        return Selection(value.selected_by, mask, length, position, shape[1])
+        return Selection(value.meta[SELECTED_BY], value.meta, mask, length, position, shape[1])
 
     def _check_statistics(self, leaf: Input) -> None:
         """For training without UpdateScalerCallback."""

@@ -85,12 +85,12 @@ class PaddedInput:
 
     :param name: the text of its path.
     :param value: how it was padded, and where its parts are.
-    :param selected_by: the segments of the action that are indices into its rows.
+    :param meta: its notes, which say what in the action is an index into its rows.
     """
 
-    def __init__(self, name: str, value: PaddedValue, selected_by: list[int]) -> None:
+    def __init__(self, name: str, value: PaddedValue, meta: Mapping[str, Any]) -> None:
         self.path, self.spec, self.route = (name,), value.pad.spec, value.route
-        self.selected_by, self.rows_mask = selected_by, value.rows_mask
+        self.meta, self.rows_mask = meta, value.rows_mask
         padded = value.pad.output_spec(self.spec)
         gates = {
             path: tuple(Gate((value.keys[gate.path],), gate.column) for gate in above)

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor, nn
 
 from gym_specs._tree import Value
-from gym_specs.pipeline.actions import Segments
+from gym_specs.pipeline.actions import Segments, forks_in, without_dead_ends
 from gym_specs.sb3._extractor import Selection
 from gym_specs.sb3._subtrees import Encoded
 
@@ -37,6 +37,7 @@ class Selector(nn.Module):
                     "A wrapper has changed the action since selects= tied it to "
                     f"{selection.mask!r}. Call sb3.adapt after that wrapper."
                 )
+        self._segments, self._forks = segments, forks_in(found.meta for found in selections)
         self.scorers = nn.ModuleList(_Scorer(s.width, latent_width) for s in self._selections)
         # The other segments lie in runs before, between and after the selecting ones.
         selected = sorted(by_segment)
@@ -65,11 +66,22 @@ class Selector(nn.Module):
             start += count
         return _join([*pieces, others[:, start : start + self._columns[-1]]])
 
-    def without_padding(self, observation: Value) -> Tensor:
-        """The flags of all slots, which are false for those that would choose padding."""
+    def restrict(self, observation: Value, allowed: Tensor | None) -> Tensor:
+        """The flags of all slots, less padding and the branches that lead only to padding."""
+        usable = self._present(observation)
+        if allowed is None:
+            return without_dead_ends(self._segments, usable, self._forks)
+        usable = without_dead_ends(self._segments, usable & allowed, self._forks)
+        # Where nothing is left, as in an empty Sequence, the mask still holds.
+        return allowed & self._segments.or_all(usable)
+
+    def _present(self, observation: Value) -> Tensor:
         masks = [observation[selection.mask] > 0 for selection in self._selections]
         free = [masks[0].new_ones(masks[0].shape[0], count) for count in self._slots]
-        return _join([free[0], *(x for pair in zip(masks, free[1:], strict=True) for x in pair)])
+        pieces = [free[0]]
+        for mask, following in zip(masks, free[1:], strict=True):
+            pieces += [mask, following]
+        return _join(pieces)
 
 
 def _join(pieces: list[Tensor]) -> Tensor:

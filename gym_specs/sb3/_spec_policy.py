@@ -15,7 +15,7 @@ from torch import Tensor, nn
 
 from gym_specs import _config, _tree
 from gym_specs.convert import from_space
-from gym_specs.pipeline.padding import SELECTED_BY
+from gym_specs.pipeline.actions import SELECTED_BY
 from gym_specs.sb3._action_head import ActionHead, as_actions
 from gym_specs.sb3._distribution import Factors, SpecDistribution
 from gym_specs.sb3._extractor import Selection, SpecFeaturesExtractor, join_features
@@ -121,13 +121,7 @@ class SpecPolicy(ActorCriticPolicy):
     def _allowed(self, obs: PyTorchObs) -> Tensor | None:
         """The flags of the slots, or None if all are allowed."""
         allowed = self._head.allowed(obs)
-        if self.selector is None:
-            return allowed
-        present = self.selector.without_padding(obs)
-        if allowed is None:
-            return present
-        # Where the mask allows no element, as in an empty Sequence, it still holds.
-        return allowed & self._head.segments.or_all(allowed & present)
+        return allowed if self.selector is None else self.selector.restrict(obs, allowed)
 
     def _distribution(self, obs: PyTorchObs, outputs: Tensor) -> SpecDistribution:
         allowed = self._allowed(obs)

@@ -16,4 +16,11 @@ from gym_specs.pipeline.actions._packing import (
     sizes_of,
 )
 from gym_specs.pipeline.actions._segments import NUMBER, Segments
+from gym_specs.pipeline.actions._selecting import (
+    FORKS,
+    SELECTED_BY,
+    Fork,
+    forks_in,
+    without_dead_ends,
+)
 from gym_specs.pipeline.actions._translation import MaskTranslation

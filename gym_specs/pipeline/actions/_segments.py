@@ -73,6 +73,11 @@ class Segments:
         joined = library(slots).concatenate([slots, numbers], -1)
         return joined[..., self._columns.like(slots).row_order]
 
+    def slots_of(self, segment: int) -> slice:
+        """Where the options of one segment lie among the slots."""
+        sizes = self.sizes.tolist()
+        return slice(sum(sizes[:segment]), sum(sizes[: segment + 1]))
+
     def table(self, slots: Array) -> Array:
         """One line for each choice. A short one repeats its first slot, which wins any tie."""
         if self.is_even:

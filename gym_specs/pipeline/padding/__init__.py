@@ -28,7 +28,6 @@ from gym_specs.pipeline.padding._sizes import (
     resolve_sizes,
 )
 from gym_specs.pipeline.padding._values import (
-    SELECTED_BY,
     PaddedValue,
     gathered,
     gathered_routes,

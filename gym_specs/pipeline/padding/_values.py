@@ -11,9 +11,6 @@ from gym_specs.pipeline.padding._pad import PADDED, Pad
 from gym_specs.specs import Graph, Sequence, Spec
 from gym_specs.specs._internal import nest
 
-# The key in the ``meta`` of a mask for the segments of the action that are indices into its rows.
-SELECTED_BY = "selected_by"
-
 
 class PaddedValue(NamedTuple):
     """A Sequence, a Graph or a OneOf, as a flat Dict holds it."""
