@@ -12,6 +12,7 @@ LAYERS = [
     {"specs"},
     {"convert"},
     {"pipeline"},
+    {"pipeline.actions", "pipeline.padding"},
     {"discretize", "scalers", "preprocessing"},
     {"wrappers", "agent", "d3rlpy"},
     {"sb3", "registration"},
@@ -19,10 +20,18 @@ LAYERS = [
     {"__init__", "__main__"},
 ]
 HEIGHTS = {name: height for height, names in enumerate(LAYERS) for name in names}
+
+
+def package_of(names):
+    """The entry of ``LAYERS`` that the names after ``gym_specs`` lead into."""
+    inner = ".".join(names[:2])
+    return inner if inner in HEIGHTS else names[0]
+
+
 SOURCES = {
-    path: path.relative_to(ROOT).parts[folder == "gym_specs"].removesuffix(".py")
-    for folder in ("gym_specs", "wrappers")
-    for path in sorted((ROOT / folder).rglob("*.py"))
+    path: package_of(path.with_suffix("").relative_to(base).parts)
+    for base, folder in ((ROOT / "gym_specs", "."), (ROOT, "wrappers"))
+    for path in sorted((base / folder).rglob("*.py"))
 }
 
 
@@ -35,23 +44,40 @@ def imports(path):
             yield from ([*node.module.split("."), alias.name] for alias in node.names)
 
 
-def test_imports_run_one_way():
+def crossings():
+    """Each import from one of our packages into another: the file, both packages, and the names."""
     for path, layer in SOURCES.items():
         for top, *rest in imports(path):
-            assert top not in ("stable_baselines3", "sb3_contrib") or layer == "sb3", path
-            if top == "gym_specs" and rest[0] != layer and HEIGHTS[rest[0]]:
-                assert HEIGHTS[rest[0]] < HEIGHTS[layer], f"{path} imports {rest[0]}"
+            if top == "gym_specs" and package_of(rest) != layer:
+                yield path, layer, package_of(rest), rest
+
+
+def test_imports_run_one_way():
+    for path, layer, other, _ in crossings():
+        assert HEIGHTS[other] < HEIGHTS[layer] or not HEIGHTS[other], f"{path} imports {other}"
+    for path, layer in SOURCES.items():
+        uses_sb3 = {names[0] for names in imports(path)} & {"stable_baselines3", "sb3_contrib"}
+        assert layer == "sb3" or not uses_sb3, path
 
 
 def test_packages_meet_only_at_their_surfaces():
-    crossings = 0
-    for path, layer in SOURCES.items():
-        for top, *rest in imports(path):
-            if top == "gym_specs" and rest[0] != layer and not rest[0].startswith("_"):
-                crossings += 1
-                private = [name for name in rest if name.startswith("_")]
-                assert private in ([], ["_internal"]), f"{path} imports {'.'.join(rest)}"
-    assert crossings > 100
+    between_packages = [(path, names) for path, _, other, names in crossings() if other[0] != "_"]
+    assert len(between_packages) > 100
+    for path, names in between_packages:
+        private = [name for name in names if name.startswith("_")]
+        assert private in ([], ["_internal"]), f"{path} imports {'.'.join(names)}"
+
+
+def test_a_surface_offers_only_what_another_package_uses():
+    used = {(other, names[-1]) for _, _, other, names in crossings()}
+    offered = {
+        (layer, names[-1])
+        for path, layer in SOURCES.items()
+        if path.name == ("__init__.py" if layer.startswith("pipeline") else "_internal.py")
+        for names in imports(path)
+    }
+    assert len(offered) > 100
+    assert offered - used == set()
 
 
 def private_writes(path):
