@@ -46,6 +46,13 @@ def results_of(part, args):
     return [measure(case, args.device) for case in cases if args.only in case.name]
 
 
+def median_results(part, args):
+    """For each case, the one of several runs whose ratio is the median."""
+    runs = [results_of(part, args) for _ in range(args.runs)]
+    by_case = (sorted(results, key=lambda one: one.ratio) for results in zip(*runs, strict=True))
+    return [results[(args.runs - 1) // 2] for results in by_case]
+
+
 def figure(number):
     return f"{number:,.0f}" if number >= 100 else f"{number:.3g}"
 
@@ -57,14 +64,13 @@ def verdict(ratio, target):
 
 
 def row_of_calls(times):
-    ratio = times.peer / times.ours
     return {
         "Case": times.name,
         "Ours, µs": figure(times.ours),
         "Peer": times.peer_name,
         "Peer, µs": figure(times.peer),
-        "Ratio": figure(ratio),
-        "Target": verdict(ratio, times.target),
+        "Ratio": figure(times.ratio),
+        "Target": verdict(times.ratio, times.target),
         "Floor, µs": figure(times.floor),
         "Over floor": figure(times.ours / times.floor),
     }
@@ -102,17 +108,20 @@ def main():
     )
     parser.add_argument("--device", choices=["cpu", "cuda"], default="cpu")
     parser.add_argument("--d3rlpy-python", type=os.path.abspath, help="a Python that has d3rlpy")
+    parser.add_argument("--runs", type=int, default=1, help="show the median of this many runs")
     parser.add_argument("--json", action="store_true")
     args = parser.parse_args()
     known = CUDA_PARTS if args.device == "cuda" else PARTS
     if set(args.parts) - set(known):
         parser.error(f"on {args.device}, the parts are {', '.join(known)}")
+    if args.runs < 1:
+        parser.error(f"--runs must be at least 1, got {args.runs}")
     if args.device == "cuda" and not torch.cuda.is_available():
         parser.error("torch finds no CUDA device")
     results = []
     for part in args.parts or known:
         try:
-            results += results_of(part, args)
+            results += median_results(part, args)
         except ModuleNotFoundError as error:
             print(f"Not measured: {part}, which needs {error.name}.", file=sys.stderr)
     if args.json:

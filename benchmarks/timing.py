@@ -42,6 +42,10 @@ class CallTimes(NamedTuple):
     peer: float
     floor: float
 
+    @property
+    def ratio(self):
+        return self.peer / self.ours
+
 
 @dataclass
 class Race:
