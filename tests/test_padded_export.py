@@ -104,6 +104,19 @@ def test_onnx_scales_elements_inside_the_file_and_ignores_the_padding(tmp_path):
     np.testing.assert_allclose(actions, [agent(value) for value in SHOPS], atol=1e-5)
 
 
+def test_onnx_takes_a_level_inside_a_level(tmp_path):
+    pytest.importorskip("onnxruntime")
+    space = spaces.Sequence(spaces.OneOf([spaces.Sequence(ROW), spaces.Discrete(2)]))
+    rows = np.float32([[10, 20], [-70, 8]])
+    values = [(), ((0, ()),), ((1, 1), (0, tuple(rows))), ((0, tuple(rows[::-1])), (1, 0))]
+    env = sb3.adapt(Replay(space, values, WIDE), max_length={"": 3, "0": 2})
+    model = sensitive_model(env, "auto")
+    sb3.export_agent(model, tmp_path / "agent.onnx")
+    agent = load_agent(tmp_path / "agent.onnx")
+    assert_acts_as_the_model(agent, model, env, values)
+    assert len({agent(value).tobytes() for value in values}) == 4
+
+
 @pytest.mark.parametrize("suffix", [".pt2", ".onnx"])
 def test_an_agent_selects_a_node_with_the_policys_scaler(suffix, tmp_path):
     if suffix == ".onnx":

@@ -32,7 +32,12 @@ _Step = tuple[_Value, _np.ndarray, _np.ndarray, _np.ndarray, dict[str, Any]]
 
 
 class DiscretizeAction(_gym.vector.VectorActionWrapper):
-    """:class:`gym_specs.DiscretizeAction` for a vector environment, with the same options."""
+    """:class:`gym_specs.DiscretizeAction` for a vector environment.
+
+    :param env: the vector environment.
+    :param num_intervals: as for the single wrapper, and so are ``multidiscrete``, the further
+        ``options`` and the errors.
+    """
 
     def __init__(
         self,
@@ -69,7 +74,11 @@ class DiscretizeAction(_gym.vector.VectorActionWrapper):
 
 
 class ScaleAction(_gym.vector.VectorActionWrapper):
-    """:class:`gym_specs.ScaleAction` for a vector environment, with the same options and errors."""
+    """:class:`gym_specs.ScaleAction` for a vector environment.
+
+    :param env: the vector environment.
+    :param scaler: as for the single wrapper, and so are the errors. It knows one action.
+    """
 
     def __init__(self, env: _gym.vector.VectorEnv, scaler: _ScalerLike = "auto") -> None:
         super().__init__(env)
@@ -90,8 +99,11 @@ class ScaleAction(_gym.vector.VectorActionWrapper):
 class ScaleObservation(_gym.vector.VectorWrapper, _Scaling):
     """:class:`gym_specs.ScaleObservation` with one set of statistics for all environments.
 
-    It takes the same options and raises the same errors. In every autoreset mode each observation
-    counts once, and ``info["final_obs"]`` is scaled too.
+    In every autoreset mode each observation counts once, and ``info["final_obs"]`` is scaled too.
+
+    :param env: the vector environment.
+    :param scaler: as for the single wrapper, and so are ``device``, ``update``, ``elements`` and
+        the errors.
     """
 
     def __init__(

@@ -169,9 +169,13 @@ class FactorizedDQN(DQN, _AnyActionSpace):
         episode_start: np.ndarray | None = None,
         deterministic: bool = False,
     ) -> tuple[np.ndarray, tuple[np.ndarray, ...] | None]:
-        """The best allowed action for an observation or a batch, and ``state`` as it came.
+        """The best allowed action for an observation or a batch.
 
-        Unless ``deterministic``, each head draws an allowed option at the exploration rate.
+        :param observation: one observation of the adapted environment, or a batch of them.
+        :param state: unused, and so is ``episode_start``.
+        :param deterministic: unless True, each head draws an allowed option at the exploration
+            rate.
+        :returns: the actions, and ``state`` as it came.
         """
         best, state = self.policy.predict(observation, state, episode_start, deterministic)
         if deterministic:
