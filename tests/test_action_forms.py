@@ -85,6 +85,8 @@ def test_a_float16_box_gets_its_own_dtype(algorithm):
     space = Box(-1, 1, (2,), np.float16)
     assert_same(adapted(space, algorithm).action(np.float32([0.1, -1])), np.float16([0.1, -1]))
     assert not isinstance(adapted(space, None), gym.Wrapper)
+    env = adapted(space, algorithm)
+    assert sb3.adapt(env, algorithm=algorithm) is env
 
 
 def test_the_highest_score_wins_and_numbers_are_rescaled():

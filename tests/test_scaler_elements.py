@@ -198,3 +198,10 @@ def test_a_sequence_is_not_taken_for_a_discrete_action():
     assert scaler["element"].mean.tolist() == [2]
     scaler.fit({"observations": [(np.float32([5]),)], "actions": np.array([0])})
     assert scaler["element"].mean.tolist() == [5]
+
+
+def test_the_scaler_of_an_action_with_a_one_of_is_not_fitted_on_observations():
+    action = spaces.Dict(arm=Box(-1, 1), tool=spaces.OneOf([spaces.Discrete(2), PERCENT]))
+    env = SpaceEnv(spaces.Dict(arm=PERCENT, tool=spaces.Discrete(2)), action)
+    with pytest.raises(ValueError, match='field="actions"'):
+        scalers.scaler_for(action, "standard", elements=False).fit_with_env(env, steps=3)

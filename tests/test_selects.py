@@ -270,3 +270,12 @@ def test_an_exported_agent_waits_without_a_job(suffix, tmp_path):
     sb3.export_agent(model, tmp_path / f"agent.{suffix}")
     agent = gs.load_agent(tmp_path / f"agent.{suffix}")
     assert [agent(()), agent((np.float32([1, 2]),))] == [(1, 0), (0, 0)]
+
+
+@pytest.mark.parametrize("algorithm", [PPO, SAC, DQN])
+def test_fit_with_env_waits_if_the_mask_allows_only_padding(algorithm):
+    env = Replay(JOBS, [(np.float32([1, 2]),)], spaces.OneOf([JOB, WAIT]))
+    env.allowed = lambda: (np.int8([0, 1, 1, 1]), None)
+    env = sb3.adapt(env, max_length=4, selects="", mask="allowed", algorithm=algorithm)
+    scalers.scaler_for(JOBS, "standard", elements=True).fit_with_env(env, steps=20)
+    assert set(env.unwrapped.actions) == {(1, 0)}

@@ -26,6 +26,7 @@ def layers(env: AnyEnv) -> list[Any]:
 def vec_layers(env: AnyEnv) -> list[Any]:
     """As :func:`layers`, for SB3's vector wrappers alone."""
     found: list[Any] = [env]
-    while hasattr(found[-1], "venv"):  # Nothing here imports SB3.
+    # By the attribute, since nothing here imports SB3.
+    while hasattr(found[-1], "venv") and not isinstance(found[-1], gym.Env):
         found.append(found[-1].venv)
     return found

@@ -10,6 +10,7 @@ import torch
 from gym_specs import _config, wrappers
 from gym_specs._tree import Key
 from gym_specs.convert import observation_spec
+from gym_specs.convert._internal import layers
 from gym_specs.pipeline.padding import MaxLength
 from gym_specs.sb3._action_findings import rescaling_problem
 from gym_specs.sb3._adapt_observation import adapt_observation, check_environment
@@ -19,6 +20,7 @@ from gym_specs.wrappers._internal import (
     DEFAULT_LEVELS,
     ActionBounds,
     LevelCounts,
+    PackingShell,
     changes_nothing,
     is_uniform,
     paths_to_drop,
@@ -94,7 +96,8 @@ def _adapt_action(
             "action_bounds=(low, high) for bounds that stand for none."
         )
     # SB3 acts in float32. Models that were trained without algorithm= go on without the cast.
-    needs_cast = algorithm is not None and pipeline.source.dtype is torch.float16
+    is_packed = any(isinstance(layer, PackingShell) for layer in layers(env))
+    needs_cast = algorithm is not None and pipeline.source.dtype is torch.float16 and not is_packed
     if changes_nothing(pipeline) and not needs_cast:
         return env
     if form == "any" and action_bounds is None and is_uniform(pipeline.source):

@@ -58,10 +58,8 @@ class AllowedActions:
         is_scores = not isinstance(spec, CategoricalBase)
         is_one_index = not is_scores and segments.choices > 1 and not spec.ndim
         if is_one_index:
-            usable = segments.or_all(without_dead_ends(segments, present, self._forks))
-            choices = np.indices(segments.options).reshape(segments.choices, -1).T
-            present = np.asarray(usable[..., choices + segments.constants.numpy.offsets].all(-1))
-            segments = Segments([len(choices)])
+            present = self._by_whole_action(present)
+            segments = Segments([present.shape[-1]])
         mask = np.ones_like(present)
         if self._has_mask:
             mask = _newest(observation[MASK_KEY], batch, segments.slots)
@@ -72,6 +70,17 @@ class AllowedActions:
             return segments.obey(scores, allowed).astype(space.dtype)
         picks = segments.best(space.np_random.random(allowed.shape), allowed)
         return (picks.reshape(batch + spec._shape) + spec._low).astype(space.dtype)[()]
+
+    def _by_whole_action(self, present: np.ndarray) -> np.ndarray:
+        """For one index that counts through all choices: whether it takes no padding."""
+        segments = self._segments
+        usable = segments.or_all(without_dead_ends(segments, present, self._forks))
+        choices = np.indices(segments.options).reshape(segments.choices, -1).T
+        is_taken = np.ones(choices.shape, bool)
+        for segment, branch, option in reversed(self._forks):
+            is_taken[:, segment] = is_taken[:, branch] & (choices[:, branch] == option)
+        is_usable = usable[..., choices + segments.constants.numpy.offsets]
+        return np.asarray((is_usable | ~is_taken).all(-1))
 
     def _present(self, observation: Value, batch: Shape) -> np.ndarray:
         """The flags of all slots, which are false for those that would choose padding."""

@@ -17,7 +17,7 @@ from gym_specs._arrays import Shape, as_numbers
 from gym_specs._tree import Value
 from gym_specs.convert import from_space
 from gym_specs.specs import Spec
-from gym_specs.specs._internal import Numeric, leaf_shapes, varies
+from gym_specs.specs._internal import Numeric, leaf_shapes
 
 if TYPE_CHECKING:
     from gym_specs.scalers._base import ObservationScaler
@@ -43,10 +43,9 @@ class Outline(NamedTuple):
 
     @classmethod
     def if_distinctive(cls, spec: Spec) -> Outline | None:
-        """None without a Box, or with a leaf whose size varies: both look like any Discrete."""
+        """None for a spec without a Box, since a Sequence has the outline of a Discrete."""
         outline = cls.of(spec)
-        has_varying_leaf = any(varies(leaf) for _, leaf in _tree.leaves(spec))
-        return outline if outline.bounds and not has_varying_leaf else None
+        return outline if outline.bounds else None
 
 
 def check_field(field: str, known: Sequence[str] = FIELDS) -> None:

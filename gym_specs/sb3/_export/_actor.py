@@ -4,8 +4,11 @@ from __future__ import annotations
 
 import copy
 import inspect
+import sys
+import traceback
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
+from itertools import islice
 from typing import Any
 
 import numpy as np
@@ -15,12 +18,16 @@ from stable_baselines3.common.base_class import BaseAlgorithm
 from stable_baselines3.common.policies import BasePolicy
 from torch import Tensor, nn
 from torch.distributions import Distribution
+from torch.distributions.utils import lazy_property
 from torch.overrides import TorchFunctionMode
 
 from gym_specs._arrays import Constants, is_tracing
 from gym_specs._tree import Value
 
 Memory = tuple[Tensor, ...]
+
+# This module's own, those of torch.enable_grad, and that of its caller.
+_FRAMES_TO_A_SWITCH = 4
 
 
 def policy_of(model: BaseAlgorithm) -> BasePolicy:
@@ -93,13 +100,15 @@ class Actor(nn.Module):
         self._shape = space.shape or ()
         self._bounds = None
         if isinstance(space, spaces.Box):
-            self._bounds = Constants(low=space.low, high=space.high)
+            with np.errstate(over="ignore"):  # Rounded as predict does it, which ONNX would not.
+                width = space.high - space.low
+            self._bounds = Constants(low=space.low, high=space.high, width=width)
 
     def forward(
         self, observation: Value, memory: Memory = (), mask: Tensor | None = None
     ) -> tuple[Tensor, Memory]:
         """The actions and the next memory. Memory has the batch first, and starts as zeros."""
-        with _NoGradientSwitches() if is_tracing() else nullcontext():
+        with _NoLazyGradients() if is_tracing() else nullcontext():
             action, memory = self._predict(observation, memory, mask)
         # torch 2.9 loads weights that require gradients, whatever was saved.
         return self._into_bounds(action.detach().reshape(-1, *self._shape)), memory
@@ -131,7 +140,7 @@ class Actor(nn.Module):
             return action
         bounds = self._bounds.like(action)
         if self.policy.squash_output:
-            return bounds.low + 0.5 * (action + 1.0) * (bounds.high - bounds.low)
+            return bounds.low + 0.5 * (action + 1.0) * bounds.width
         action = action.to(torch.promote_types(action.dtype, bounds.low.dtype))
         return torch.minimum(torch.maximum(action, bounds.low), bounds.high)
 
@@ -183,12 +192,17 @@ class _DetachedCopies(TorchFunctionMode):
         return func(*args, **(kwargs or {}))
 
 
-class _NoGradientSwitches(TorchFunctionMode):
-    """Keeps gradients off. Each distribution switches them on, and a trace takes quadratic time."""
+class _NoLazyGradients(TorchFunctionMode):
+    """Keeps a distribution's lazy properties from switching gradients on, and off again.
+
+    torch.export compiles the whole graph anew for each such switch.
+    """
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         if func is torch._C._set_grad_enabled:
-            return None
+            frames = islice(traceback.walk_stack(sys._getframe()), _FRAMES_TO_A_SWITCH)
+            if any(frame.f_code is lazy_property.__get__.__code__ for frame, _ in frames):
+                return None
         return func(*args, **(kwargs or {}))
 
 

@@ -84,7 +84,7 @@ def check_against_predict(
         ours, theirs = _numbers(actions), _numbers(expected)
         if [part.shape for part in ours] != [part.shape for part in theirs]:
             raise _disagreement(what, actions[0], expected[0])
-        slack = [_rounding_of(part) for part in theirs]
+        slack = [np.maximum(*map(_rounding_of, pair)) for pair in zip(ours, theirs, strict=True)]
         rng = np.random.default_rng(0)
         for _ in range(SHAKES):
             if _first_difference(ours, theirs, slack) is None:
