@@ -26,7 +26,7 @@ from gym_specs._tree import Value
 
 Memory = tuple[Tensor, ...]
 
-# This module's own, those of torch.enable_grad, and that of its caller.
+# How far up the stack the caller of torch.enable_grad is, seen from a TorchFunctionMode.
 _FRAMES_TO_A_SWITCH = 4
 
 
