@@ -217,13 +217,14 @@ def where(paths: list[Path]) -> str:
 
 def find(tree: object, key: Key) -> Path | None:
     """The path that a key, a path or the text of a path names. A real key wins."""
-    path = _find_by_keys(tree, key)
+    path = find_by_keys(tree, key)
     if path is None and isinstance(key, str):
         return next((path for path, _ in nodes(tree) if path and text(path) == key), None)
     return path
 
 
-def _find_by_keys(tree: object, key: Key) -> Path | None:
+def find_by_keys(tree: object, key: Key) -> Path | None:
+    """As :func:`find`, without the text of a path, and so without a walk."""
     if isinstance(key, list):  # A path that went through JSON.
         key = tuple(key)
     for path in ((key,), key) if isinstance(key, tuple) else ((key,),):
@@ -262,7 +263,7 @@ def resolve_all(tree: object, keys: Iterable[Key]) -> list[Path]:
             by_text.setdefault(text(path), path)
     paths = []
     for key in keys:
-        is_text = isinstance(key, str) and key in by_text and _find_by_keys(tree, key) is None
+        is_text = isinstance(key, str) and key in by_text and find_by_keys(tree, key) is None
         paths.append(by_text[key] if is_text else resolve(tree, key))
     return paths
 

@@ -19,7 +19,7 @@ from gym_specs.specs._internal import (
     is_image,
     listed,
     looks_like_image,
-    resolve,
+    resolve_all,
     spec_at,
     spec_parts,
     varies,
@@ -118,7 +118,7 @@ def by_path(spec: Spec, tags: TagsOption) -> list[tuple[_tree.Path, Any]]:
     if not isinstance(tags, Mapping):
         return [((), tags)]
     if any(varies(leaf) for _, leaf in _tree.leaves(spec)):
-        paths = [resolve(spec, key, spec_parts) for key in tags]  # They may lead into elements.
+        paths = resolve_all(spec, tags, spec_parts)  # They may lead into elements.
     else:
         paths = _tree.resolve_all(spec, tags)
     pairs = zip(paths, tags.values(), strict=True)

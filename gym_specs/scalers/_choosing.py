@@ -37,7 +37,7 @@ from gym_specs.specs._internal import (
     as_tag,
     brightest,
     is_image,
-    resolve,
+    resolve_all,
     spec_parts,
     varies,
 )
@@ -205,12 +205,16 @@ def _by_path_and_tag(
     if not isinstance(overrides, Mapping):
         raise TypeError(f"overrides must be {{path or tag: scaler}}, got {brief(overrides)}.")
     result: dict[_tree.Path | SpecMetadata, ScalerLike] = {}
+    by_key = {}
     for key, given in overrides.items():
         with _tree.at((key,)):
             as_scaler(given)  # A bad one is an error even if no leaf would use it.
         is_name = isinstance(key, str) and key.upper() in SpecMetadata.__members__
-        is_tag = isinstance(key, SpecMetadata) or (is_name and _tree.find(spec, key) is None)
-        result[as_tag(key) if is_tag else resolve(spec, key, spec_parts)] = given
+        if isinstance(key, SpecMetadata) or (is_name and _tree.find(spec, key) is None):
+            result[as_tag(key)] = given
+        else:
+            by_key[key] = given
+    result.update(zip(resolve_all(spec, by_key, spec_parts), by_key.values(), strict=True))
     return result
 
 

@@ -276,7 +276,7 @@ class Composite(Container, MutableMapping[Key, Spec]):
         :raises KeyError: for an unknown key.
         :raises TypeError: for a path into a :class:`Tuple`.
         """
-        kept = {_tree.resolve(self, key) for key in keys}
+        kept = set(_tree.resolve_all(self, keys))
         parents = {path[:depth] for path in kept for depth in range(len(path))}
 
         for parent in parents:
@@ -299,7 +299,7 @@ class Composite(Container, MutableMapping[Key, Spec]):
         :raises TypeError: for a position of a :class:`Tuple`.
         """
         new = self.clone()
-        for path in sorted({_tree.resolve(self, key) for key in keys}, key=len, reverse=True):
+        for path in sorted(set(_tree.resolve_all(self, keys)), key=len, reverse=True):
             del new[path]
         return new
 

@@ -23,7 +23,15 @@ from gym_specs.specs._metadata import as_tag, listed
 from gym_specs.specs._numeric import LARGEST_REAL_BOUND, Numeric
 from gym_specs.specs._objects import ObjectSpec
 from gym_specs.specs._one_hot import OneHotBase
-from gym_specs.specs._paths import ELEMENT, innermost, map_specs, resolve, spec_at, spec_parts
+from gym_specs.specs._paths import (
+    ELEMENT,
+    innermost,
+    map_specs,
+    resolve,
+    resolve_all,
+    spec_at,
+    spec_parts,
+)
 from gym_specs.specs._ranged import Ranged
 from gym_specs.specs._types import DType, Numbers, SpaceLike, TagsOption
 from gym_specs.specs._variable import branch_of, check_single, varies

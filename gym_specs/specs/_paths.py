@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable, Iterator, Mapping
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping
 from typing import Any, NamedTuple
 
 from gym_specs import _tree
@@ -48,21 +48,45 @@ def innermost(tree: Any, parts_of: PartsOf) -> list[Node]:
 
 def resolve(tree: Any, key: Key, parts_of: PartsOf) -> _tree.Path:
     """The full path that a key, a path or the text of a path names. A real key wins."""
-    if (path := _tree.find(tree, key)) is not None:
-        return path
-    wanted = tuple(key) if isinstance(key, (list, tuple)) else (key,)
+    return resolve_all(tree, [key], parts_of)[0]
+
+
+def resolve_all(tree: Any, keys: Iterable[Key], parts_of: PartsOf) -> list[_tree.Path]:
+    """:func:`resolve` for many keys, with at most one walk of the tree."""
+    spellings: dict[_tree.Path | str, _tree.Path] = {}
+    paths = []
+    for key in keys:
+        path = _tree.find_by_keys(tree, key)
+        if path is None:
+            spellings = spellings or _spellings(tree, parts_of)
+            as_path = tuple(key) if isinstance(key, (list, tuple)) else (key,)
+            path = spellings.get(key) if isinstance(key, str) else None
+            path = spellings.get(as_path) if path is None else path
+        if path is None:
+            known = [node.short_path for node in innermost(tree, parts_of)]
+            raise _tree.no_such_path(key, [_tree.text(short) for short in known if short])
+        paths.append(path)
+    return paths
+
+
+def _spellings(tree: Any, parts_of: PartsOf) -> dict[_tree.Path | str, _tree.Path]:
+    """Each way to name a node, with its full path. A path that needs no element comes first."""
+    spellings: dict[_tree.Path | str, _tree.Path] = {}
+    for path, _ in _tree.nodes(tree):
+        if path:
+            spellings.setdefault(_tree.text(path), path)
     for node in nodes(tree, parts_of):
-        for spelling in (node.path, node.short_path):
-            if wanted == spelling or key == _tree.text(spelling):
-                return node.path
-    paths = [node.short_path for node in innermost(tree, parts_of)]
-    raise _tree.no_such_path(key, [_tree.text(path) for path in paths if path])
+        for path in (node.path, node.short_path):
+            spellings.setdefault(path, node.path)
+            spellings.setdefault(_tree.text(path), node.path)
+    return spellings
 
 
 def spec_at(spec: Spec, path: _tree.Path) -> Spec:
     """The spec at a full path."""
     for name in resolve(spec, path, spec_parts) if path else ():
-        spec = dict(spec._named_parts())[name]
+        is_container = _tree.members(spec) is not None
+        spec = _tree.get(spec, (name,)) if is_container else dict(spec._named_parts())[name]
     return spec
 
 
