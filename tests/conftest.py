@@ -1,3 +1,4 @@
+import gc
 import os
 import sys
 
@@ -22,6 +23,10 @@ settings.register_profile(
 )
 settings.register_profile("thorough", settings.get_profile("seeded"), max_examples=3000)
 settings.load_profile("seeded")
+
+
+def pytest_collection_finish():
+    gc.freeze()  # Else every full collection walks all the objects of torch's modules again.
 
 
 def pytest_runtest_setup(item):

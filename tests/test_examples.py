@@ -1,7 +1,11 @@
 import re
 import socket
 
+import pytest
+
 from tests.helpers import ROOT, run_python
+
+pytestmark = pytest.mark.slow
 
 
 def example(name, *args, cwd=ROOT):

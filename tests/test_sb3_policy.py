@@ -54,6 +54,7 @@ def flatten(_):
     return nn.Flatten()
 
 
+@pytest.mark.slow
 def test_five_algorithms_learn_save_load_and_export(tmp_path):
     expected = {}
     for name, options in OPTIONS.items():

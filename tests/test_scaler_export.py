@@ -11,7 +11,7 @@ import gym_specs as gs
 from tests.helpers import SpaceEnv, acting
 
 RNG = np.random.default_rng(0)
-pytestmark = pytest.mark.filterwarnings("ignore::torch.jit.TracerWarning")
+pytestmark = [pytest.mark.slow, pytest.mark.filterwarnings("ignore::torch.jit.TracerWarning")]
 
 
 def values(count):

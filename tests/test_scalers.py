@@ -293,6 +293,7 @@ def test_fit_on_the_filled_part_of_a_replay_buffer(size, space):
     assert leaf.minimum.min() > 0
 
 
+@pytest.mark.slow
 def test_sync_across_two_processes(tmp_path):
     assert run_python("-m", "tests.sync_workers", tmp_path, timeout=120).count("synced") == 2
 

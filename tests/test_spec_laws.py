@@ -11,7 +11,7 @@ import gym_specs as gs
 from gym_specs import SpecMetadata
 from gym_specs.specs._axes import AtLeast
 from tests.helpers import assert_same, fields
-from tests.strategies import exact_boxes, leaf_specs, nested_spaces, nested_specs, shapes
+from tests.strategies import exact_boxes, examples, leaf_specs, nested_spaces, nested_specs, shapes
 
 
 def seeded(seed=0):
@@ -39,6 +39,7 @@ def test_project_lands_in_the_spec(spec, scale, dtype):
     spec.assert_is_in(spec.project(noise))
 
 
+@examples(60)  # Most drawn specs have too many members, so each example takes a dozen draws.
 @given(nested_specs)
 def test_enumerate_lists_cardinality_members(spec):
     assume(spec.cardinality() <= 2000)

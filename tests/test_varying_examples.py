@@ -4,6 +4,8 @@ import pytest
 
 from tests.test_examples import example, last_number
 
+pytestmark = pytest.mark.slow
+
 
 def test_the_best_job_is_learned():
     (line,) = example("varying_sizes", "jobs", "--steps", 4000, "--episodes", 200)
