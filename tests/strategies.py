@@ -167,6 +167,6 @@ nested_specs = st.recursive(
 
 
 def examples(count):
-    """For a costly property: so many examples by default, and more under the thorough profile."""
+    """For a costly property: so many examples by default, scaled as the profile in use is."""
     growth = settings().max_examples / settings.get_profile("seeded").max_examples
     return settings(max_examples=round(count * growth))

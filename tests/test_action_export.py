@@ -24,6 +24,7 @@ from tests.agent_helpers import HAS_ONNX
 from tests.helpers import acting
 from tests.step_laws import assert_close
 
+pytestmark = pytest.mark.slow
 FactorizedDQN, SpecPolicy = sb3.FactorizedDQN, sb3.SpecPolicy
 MASK = {"mask": "legal"}
 

@@ -10,6 +10,7 @@ from gym_specs import sb3
 from tests.agent_helpers import Tape, assert_repeats, exported, make_lively, needs_onnx, record
 from tests.helpers import SpaceEnv
 
+pytestmark = pytest.mark.slow
 JOBS = spaces.Dict([("machine", spaces.Discrete(3, start=1)), ("job", spaces.Discrete(4))])
 HYBRID = spaces.Dict([("job", spaces.Discrete(4)), ("speed", spaces.Box(0, 5))])
 

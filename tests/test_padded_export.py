@@ -20,7 +20,7 @@ from tests.varying import (
     varying_spaces,
 )
 
-pytestmark = pytest.mark.filterwarnings("ignore:observation.*Say which")
+pytestmark = [pytest.mark.slow, pytest.mark.filterwarnings("ignore:observation.*Say which")]
 WIDE = spaces.Box(-1000, 1000, (3,))
 
 

@@ -9,7 +9,10 @@ from gymnasium.spaces import Box
 import gym_specs as gs
 from tests.helpers import assert_same
 
-pytestmark = pytest.mark.filterwarnings("ignore::torch.jit.TracerWarning", "ignore:.*torch.jit")
+pytestmark = [
+    pytest.mark.slow,
+    pytest.mark.filterwarnings("ignore::torch.jit.TracerWarning", "ignore:.*torch.jit"),
+]
 
 
 def strict_export(module, example):
