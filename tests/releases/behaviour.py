@@ -3,6 +3,7 @@
 The writer stores these results, and the tests compute them again.
 """
 
+import contextlib
 import copy
 import math
 import zlib
@@ -44,6 +45,8 @@ def plain(value):
 def _tensors(value):
     if isinstance(value, dict):
         return {key: _tensors(item) for key, item in value.items()}
+    if isinstance(value, spaces.GraphInstance):
+        return value._make(map(_tensors, value))
     return tuple(map(_tensors, value)) if isinstance(value, tuple) else torch.tensor(value)
 
 
@@ -73,6 +76,14 @@ def _meanings(space):
     return {tag: spec.paths(tag) for tag in ("pixels", "state", "text")}
 
 
+def _step(env, next_action):
+    """Take the first action that no mask or padding forbids."""
+    for _ in range(20):
+        with contextlib.suppress(ValueError):
+            return env.step(next_action())
+    return env.step(next_action())
+
+
 def of_env(env):
     """Its spaces, what it shows, and what the bare environment receives, over a few steps."""
     bare, random = env.unwrapped, np.random.RandomState(0)
@@ -84,7 +95,8 @@ def of_env(env):
         "received": [],
     }
     for _ in range(4):
-        results["observations"].append(plain(env.step(draw(env.action_space, random))[0]))
+        observation, *_ = _step(env, lambda: draw(env.action_space, random))
+        results["observations"].append(plain(observation))
         results["received"].append(plain(getattr(bare, "received", None)))
     if "achieved_goal" in getattr(bare.observation_space, "spaces", ()):
         results["reward"] = env.get_wrapper_attr("compute_reward")(
@@ -169,7 +181,8 @@ def shown_to_model(model, steps=4):
     env.seed(0)
     shown = [plain(env.reset())]
     for _ in range(steps - 1):
-        shown.append(plain(env.step(np.array([draw(env.action_space, random)]))[0]))
+        observation, *_ = _step(env, lambda: np.array([draw(env.action_space, random)]))
+        shown.append(plain(observation))
     return cases.joined(shown)
 
 
@@ -203,12 +216,37 @@ def of_model(model, observations):
             values = policy.critic(tensors, scaled), policy.critic_target(tensors, scaled)
         else:
             values = policy.evaluate_actions(tensors, torch.tensor(actions))
-    features = {
-        name: of_extractor(module, observations, model.observation_space, policy.normalize_images)
+    features = _features(policy, observations)
+    return {"actions": actions, "values": plain(values), "features": features}
+
+
+def of_policy(policy, observations):
+    """Its actions, and the features of all its extractors."""
+    actions, _ = policy.predict(observations, deterministic=True)
+    return {"actions": actions, "features": _features(policy, observations)}
+
+
+def _features(policy, observations):
+    return {
+        name: of_extractor(module, observations, policy.observation_space, policy.normalize_images)
         for name, module in policy.named_modules()
         if isinstance(module, sb3.SpecFeaturesExtractor)
     }
-    return {"actions": actions, "values": plain(values), "features": features}
+
+
+def of_agent(agent, case):
+    """Its spaces, and its actions in the bare environment over more than one episode."""
+    env = case.make_env()
+    bare = (env.envs[0] if hasattr(env, "envs") else env).unwrapped
+    actions, has_ended = [], True
+    for _ in range(10):
+        if has_ended:
+            observation, _ = bare.reset()
+            agent.reset()
+        actions.append(agent(observation, bare.legal() if hasattr(bare, "legal") else None))
+        observation, _, has_ended, _, _ = bare.step(actions[-1])
+    both = [of_space(agent.observation_space), of_space(agent.action_space)]
+    return {"spaces": both, "actions": plain(actions)}
 
 
 def train(model, case):
@@ -227,6 +265,10 @@ def _standard_statistics(scaler):
         return {key: _standard_statistics(part) for key, part in scaler.observation_scalers.items()}
     if isinstance(scaler, gs.TupleObservationScaler):
         return [_standard_statistics(part) for part in scaler.observation_scalers]
+    if isinstance(scaler, gs.SequenceObservationScaler):
+        return _standard_statistics(scaler["element"])
+    if isinstance(scaler, gs.GraphObservationScaler):
+        return _standard_statistics(scaler["nodes"])
     if isinstance(scaler, gs.StandardObservationScaler):
         return plain([scaler.mean, scaler.std, scaler.count])
     return scaler.get_type()

@@ -1,11 +1,13 @@
 """The objects that a release stores, by name. Add entries, and change none."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import NamedTuple
 
 import gymnasium as gym
 import numpy as np
 import torch
+from sb3_contrib import MaskablePPO, RecurrentPPO
 from stable_baselines3 import DQN, PPO, SAC
 from stable_baselines3.common.vec_env import (
     DummyVecEnv,
@@ -19,6 +21,7 @@ from gym_specs import sb3, wrappers
 from tests.releases.environments import (
     ACTIONS,
     OBSERVATIONS,
+    Masked,
     Mission,
     ScriptedVector,
     box,
@@ -40,14 +43,24 @@ def adapted(observation, tags=None, action="index", **options):
     return sb3.adapt(make(observation, action), tags, **options)
 
 
+def masked(observation, action, **options):
+    return sb3.adapt(make(observation, action, Masked), mask="legal", **options)
+
+
+def selecting():
+    return masked("jobs", "job_or_wait", max_length=3, selects="jobs")
+
+
 def vectorized(env):
     return DummyVecEnv([lambda: env])
 
 
 def batch(observation, size, seed):
     """Observations of one of ``OBSERVATIONS``, along a leading axis."""
-    space = gym.vector.utils.batch_space(OBSERVATIONS[observation](), 1)
-    random = np.random.RandomState(seed)
+    space, random = OBSERVATIONS[observation](), np.random.RandomState(seed)
+    if isinstance(space, (gym.spaces.Sequence, gym.spaces.Graph, gym.spaces.OneOf)):
+        return tuple(draw(space, random) for _ in range(size))
+    space = gym.vector.utils.batch_space(space, 1)
     return joined([draw(space, random) for _ in range(size)])
 
 
@@ -71,6 +84,7 @@ class ModelCase(NamedTuple):
     policy_kwargs: Callable | None
     learns_scaler: bool = False
     is_corrected: bool = False
+    policy: str | type = "MultiInputPolicy"
 
 
 def _auto(env):
@@ -85,6 +99,14 @@ def _small_fitted(env):
     scaler = gs.scaler_for(OBSERVATIONS["nested"]()).fit(batch("nested", 20, seed=1))
     return {**sb3.policy_kwargs(env, scaler), "net_arch": [8]}
 
+
+def _small(env, **options):
+    return {**sb3.policy_kwargs(env, **options), "net_arch": [8]}
+
+
+# One object each, since load compares the arguments.
+_OWN_ENCODERS = {"network": "tests.releases.cases:narrow_graph_encoder"}
+narrow_graph_encoder = partial(sb3.GraphEncoder, width=4, rounds=1)
 
 MODELS = {
     "ppo": ModelCase(PPO, lambda: everything("indices"), _auto, learns_scaler=True),
@@ -126,6 +148,57 @@ MODELS = {
         lambda: VecNormalize(vectorized(adapted("channels_last", "pixels"))),
         lambda env: {**sb3.policy_kwargs(env), "net_arch": [8]},
         is_corrected=True,
+    ),
+    "spec_masked": ModelCase(
+        PPO, lambda: masked("nested", "mixed"), _small_auto, True, policy=sb3.SpecPolicy
+    ),
+    "spec_extractor_alone": ModelCase(
+        PPO, lambda: masked("bounded", "start"), None, policy=sb3.SpecPolicy
+    ),
+    "spec_ordinal": ModelCase(
+        PPO,
+        lambda: adapted("flat", action="box", algorithm=sb3.FactorizedDQN, num_intervals=5),
+        lambda env: {**_small(env, ordinal=True), "share_features_extractor": False},
+        policy=sb3.SpecPolicy,
+    ),
+    "spec_selects": ModelCase(PPO, selecting, _small_auto, True, policy=sb3.SpecPolicy),
+    "factorized_dqn": ModelCase(
+        sb3.FactorizedDQN,
+        lambda: masked("flat", "mixed", algorithm=sb3.FactorizedDQN),
+        _small_auto,
+        learns_scaler=True,
+    ),
+    "ppo_padded": ModelCase(
+        PPO,
+        lambda: adapted("plant", max_length=3),
+        lambda env: _small(env, scaler="auto", encoders=_OWN_ENCODERS),
+        learns_scaler=True,
+    ),
+    "sac_scaled_action": ModelCase(
+        SAC,
+        lambda: sb3.adapt(gs.ScaleAction(make("rows", "box")), algorithm=SAC),
+        lambda env: {**_small(env, scaler=fitted("shared_axes")), "use_sde": False},
+    ),
+}
+# Those whose policies are also pickled whole.
+POLICIES = ["spec_masked", "spec_ordinal", "spec_selects", "factorized_dqn", "ppo_padded"]
+
+
+def _stacked_and_normalized():
+    env = gs.DiscretizeAction(make("flat", "box"), 3, sampler="linspace")
+    return VecNormalize(VecFrameStack(vectorized(sb3.adapt(env)), 2))
+
+
+# Models that are stored as agent files.
+AGENTS = {
+    **{name: MODELS[name] for name in ("spec_selects", "factorized_dqn", "ppo_padded")},
+    "stacked": ModelCase(PPO, _stacked_and_normalized, _small),
+    "maskable": ModelCase(MaskablePPO, lambda: masked("text", "start"), _small),
+    "recurrent": ModelCase(
+        RecurrentPPO,
+        lambda: gs.ScaleAction(make("bounded", "box")),
+        lambda env: {"net_arch": [8], "lstm_hidden_size": 4},
+        policy="MlpLstmPolicy",
     ),
 }
 
@@ -173,6 +246,11 @@ STACKS = {
     "vec_stacked_transposed": lambda: VecTransposeImage(
         VecFrameStack(vectorized(make("channels_last")), 2)
     ),
+    "masked": lambda: masked("bounded", "mixed"),
+    "masked_vec_stacked": lambda: VecFrameStack(vectorized(masked("flat", "mixed")), 2),
+    "padded": lambda: adapted("plant", max_length=3),
+    "padded_bare": lambda: adapted("cars", max_length=4),
+    "selecting": selecting,
 }
 
 # Those whose spaces are pickled without their wrappers.
@@ -180,6 +258,8 @@ ADAPTED = {
     "indices": lambda: everything("indices"),
     "boxes": lambda: adapted("nested", action="boxes", drop=[("arm", 1)]),
     "planes": lambda: adapted("planes", "pixels", action="start"),
+    "selecting": selecting,
+    "one_index": lambda: masked("flat", "mixed", algorithm=DQN),
 }
 
 WRAPPERS = {
@@ -219,11 +299,35 @@ WRAPPERS = {
     "registered_id": lambda: gym.make(
         "gym_specs/DiscretePendulum-v1", num_intervals=5, sampler="linspace", scaler="auto"
     ),
+    "pack_any": lambda: wrappers.PackAction(make(action="mixed")),
+    "pack_box": lambda: wrappers.PackAction(make(action="boxes"), "box"),
+    "pack_branches": lambda: wrappers.PackAction(make(action="job_or_wait"), "box"),
+    "pack_discrete": lambda: wrappers.PackAction(make(action="mixed"), "discrete", num_intervals=4),
+    "pack_levels": lambda: wrappers.PackAction(
+        make(action="box"), "multi_discrete", num_intervals=[3, 5]
+    ),
+    "read_mask": lambda: wrappers.ReadMask(make(action="mixed", kind=Masked), "legal"),
+    "observe_mask": lambda: masked("bounded", "start"),
+    "observe_mask_scores": lambda: masked("flat", "mixed"),
+    "pad": lambda: wrappers.PadObservation(make("plant"), {"network": (3, 4), "words": 3}),
+    "select_elements": lambda: wrappers.SelectElements(
+        wrappers.PadObservation(make("jobs"), 3), "jobs"
+    ),
+    "adapt_selecting": selecting,
+    "scale_action": lambda: gs.ScaleAction(make(action="boxes")),
+    "scale_action_fitted": lambda: gs.ScaleAction(
+        make(action="box"), gs.QuantileObservationScaler().fit(RECORDED_ACTIONS)
+    ),
+    "scale_elements": lambda: gs.ScaleObservation(make("plant"), elements=True),
+    "scale_shared_axes": lambda: gs.ScaleObservation(
+        make("rows"), gs.StandardObservationScaler(shared_axes=0)
+    ),
 }
 # These have no env.spec.
 VECTOR_WRAPPERS = {
     "vector_discretize": lambda: wrappers.vector.DiscretizeAction(ScriptedVector(), 4),
     "vector_scale": lambda: wrappers.vector.ScaleObservation(ScriptedVector()),
+    "vector_scale_action": lambda: wrappers.vector.ScaleAction(ScriptedVector()),
 }
 
 
@@ -233,6 +337,10 @@ class ScalerCase(NamedTuple):
     observation: str
     make_blank: Callable
     size: int = 0
+
+
+def _of_elements(observation):
+    return gs.scaler_for(OBSERVATIONS[observation](), elements=True)
 
 
 SCALERS = {
@@ -257,6 +365,13 @@ SCALERS = {
     ),
     "dict": ScalerCase("nested", lambda: gs.scaler_for(OBSERVATIONS["nested"](), clip=3), 20),
     "dict_odd_keys": ScalerCase("odd_keys", lambda: gs.scaler_for(OBSERVATIONS["odd_keys"]()), 20),
+    "shared_axes": ScalerCase("rows", lambda: gs.StandardObservationScaler(shared_axes=0), 20),
+    "min_max_shared_axes": ScalerCase(
+        "rows", lambda: gs.MinMaxObservationScaler(shared_axes=(0, 1)), 20
+    ),
+    "sequence": ScalerCase("cars", lambda: _of_elements("cars"), 20),
+    "graph": ScalerCase("network", lambda: _of_elements("network"), 20),
+    "one_of": ScalerCase("either", lambda: _of_elements("either"), 20),
 }
 
 

@@ -86,6 +86,19 @@ OBSERVATIONS = {
     "small": lambda: image(9, 5, 3),
     "gray": lambda: image(9, 6),
     "depth": lambda: spaces.Box(0, 4, (9, 5, 1)),
+    "rows": lambda: unbounded(4, 2),
+    "cars": lambda: spaces.Sequence(unbounded(2)),
+    "network": lambda: spaces.Graph(unbounded(2), box([0], [4])),
+    "either": lambda: spaces.OneOf([box([0], [9]), unbounded(2)]),
+    "jobs": lambda: ordered(
+        jobs=spaces.Sequence(ordered(size=unbounded(2), kind=spaces.Discrete(3, start=1))),
+        speed=unbounded(2),
+    ),
+    "plant": lambda: ordered(
+        network=spaces.Graph(unbounded(2), box([0], [4])),
+        either=spaces.OneOf([spaces.Discrete(2), unbounded(2)]),
+        words=spaces.Sequence(spaces.Text(3, charset="ab")),
+    ),
 }
 ACTIONS = {
     "index": lambda: spaces.Discrete(3),
@@ -97,6 +110,7 @@ ACTIONS = {
     ),
     "boxes": lambda: ordered(steer=box([-1], [1]), gas=spaces.Tuple([box([0, 2], [1, 6])])),
     "mixed": lambda: ordered(steer=box([-1], [1]), gear=spaces.Discrete(3, start=1)),
+    "job_or_wait": lambda: spaces.OneOf([spaces.Discrete(3), box([0], [2])]),
 }
 
 
@@ -111,6 +125,11 @@ def draw(space, random):
     if isinstance(space, spaces.OneOf):
         branch = random.randint(len(space.spaces))
         return branch, draw(space.spaces[branch], random)
+    if isinstance(space, spaces.Graph):
+        nodes = np.stack([draw(space.node_space, random) for _ in range(random.randint(2, 4))])
+        edges = np.stack([draw(space.edge_space, random) for _ in range(random.randint(1, 4))])
+        links = random.randint(len(nodes), size=(len(edges), 2)).astype(np.int32)
+        return spaces.GraphInstance(nodes, edges, links)
     if isinstance(space, Mission):
         return space.TEXTS[random.randint(len(space.TEXTS))]
     if isinstance(space, spaces.Text):
@@ -154,6 +173,20 @@ class Scripted(gym.Env):
         return 100 * achieved_goal + desired_goal
 
 
+class Masked(Scripted):
+    """Its method ``legal`` forbids one option of each choice, in turn, but never the first."""
+
+    def legal(self, space=None):
+        space = self.action_space if space is None else space
+        if isinstance(space, spaces.Dict):
+            return {key: self.legal(member) for key, member in space.items()}
+        if isinstance(space, spaces.OneOf):
+            return tuple(map(self.legal, space.spaces))
+        if isinstance(space, spaces.Box):
+            return None
+        return (np.arange(space.n) != 1 + self.shown % (space.n - 1)).astype(np.int8)
+
+
 class ScriptedVector(gym.vector.VectorEnv):
     """The like for vector wrappers: pickles of Gymnasium's own do not cross its versions."""
 
@@ -173,11 +206,11 @@ class ScriptedVector(gym.vector.VectorEnv):
         return self._observe(), np.zeros(2), np.zeros(2, bool), np.zeros(2, bool), {}
 
 
-def make(observation="bounded", action="index"):
+def make(observation="bounded", action="index", kind=Scripted):
     """A :class:`Scripted` that has an ``env.spec``."""
     spec = EnvSpec(
         "Scripted-v0",
-        f"{__name__}:Scripted",
+        f"{__name__}:{kind.__name__}",
         order_enforce=False,
         disable_env_checker=True,
         kwargs={"observation": observation, "action": action},

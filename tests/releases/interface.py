@@ -14,6 +14,7 @@ import gymnasium as gym
 
 MODULES = [
     "gym_specs",
+    "gym_specs.agent",
     "gym_specs.convert",
     "gym_specs.discretize",
     "gym_specs.preprocessing",

@@ -1,5 +1,6 @@
 """Today's code opens what each release stored, and gives the results that the release gave."""
 
+import gzip
 import importlib
 import pkgutil
 
@@ -92,6 +93,23 @@ def test_a_model_goes_on_training(folder, name, expected):
     assert (after != before).any()
     if case.learns_scaler:
         assert_close(behaviour.of_learnt_scaler(model), expected["learnt"])
+
+
+@each("policies")
+def test_a_policy_pickled_whole(folder, name, expected):
+    policy = unpickle(folder, "policies", name)
+    assert_close(behaviour.of_policy(policy, expected["observations"]), expected["outputs"])
+
+
+@each("agents")
+def test_an_agent_file(folder, name, expected, tmp_path):
+    path = tmp_path / name
+    if path.suffix == ".onnx":
+        pytest.importorskip("onnxruntime")
+    elif torch.__version__ < read_json(folder / "release.json")["written_with"]["torch"]:
+        pytest.skip("a .pt2 needs a torch as new as its writer's")
+    path.write_bytes(gzip.decompress((folder / "agents" / f"{name}.gz").read_bytes()))
+    assert_close(behaviour.of_agent(gs.load_agent(path), cases.AGENTS[path.stem]), expected)
 
 
 def stored_policy_kwargs(expected):

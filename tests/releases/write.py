@@ -1,8 +1,10 @@
 """Write the fixtures of the checked-out code into a new folder."""
 
 import argparse
+import gzip
 import io
 import platform
+import tempfile
 import warnings
 import zipfile
 from collections import defaultdict
@@ -12,7 +14,7 @@ from pathlib import Path
 import gymnasium as gym
 import numpy as np
 import torch
-from stable_baselines3 import PPO
+from stable_baselines3.common.on_policy_algorithm import OnPolicyAlgorithm
 
 import gym_specs as gs
 from gym_specs import sb3
@@ -26,12 +28,12 @@ def new_model(case):
         policy_kwargs = {"features_extractor_class": sb3.SpecFeaturesExtractor, "net_arch": [8]}
     else:
         policy_kwargs = case.policy_kwargs(env)
-    if case.algorithm is PPO:
+    if issubclass(case.algorithm, OnPolicyAlgorithm):
         options = {"n_steps": 4, "n_epochs": 1}
     else:
         options = {"buffer_size": 16, "learning_starts": 4, "train_freq": 4}
     return case.algorithm(
-        "MultiInputPolicy",
+        case.policy,
         env,
         batch_size=4,
         policy_kwargs=policy_kwargs,
@@ -75,10 +77,32 @@ def write_models(folder, results):
         for features in outputs["features"].values():
             assert np.ptp(features, axis=0).max() > 0.01, f"{name} ignores its input"
         results["models"][name] = {"observations": observations, "outputs": outputs}
+        if name in cases.POLICIES:
+            model.policy.zero_grad()
+            write_pickle(folder / "policies" / f"{name}.pkl.gz", model.policy)
+            outputs = behaviour.of_policy(model.policy, observations)
+            results["policies"][name] = {"observations": observations, "outputs": outputs}
         if case.learns_scaler:
             loaded = case.algorithm.load(path, case.make_env(), device="cpu")
             behaviour.train(loaded, case)
             results["models"][name]["learnt"] = behaviour.of_learnt_scaler(loaded)
+
+
+def write_agents(folder, results):
+    (folder / "agents").mkdir()
+    for name, case in cases.AGENTS.items():
+        model = new_model(case)
+        behaviour.train(model, case)
+        behaviour.set_weights(model.policy)
+        for file in (f"{name}.onnx", f"{name}.pt2"):
+            with tempfile.TemporaryDirectory() as scratch:
+                path = Path(scratch) / file
+                sb3.export_agent(model, path)
+                results["agents"][file] = behaviour.of_agent(gs.load_agent(path), case)
+                content = gzip.compress(path.read_bytes(), mtime=0)
+            (folder / "agents" / f"{file}.gz").write_bytes(content)
+            actions = results["agents"][file]["actions"]
+            assert len(set(map(repr, actions))) > 1, f"{name} ignores its input"
 
 
 def write_extractors(folder, results):
@@ -173,6 +197,7 @@ def main():
     write_policy_kwargs(results)
     write_extractors(folder, results)
     write_models(folder, results)
+    write_agents(folder, results)
     write_pickle(folder / "results.pkl.gz", dict(results))
     write_json(folder / "signatures.json", interface.signatures())
     versions = {name: version(name) for name in ("numpy", "stable-baselines3", "torch")}
