@@ -114,6 +114,17 @@ def test_a_rollout_is_scored_again_as_it_was_drawn(space):
     assert model.predict(np.zeros(2))[0] in model.action_space
 
 
+def test_a_critic_with_its_own_extractor_reads_that_one():
+    env = acting(Discrete(3))
+    options = sb3.policy_kwargs(env, encoders={"state": lambda spec: nn.Linear(2, 2)})
+    options |= {"share_features_extractor": False, "net_arch": []}
+    policy = PPO(sb3.SpecPolicy, env, policy_kwargs=options, **QUICK_PPO).policy
+    seen = torch.rand(5, 2)
+    expected = policy.value_net(policy.vf_features_extractor.encoders[0](seen))
+    assert_close(policy(seen)[1], expected)
+    assert_close(policy.evaluate_actions(seen, torch.zeros(5))[0], expected)
+
+
 @pytest.mark.parametrize(
     ("algorithm", "settings"),
     [(A2C, {"n_steps": 16}), (TRPO, {"n_steps": 16, "batch_size": 16, "cg_max_steps": 3})],
@@ -224,6 +235,29 @@ def test_the_loss_is_the_huber_loss_of_the_mean_with_a_masked_double_q_target():
     error = (1.5 + 0.5 * (4 + 8) / 2) - (1 + 3) / 2
     assert model.logger.name_to_value["train/loss"] == pytest.approx(error - 0.5)
     assert sum(isinstance(layer, nn.LayerNorm) for layer in model.q_net.q_net) == 2
+
+
+def loss_after(transitions, **options):
+    """Of (reward, done), where the taken action has a Q of 2, and the best next one of 6."""
+    model = FactorizedDQN("MlpPolicy", acting(Discrete(2)), gamma=0.5, **QUICK_Q, **options)
+    with_fixed_values(model.q_net, [2.0, 3.0])
+    with_fixed_values(model.q_net_target, [0.0, 6.0])
+    seen = model.env.reset()
+    for reward, done in transitions:
+        model.replay_buffer.add(seen, seen, np.array([0]), np.array([reward]), [done], [{}])
+    model.set_logger(Logger(None, []))
+    model.train(1, 32)
+    return model.logger.name_to_value["train/loss"]
+
+
+def test_nothing_follows_the_end_of_an_episode():
+    assert loss_after([(4.0, True)]) == pytest.approx((4 - 2) - 0.5)
+    assert loss_after([(4.0, False)]) == pytest.approx((4 + 0.5 * 6 - 2) - 0.5)
+
+
+def test_each_of_n_steps_discounts_the_next_value():
+    # Both samples have the target 5: one is 2.5 + 0.5 * 2 + 0.25 * 6, and the other 2 + 0.5 * 6.
+    assert loss_after([(2.5, False), (2.0, False)], n_steps=2) == pytest.approx((5 - 2) - 0.5)
 
 
 def test_each_head_explores_by_itself_among_what_is_allowed():
