@@ -8,7 +8,7 @@ import gym_specs as gs
 from tests.helpers import ROOT, run_python
 
 LAYERS = [
-    {"_tree", "_arrays", "_indices", "_config", "_files"},
+    {"_tree", "_arrays", "_indices", "_config", "_files", "_compat"},
     {"specs"},
     {"convert"},
     {"pipeline"},

@@ -16,7 +16,7 @@ from gym_specs import QuantileObservationScaler as Quantile
 from gym_specs import StandardObservationScaler as Standard
 from gym_specs import sb3
 from gym_specs.pipeline._pipeline import Pipeline
-from gym_specs.scalers._step import Scale
+from gym_specs.scalers._applying._steps import Scale
 from tests.helpers import ROOT, SpaceEnv, acting, run_python
 from tests.step_laws import assert_obeys_the_laws
 

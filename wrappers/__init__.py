@@ -1,5 +1,6 @@
 """Thin Gymnasium shells, imported as ``gym_specs.wrappers``."""
 
+from gym_specs import _compat
 from gym_specs.wrappers import vector
 from gym_specs.wrappers._discretize_action import DiscretizeAction
 from gym_specs.wrappers._flatten_action import FlattenAction, PackAction
@@ -33,3 +34,5 @@ __all__ = [
     "UnsqueezeScalars",
     "vector",
 ]
+
+_compat.restore_old_names(__name__)

@@ -168,7 +168,3 @@ class PackAction(PackingShell):
             )
         options = {"form": form, "num_intervals": num_intervals, "action_bounds": action_bounds}
         RecordConstructorArgs.__init__(self, **_config.plain(options))
-
-
-class Packing:
-    """Pickles of 0.1.0 hold one in each :class:`FlattenAction`, which reads only its ``_spec``."""

@@ -30,10 +30,6 @@ from gym_specs.wrappers._shell import ObservationShell
 
 GOALS = (("achieved_goal",), ("desired_goal",))
 
-# Pickles of 0.1.0 name these functions, which unpickling then replaces with a pipeline.
-_arrange = _as_ids = _as_vector = _from_start = _from_zero = _put_back = _tree.unchanged
-_refuse_text_goal = _tree.unchanged
-
 
 class LeafWrapper(ObservationShell):
     """Gives each leaf that one of its ``_rules`` applies to the step of that rule."""

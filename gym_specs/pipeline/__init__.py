@@ -28,5 +28,5 @@ from gym_specs.pipeline._rules import (
     rule_for,
 )
 from gym_specs.pipeline._step import Origins, Passing, Step
-from gym_specs.pipeline._text import ByteIds, CharacterIds, TextIds
+from gym_specs.pipeline._text import CharacterIds, TextIds
 from gym_specs.pipeline._values import AsNumbers, Cast, Label, Shift

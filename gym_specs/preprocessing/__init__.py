@@ -1,5 +1,6 @@
 """Observations as the input of a network, and the shapes that follow."""
 
+from gym_specs import _compat
 from gym_specs.preprocessing._preprocess import Preprocessor, preprocess_obs, preprocess_transition
 from gym_specs.preprocessing._shapes import (
     compute_output_shape,
@@ -21,3 +22,5 @@ __all__ = [
     "preprocess_obs",
     "preprocess_transition",
 ]
+
+_compat.restore_old_names(__name__)

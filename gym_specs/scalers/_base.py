@@ -13,16 +13,19 @@ from gym_specs import _config, _tree
 from gym_specs._arrays import as_array, as_tensor, refuse_masked
 from gym_specs._tree import Function, Value
 from gym_specs.convert._internal import AnyEnv
-from gym_specs.scalers import _datasets, _distributed, _env_source, _files, _subclasses
-from gym_specs.scalers._state import State
-from gym_specs.scalers._statistics import LOCK, change
-from gym_specs.scalers._summaries import Moments, Summary, combine
+from gym_specs.scalers import _subclasses
+from gym_specs.scalers._formats import _scaler_file
+from gym_specs.scalers._sources import _datasets, _environments
+from gym_specs.scalers._statistics import _distributed
+from gym_specs.scalers._statistics._owner import LOCK, change
+from gym_specs.scalers._statistics._state import State
+from gym_specs.scalers._statistics._summaries import Moments, Summary, combine
 from gym_specs.specs._internal import SCALED
 
 if TYPE_CHECKING:
     from torch.distributed import ProcessGroup
 
-    from gym_specs.scalers._fitted import FittedScaler
+    from gym_specs.scalers._kinds._fitted import FittedScaler
 
 S = TypeVar("S", bound="ObservationScaler")
 Summaries = dict[_tree.Path, Summary | None]
@@ -170,7 +173,7 @@ class ObservationScaler(nn.Module):
         :raises ValueError: if a min-max leaf is unbounded, or an observation is not finite.
         """
         steps = _config.integer("steps", steps, 1)
-        source = _env_source.source_of(self, env, field)
+        source = _environments.source_of(self, env, field)
         known: Summaries = {}
         for path, leaf in self._fitted().items():
             spec = source.spec_at(path)
@@ -238,7 +241,7 @@ class ObservationScaler(nn.Module):
         """
         config = self.to_config()
         warn_if_config_differs(self)
-        _files.write(path, config)
+        _scaler_file.write(path, config)
 
     def load_state_dict(
         self, state_dict: Mapping[str, Any], strict: bool = True, assign: bool = False

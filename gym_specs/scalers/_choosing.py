@@ -15,21 +15,25 @@ from gym_specs._tree import Key, Value, where
 from gym_specs.convert import from_space
 from gym_specs.pipeline.padding import PADDED
 from gym_specs.scalers._base import ObservationScaler, leaf_scalers
-from gym_specs.scalers._datasets import Outline
-from gym_specs.scalers._elements import (
+from gym_specs.scalers._kinds._elements import (
     ElementScaler,
     GraphObservationScaler,
     OneOfObservationScaler,
     SequenceObservationScaler,
 )
-from gym_specs.scalers._matching import scaled_leaves, take_bounds
-from gym_specs.scalers._nested import CompoundScaler, DictObservationScaler, TupleObservationScaler
-from gym_specs.scalers._registry import ScalerLike, as_scaler
-from gym_specs.scalers._stateless import (
+from gym_specs.scalers._kinds._nested import (
+    CompoundScaler,
+    DictObservationScaler,
+    TupleObservationScaler,
+)
+from gym_specs.scalers._kinds._stateless import (
     IdentityObservationScaler,
     PixelObservationScaler,
     changes_nothing,
 )
+from gym_specs.scalers._matching import scaled_leaves, take_bounds
+from gym_specs.scalers._registry import ScalerLike, as_scaler
+from gym_specs.scalers._sources._datasets import Outline
 from gym_specs.specs import Spec, SpecMetadata
 from gym_specs.specs._internal import (
     Numeric,

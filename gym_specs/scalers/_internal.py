@@ -1,10 +1,7 @@
 """What this package offers to the others, beside its public names."""
 
-from gym_specs.scalers._actions import ActionScaling
-from gym_specs.scalers._base import warn_if_config_differs
-from gym_specs.scalers._choosing import nest_scalers, scaler_from_option
-from gym_specs.scalers._matching import Leaves, scaled_leaves, take_bounds, warn_if_scaled
-from gym_specs.scalers._online import (
+from gym_specs.scalers._applying._actions import ActionScaling
+from gym_specs.scalers._applying._learning import (
     claim_shapes,
     collect,
     is_learning,
@@ -12,9 +9,12 @@ from gym_specs.scalers._online import (
     publish,
     share_statistics,
 )
+from gym_specs.scalers._applying._observations import Stream
+from gym_specs.scalers._applying._steps import Scale
+from gym_specs.scalers._base import warn_if_config_differs
+from gym_specs.scalers._choosing import nest_scalers, scaler_from_option
+from gym_specs.scalers._matching import Leaves, scaled_leaves, take_bounds, warn_if_scaled
 from gym_specs.scalers._registry import ScalerLike, as_scaler
-from gym_specs.scalers._rollouts import random_observations
-from gym_specs.scalers._settings import as_clip
-from gym_specs.scalers._step import Scale
-from gym_specs.scalers._stream import Stream
-from gym_specs.scalers._summaries import Summary
+from gym_specs.scalers._sources._rollouts import random_observations
+from gym_specs.scalers._statistics._settings import as_clip
+from gym_specs.scalers._statistics._summaries import Summary

@@ -10,14 +10,14 @@ from gym_specs import _config, _tree, specs
 from gym_specs._arrays import FLOAT32
 from gym_specs._tree import where
 from gym_specs.scalers._base import ObservationScaler
-from gym_specs.scalers._elements import ElementScaler, SequenceObservationScaler
-from gym_specs.scalers._fitted import FittedScaler
-from gym_specs.scalers._nested import NestedScaler
-from gym_specs.scalers._ranges import MinMaxObservationScaler
-from gym_specs.scalers._state import State
-from gym_specs.scalers._stateless import PixelObservationScaler, changes_nothing
-from gym_specs.scalers._statistics import change
-from gym_specs.scalers._summaries import Extremes, Moments
+from gym_specs.scalers._kinds._elements import ElementScaler, SequenceObservationScaler
+from gym_specs.scalers._kinds._fitted import FittedScaler
+from gym_specs.scalers._kinds._nested import NestedScaler
+from gym_specs.scalers._kinds._ranges import MinMaxObservationScaler
+from gym_specs.scalers._kinds._stateless import PixelObservationScaler, changes_nothing
+from gym_specs.scalers._statistics._owner import change
+from gym_specs.scalers._statistics._state import State
+from gym_specs.scalers._statistics._summaries import Extremes, Moments
 from gym_specs.specs import Bounded, Spec
 from gym_specs.specs._internal import SCALED, Numeric, brightest, is_image, map_specs
 

@@ -7,8 +7,8 @@ from collections.abc import Mapping
 from typing import Any, TypeVar
 
 from gym_specs import _config, _tree
-from gym_specs.scalers import _files
 from gym_specs.scalers._base import ObservationScaler
+from gym_specs.scalers._formats import _scaler_file
 
 C = TypeVar("C", bound=type[ObservationScaler])
 
@@ -78,6 +78,6 @@ def load_scaler(path: str | os.PathLike[str]) -> ObservationScaler:
     :raises ValueError: with the cause, if the file is not a valid scaler file.
     """
     try:
-        return scaler_from_config(_files.read(path))
+        return scaler_from_config(_scaler_file.read(path))
     except (ValueError, TypeError) as error:
         raise ValueError(f"Cannot load the scaler file {os.fspath(path)!r}. {error}") from error

@@ -10,12 +10,8 @@ from typing import Any
 
 from gym_specs import _tree
 from gym_specs._arrays import Shape
-from gym_specs.scalers._buffers import Buffers
-from gym_specs.scalers._state import State
-from gym_specs.scalers._summaries import Extremes, Moments
-
-# Pickles of 0.1.0 look for the two summaries here.
-__all__ = ["LOCK", "Extremes", "Moments", "ShapeClaim", "Statistics", "change"]
+from gym_specs.scalers._statistics._buffers import Buffers
+from gym_specs.scalers._statistics._state import State
 
 # One lock for all statistics, so that the leaves of a nested scaler change together.
 LOCK = threading.RLock()

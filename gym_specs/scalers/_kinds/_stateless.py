@@ -25,10 +25,10 @@ from gym_specs._arrays import (
 )
 from gym_specs._tree import Value
 from gym_specs.scalers._base import ObservationScaler
-from gym_specs.scalers._formula import clipped
 from gym_specs.scalers._registry import register_observation_scaler
-from gym_specs.scalers._settings import as_clip
-from gym_specs.scalers._writes import Watch
+from gym_specs.scalers._statistics._formula import clipped
+from gym_specs.scalers._statistics._settings import as_clip
+from gym_specs.scalers._statistics._watch import Watch
 from gym_specs.specs._internal import DType
 
 _DTYPES = tuple(TORCH_DTYPES)

@@ -17,17 +17,26 @@ from gym_specs import _config, _tree
 from gym_specs._arrays import FLOAT32, FLOAT64, Shape, convert
 from gym_specs._tree import where
 from gym_specs.convert import from_space
-from gym_specs.scalers import _files
 from gym_specs.scalers._base import ObservationScaler
 from gym_specs.scalers._choosing import nest_scalers
-from gym_specs.scalers._datasets import Outline
-from gym_specs.scalers._formula import FormulaWithConstants
-from gym_specs.scalers._ranges import MinMaxObservationScaler, MinMaxSettings, is_within_rounding
+from gym_specs.scalers._formats._scaler_file import read_json
+from gym_specs.scalers._kinds._ranges import (
+    MinMaxObservationScaler,
+    MinMaxSettings,
+    is_within_rounding,
+)
+from gym_specs.scalers._kinds._standard import StandardObservationScaler
+from gym_specs.scalers._kinds._stateless import IdentityObservationScaler
 from gym_specs.scalers._registry import register_observation_scaler
-from gym_specs.scalers._settings import statistic
-from gym_specs.scalers._standard import StandardObservationScaler
-from gym_specs.scalers._stateless import IdentityObservationScaler
-from gym_specs.scalers._summaries import Extremes, pooled_shape, pooled_size, resolution_of
+from gym_specs.scalers._sources._datasets import Outline
+from gym_specs.scalers._statistics._formula import FormulaWithConstants
+from gym_specs.scalers._statistics._settings import statistic
+from gym_specs.scalers._statistics._summaries import (
+    Extremes,
+    pooled_shape,
+    pooled_size,
+    resolution_of,
+)
 from gym_specs.specs import Spec
 from gym_specs.specs._internal import WHITE, Numeric, SpaceLike, brightest, channels_first
 
@@ -130,7 +139,7 @@ def _find_file(path: Path) -> Path:
 
 
 def _read(file: Path) -> Features:
-    content = _files.read_json(file)
+    content = read_json(file)
     if not isinstance(content, dict) or not all(isinstance(v, dict) for v in content.values()):
         held = f"the keys {list(content)}" if isinstance(content, dict) else brief(content)
         raise ValueError(

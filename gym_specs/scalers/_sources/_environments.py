@@ -21,9 +21,9 @@ from gym_specs.pipeline.padding import (
     padded_values,
     unpadded,
 )
-from gym_specs.scalers import _datasets
-from gym_specs.scalers._allowed_actions import AllowedActions
-from gym_specs.scalers._rollouts import (
+from gym_specs.scalers._sources import _datasets
+from gym_specs.scalers._sources._allowed_actions import AllowedActions
+from gym_specs.scalers._sources._rollouts import (
     RandomActions,
     random_batches_of_gymnasium,
     random_batches_of_sb3,

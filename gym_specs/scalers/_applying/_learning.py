@@ -9,11 +9,11 @@ from functools import partial
 from gym_specs import _tree
 from gym_specs._tree import Value
 from gym_specs.scalers._base import ObservationScaler
-from gym_specs.scalers._fitted import FittedScaler
+from gym_specs.scalers._kinds._fitted import FittedScaler
 from gym_specs.scalers._matching import Leaves
-from gym_specs.scalers._state import State
-from gym_specs.scalers._statistics import ShapeClaim, change
-from gym_specs.scalers._summaries import Summary, combine
+from gym_specs.scalers._statistics._owner import ShapeClaim, change
+from gym_specs.scalers._statistics._state import State
+from gym_specs.scalers._statistics._summaries import Summary, combine
 
 
 def claim_shapes(leaves: Leaves) -> list[ShapeClaim]:

@@ -9,7 +9,7 @@ from typing import Any
 import torch.distributed as dist
 
 from gym_specs import _tree
-from gym_specs.scalers._summaries import Summary, combine
+from gym_specs.scalers._statistics._summaries import Summary, combine
 from gym_specs.specs._internal import same
 
 # What other processes may have too, and what only this one has.

@@ -11,7 +11,7 @@ import numpy as np
 from gymnasium import Space
 
 from gym_specs._tree import Value
-from gym_specs.scalers._allowed_actions import AllowedActions
+from gym_specs.scalers._sources._allowed_actions import AllowedActions
 
 
 class RandomActions:

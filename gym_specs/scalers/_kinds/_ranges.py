@@ -13,10 +13,10 @@ from numpy.typing import ArrayLike
 
 from gym_specs import _config
 from gym_specs._arrays import as_array, require
-from gym_specs.scalers._fitted import FittedScaler
-from gym_specs.scalers._formula import Formula, FormulaWithConstants, nonzero
+from gym_specs.scalers._kinds._fitted import FittedScaler
 from gym_specs.scalers._registry import register_observation_scaler
-from gym_specs.scalers._settings import (
+from gym_specs.scalers._statistics._formula import Formula, FormulaWithConstants, nonzero
+from gym_specs.scalers._statistics._settings import (
     Settings,
     as_axes,
     as_clip,
@@ -24,8 +24,8 @@ from gym_specs.scalers._settings import (
     statistic,
     statistics_pair,
 )
-from gym_specs.scalers._sketch import MAX_VALUES, Sketch
-from gym_specs.scalers._summaries import Extremes
+from gym_specs.scalers._statistics._sketch import MAX_VALUES, Sketch
+from gym_specs.scalers._statistics._summaries import Extremes
 from gym_specs.specs import Spec
 from gym_specs.specs._internal import Numeric
 

@@ -16,13 +16,13 @@ from gym_specs._arrays import FLOAT64, Array, Constants, as_numbers, cast, clip
 from gym_specs._tree import Value, where
 from gym_specs.pipeline import Leafwise, Origins, Step
 from gym_specs.scalers._base import ObservationScaler, config_problem, leaf_scalers
-from gym_specs.scalers._fitted import FittedScaler
+from gym_specs.scalers._kinds._fitted import FittedScaler
+from gym_specs.scalers._kinds._nested import NestedScaler
+from gym_specs.scalers._kinds._ranges import MinMaxObservationScaler, QuantileObservationScaler
+from gym_specs.scalers._kinds._stateless import changes_nothing
 from gym_specs.scalers._matching import scaled_bounds, scaled_leaves, scaled_spec
-from gym_specs.scalers._nested import NestedScaler
-from gym_specs.scalers._ranges import MinMaxObservationScaler, QuantileObservationScaler
 from gym_specs.scalers._registry import scaler_from_config
-from gym_specs.scalers._stateless import changes_nothing
-from gym_specs.scalers._statistics import LOCK
+from gym_specs.scalers._statistics._owner import LOCK
 from gym_specs.specs import Bounded, Spec
 from gym_specs.specs._internal import Numbers, Numeric
 

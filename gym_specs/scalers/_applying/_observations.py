@@ -23,23 +23,23 @@ from gym_specs._arrays import (
 )
 from gym_specs._tree import Function, Value, where
 from gym_specs.convert import from_space, to_space
+from gym_specs.scalers._applying._learning import claim_shapes
 from gym_specs.scalers._base import ObservationScaler
 from gym_specs.scalers._choosing import scaler_from_option, warn_if_elements_are_left
-from gym_specs.scalers._elements import ElementScaler
-from gym_specs.scalers._fitted import FittedScaler
-from gym_specs.scalers._formula import NOT_BUILT
+from gym_specs.scalers._kinds._elements import ElementScaler
+from gym_specs.scalers._kinds._fitted import FittedScaler
+from gym_specs.scalers._kinds._nested import NestedScaler
+from gym_specs.scalers._kinds._standard import StandardObservationScaler
 from gym_specs.scalers._matching import (
     scaled_leaves,
     scaled_spec,
     take_bounds,
     warn_if_scaled,
 )
-from gym_specs.scalers._nested import NestedScaler
-from gym_specs.scalers._online import claim_shapes
 from gym_specs.scalers._registry import ScalerLike
-from gym_specs.scalers._standard import StandardObservationScaler
-from gym_specs.scalers._state import State
-from gym_specs.scalers._statistics import LOCK, Statistics
+from gym_specs.scalers._statistics._formula import NOT_BUILT
+from gym_specs.scalers._statistics._owner import LOCK, Statistics
+from gym_specs.scalers._statistics._state import State
 from gym_specs.specs import NonTensor, Spec
 
 

@@ -16,8 +16,8 @@ from torch import Tensor
 from gym_specs import _config
 from gym_specs._arrays import FLOAT64, Shape, as_array, as_numbers, refuse_masked, require
 from gym_specs._tree import Value
-from gym_specs.scalers._formula import Features, Formula, NoFormula
-from gym_specs.scalers._summaries import Summary, combine
+from gym_specs.scalers._statistics._formula import Features, Formula, NoFormula
+from gym_specs.scalers._statistics._summaries import Summary, combine
 from gym_specs.specs import Spec
 
 # Work on about this many numbers at a time: it bounds memory, and fits a processor's cache.

@@ -11,9 +11,9 @@ import torch
 from torch import Tensor
 
 from gym_specs._arrays import FLOAT64, as_array
-from gym_specs.scalers._settings import Settings
-from gym_specs.scalers._state import State
-from gym_specs.scalers._writes import Block, Watch
+from gym_specs.scalers._statistics._settings import Settings
+from gym_specs.scalers._statistics._state import State
+from gym_specs.scalers._statistics._watch import Block, Watch
 
 # Only a scaler that needs these has them. "axes" holds shared_axes, which is a property's name.
 OPTIONAL_NAMES = ("axes", "resolution")

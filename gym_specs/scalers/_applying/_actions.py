@@ -11,14 +11,19 @@ from gym_specs._arrays import Shape, as_array, check_shape, require
 from gym_specs._tree import Function, Value
 from gym_specs.convert import to_space
 from gym_specs.pipeline import Leafwise, Pipeline
+from gym_specs.scalers._applying._learning import claim_shapes
+from gym_specs.scalers._applying._steps import (
+    ActionDecoder,
+    ScaleActions,
+    is_plainly_nested,
+    require_built,
+)
 from gym_specs.scalers._choosing import scaler_from_option
-from gym_specs.scalers._elements import ElementScaler
+from gym_specs.scalers._kinds._elements import ElementScaler
+from gym_specs.scalers._kinds._ranges import MinMaxObservationScaler
 from gym_specs.scalers._matching import scaled_leaves, take_bounds
-from gym_specs.scalers._online import claim_shapes
-from gym_specs.scalers._ranges import MinMaxObservationScaler
 from gym_specs.scalers._registry import ScalerLike
-from gym_specs.scalers._statistics import LOCK
-from gym_specs.scalers._step import ActionDecoder, ScaleActions, is_plainly_nested, require_built
+from gym_specs.scalers._statistics._owner import LOCK
 from gym_specs.specs import Spec
 
 

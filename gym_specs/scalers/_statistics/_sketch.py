@@ -13,7 +13,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from gym_specs._arrays import FLOAT64, Shape, require
-from gym_specs.scalers._summaries import FINITE, pooled_shape, resolution_of
+from gym_specs.scalers._statistics._summaries import FINITE, pooled_shape, resolution_of
 
 # The most values that the heaviest level keeps. Each lighter level keeps two thirds as many.
 _TOP_CAPACITY = 2048

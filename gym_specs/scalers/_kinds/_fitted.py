@@ -15,11 +15,11 @@ from torch.compiler import is_compiling
 from gym_specs._arrays import Shape, as_array, as_tensor
 from gym_specs._tree import Value
 from gym_specs.scalers._base import ObservationScaler
-from gym_specs.scalers._buffers import Buffers, as_params, buffer_names
-from gym_specs.scalers._settings import Settings
-from gym_specs.scalers._state import Shares, State
-from gym_specs.scalers._statistics import LOCK, Statistics, change
-from gym_specs.scalers._summaries import Summary
+from gym_specs.scalers._statistics._buffers import Buffers, as_params, buffer_names
+from gym_specs.scalers._statistics._owner import LOCK, Statistics, change
+from gym_specs.scalers._statistics._settings import Settings
+from gym_specs.scalers._statistics._state import Shares, State
+from gym_specs.scalers._statistics._summaries import Summary
 
 
 class FittedScaler(ObservationScaler):

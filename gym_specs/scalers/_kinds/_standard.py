@@ -12,11 +12,11 @@ from torch import Tensor
 
 from gym_specs import _config
 from gym_specs._arrays import require
-from gym_specs.scalers._fitted import FittedScaler
-from gym_specs.scalers._formula import nonzero
+from gym_specs.scalers._kinds._fitted import FittedScaler
 from gym_specs.scalers._registry import register_observation_scaler
-from gym_specs.scalers._settings import Settings, as_axes, as_clip, statistics_pair
-from gym_specs.scalers._summaries import Moments
+from gym_specs.scalers._statistics._formula import nonzero
+from gym_specs.scalers._statistics._settings import Settings, as_axes, as_clip, statistics_pair
+from gym_specs.scalers._statistics._summaries import Moments
 
 _IMAGES_PER_SUMMARY = 256
 

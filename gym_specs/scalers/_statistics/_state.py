@@ -8,9 +8,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from gym_specs import _config
-from gym_specs.scalers._formula import Formula
-from gym_specs.scalers._settings import Settings
-from gym_specs.scalers._summaries import Moments, Summary, combine
+from gym_specs.scalers._statistics._formula import Formula
+from gym_specs.scalers._statistics._settings import Settings
+from gym_specs.scalers._statistics._summaries import Moments, Summary, combine
 
 
 class Shares(NamedTuple):

@@ -1,0 +1,72 @@
+"""The old names by which users' pickles and saved models know our classes and functions.
+
+An entry stays for good. Where the attributes of a class have changed, its ``__setstate__`` upgrades
+them.
+"""
+
+from __future__ import annotations
+
+import pkgutil
+import sys
+from types import ModuleType
+
+# Each module that has moved, and where it is today. All names follow "gym_specs.".
+MOVED = {
+    "preprocessing._text": "pipeline._text",
+    "scalers._actions": "scalers._applying._actions",
+    "scalers._buffers": "scalers._statistics._buffers",
+    "scalers._datasets": "scalers._sources._datasets",
+    "scalers._elements": "scalers._kinds._elements",
+    "scalers._fitted": "scalers._kinds._fitted",
+    "scalers._formula": "scalers._statistics._formula",
+    "scalers._nested": "scalers._kinds._nested",
+    "scalers._ranges": "scalers._kinds._ranges",
+    "scalers._settings": "scalers._statistics._settings",
+    "scalers._sketch": "scalers._statistics._sketch",
+    "scalers._standard": "scalers._kinds._standard",
+    "scalers._state": "scalers._statistics._state",
+    "scalers._stateless": "scalers._kinds._stateless",
+    "scalers._statistics": "scalers._statistics._owner",
+    "scalers._step": "scalers._applying._steps",
+    "scalers._stream": "scalers._applying._observations",
+    "scalers._summaries": "scalers._statistics._summaries",
+    "scalers._writes": "scalers._statistics._watch",
+}
+
+# The names that their module no longer has, and what a pickle gets for each.
+RENAMED = {
+    "scalers._statistics:Extremes": "scalers._statistics._summaries:Extremes",
+    "scalers._statistics:Moments": "scalers._statistics._summaries:Moments",
+    "wrappers._flatten_action:Packing": "_compat:Retired",
+    "wrappers._leaves:_arrange": "_compat:Retired",
+    "wrappers._leaves:_as_ids": "_compat:Retired",
+    "wrappers._leaves:_as_vector": "_compat:Retired",
+    "wrappers._leaves:_from_start": "_compat:Retired",
+    "wrappers._leaves:_from_zero": "_compat:Retired",
+    "wrappers._leaves:_put_back": "_compat:Retired",
+    "wrappers._leaves:_refuse_text_goal": "_compat:Retired",
+}
+
+
+class Retired:
+    """Stands for a class or a function that is gone, until ``__setstate__`` replaces it."""
+
+
+def restore_old_names(package: str) -> None:
+    """Make the old names inside a package importable. Its ``__init__`` calls this last."""
+    prefix = package.removeprefix("gym_specs.") + "."
+    for old, new in MOVED.items():
+        if old.startswith(prefix):
+            members = vars(pkgutil.resolve_name(f"gym_specs.{new}:"))
+            for name, member in members.items():
+                if not name.startswith("__"):
+                    vars(_module(old)).setdefault(name, member)
+    for old, new in RENAMED.items():
+        if old.startswith(prefix):
+            module, name = old.split(":")
+            setattr(_module(module), name, pkgutil.resolve_name(f"gym_specs.{new}"))
+
+
+def _module(name: str) -> ModuleType:
+    """The module of an old name, which is new and empty unless the name is still in use."""
+    return sys.modules.setdefault(f"gym_specs.{name}", ModuleType(f"gym_specs.{name}"))

@@ -1,0 +1,1 @@
+"""A scaler at work in a wrapper, a policy or a pipeline."""

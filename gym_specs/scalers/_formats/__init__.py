@@ -1,0 +1,1 @@
+"""Files that hold statistics: ours and those of other libraries."""

@@ -1,0 +1,1 @@
+"""The data to fit on: recorded, or drawn from an environment."""

@@ -1,0 +1,1 @@
+"""What a fitted scaler knows, and how that changes."""
