@@ -13,6 +13,21 @@ from types import ModuleType
 # Each module that has moved, and where it is today. All names follow "gym_specs.".
 MOVED = {
     "preprocessing._text": "pipeline._text",
+    "sb3._action_head": "nn._actions._layout",
+    "sb3._adapt": "wrappers._adapt._environment",
+    "sb3._distribution": "nn._actions._distribution",
+    "sb3._encoders": "nn._networks._leaf_encoders",
+    "sb3._extractor": "sb3._policies._extractor",
+    "sb3._factories": "nn._networks._factories",
+    "sb3._factorized_dqn": "sb3._policies._factorized_dqn",
+    "sb3._inputs": "nn._inputs._leaf",
+    "sb3._padded_encoders": "nn._networks._padded_encoders",
+    "sb3._padded_inputs": "nn._inputs._padded",
+    "sb3._policy_kwargs": "sb3._policies._policy_kwargs",
+    "sb3._scaling": "sb3._policies._scaler",
+    "sb3._selector": "nn._actions._selector",
+    "sb3._spec_policy": "sb3._policies._spec_policy",
+    "sb3._subtrees": "nn._networks._rows",
     "scalers._actions": "scalers._applying._actions",
     "scalers._buffers": "scalers._statistics._buffers",
     "scalers._datasets": "scalers._sources._datasets",
@@ -35,6 +50,9 @@ MOVED = {
 
 # The names that their module no longer has, and what a pickle gets for each.
 RENAMED = {
+    "sb3._action_head:ActionHead": "nn._actions._layout:ActionLayout",
+    "sb3._distribution:SpecDistribution": "sb3._policies._spec_policy:SpecDistribution",
+    "sb3._extractor:Selection": "nn._actions._selector:Selection",
     "scalers._statistics:Extremes": "scalers._statistics._summaries:Extremes",
     "scalers._statistics:Moments": "scalers._statistics._summaries:Moments",
     "wrappers._flatten_action:Packing": "_compat:Retired",

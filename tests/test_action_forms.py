@@ -15,9 +15,9 @@ from stable_baselines3 import A2C, DDPG, DQN, PPO, SAC, TD3
 
 import gym_specs as gs
 from gym_specs import sb3
-from gym_specs.sb3._action_findings import action_findings, describe_action
-from gym_specs.sb3._algorithms import FORMS
 from gym_specs.wrappers._action_forms import action_pipeline
+from gym_specs.wrappers._adapt._action_findings import action_findings, describe_action
+from gym_specs.wrappers._adapt._algorithms import FORMS
 from tests.action_helpers import QUICK_PPO, QUICK_Q, branches, choices, hybrid
 from tests.helpers import acting, assert_same
 from tests.step_laws import assert_obeys_the_laws

@@ -18,8 +18,9 @@ from torch import distributions, nn
 from torch.testing import assert_close
 
 from gym_specs import sb3
+from gym_specs.nn._actions._distribution import Factors
 from gym_specs.pipeline.actions._segments import Segments
-from gym_specs.sb3._distribution import Factors, SpecDistribution
+from gym_specs.sb3._policies._spec_policy import SpecDistribution
 from tests.action_helpers import QUICK_PPO, QUICK_Q, MaskedEnv, always, branches, choices, hybrid
 from tests.helpers import SpaceEnv, acting
 

@@ -15,6 +15,7 @@ LAYERS = [
     {"pipeline.actions", "pipeline.padding"},
     {"discretize", "scalers", "preprocessing"},
     {"wrappers", "agent", "d3rlpy"},
+    {"nn"},
     {"sb3", "registration"},
     {"_cli"},
     {"__init__", "__main__"},

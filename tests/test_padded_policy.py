@@ -13,8 +13,8 @@ from torch import nn
 import gym_specs as gs
 from gym_specs import _tree, sb3
 from gym_specs._arrays import spread
+from gym_specs.nn._inputs._padded import StructureInput
 from gym_specs.pipeline.padding._form import present
-from gym_specs.sb3._padded_inputs import StructureInput
 from tests.helpers import SpaceEnv
 from tests.strategies import examples
 from tests.varying import (

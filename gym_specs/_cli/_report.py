@@ -19,6 +19,7 @@ from gym_specs.discretize._internal import Coder
 from gym_specs.scalers import scaler_for
 from gym_specs.specs import Spec
 from gym_specs.specs._internal import Numeric, Ranged
+from gym_specs.wrappers._internal import describe_action, findings
 
 Json = dict[str, Any]
 
@@ -38,9 +39,6 @@ def inspect_env(
         warnings.simplefilter("ignore", DeprecationWarning)
         # Gymnasium's checker would stop at the very values that this reports.
         env = gym.make(env_id, disable_env_checker=True)
-    # SB3 is slow to import, and a wrong id should fail at once.
-    from gym_specs.sb3._internal import describe_action, findings
-
     with contextlib.closing(env):
         observation, action = observation_spec(env), action_spec(env)
         adapted = None if algorithm is None else describe_action(action, algorithm, num_intervals)

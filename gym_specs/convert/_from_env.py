@@ -1,7 +1,4 @@
-"""The spec of an observation, also behind SB3's vector wrappers, whose spaces are wrong in places.
-
-Those are told by the names of their classes, so that nothing here imports SB3.
-"""
+"""The spec of an observation, also behind SB3's vector wrappers, whose spaces err in places."""
 
 from __future__ import annotations
 
@@ -13,7 +10,7 @@ import torch
 from gym_specs import _tree, specs
 from gym_specs.convert import _tags
 from gym_specs.convert._from_space import from_space
-from gym_specs.convert._layers import AnyEnv, vec_layers
+from gym_specs.convert._layers import AnyEnv, is_sb3, vec_layers
 from gym_specs.specs import Spec
 from gym_specs.specs._internal import TagsOption, map_leaves
 
@@ -30,10 +27,6 @@ def observation_spec(env: AnyEnv, tags: TagsOption = None) -> Spec:
     return _with_true_bounds(env, spec) if hasattr(env, "venv") else spec
 
 
-def _is_a(layer: AnyEnv, name: str) -> bool:
-    return any(kind.__name__ == name for kind in type(layer).__mro__)
-
-
 def _with_true_bounds(env: AnyEnv, spec: Spec) -> Spec:
     """The spec of an environment's observation, with each stacked frame in its own bounds.
 
@@ -42,10 +35,10 @@ def _with_true_bounds(env: AnyEnv, spec: Spec) -> Spec:
     # For each stacked leaf: what the space says, and what is true.
     stacked: dict[_tree.Path, tuple[Spec, Spec]] = {}
     for layer in reversed(vec_layers(env)[:-1]):
-        if _is_a(layer, "VecExtractDictObs"):
+        if is_sb3(layer, "VecExtractDictObs"):
             stacked = {(): stacked[layer.key,]} if (layer.key,) in stacked else {}
         said = dict(_tree.leaves(from_space(layer.observation_space)))
-        if _is_a(layer, "VecFrameStack"):
+        if is_sb3(layer, "VecFrameStack"):
             stacked = {
                 path: (leaf, _tiled(layer.stacked_obs, path, stacked.get(path)))
                 for path, leaf in said.items()

@@ -3,7 +3,7 @@
 from gym_specs.convert._from_env import before_normalizing
 from gym_specs.convert._from_function import from_function
 from gym_specs.convert._from_space import as_actions
-from gym_specs.convert._layers import AnyEnv, layers, vec_layers
+from gym_specs.convert._layers import AnyEnv, is_sb3, layers, vec_layers
 from gym_specs.convert._packed_spaces import (
     PackingRecord,
     in_the_order_of,
@@ -26,5 +26,12 @@ from gym_specs.convert._tags import (
     labels_of,
     recorded_tags,
     set_labels,
+)
+from gym_specs.convert._through_wrappers import (
+    FRAMES_IN_WIDTH,
+    mark_normalized_images,
+    normalized_paths,
+    normalizes,
+    spec_through_wrappers,
 )
 from gym_specs.convert._to_space import RESTORERS

@@ -30,3 +30,13 @@ def vec_layers(env: AnyEnv) -> list[Any]:
     while hasattr(found[-1], "venv") and not isinstance(found[-1], gym.Env):
         found.append(found[-1].venv)
     return found
+
+
+def class_name(kind: type) -> str:
+    """A class's package and name, by which we know another library's class without importing it."""
+    return f"{kind.__module__.partition('.')[0]}.{kind.__name__}"
+
+
+def is_sb3(thing: object, name: str) -> bool:
+    """Whether it is an instance of SB3's class of this name."""
+    return f"stable_baselines3.{name}" in map(class_name, type(thing).__mro__)

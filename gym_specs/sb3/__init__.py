@@ -1,14 +1,19 @@
 """Any environment into stock Stable-Baselines3, and one file out."""
 
-from gym_specs.sb3._adapt import adapt
+from gym_specs import _compat
+from gym_specs.nn import GraphEncoder, SequenceEncoder
 from gym_specs.sb3._export._agent import export_agent
 from gym_specs.sb3._export._policy import export_policy
-from gym_specs.sb3._extractor import SpecFeaturesExtractor
-from gym_specs.sb3._factorized_dqn import FactorizedDQN
-from gym_specs.sb3._padded_encoders import GraphEncoder, SequenceEncoder
-from gym_specs.sb3._policy_kwargs import policy_kwargs
-from gym_specs.sb3._scaling import UpdateScalerCallback, get_scaler, scaler_from_vec_normalize
-from gym_specs.sb3._spec_policy import SpecPolicy
+from gym_specs.sb3._policies._extractor import SpecFeaturesExtractor
+from gym_specs.sb3._policies._factorized_dqn import FactorizedDQN
+from gym_specs.sb3._policies._policy_kwargs import policy_kwargs
+from gym_specs.sb3._policies._scaler import (
+    UpdateScalerCallback,
+    get_scaler,
+    scaler_from_vec_normalize,
+)
+from gym_specs.sb3._policies._spec_policy import SpecPolicy
+from gym_specs.wrappers._internal import adapt
 
 __all__ = [
     "FactorizedDQN",
@@ -24,3 +29,5 @@ __all__ = [
     "policy_kwargs",
     "scaler_from_vec_normalize",
 ]
+
+_compat.restore_old_names(__name__)

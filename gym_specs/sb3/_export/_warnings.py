@@ -10,13 +10,12 @@ from stable_baselines3.common.vec_env import DummyVecEnv, VecEnv, VecNormalize
 
 from gym_specs import _config, _tree, wrappers
 from gym_specs.convert import from_space
-from gym_specs.convert._internal import AnyEnv, layers
+from gym_specs.convert._internal import AnyEnv, layers, normalizes, spec_through_wrappers
 from gym_specs.discretize import ActionDiscretizer
 from gym_specs.sb3._export._layers import in_workers, visible_layers
 from gym_specs.sb3._export._readers import READERS
-from gym_specs.sb3._extractor import SpecFeaturesExtractor
-from gym_specs.sb3._scaling import scaler_from_vec_normalize
-from gym_specs.sb3._through_wrappers import normalizes, spec_through_wrappers
+from gym_specs.sb3._policies._extractor import SpecFeaturesExtractor
+from gym_specs.sb3._policies._scaler import scaler_from_vec_normalize
 from gym_specs.scalers import ObservationScaler
 from gym_specs.specs._internal import is_scaled
 from gym_specs.wrappers import ObserveMask

@@ -2,18 +2,33 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
 import numpy as np
 import torch
 from torch import Tensor, nn
 
 from gym_specs._tree import Value
+from gym_specs.nn._networks._rows import Encoded
 from gym_specs.pipeline.actions import Segments, forks_in, without_dead_ends
-from gym_specs.sb3._extractor import Selection
-from gym_specs.sb3._subtrees import Encoded
 
 _HIDDEN = 64
 # Small last layers make the first choices nearly uniform.
 _INITIAL_GAIN = 0.1
+
+
+class Selection(NamedTuple):
+    """A Sequence or a Graph whose rows some segments of the action choose from."""
+
+    segments: list[int]
+    meta: Mapping[str, Any]
+    # The key of the rows' mask in the observation, and their number with the padding.
+    mask: str
+    length: int
+    # The position of its encoder, and the size of the embedding that this gives for each row.
+    encoder: int
+    width: int
 
 
 class Selector(nn.Module):

@@ -15,9 +15,8 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from gym_specs import _config, _tree
-from gym_specs.pipeline.padding import GRAPH, ONE_OF, SEQUENCE, padded_kind
-from gym_specs.sb3._encoders import default_encoder
-from gym_specs.sb3._subtrees import (
+from gym_specs.nn._networks._leaf_encoders import default_encoder
+from gym_specs.nn._networks._rows import (
     Members,
     Rows,
     Tree,
@@ -26,6 +25,7 @@ from gym_specs.sb3._subtrees import (
     row_spec,
     where_present,
 )
+from gym_specs.pipeline.padding import GRAPH, ONE_OF, SEQUENCE, padded_kind
 from gym_specs.specs import Composite, Spec
 
 # The module that a user has chosen for a path and its spec, or None for the default.
@@ -80,7 +80,7 @@ class SequenceEncoder(nn.Module):
     :raises ValueError: if a size is out of range.
     """
 
-    __module__ = "gym_specs.sb3"  # Saved models name this class.
+    __module__ = "gym_specs.nn"  # Saved models name this class.
 
     def __init__(
         self,
@@ -160,7 +160,7 @@ class GraphEncoder(nn.Module):
     :raises ValueError: if a size is out of range.
     """
 
-    __module__ = "gym_specs.sb3"  # Saved models name this class.
+    __module__ = "gym_specs.nn"  # Saved models name this class.
 
     def __init__(
         self,

@@ -10,6 +10,8 @@ from torch import Tensor, nn
 from gym_specs import _tree, specs
 from gym_specs._arrays import Array
 from gym_specs._tree import Key, Value
+from gym_specs.convert._internal import FRAMES_IN_WIDTH
+from gym_specs.nn._networks._leaf_encoders import is_text
 from gym_specs.pipeline import (
     CHANNELS_TO_FRONT,
     Chain,
@@ -20,8 +22,6 @@ from gym_specs.pipeline import (
     route_of_notes,
     rule_for,
 )
-from gym_specs.sb3._encoders import is_text
-from gym_specs.sb3._through_wrappers import FRAMES_IN_WIDTH
 from gym_specs.scalers._internal import Summary
 from gym_specs.specs import Spec
 from gym_specs.specs._internal import (

@@ -12,7 +12,6 @@ from gym_specs import _tree
 from gym_specs.convert._internal import holds_strings, is_stated
 from gym_specs.pipeline import IMAGES, is_flat, rule_for
 from gym_specs.pipeline.padding import example_argument, leaf_places, levels
-from gym_specs.sb3._action_findings import action_findings
 from gym_specs.specs import Spec
 from gym_specs.specs._internal import (
     Numeric,
@@ -24,6 +23,7 @@ from gym_specs.specs._internal import (
     spec_parts,
     varies,
 )
+from gym_specs.wrappers._adapt._action_findings import action_findings
 
 # The smallest side that SB3's NatureCNN takes.
 NATURE_SIDE = 36

@@ -6,9 +6,9 @@ from collections.abc import Mapping
 from typing import Any
 
 from gym_specs import _tree
+from gym_specs.nn._inputs._observation import Feature
+from gym_specs.nn._inputs._padded import PaddedInput
 from gym_specs.pipeline import OwnForm, Route, dropped_paths, first_place
-from gym_specs.sb3._descriptions import Feature
-from gym_specs.sb3._padded_inputs import PaddedInput
 from gym_specs.scalers import IdentityObservationScaler, ObservationScaler
 from gym_specs.scalers._internal import (
     Leaves,

@@ -13,6 +13,9 @@ from gymnasium import Space
 from gym_specs import _tree
 from gym_specs.convert import from_space
 from gym_specs.convert._internal import labels_of, set_labels
+from gym_specs.nn._inputs._leaf import Input, check_adapted
+from gym_specs.nn._inputs._padded import PaddedInput
+from gym_specs.nn._inputs._padded_checks import check_parts
 from gym_specs.pipeline import (
     CHANNELS_TO_FRONT,
     Route,
@@ -23,9 +26,6 @@ from gym_specs.pipeline import (
 )
 from gym_specs.pipeline.actions import FORKS, SELECTED_BY
 from gym_specs.pipeline.padding import Pad, PaddedValue, gathered, gathered_routes, padded_values
-from gym_specs.sb3._inputs import Input, check_adapted
-from gym_specs.sb3._padded_checks import check_parts
-from gym_specs.sb3._padded_inputs import PaddedInput
 from gym_specs.specs import Spec, SpecMetadata
 from gym_specs.specs._internal import looks_like_image
 

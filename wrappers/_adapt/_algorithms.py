@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from reprlib import repr as brief
 
-from gym_specs.wrappers._internal import Form
+from gym_specs.wrappers._action_forms import Form
 
 # By name, so that sb3-contrib need not be installed.
 FORMS: dict[str, Form] = {

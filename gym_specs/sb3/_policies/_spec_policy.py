@@ -15,11 +15,24 @@ from torch import Tensor, nn
 
 from gym_specs import _config, _tree
 from gym_specs.convert import from_space
+from gym_specs.nn._internal import ActionLayout, Factors, Selection, Selector
 from gym_specs.pipeline.actions import SELECTED_BY
-from gym_specs.sb3._action_head import ActionHead, as_actions
-from gym_specs.sb3._distribution import Factors, SpecDistribution
-from gym_specs.sb3._extractor import Selection, SpecFeaturesExtractor, join_features
-from gym_specs.sb3._selector import Selector
+from gym_specs.sb3._policies._extractor import SpecFeaturesExtractor, join_features
+from gym_specs.sb3._policies._shared import as_actions, make_extractor
+
+
+class SpecDistribution(CategoricalDistribution):
+    """:class:`Factors`, with the methods that SB3 calls."""
+
+    distribution: Factors  # type: ignore[assignment]
+
+    def __init__(self, factors: Factors) -> None:
+        super().__init__(factors.segments.width)
+        self.distribution = factors
+
+    def mode(self) -> Tensor:
+        """The likeliest action."""
+        return self.distribution.mode
 
 
 class SpecPolicy(ActorCriticPolicy):
@@ -59,7 +72,7 @@ class SpecPolicy(ActorCriticPolicy):
                 "one of SB3's policies."
             )
         self.ordinal = _config.flag("ordinal", ordinal)
-        self._head = ActionHead(observation_space, action_space)
+        self._head = ActionLayout(observation_space, action_space)
         if self.ordinal and not self._head.segments.choices:
             raise ValueError(
                 f"ordinal=True orders the options of choices, and {action_space} has none. Give "
@@ -71,7 +84,7 @@ class SpecPolicy(ActorCriticPolicy):
 
     def make_features_extractor(self) -> BaseFeaturesExtractor:
         """A new extractor, to which the mask is no feature."""
-        return self._head.make_extractor(self)
+        return make_extractor(self, self._head)
 
     def _build(self, lr_schedule: Schedule) -> None:
         segments = self._head.segments

@@ -9,10 +9,10 @@ from torch import nn
 
 from gym_specs import _config, _tree
 from gym_specs._tree import Key
+from gym_specs.nn._inputs._leaf import flat_key
+from gym_specs.nn._networks._leaf_encoders import is_text
 from gym_specs.pipeline import Route, first_place
 from gym_specs.pipeline.padding import all_places
-from gym_specs.sb3._encoders import is_text
-from gym_specs.sb3._inputs import flat_key
 from gym_specs.specs import Spec, SpecMetadata
 from gym_specs.specs._internal import as_tag, is_image, varies
 

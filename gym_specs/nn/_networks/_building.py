@@ -8,14 +8,14 @@ from torch import nn
 
 from gym_specs import _tree
 from gym_specs._tree import Value
+from gym_specs.nn._inputs._leaf import Input
+from gym_specs.nn._inputs._observation import Feature
+from gym_specs.nn._inputs._padded import PaddedInput
+from gym_specs.nn._networks._factories import Factories, FactoriesByKey, Factory, Names
+from gym_specs.nn._networks._padded_encoders import encoder_for
+from gym_specs.nn._networks._rows import example_batch
 from gym_specs.pipeline import Place, assemble, first_place
 from gym_specs.preprocessing._internal import probe
-from gym_specs.sb3._descriptions import Feature
-from gym_specs.sb3._factories import Factories, FactoriesByKey, Factory, Names
-from gym_specs.sb3._inputs import Input
-from gym_specs.sb3._padded_encoders import encoder_for
-from gym_specs.sb3._padded_inputs import PaddedInput
-from gym_specs.sb3._subtrees import example_batch
 from gym_specs.specs import Spec
 from gym_specs.specs._internal import nest
 

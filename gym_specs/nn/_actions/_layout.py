@@ -1,17 +1,13 @@
-"""What our two policies read from their spaces: the segments, and the leaf with the mask."""
+"""What a policy reads from its spaces: the segments, and the leaf with the mask."""
 
 from __future__ import annotations
 
-from typing import cast
-
 from gymnasium import Space
-from stable_baselines3.common.policies import BaseModel
-from stable_baselines3.common.torch_layers import BaseFeaturesExtractor
 
 from gym_specs import specs
 from gym_specs._arrays import Array
 from gym_specs._tree import Value
-from gym_specs.convert import from_space, to_space
+from gym_specs.convert import from_space
 from gym_specs.convert._internal import packing_of
 from gym_specs.pipeline.actions import MASK_KEY
 from gym_specs.specs import Spec
@@ -19,7 +15,7 @@ from gym_specs.specs._internal import Numeric
 from gym_specs.wrappers._internal import segments_of
 
 
-class ActionHead:
+class ActionLayout:
     """The segments of an action space that SB3 takes, and the way to their mask.
 
     SB3's vector wrappers drop the tags of observation leaves and keep the action space, so that
@@ -49,18 +45,6 @@ class ActionHead:
         leaf = observation[MASK_KEY]
         return leaf.reshape(leaf.shape[0], -1)[:, -self.segments.slots :] > 0
 
-    def make_extractor(self, policy: BaseModel) -> BaseFeaturesExtractor:
-        """A policy's extractor. It is not shown the mask, unless policy_kwargs describes it."""
-        kind, space = policy.features_extractor_class, policy.observation_space
-        if self.has_mask_leaf and not policy.features_extractor_kwargs.get("leaves"):
-            space = to_space(cast(specs.Composite, from_space(space)).exclude(MASK_KEY))
-        return kind(space, **policy.features_extractor_kwargs)
-
 
 def _holds_frames_of(leaf: Spec | None, flags: int) -> bool:
     return leaf is not None and leaf.ndim > 0 and leaf.shape[-1] % flags == 0
-
-
-def as_actions(flat: Array, space: Space) -> Array:
-    """A batch of flat actions in the shape of their space."""
-    return flat.reshape(flat.shape[0], *space.shape)  # type: ignore[misc]

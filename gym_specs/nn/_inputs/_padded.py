@@ -10,9 +10,9 @@ from torch import Tensor, nn
 
 from gym_specs import _tree
 from gym_specs._arrays import FLOAT32, as_tensor, is_readable, require
+from gym_specs.nn._inputs._leaf import Input
+from gym_specs.nn._networks._rows import on_present_rows, where_present
 from gym_specs.pipeline.padding import LINKS, Gate, PaddedValue, gates_by_path, leaf_places, present
-from gym_specs.sb3._inputs import Input
-from gym_specs.sb3._subtrees import on_present_rows, where_present
 from gym_specs.specs import Spec
 from gym_specs.specs._internal import holds_indices, map_leaves
 

@@ -3,12 +3,11 @@
 from __future__ import annotations
 
 from gymnasium.wrappers import NormalizeObservation
-from stable_baselines3.common.env_util import is_wrapped
-from stable_baselines3.common.vec_env import VecExtractDictObs, VecNormalize, VecTransposeImage
 
 from gym_specs import _tree
-from gym_specs.convert import observation_spec
-from gym_specs.convert._internal import AnyEnv, before_normalizing, is_stated, vec_layers
+from gym_specs.convert._from_env import before_normalizing, observation_spec
+from gym_specs.convert._layers import AnyEnv, is_sb3, layers, vec_layers
+from gym_specs.convert._tags import is_stated
 from gym_specs.specs import Spec
 from gym_specs.specs._internal import SCALED, channels_first, is_image, looks_like_image
 
@@ -23,7 +22,7 @@ def spec_through_wrappers(env: AnyEnv) -> Spec:
     if not wrappers:
         return spec
     inner = dict(_tree.leaves(before_normalizing(innermost)))
-    transposes = any(isinstance(layer, VecTransposeImage) and not layer.skip for layer in wrappers)
+    transposes = any(is_sb3(layer, "VecTransposeImage") and not layer.skip for layer in wrappers)
     for path, leaf in _tree.leaves(spec):
         source = inner.get(path)
         if source is None or source.ndim != leaf.ndim or is_stated(leaf):
@@ -54,9 +53,9 @@ def normalized_paths(env: AnyEnv) -> set[_tree.Path]:
     """The leaves that a VecNormalize scales."""
     paths: set[_tree.Path] = set()
     for layer in reversed(vec_layers(env)):
-        if isinstance(layer, VecExtractDictObs):
+        if is_sb3(layer, "VecExtractDictObs"):
             paths = {()} if (layer.key,) in paths else set()
-        elif isinstance(layer, VecNormalize) and layer.norm_obs:
+        elif is_sb3(layer, "VecNormalize") and layer.norm_obs:
             keys = layer.norm_obs_keys
             paths |= {()} if keys is None else {(key,) for key in keys}
     return paths
@@ -66,4 +65,5 @@ def normalizes(env: AnyEnv) -> bool:
     """Whether one of SB3's or Gymnasium's wrappers is seen to standardize the observations."""
     innermost = vec_layers(env)[-1]
     envs = getattr(innermost, "envs", [innermost])  # Worker processes may have ended.
-    return bool(normalized_paths(env)) or any(is_wrapped(e, NormalizeObservation) for e in envs)
+    inside = (layer for single in envs for layer in layers(single))
+    return bool(normalized_paths(env)) or any(isinstance(w, NormalizeObservation) for w in inside)

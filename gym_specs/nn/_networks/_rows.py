@@ -12,9 +12,9 @@ from torch import Tensor, nn
 from gym_specs import _tree
 from gym_specs._arrays import is_tracing, spread
 from gym_specs._tree import Key, Value
+from gym_specs.nn._networks._leaf_encoders import is_text
 from gym_specs.pipeline.padding import LINKS, MASKS, padded_kind
 from gym_specs.preprocessing._internal import probe
-from gym_specs.sb3._encoders import is_text
 from gym_specs.specs import Spec
 from gym_specs.specs._internal import map_leaves
 

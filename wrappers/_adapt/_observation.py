@@ -11,9 +11,9 @@ from gym_specs._tree import Key
 from gym_specs.convert import observation_spec
 from gym_specs.pipeline import is_flat
 from gym_specs.pipeline.padding import MaxLength, resolve_sizes
-from gym_specs.sb3._findings import doubt, refusal
 from gym_specs.specs import Spec
 from gym_specs.specs._internal import TagsOption, varies
+from gym_specs.wrappers._adapt._findings import doubt, refusal
 
 
 def check_environment(env: object) -> None:

@@ -11,10 +11,9 @@ import numpy as np
 from gym_specs import _tree
 from gym_specs.pipeline import Pipeline
 from gym_specs.pipeline.actions import PackNumbers, PackScores, opened
-from gym_specs.sb3._algorithms import FORMS
 from gym_specs.specs import Spec
 from gym_specs.specs._internal import Numeric
-from gym_specs.wrappers._internal import (
+from gym_specs.wrappers._action_forms import (
     DEFAULT_LEVELS,
     Form,
     action_pipeline,
@@ -22,6 +21,7 @@ from gym_specs.wrappers._internal import (
     changes_nothing,
     packed_space,
 )
+from gym_specs.wrappers._adapt._algorithms import FORMS
 
 _SPEC_POLICY = "model = {}(sb3.SpecPolicy, env, policy_kwargs=sb3.policy_kwargs(env))"
 

@@ -8,19 +8,26 @@ from typing import Any
 from gym_specs import _config, _tree
 from gym_specs._tree import Key
 from gym_specs.convert import from_space
-from gym_specs.convert._internal import AnyEnv, apply_tags
-from gym_specs.pipeline import Route
-from gym_specs.sb3._descriptions import Observation
-from gym_specs.sb3._extractor import SpecFeaturesExtractor
-from gym_specs.sb3._factories import Factories, FactoriesByKey, Names
-from gym_specs.sb3._inputs import check_adapted, flat_key
-from gym_specs.sb3._padded_checks import check_wrappers
-from gym_specs.sb3._placing import Placement, without_dropped
-from gym_specs.sb3._through_wrappers import (
+from gym_specs.convert._internal import (
+    AnyEnv,
+    apply_tags,
     mark_normalized_images,
     normalizes,
     spec_through_wrappers,
 )
+from gym_specs.nn._internal import (
+    Factories,
+    FactoriesByKey,
+    Names,
+    Observation,
+    Placement,
+    check_adapted,
+    check_wrappers,
+    flat_key,
+    without_dropped,
+)
+from gym_specs.pipeline import Route
+from gym_specs.sb3._policies._extractor import SpecFeaturesExtractor
 from gym_specs.scalers import scaler_from_config
 from gym_specs.scalers._internal import (
     ScalerLike,

@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
+from typing import Any
+
 from gymnasium.wrappers import FrameStackObservation
-from stable_baselines3.common.vec_env import VecEnv, VecFrameStack
 
 from gym_specs import _tree
-from gym_specs.convert._internal import AnyEnv, layers, vec_layers
+from gym_specs.convert._internal import AnyEnv, is_sb3, layers, normalized_paths, vec_layers
 from gym_specs.pipeline import recorded_routes
 from gym_specs.pipeline.padding import MASKS, PaddedValue, padded_values
-from gym_specs.sb3._through_wrappers import normalized_paths
 from gym_specs.specs import Spec
 from gym_specs.specs._internal import SCALED
 from gym_specs.wrappers import PadObservation
@@ -32,7 +32,7 @@ def check_wrappers(env: AnyEnv, flat: Spec) -> None:
             f"VecNormalize would count the padding of {list(padded)} in its statistics, and scale "
             f"their masks. {_IN_THE_POLICY}, and give VecNormalize {keep}."
         )
-    if padded and any(isinstance(layer, VecFrameStack) for layer in vec_layers(env)):
+    if padded and any(is_sb3(layer, "VecFrameStack") for layer in vec_layers(env)):
         raise ValueError(f"VecFrameStack {_NO_FRAMES}")
     # Gymnasium's wrapper makes new spaces, on which only the names tell of padding.
     has_masks = any(_tree.text(path).rpartition("/")[2] in MASKS for path in flat.paths())
@@ -40,8 +40,8 @@ def check_wrappers(env: AnyEnv, flat: Spec) -> None:
         raise ValueError(f"FrameStackObservation {_NO_FRAMES}")
 
 
-def _has_wrappers(env: AnyEnv, *kinds: type) -> bool:
-    if isinstance(env, VecEnv):
+def _has_wrappers(env: Any, *kinds: type) -> bool:
+    if is_sb3(env, "VecEnv"):
         return all(any(env.env_is_wrapped(kind)) for kind in kinds)
     return all(any(isinstance(layer, kind) for layer in layers(env)) for kind in kinds)
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping
-from typing import Any, NamedTuple
+from typing import Any
 
 import torch
 from gymnasium import Space
@@ -15,30 +15,28 @@ from torch.compiler import is_compiling
 from gym_specs import _config, _tree
 from gym_specs._arrays import require
 from gym_specs._tree import Key, Value
+from gym_specs.nn._internal import (
+    Encoded,
+    FactoriesByKey,
+    Feature,
+    Input,
+    Modules,
+    Names,
+    Networks,
+    PaddedInput,
+    Placement,
+    Selection,
+    StructureInput,
+    call,
+    check_adapter,
+    features_of,
+    output_shapes,
+    own_modules,
+    read_inputs,
+)
 from gym_specs.pipeline.actions import SELECTED_BY
-from gym_specs.sb3._descriptions import Feature, read_inputs
-from gym_specs.sb3._factories import FactoriesByKey, Names
-from gym_specs.sb3._inputs import Input, call
-from gym_specs.sb3._networks import Networks, check_adapter
-from gym_specs.sb3._ownership import Modules, own_modules
-from gym_specs.sb3._padded_inputs import PaddedInput, StructureInput
-from gym_specs.sb3._placing import Placement
-from gym_specs.sb3._subtrees import Encoded, features_of, output_shapes
 from gym_specs.scalers import ObservationScaler
 from gym_specs.scalers._internal import ScalerLike, claim_shapes, is_learning, take_bounds
-
-
-class Selection(NamedTuple):
-    """A Sequence or a Graph whose rows some segments of the action choose from."""
-
-    segments: list[int]
-    meta: Mapping[str, Any]
-    # The key of the rows' mask in the observation, and their number with the padding.
-    mask: str
-    length: int
-    # The position of its encoder, and the size of the embedding that this gives for each row.
-    encoder: int
-    width: int
 
 
 class SpecFeaturesExtractor(BaseFeaturesExtractor):

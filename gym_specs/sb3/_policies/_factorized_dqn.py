@@ -1,7 +1,4 @@
-"""DQN for actions of many choices.
-
-Saved models name the policies in this module, so they stay importable from here.
-"""
+"""DQN for actions of many choices."""
 
 from __future__ import annotations
 
@@ -21,7 +18,8 @@ from torch import Tensor, nn
 
 from gym_specs._arrays import as_array
 from gym_specs._tree import Value
-from gym_specs.sb3._action_head import ActionHead, as_actions
+from gym_specs.nn._internal import ActionLayout
+from gym_specs.sb3._policies._shared import as_actions, make_extractor
 
 Observation = np.ndarray | dict[str, np.ndarray]
 
@@ -30,7 +28,7 @@ class FactorizedQNetwork(policies.QNetwork):
     """One Q for each option of each choice. An action's Q is the mean of those that it picks."""
 
     def __init__(self, observation_space: Space, action_space: Space, **kwargs: Any) -> None:
-        self.head = ActionHead(observation_space, action_space)
+        self.head = ActionLayout(observation_space, action_space)
         slots = self.head.segments.slots
         super().__init__(observation_space, spaces.Discrete(slots), **kwargs)
         self.action_space = action_space  # type: ignore[assignment]
@@ -64,7 +62,7 @@ class FactorizedPolicy(policies.DQNPolicy):
 
     def make_features_extractor(self) -> BaseFeaturesExtractor:
         """A new extractor, to which the mask is no feature."""
-        return ActionHead(self.observation_space, self.action_space).make_extractor(self)
+        return make_extractor(self, ActionLayout(self.observation_space, self.action_space))
 
     def make_q_net(self) -> FactorizedQNetwork:
         """A new network with an extractor of its own."""

@@ -12,19 +12,18 @@ from gym_specs._tree import Key
 from gym_specs.convert import observation_spec
 from gym_specs.convert._internal import layers
 from gym_specs.pipeline.padding import MaxLength
-from gym_specs.sb3._action_findings import rescaling_problem
-from gym_specs.sb3._adapt_observation import adapt_observation, check_environment
-from gym_specs.sb3._algorithms import form_for
 from gym_specs.specs._internal import TagsOption
-from gym_specs.wrappers._internal import (
+from gym_specs.wrappers._action_forms import (
     DEFAULT_LEVELS,
     ActionBounds,
     LevelCounts,
-    PackingShell,
     changes_nothing,
-    is_uniform,
-    paths_to_drop,
 )
+from gym_specs.wrappers._adapt._action_findings import rescaling_problem
+from gym_specs.wrappers._adapt._algorithms import form_for
+from gym_specs.wrappers._adapt._observation import adapt_observation, check_environment
+from gym_specs.wrappers._flatten_action import PackingShell, is_uniform
+from gym_specs.wrappers._flatten_keys import paths_to_drop
 
 
 def adapt(

@@ -16,8 +16,8 @@ from torch import nn
 from gym_specs import _tree
 from gym_specs._arrays import as_array, as_tensor
 from gym_specs._tree import Value
-from gym_specs.sb3._extractor import SpecFeaturesExtractor
-from gym_specs.sb3._inputs import Input
+from gym_specs.nn._internal import Input
+from gym_specs.sb3._policies._extractor import SpecFeaturesExtractor
 from gym_specs.scalers import (
     DictObservationScaler,
     IdentityObservationScaler,

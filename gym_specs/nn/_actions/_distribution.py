@@ -5,7 +5,6 @@ from __future__ import annotations
 import math
 
 import torch
-from stable_baselines3.common.distributions import CategoricalDistribution
 from torch import Tensor
 
 from gym_specs.pipeline.actions import Segments
@@ -111,17 +110,3 @@ def _divergence(p: Factors, q: Factors) -> Tensor:
     log_ratio = p.log_std - q.log_std
     distances = (p.means - q.means) / q.log_std.exp()
     return total + (0.5 * ((2 * log_ratio).exp() + distances**2 - 1) - log_ratio).sum(-1)
-
-
-class SpecDistribution(CategoricalDistribution):
-    """:class:`Factors`, with the methods that SB3 calls."""
-
-    distribution: Factors  # type: ignore[assignment]
-
-    def __init__(self, factors: Factors) -> None:
-        super().__init__(factors.segments.width)
-        self.distribution = factors
-
-    def mode(self) -> Tensor:
-        """The likeliest action."""
-        return self.distribution.mode

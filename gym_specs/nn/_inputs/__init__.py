@@ -1,0 +1,1 @@
+"""From a batch of observations to the tensors that encoders take."""

@@ -1,0 +1,1 @@
+"""Our networks in the shapes that SB3's algorithms take."""

@@ -1,0 +1,1 @@
+"""Which wrappers an environment needs, and why."""
