@@ -95,6 +95,12 @@ def _small_auto(env):
     return {**_auto(env), "net_arch": [8]}
 
 
+def _by_column():
+    """Stated and not fitted, since the last digit of a fit depends on the processor."""
+    mean, std = [[3.2484375, 2.3554687500000004]], [[3.4242211563133234, 3.531009308030558]]
+    return gs.StandardObservationScaler(mean, std, shared_axes=(0,), count=80)
+
+
 def _small_fitted(env):
     scaler = gs.scaler_for(OBSERVATIONS["nested"]()).fit(batch("nested", 20, seed=1))
     return {**sb3.policy_kwargs(env, scaler), "net_arch": [8]}
@@ -177,7 +183,7 @@ MODELS = {
     "sac_scaled_action": ModelCase(
         SAC,
         lambda: sb3.adapt(gs.ScaleAction(make("rows", "box")), algorithm=SAC),
-        lambda env: {**_small(env, scaler=fitted("shared_axes")), "use_sde": False},
+        lambda env: {**_small(env, scaler=_by_column()), "use_sde": False},
     ),
 }
 # Those whose policies are also pickled whole.
