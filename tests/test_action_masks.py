@@ -16,7 +16,7 @@ from stable_baselines3 import DQN, PPO, SAC
 
 import gym_specs as gs
 from gym_specs import sb3
-from gym_specs.sb3._export._masks import Masking
+from gym_specs.export._masks import Masking
 from tests.action_helpers import (
     QUICK_PPO,
     QUICK_Q,

@@ -10,7 +10,7 @@ from stable_baselines3.common.torch_layers import BaseFeaturesExtractor
 from stable_baselines3.common.vec_env import DummyVecEnv
 
 from gym_specs import load_agent, sb3
-from gym_specs.sb3._export._actor import Actor, traceable
+from gym_specs.export._players._sb3 import Actor, traceable
 from tests.helpers import SpaceEnv, acting
 
 OBSERVATION = np.float32([0.5, -0.25])

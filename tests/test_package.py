@@ -16,6 +16,7 @@ LAYERS = [
     {"discretize", "scalers", "preprocessing"},
     {"wrappers", "agent", "d3rlpy"},
     {"nn"},
+    {"export"},
     {"sb3", "registration"},
     {"_cli"},
     {"__init__", "__main__"},
@@ -58,7 +59,7 @@ def test_imports_run_one_way():
         assert HEIGHTS[other] < HEIGHTS[layer] or not HEIGHTS[other], f"{path} imports {other}"
     for path, layer in SOURCES.items():
         uses_sb3 = {names[0] for names in imports(path)} & {"stable_baselines3", "sb3_contrib"}
-        assert layer == "sb3" or not uses_sb3, path
+        assert layer in ("sb3", "export") or not uses_sb3, path
 
 
 def test_packages_meet_only_at_their_surfaces():

@@ -1,1 +1,1 @@
-"""From a model and its stack of wrappers to one file."""
+"""The side of export that needs a model of SB3."""

@@ -13,12 +13,16 @@ from stable_baselines3.common.vec_env import VecEnv
 from gym_specs._files import write_whole
 from gym_specs.agent._internal import MANIFEST, OnnxRuntime, TorchRuntime, require_extra, suffix_of
 from gym_specs.convert import from_space
-from gym_specs.sb3._export._actor import policy_of
-from gym_specs.sb3._export._files import as_archive, trace
-from gym_specs.sb3._export._masks import MaskWays
-from gym_specs.sb3._export._program import Program
-from gym_specs.sb3._export._rehearsal import EagerRuntime, Rehearsal
-from gym_specs.sb3._export._stack import read_stack
+from gym_specs.export._internal import (
+    EagerRuntime,
+    MaskWays,
+    Program,
+    Rehearsal,
+    as_archive,
+    policy_of,
+    read_stack,
+    trace,
+)
 from gym_specs.specs._internal import CPU, CategoricalBase, Numeric
 
 
@@ -83,7 +87,7 @@ def _checked_archive(program: Program, rehearsal: Rehearsal) -> bytes:
 
 
 def _checked_onnx(program: Program, rehearsal: Rehearsal) -> bytes:
-    from gym_specs.sb3._export._onnx import as_model, without_outputs  # They need the extra.
+    from gym_specs.export._internal import as_model, without_outputs  # They need the extra.
 
     manifest, example, scores = program.manifest, program.example(), program.show_scores()
     outputs = [*manifest.action.tensors, *manifest.state_outputs, *scores]

@@ -24,13 +24,22 @@ from gym_specs.convert import from_space
 from gym_specs.convert._internal import layers
 from gym_specs.discretize import ActionDiscretizer
 from gym_specs.discretize._internal import draws_at_random
+from gym_specs.export._internal import (
+    EXAMPLE_BATCH,
+    Actor,
+    Question,
+    as_archive,
+    check_against_predict,
+    draw_where_defined,
+    is_maskable,
+    is_recurrent,
+    policy_of,
+    sample,
+    stackers_of,
+    trace,
+)
 from gym_specs.nn._internal import without_dropped
 from gym_specs.pipeline import take_routes
-from gym_specs.sb3._export._actor import Actor, is_maskable, is_recurrent, policy_of
-from gym_specs.sb3._export._check import Question, check_against_predict, draw_where_defined
-from gym_specs.sb3._export._files import EXAMPLE_BATCH, as_archive, trace
-from gym_specs.sb3._export._readers._sb3 import stackers_of
-from gym_specs.sb3._export._sampling import sample
 from gym_specs.sb3._export._warnings import refuse_scaling_twice, warn_of_what_is_left_out
 from gym_specs.scalers import DictObservationScaler, ObservationScaler
 from gym_specs.specs import Spec

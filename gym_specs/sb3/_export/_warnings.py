@@ -12,8 +12,7 @@ from gym_specs import _config, _tree, wrappers
 from gym_specs.convert import from_space
 from gym_specs.convert._internal import AnyEnv, layers, normalizes, spec_through_wrappers
 from gym_specs.discretize import ActionDiscretizer
-from gym_specs.sb3._export._layers import in_workers, visible_layers
-from gym_specs.sb3._export._readers import READERS
+from gym_specs.export._internal import READERS, in_workers, visible_layers
 from gym_specs.sb3._policies._extractor import SpecFeaturesExtractor
 from gym_specs.sb3._policies._scaler import scaler_from_vec_normalize
 from gym_specs.scalers import ObservationScaler

@@ -13,8 +13,7 @@ from stable_baselines3.common.vec_env.stacked_observations import StackedObserva
 from gym_specs import _tree
 from gym_specs._arrays import FLOAT32
 from gym_specs._tree import Function, Value
-from gym_specs.pipeline import CHANNELS_TO_FRONT, Chain, Leafwise, Regroup, Step
-from gym_specs.sb3._export._readers._reading import (
+from gym_specs.export._readers._reading import (
     Reader,
     Reading,
     casts,
@@ -22,8 +21,9 @@ from gym_specs.sb3._export._readers._reading import (
     normalizing,
     stateless,
 )
-from gym_specs.sb3._export._steps._arithmetic import Clip
-from gym_specs.sb3._export._steps._frames import StackFrames
+from gym_specs.export._steps._arithmetic import Clip
+from gym_specs.export._steps._frames import StackFrames
+from gym_specs.pipeline import CHANNELS_TO_FRONT, Chain, Leafwise, Regroup, Step
 from gym_specs.specs import Spec
 
 

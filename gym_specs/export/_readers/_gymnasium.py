@@ -12,6 +12,18 @@ import numpy as np
 from gym_specs import _tree, specs
 from gym_specs._tree import Key, Value
 from gym_specs.convert import from_space
+from gym_specs.export._readers._reading import (
+    Reader,
+    Reading,
+    casts,
+    dtype_of,
+    has_seen_nothing,
+    normalizing,
+    stateless,
+)
+from gym_specs.export._steps._arithmetic import Clip, Inverse, Rescale
+from gym_specs.export._steps._flatten import Concatenate, OneHots, Renumber
+from gym_specs.export._steps._frames import StackFrames, Unstack
 from gym_specs.pipeline import (
     AddAxis,
     AsNumbers,
@@ -23,18 +35,6 @@ from gym_specs.pipeline import (
     Step,
     TextIds,
 )
-from gym_specs.sb3._export._readers._reading import (
-    Reader,
-    Reading,
-    casts,
-    dtype_of,
-    has_seen_nothing,
-    normalizing,
-    stateless,
-)
-from gym_specs.sb3._export._steps._arithmetic import Clip, Inverse, Rescale
-from gym_specs.sb3._export._steps._flatten import Concatenate, OneHots, Renumber
-from gym_specs.sb3._export._steps._frames import StackFrames, Unstack
 from gym_specs.specs import Spec
 from gym_specs.specs._internal import CategoricalBase, Numeric
 

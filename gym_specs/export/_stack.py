@@ -15,16 +15,16 @@ from gym_specs._arrays import as_array
 from gym_specs._tree import Value
 from gym_specs.convert import action_spec, from_space, to_space
 from gym_specs.convert._internal import before_normalizing, layers, normalized_paths
-from gym_specs.pipeline import CHANNELS_TO_FRONT, Chain, Leafwise, Pipeline, Step
-from gym_specs.sb3._export._layers import Layer, converting_class, name_of
-from gym_specs.sb3._export._omissions import (
+from gym_specs.export._layers import Layer, converting_class, name_of
+from gym_specs.export._omissions import (
     check_against_own,
     check_against_workers,
     check_scaling_is_kept,
     warn_of_missing_vec_normalize,
 )
-from gym_specs.sb3._export._readers import READERS
-from gym_specs.sb3._export._readers._reading import Reading, casts, dtype_of
+from gym_specs.export._readers import READERS
+from gym_specs.export._readers._reading import Reading, casts, dtype_of
+from gym_specs.pipeline import CHANNELS_TO_FRONT, Chain, Leafwise, Pipeline, Step
 from gym_specs.specs import Spec
 from gym_specs.specs._internal import Numeric, leaf_shapes, looks_like_image
 

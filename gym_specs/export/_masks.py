@@ -13,9 +13,9 @@ from gym_specs._arrays import Array, as_numbers
 from gym_specs.agent._internal import Mask
 from gym_specs.convert import action_spec
 from gym_specs.convert._internal import layers
+from gym_specs.export._players._sb3 import is_maskable
+from gym_specs.export._stack import Stack
 from gym_specs.pipeline.actions import MaskLayout, MaskTranslation, Segments
-from gym_specs.sb3._export._actor import is_maskable
-from gym_specs.sb3._export._stack import Stack
 from gym_specs.specs._internal import CategoricalBase
 from gym_specs.wrappers import ObserveMask, ReadMask
 from gym_specs.wrappers._internal import METHOD, PackingShell

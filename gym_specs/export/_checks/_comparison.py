@@ -15,7 +15,7 @@ from stable_baselines3.common.base_class import BaseAlgorithm
 from gym_specs import _tree
 from gym_specs._arrays import FLOAT64, as_array, as_tensor
 from gym_specs._tree import Value
-from gym_specs.sb3._export._actor import Actor, frozen_copy, policy_of, shake_weights, traceable
+from gym_specs.export._players._sb3 import Actor, frozen_copy, policy_of, shake_weights, traceable
 
 # Two runtimes round differently, by about this share of a number. Where that decides a near-tie,
 # the answer of predict itself changes when its weights move by as much.

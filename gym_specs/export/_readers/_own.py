@@ -7,9 +7,9 @@ from functools import partial
 
 from gym_specs import _tree, wrappers
 from gym_specs.discretize._internal import draws_at_random, steps_of
+from gym_specs.export._readers._reading import Reader, Reading, stateless
+from gym_specs.export._steps._masks import AddMask, ObeyMask
 from gym_specs.pipeline import Chain
-from gym_specs.sb3._export._readers._reading import Reader, Reading, stateless
-from gym_specs.sb3._export._steps._masks import AddMask, ObeyMask
 from gym_specs.specs import Spec
 from gym_specs.wrappers import ObserveMask
 from gym_specs.wrappers._internal import ActionShell, ObservationShell

@@ -11,8 +11,8 @@ import numpy as np
 from gym_specs import _tree
 from gym_specs._arrays import NUMPY_DTYPES
 from gym_specs._tree import Function, Value
+from gym_specs.export._steps._arithmetic import Normalize
 from gym_specs.pipeline import Cast, Step
-from gym_specs.sb3._export._steps._arithmetic import Normalize
 from gym_specs.specs import Spec
 
 # Converts one observation, and is told whether that is the first of an episode.

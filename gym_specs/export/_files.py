@@ -15,7 +15,7 @@ from torch.fx import Node
 
 from gym_specs import _tree
 from gym_specs._tree import Value
-from gym_specs.sb3._export._actor import traceable
+from gym_specs.export._players._sb3 import traceable
 
 # With an example batch of 1, torch would fix that size.
 EXAMPLE_BATCH = 2

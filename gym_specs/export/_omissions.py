@@ -13,14 +13,14 @@ from stable_baselines3.common.vec_env import VecEnv, VecEnvWrapper, VecNormalize
 from gym_specs import _config
 from gym_specs.convert import from_space
 from gym_specs.convert._internal import layers
-from gym_specs.sb3._export._layers import (
+from gym_specs.export._layers import (
     Layer,
     converting_class,
     in_workers,
     name_of,
     visible_layers,
 )
-from gym_specs.sb3._export._readers import READERS
+from gym_specs.export._readers import READERS
 from gym_specs.specs._internal import is_scaled
 
 

@@ -10,7 +10,7 @@ from onnx import GraphProto, NodeProto, TensorProto
 from onnxscript.optimizer import remove_unused_nodes
 from torch.export import ExportedProgram
 
-from gym_specs.sb3._export._files import without_torch_chatter
+from gym_specs.export._files import without_torch_chatter
 
 _NARROW = {
     TensorProto.BOOL,

@@ -15,14 +15,14 @@ from gym_specs import _tree
 from gym_specs._arrays import FLOAT32, as_array, select, spread
 from gym_specs._tree import Value
 from gym_specs.agent._internal import EPISODE_START, MASK, Manifest, Side
+from gym_specs.export._files import EXAMPLE_BATCH
+from gym_specs.export._masks import MaskWays
+from gym_specs.export._players._sb3 import Actor, traceable
+from gym_specs.export._stack import Stack
+from gym_specs.export._steps._frames import StackFrames
+from gym_specs.export._steps._masks import AddMask, ObeyMask
 from gym_specs.pipeline import Leafwise, Pipeline, Regroup, Step, unchained
 from gym_specs.pipeline.padding import Pad
-from gym_specs.sb3._export._actor import Actor, traceable
-from gym_specs.sb3._export._files import EXAMPLE_BATCH
-from gym_specs.sb3._export._masks import MaskWays
-from gym_specs.sb3._export._stack import Stack
-from gym_specs.sb3._export._steps._frames import StackFrames
-from gym_specs.sb3._export._steps._masks import AddMask, ObeyMask
 from gym_specs.specs import Spec
 
 _SCORES = "scores"

@@ -14,12 +14,12 @@ from gym_specs._arrays import as_array, as_tensor
 from gym_specs._tree import Value
 from gym_specs.agent import Agent
 from gym_specs.agent._internal import Runtime, Side
-from gym_specs.sb3._export._actor import Actor, policy_of, traceable
-from gym_specs.sb3._export._check import Question, check_against_predict, draw_where_defined
-from gym_specs.sb3._export._masks import MaskWays
-from gym_specs.sb3._export._program import Program
-from gym_specs.sb3._export._sampling import sample
-from gym_specs.sb3._export._stack import Stack
+from gym_specs.export._checks._comparison import Question, check_against_predict, draw_where_defined
+from gym_specs.export._checks._sampling import sample
+from gym_specs.export._masks import MaskWays
+from gym_specs.export._players._sb3 import Actor, policy_of, traceable
+from gym_specs.export._program import Program
+from gym_specs.export._stack import Stack
 
 _EPISODE_LENGTHS = (12, 8, 4)
 

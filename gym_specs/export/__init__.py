@@ -1,0 +1,1 @@
+"""From a policy and its stack of wrappers to one file."""

@@ -1,0 +1,1 @@
+"""The self-check, which an export must pass before its file appears."""

@@ -1,0 +1,1 @@
+"""What is exported: a plain module, or a policy of SB3."""
