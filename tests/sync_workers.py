@@ -1,4 +1,4 @@
-"""Two real gloo processes, started by test_scalers.py."""
+"""Two real gloo processes, started by scalers/test_scalers.py."""
 
 import copy
 import sys

@@ -1,5 +1,6 @@
 import ast
 import collections
+import configparser
 import importlib
 
 import pytest
@@ -123,3 +124,24 @@ def test_wrappers_report_their_public_module(module):
     classes = [getattr(public, name) for name in public.__all__ if name != "vector"]
     assert {kind.__module__ for kind in classes} == {module}
     assert gs.sb3.SpecFeaturesExtractor.__module__ == "gym_specs.sb3"
+
+
+def test_no_test_file_imports_another():
+    files = sorted((ROOT / "tests").rglob("*.py"))
+    assert len(files) > 50
+    for path in files:
+        assert not [names for names in imports(path) if names[0] == "tests" and is_test(names)], (
+            path
+        )
+
+
+def is_test(names):
+    return any(name.startswith("test_") for name in names)
+
+
+def test_every_package_is_installed():
+    setup = configparser.ConfigParser()
+    setup.read(ROOT / "setup.cfg")
+    folders = [path.parent.relative_to(ROOT).parts for path in SOURCES if path.stem == "__init__"]
+    names = {".".join(parts).replace("wrappers", "gym_specs.wrappers") for parts in folders}
+    assert set(setup["options"]["packages"].split()) == names

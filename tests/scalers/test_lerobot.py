@@ -1,7 +1,6 @@
 """Against numbers that LeRobot's own code computed: see fixtures/lerobot/write.py."""
 
 import json
-from pathlib import Path
 
 import numpy as np
 import pytest
@@ -10,9 +9,9 @@ from gymnasium import spaces
 from gymnasium.spaces import Box
 
 import gym_specs as gs
-from tests.helpers import SpaceEnv
+from tests.helpers import ROOT, SpaceEnv
 
-FOLDER = Path(__file__).parent / "fixtures" / "lerobot"
+FOLDER = ROOT / "tests/fixtures/lerobot"
 TEXT = (FOLDER / "meta" / "stats.json").read_text()
 RESULTS = json.loads((FOLDER / "results.json").read_text())
 STATE, CAMERA = "observation.state", "observation.images.top"

@@ -12,6 +12,7 @@ from torch import nn
 import gym_specs as gs
 from gym_specs import SpecMetadata, sb3
 from tests.helpers import SpaceEnv, acting, run_python
+from tests.sb3.helpers import OFF_POLICY, OPTIONS, features, flatten, ppo
 
 STATE = Box(100, np.inf, (3,))
 ROBOT = spaces.Dict(
@@ -19,14 +20,6 @@ ROBOT = spaces.Dict(
     body=spaces.Tuple([STATE, Discrete(3, start=-1), Box(0, np.inf, ())]),
     order=spaces.Text(5),
 )
-OFF_POLICY = {"buffer_size": 100, "learning_starts": 8, "batch_size": 8}
-OPTIONS = {
-    "PPO": {"n_steps": 8, "batch_size": 8, "n_epochs": 1},
-    "A2C": {"n_steps": 8},
-    "DQN": {**OFF_POLICY, "target_update_interval": 2, "tau": 0.5},
-    "SAC": OFF_POLICY,
-    "TD3": OFF_POLICY,
-}
 RELOAD = """
 import sys, torch
 assert "gym_specs" not in sys.modules
@@ -39,19 +32,6 @@ for name, action in exported.items():
     loaded = model.predict({k: v.numpy() for k, v in obs.items()}, deterministic=True)[0]
     torch.save((torch.tensor(loaded), action), f"{name}.pt")
 """
-
-
-def ppo(env, *args, **options):
-    kwargs = sb3.policy_kwargs(env, *args, **options)
-    return PPO("MultiInputPolicy", env, policy_kwargs=kwargs, seed=0, **OPTIONS["PPO"])
-
-
-def features(model, obs):
-    return model.policy.extract_features(model.policy.obs_to_tensor(obs)[0]).detach()
-
-
-def flatten(_):
-    return nn.Flatten()
 
 
 @pytest.mark.slow

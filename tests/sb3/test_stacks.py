@@ -25,7 +25,7 @@ from torch import nn
 import gym_specs as gs
 from gym_specs import sb3
 from tests.helpers import SpaceEnv
-from tests.test_sb3_policy import features, flatten, ppo
+from tests.sb3.helpers import features, flatten, ppo
 
 
 def vectorized(env):

@@ -1,6 +1,5 @@
 import json
 import os
-from pathlib import Path
 
 import gymnasium as gym
 import numpy as np
@@ -9,8 +8,9 @@ import yaml
 from gymnasium.envs.registration import EnvSpec
 
 import gym_specs as gs
+from tests.helpers import ROOT
 
-FIXTURES = Path(__file__).parent / "fixtures"
+FIXTURES = ROOT / "tests/fixtures"
 DATA = np.random.default_rng(0).normal(3, 2, (20_000, 2))
 
 
