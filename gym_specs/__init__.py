@@ -3,6 +3,7 @@
 import importlib as _importlib
 from types import ModuleType as _ModuleType
 
+from gym_specs import nn as nn
 from gym_specs.agent import Agent, load_agent
 from gym_specs.convert import (
     action_spec,
@@ -24,6 +25,7 @@ from gym_specs.discretize import (
     SamplingStrategy,
     register_sampler,
 )
+from gym_specs.export import Conversion, conversion_of, export_agent
 from gym_specs.preprocessing import (
     Preprocessor,
     compute_output_shape,
@@ -99,6 +101,9 @@ from gym_specs.wrappers import (
     ScaleObservation,
     TagObservation,
 )
+from gym_specs.wrappers._internal import adapt
+
+__version__ = "0.3.0.dev0"
 
 
 def __getattr__(name: str) -> _ModuleType:
@@ -121,6 +126,7 @@ __all__ = [
     "CodebookSampler",
     "Composite",
     "CompositeSpec",
+    "Conversion",
     "DictObservationScaler",
     "DiscreteTensorSpec",
     "DiscretizeAction",
@@ -171,7 +177,10 @@ __all__ = [
     "UnboundedDiscrete",
     "UnboundedDiscreteTensorSpec",
     "action_spec",
+    "adapt",
     "compute_output_shape",
+    "conversion_of",
+    "export_agent",
     "from_data",
     "from_space",
     "get_action_dim",

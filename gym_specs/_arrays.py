@@ -187,6 +187,28 @@ def check_shape(shape: tuple[int, ...], expected: tuple[int, ...]) -> None:
         raise ValueError(f"Expected the shape {tuple(expected)}, got {tuple(shape)}.")
 
 
+def check_batch(shape: tuple[int, ...], expected: tuple[int, ...]) -> None:
+    """Refuse anything but one leading axis in front of a shape."""
+    if len(shape) != len(expected) + 1 or tuple(shape[1:]) != expected:
+        wanted = ", ".join(["B", *map(str, expected)])
+        raise ValueError(
+            f"Expected a batch of the shape ({wanted}), got {tuple(shape)}. A batch has exactly "
+            "one leading axis, also for a single value."
+        )
+
+
+def common_size(batches: Mapping[str, Array]) -> int:
+    """The number of rows that these batches have, each under its name."""
+    (first, batch), *others = batches.items()
+    for name, other in others:
+        if other.shape[0] != batch.shape[0]:
+            raise ValueError(
+                f"{first!r} has {batch.shape[0]} rows, and {name!r} has {other.shape[0]}. Give "
+                "each the same number."
+            )
+    return batch.shape[0]
+
+
 def limits(dtype: np.dtype) -> tuple[float, float]:
     """The smallest and the largest value of a dtype."""
     if dtype.kind == "f":

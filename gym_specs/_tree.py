@@ -133,6 +133,26 @@ def _check_keys(children: Members, value: Value, extra: bool) -> None:
                 raise ValueError(f"This key is not expected; the keys are {brief(list(children))}.")
 
 
+def each_row(fn: Function, batch: Value) -> list[Value]:
+    """``fn`` of each of a tuple, a list or an array of values. An error names the row."""
+    is_sized = isinstance(batch, list) or type(batch) is tuple or getattr(batch, "ndim", 0) > 0
+    if not is_sized:
+        raise TypeError(
+            f"Expected a tuple or a list with one value for each row, got {brief(batch)}."
+        )
+    if not len(batch):
+        raise ValueError("Expected at least one row, got none.")
+    results = []
+    try:
+        for row in batch:
+            results.append(fn(row))
+    except (ValueError, TypeError) as error:
+        vars(error).pop("_located", None)
+        error.args = (f"In row {len(results)}: {error}",)
+        raise
+    return results
+
+
 def zip_leaves(
     fn: Callable[[Value, Value], Value], tree: object, value: Value, extra: bool = False
 ) -> Value:

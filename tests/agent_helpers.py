@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 import torch
 
-from gym_specs import _tree, sb3
+from gym_specs import _tree, from_space, sb3
 from gym_specs.agent import load_agent
 
 HAS_ONNX = all(importlib.util.find_spec(name) for name in ("onnx", "onnxscript", "onnxruntime"))
@@ -84,3 +84,35 @@ def assert_repeats(agent, episodes):
 def exported(model, path, *args, **options):
     sb3.export_agent(model, path, *args, **{"ignore": [Tape], **options})
     return load_agent(path)
+
+
+def stacked(space, rows):
+    """Values as a vector environment stacks them, but in their own dtypes."""
+    spec = from_space(space)
+
+    def stack(path, leaf):
+        parts = tuple(_tree.get(row, path) for row in rows)
+        return parts if leaf.dtype is None else np.stack(parts)
+
+    return _tree.build(stack, spec)
+
+
+def assert_converts(conversion, bare_env, env, bare_episodes, episodes):
+    """The episodes are lists of ``(observation, mask, action)``, at both ends of a stack."""
+    assert any(episodes)
+    for bare, adapted in zip(bare_episodes, episodes, strict=False):
+        if not adapted:
+            continue
+        observations, masks, received = zip(*bare, strict=True)
+        shown, _, chosen = zip(*adapted, strict=True)
+        mask = None if masks[0] is None else list(masks)
+        encoded = conversion.encode_observations(
+            stacked(bare_env.observation_space, observations), mask
+        )
+        assert_same_action(encoded, stacked(env.observation_space, shown))
+        received = stacked(bare_env.action_space, received)
+        decoded = conversion.decode_actions(np.stack(chosen), mask)
+        assert_same_action(decoded, received)
+        assert_same_action(
+            conversion.decode_actions(conversion.encode_actions(decoded, mask), mask), received
+        )

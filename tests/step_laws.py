@@ -1,4 +1,4 @@
-"""The four laws of a step, as one check."""
+"""The laws of a step, as one check."""
 
 import json
 
@@ -8,7 +8,7 @@ import torch
 from gym_specs import _tree
 from gym_specs._arrays import as_array, as_tensor
 from gym_specs.pipeline._pipeline import Pipeline
-from gym_specs.pipeline._step import Step
+from gym_specs.pipeline._step import Context, StatefulStep, Step
 
 
 def leaves(value):
@@ -49,6 +49,10 @@ def assert_obeys_the_laws(step, spec, x, *, is_lossless=True, tolerance=0):
     if not step.runs_on_host:
         assert_close(step.encode(as_tensors(x)), y, tolerance)
         assert_close(step.decode(as_tensors(y)), step.decode(y), tolerance)
+    assert_close(step.encode_in(x, Context()), y)
+    assert_close(step.decode_in(y, Context()), step.decode(y))
+    if isinstance(step, StatefulStep):
+        assert_remembers_lawfully(step, spec, x)
 
     copied = Step.from_config(json.loads(json.dumps(step.to_config(), allow_nan=False)))
     assert copied == step
@@ -57,3 +61,13 @@ def assert_obeys_the_laws(step, spec, x, *, is_lossless=True, tolerance=0):
     stored = Pipeline.from_config(json.loads(json.dumps(pipeline.to_config(), allow_nan=False)))
     assert (stored.source, stored.target) == (pipeline.source, pipeline.target)
     assert all(leaf.tolist() == before[path].tolist() for path, leaf in leaves(x).items())
+
+
+def assert_remembers_lawfully(step, spec, x):
+    first = state = step.first_state(x)
+    for _ in range(3):
+        x = np.roll(x, 1, 0) if x.ndim > spec.ndim else x
+        state = step.next_state(state, x)
+        assert (state.shape, state.dtype) == (first.shape, first.dtype)
+        step.output_spec(spec).assert_is_in(step.show(state, x))
+        assert_close(step.decode(step.show(state, x)), x)

@@ -107,7 +107,7 @@ def test_docstring(name):
 
 def test_the_reference_has_every_public_name():
     words = set(re.findall(r"\w+", (ROOT / "docs/api.rst").read_text()))
-    for module in (gym_specs, gym_specs.convert, gym_specs.wrappers, gym_specs.sb3):
+    for module in (gym_specs, gym_specs.convert, gym_specs.wrappers, gym_specs.nn, gym_specs.sb3):
         assert set(module.__all__) <= words
 
 

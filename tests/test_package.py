@@ -2,7 +2,9 @@ import ast
 import collections
 import configparser
 import importlib
+import importlib.metadata
 
+import gymnasium as gym
 import pytest
 
 import gym_specs as gs
@@ -60,7 +62,7 @@ def test_imports_run_one_way():
         assert HEIGHTS[other] < HEIGHTS[layer] or not HEIGHTS[other], f"{path} imports {other}"
     for path, layer in SOURCES.items():
         uses_sb3 = {names[0] for names in imports(path)} & {"stable_baselines3", "sb3_contrib"}
-        assert layer in ("sb3", "export") or not uses_sb3, path
+        assert layer == "sb3" or not uses_sb3, path
 
 
 def test_packages_meet_only_at_their_surfaces():
@@ -145,3 +147,13 @@ def test_every_package_is_installed():
     folders = [path.parent.relative_to(ROOT).parts for path in SOURCES if path.stem == "__init__"]
     names = {".".join(parts).replace("wrappers", "gym_specs.wrappers") for parts in folders}
     assert set(setup["options"]["packages"].split()) == names
+
+
+def test_the_parts_without_sb3_are_the_same_objects():
+    assert gs.adapt is gs.sb3.adapt
+    assert gs.nn.SequenceEncoder is gs.sb3.SequenceEncoder
+    assert gs.adapt(gym.make("Pendulum-v1"), algorithm="dqn").action_space == gym.spaces.Discrete(3)
+
+
+def test_the_version_is_that_of_the_installed_package():
+    assert gs.__version__ == importlib.metadata.version("gym-specs")

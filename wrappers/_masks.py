@@ -76,7 +76,8 @@ class ObserveMask(ObservationShell):
             raise ValueError(
                 f"The mask {brief(self.allowed.astype(INT64).tolist())} forbids the action "
                 f"{brief(flat.tolist())}. SB3's own policies do not read masks: use "
-                "PPO(sb3.SpecPolicy, ...), sb3.FactorizedDQN or MaskablePPO."
+                "PPO(sb3.SpecPolicy, ...), sb3.FactorizedDQN or MaskablePPO, and in a loop of your "
+                "own, nn.ActionHead."
             )
         return action
 

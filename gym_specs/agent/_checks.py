@@ -7,7 +7,7 @@ from functools import partial
 import numpy as np
 
 from gym_specs import _tree
-from gym_specs._arrays import NUMPY_DTYPES, as_array, check_shape, convert, require
+from gym_specs._arrays import NUMPY_DTYPES, as_array, check_batch, check_shape, convert, require
 from gym_specs._tree import Function, Value
 from gym_specs.agent._manifest import Side
 from gym_specs.pipeline import Step
@@ -20,22 +20,37 @@ def observation_reader(side: Side) -> Function:
 
     A leaf that the program does not take must be there, and may hold anything.
     """
+    return _reader(side, is_batch=False)
+
+
+def batch_reader(side: Side) -> Function:
+    """As :func:`observation_reader`, for a batch as Gymnasium lays it out."""
+    return _reader(side, is_batch=True)
+
+
+def _reader(side: Side, is_batch: bool) -> Function:
     taken = {path[:depth] for path in side.tensors.values() for depth in range(len(path) + 1)}
 
     def reader_of(path: _tree.Path, leaf: Spec) -> Function:
         if path not in taken:
             return _tree.unchanged
         if path not in side.host.steps:
-            return _ArrayReader(leaf)
+            return _ArrayReader(leaf).batch if is_batch else _ArrayReader(leaf)
         step = side.host.steps[path]
         arrays = _tree.build(lambda _, part: _ArrayReader(part), step.output_spec(leaf))
-        return partial(_read_object, step, _tree.plan(arrays))
+        read_one = partial(_read_object, step, _tree.plan(arrays))
+        return partial(_read_objects, read_one) if is_batch else read_one
 
     return _tree.plan(_tree.build(reader_of, side.spec))
 
 
 def _read_object(step: Step, read_arrays: Function, value: Value) -> Value:
     return read_arrays(step.encode(value))
+
+
+def _read_objects(read_one: Function, batch: Value) -> Value:
+    rows = _tree.each_row(read_one, batch)
+    return _tree.build(lambda p, _: np.concatenate([_tree.get(row, p) for row in rows]), rows[0])
 
 
 class _ArrayReader:
@@ -49,12 +64,20 @@ class _ArrayReader:
     def __call__(self, value: Value) -> np.ndarray:
         x = as_array(value)
         check_shape(x.shape, self._shape)
+        return self._checked(x)[None]
+
+    def batch(self, value: Value) -> np.ndarray:
+        x = as_array(value)
+        check_batch(x.shape, self._shape)
+        return self._checked(x)
+
+    def _checked(self, x: np.ndarray) -> np.ndarray:
         if self._has_members:
             self._check_members(x)
         x = convert(x, self._dtype)
         if self._is_float and np.count_nonzero(np.isfinite(x)) != x.size:
             require(np.isfinite(x), x, "finite numbers")
-        return x[None]
+        return x
 
     def _check_members(self, x: np.ndarray) -> None:
         if isinstance(self._spec, CategoricalBase):

@@ -3,7 +3,15 @@
 from gym_specs.convert._from_env import before_normalizing
 from gym_specs.convert._from_function import from_function
 from gym_specs.convert._from_space import as_actions
-from gym_specs.convert._layers import AnyEnv, is_sb3, layers, vec_layers
+from gym_specs.convert._layers import (
+    AnyEnv,
+    class_name,
+    is_sb3,
+    layers,
+    require_env,
+    single_spaces,
+    vec_layers,
+)
 from gym_specs.convert._packed_spaces import (
     PackingRecord,
     in_the_order_of,

@@ -15,6 +15,22 @@ class AnyEnv(Protocol):
     def action_space(self) -> gym.Space: ...
 
 
+def require_env(env: object) -> None:
+    """Refuse what has no spaces, such as the id of an environment."""
+    if not hasattr(env, "observation_space"):
+        raise TypeError(f"Expected an environment or a VecEnv, got {env!r}. Use gymnasium.make.")
+
+
+def single_spaces(env: AnyEnv) -> tuple[gym.Space, gym.Space]:
+    """The spaces of one observation and of one action, also of a vector environment."""
+    if is_sb3(env, "VecEnv"):  # It would pass the question on, past wrappers that change spaces.
+        return env.observation_space, env.action_space
+    return (
+        getattr(env, "single_observation_space", env.observation_space),
+        getattr(env, "single_action_space", env.action_space),
+    )
+
+
 def layers(env: AnyEnv) -> list[Any]:
     """The wrappers from the outside in, and last what they wrap. A ``VecEnv`` ends the walk."""
     found = vec_layers(env)

@@ -1,1 +1,6 @@
-"""From a policy and its stack of wrappers to one file."""
+"""A stack of wrappers as steps: to convert recorded data, or to write one file with a policy."""
+
+from gym_specs.export._agent import export_agent
+from gym_specs.export._conversion import Conversion, conversion_of
+
+__all__ = ["Conversion", "conversion_of", "export_agent"]

@@ -15,14 +15,10 @@ from torch.fx import Node
 
 from gym_specs import _tree
 from gym_specs._tree import Value
-from gym_specs.export._players._sb3 import traceable
+from gym_specs.export._players._tracing import traceable
 
 # With an example batch of 1, torch would fix that size.
 EXAMPLE_BATCH = 2
-
-aten = torch.ops.aten
-# torch keeps these for their side effects, which a program for inference does not need.
-_IDLE = (aten.detach_.default, aten._assert_tensor_metadata.default)
 
 
 def trace(module: nn.Module, example: Value) -> ExportedProgram:
@@ -53,7 +49,9 @@ def trace(module: nn.Module, example: Value) -> ExportedProgram:
 def _drop_what_is_unused(program: ExportedProgram) -> None:
     """Take out critics, targets and all other tensors that do not lead to the result."""
     graph, signature = program.graph, program.graph_signature
-    graph.eliminate_dead_code(lambda node: node.is_impure() and node.target not in _IDLE)
+    # torch keeps these for their side effects, which a program for inference does not need.
+    idle = (torch.ops.aten.detach_.default, torch.ops.aten._assert_tensor_metadata.default)
+    graph.eliminate_dead_code(lambda node: node.is_impure() and node.target not in idle)
     placeholders = graph.find_nodes(op="placeholder")
     for node, spec in list(zip(placeholders, signature.input_specs, strict=True)):
         if spec.target is None:  # An argument of the program.
@@ -73,7 +71,7 @@ def _replace_by_zeros(node: Node, empty: Tensor) -> None:
     graph = node.graph
     with graph.inserting_before(next(other for other in graph.nodes if other.op != "placeholder")):
         zeros = graph.call_function(
-            aten.zeros.default, (list(empty.shape),), {"dtype": empty.dtype}
+            torch.ops.aten.zeros.default, (list(empty.shape),), {"dtype": empty.dtype}
         )
     zeros.meta = {**next(iter(node.users)).meta, "val": node.meta["val"]}
     node.replace_all_uses_with(zeros)

@@ -2,14 +2,24 @@
 
 from __future__ import annotations
 
-from collections.abc import Container
+from typing import Any
 
 import gymnasium as gym
-from stable_baselines3.common.vec_env import DummyVecEnv, SubprocVecEnv, VecEnv
 
-from gym_specs.convert._internal import layers
+from gym_specs import wrappers
+from gym_specs.convert._internal import AnyEnv, class_name, is_sb3, layers
+from gym_specs.export._readers import SINGLE_READERS, reader_of
 
-Layer = gym.Env | VecEnv
+# A Gymnasium environment or wrapper, or a VecEnv or a vector wrapper of SB3.
+Layer = AnyEnv
+
+DUMMY, SUBPROCESSES = "stable_baselines3.DummyVecEnv", "stable_baselines3.SubprocVecEnv"
+
+ASKED_OF_WORKERS: tuple[type, ...] = (
+    *SINGLE_READERS,
+    *(wrappers.FlattenAction, wrappers.PackAction, wrappers.ScaleAction),
+    *(gym.ObservationWrapper, gym.ActionWrapper),
+)
 
 # The methods through which a wrapper can change an observation or an action.
 _CONVERSIONS = frozenset({"step", "reset", "observation", "action", "step_async", "step_wait"})
@@ -38,38 +48,46 @@ _HARMLESS = frozenset(
 )
 
 
+def is_vec_env(layer: object) -> bool:
+    return is_sb3(layer, "VecEnv")
+
+
 def visible_layers(env: Layer) -> list[Layer]:
     """The layers, and those of the first environment in a ``DummyVecEnv``. Workers hide theirs."""
     found = layers(env)
-    return [*found, *layers(found[-1].envs[0])] if isinstance(found[-1], DummyVecEnv) else found
+    return [*found, *layers(found[-1].envs[0])] if is_sb3(found[-1], "DummyVecEnv") else found
 
 
-def converting_class(wrapper: Layer, known: Container[type], trusted: bool = False) -> type | None:
+def converting_class(wrapper: Layer, trusted: tuple[type, ...] = ()) -> type | None:
     """The class that decides what a wrapper does to values, or None if it changes nothing.
 
-    That is the first of its classes which is ``known`` or defines a conversion. So a subclass
-    counts as its base unless it overrides one, and ``trusted`` says that its overrides are idle.
+    That is the first of its classes which we know, or which defines a conversion. So a subclass
+    counts as its base unless it overrides one. The overrides of ``trusted`` classes are idle.
     """
-    if not trusted and _CONVERSIONS & vars(wrapper).keys():
+    is_trusted = isinstance(wrapper, trusted)
+    if not is_trusted and _CONVERSIONS & vars(wrapper).keys():
         return _Patched
     for kind in type(wrapper).__mro__:
-        if kind in known:
+        name = class_name(kind)
+        if reader_of(kind) or name in (DUMMY, SUBPROCESSES):
             return kind
-        package = kind.__module__.partition(".")[0]
-        if f"{package}.{kind.__name__}" in _HARMLESS:
+        if name in _HARMLESS:
             return None
         # Our own subclasses of a shell only add checks to its pipeline.
-        is_shell = package == "gym_specs" and any(base in known for base in kind.__mro__)
-        if not (trusted or is_shell) and _CONVERSIONS & vars(kind).keys():
+        is_shell = name.startswith("gym_specs.") and any(map(reader_of, kind.__mro__))
+        if not (is_trusted or is_shell) and _CONVERSIONS & vars(kind).keys():
             return kind
     return None
 
 
-def in_workers(base: Layer, kind: type) -> bool | None:
-    """Whether worker processes have a wrapper of this class, or None if none can be asked."""
-    if not isinstance(base, SubprocVecEnv) or base.closed or base.waiting:
+def classes_in_workers(base: Any) -> list[type] | None:
+    """The classes that convert in worker processes, or None if there are none to ask.
+
+    Workers can say only whether they have a given class, so an unknown one shows as its base.
+    """
+    if not is_sb3(base, "SubprocVecEnv") or base.closed or base.waiting:
         return None
-    return any(base.env_is_wrapped(kind))
+    return [kind for kind in ASKED_OF_WORKERS if any(base.env_is_wrapped(kind))]
 
 
 def name_of(layer: Layer) -> str:

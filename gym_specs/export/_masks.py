@@ -6,17 +6,14 @@ from dataclasses import dataclass
 
 import gymnasium as gym
 import numpy as np
-from stable_baselines3.common.policies import BasePolicy
 
 from gym_specs import _tree
 from gym_specs._arrays import Array, as_numbers
 from gym_specs.agent._internal import Mask
 from gym_specs.convert import action_spec
 from gym_specs.convert._internal import layers
-from gym_specs.export._players._sb3 import is_maskable
 from gym_specs.export._stack import Stack
-from gym_specs.pipeline.actions import MaskLayout, MaskTranslation, Segments
-from gym_specs.specs._internal import CategoricalBase
+from gym_specs.pipeline.actions import MaskLayout, MaskTranslation
 from gym_specs.wrappers import ObserveMask, ReadMask
 from gym_specs.wrappers._internal import METHOD, PackingShell
 
@@ -41,11 +38,6 @@ class Masking:
                 break
         self._layout = MaskLayout(self.spec)
         self.width = self._layout.width
-        # The segments of a score Box that an ObserveMask holds to the mask.
-        self._scores: Segments | None = None
-        observer = next((w for w in layers(env) if isinstance(w, ObserveMask)), None)
-        if observer is not None and not isinstance(observer._action, CategoricalBase):
-            self._scores = observer._segments
 
     def translate(self, mask: Array) -> Array:
         """The flags of the adapted action, from flat masks with any leading axes."""
@@ -53,10 +45,6 @@ class Masking:
         for translation in self._translations:
             allowed = translation(allowed)
         return allowed
-
-    def restrict(self, action: Array, allowed: Array) -> Array:
-        """Scores of which the highest allowed one wins. Any other form of action passes."""
-        return action if self._scores is None else self._scores.obey(action, allowed)
 
     def sample(self, rng: np.random.Generator) -> np.ndarray:
         """A random flat mask that allows some action."""
@@ -77,11 +65,11 @@ class MaskWays:
     to_policy: Masking | None
 
     @staticmethod
-    def of(policy: BasePolicy, stack: Stack) -> MaskWays | None:
+    def of(stack: Stack, policy_takes_mask: bool = False) -> MaskWays | None:
         """The ways in a stack, or None if nothing in it obeys a mask."""
         observer = next((w for w in stack.layers[1:] if isinstance(w, ObserveMask)), None)
         to_observation = None if observer is None else Masking(observer)
-        to_policy = _way_to_policy(stack) if is_maskable(policy) else None
+        to_policy = _way_to_policy(stack) if policy_takes_mask else None
         return MaskWays(to_observation, to_policy) if to_observation or to_policy else None
 
     @property

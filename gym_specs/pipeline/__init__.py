@@ -27,6 +27,6 @@ from gym_specs.pipeline._rules import (
     is_flat,
     rule_for,
 )
-from gym_specs.pipeline._step import Origins, Passing, Step
+from gym_specs.pipeline._step import Context, Origins, Passing, StatefulStep, Step
 from gym_specs.pipeline._text import CharacterIds, TextIds
 from gym_specs.pipeline._values import AsNumbers, Cast, Label, Shift

@@ -4,12 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from reprlib import repr as brief
 
 from gym_specs import _tree
 from gym_specs._tree import Function, Key, Nesting, Value
-from gym_specs.pipeline._step import Origins, Step
+from gym_specs.pipeline._step import Context, Origins, Step
 from gym_specs.specs import Spec
 from gym_specs.specs._internal import map_leaves, nest
 
@@ -35,6 +35,16 @@ class Chain(Step):
             y = step.decode(y)
         return y
 
+    def encode_in(self, x: Value, context: Context) -> Value:
+        for step in self.steps:
+            x = step.encode_in(x, context)
+        return x
+
+    def decode_in(self, y: Value, context: Context) -> Value:
+        for step in reversed(self.steps):
+            y = step.decode_in(y, context)
+        return y
+
     def origins(self, spec: Spec) -> Origins:
         origins: Origins = {path: (path,) for path in spec.paths()}
         for step in self.steps:
@@ -57,6 +67,8 @@ def unchained(step: Step) -> list[Step]:
 class Leafwise(Step):
     """A step for each of some leaves, by path. A leaf may become a subtree. The rest passes."""
 
+    works_by_leaf = True
+
     steps: Mapping[_tree.Path, Step]
 
     def output_spec(self, spec: Spec) -> Spec:
@@ -71,6 +83,14 @@ class Leafwise(Step):
 
     def decode(self, y: Value) -> Value:
         return self._decode(y)
+
+    def encode_in(self, x: Value, context: Context) -> Value:
+        steps = self.steps.items()
+        return _tree.at_paths({p: partial(s.encode_in, context=context) for p, s in steps})(x)
+
+    def decode_in(self, y: Value, context: Context) -> Value:
+        steps = self.steps.items()
+        return _tree.at_paths({p: partial(s.decode_in, context=context) for p, s in steps})(y)
 
     def origins(self, spec: Spec) -> Origins:
         origins: Origins = {}
@@ -102,6 +122,8 @@ class Regroup(Step):
 
     What is left out is lost: ``decode`` omits such a key, and gives None at such a position.
     """
+
+    works_by_leaf = True
 
     before: Nesting
     after: Nesting

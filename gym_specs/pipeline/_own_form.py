@@ -7,7 +7,6 @@ from collections.abc import Hashable, Mapping
 from gym_specs import _tree, specs
 from gym_specs._tree import Nesting, Value
 from gym_specs.pipeline._axes import AxisStep
-from gym_specs.pipeline._legacy import take_routes
 from gym_specs.pipeline._nesting import Chain, Leafwise, Regroup
 from gym_specs.pipeline._pipeline import Pipeline
 from gym_specs.pipeline._routes import Place, Route, first_place
@@ -44,12 +43,6 @@ class OwnForm:
         sources = {path: own for own, path in self.paths.items()}
         regroup = Regroup(_tree.nesting_of(source), _nesting_of_paths(spec, sources), sources)
         self.pipeline = Pipeline(source, [Leafwise(self.steps), regroup])
-
-    @staticmethod
-    def of(spec: Spec) -> OwnForm:
-        """The own form that the leaves of a spec have on record."""
-        spec = spec.clone()
-        return OwnForm(spec, take_routes(spec))
 
 
 def axes_undone(leaf: Spec, route: Route) -> tuple[Spec, Step]:

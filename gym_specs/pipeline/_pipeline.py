@@ -10,7 +10,6 @@ from gym_specs.convert._internal import Config, spec_from_config, spec_to_config
 from gym_specs.pipeline._nesting import Chain, unchained
 from gym_specs.pipeline._step import Origins, Step
 from gym_specs.specs import Spec
-from gym_specs.specs._internal import leaf_shapes
 
 
 class Pipeline:
@@ -41,14 +40,6 @@ class Pipeline:
     def origins(self) -> Origins:
         """Which leaves of ``source`` each leaf of ``target`` is made from."""
         return self._chain.origins(self.source)
-
-    def then(self, other: Pipeline) -> Pipeline:
-        """This pipeline, followed by one that starts where this one ends."""
-        if leaf_shapes(self.target) != leaf_shapes(other.source):
-            raise ValueError(
-                f"One pipeline ends in\n{self.target!r}\nand the next starts from\n{other.source!r}"
-            )
-        return Pipeline(self.source, self.steps + other.steps)
 
     def to_config(self) -> Config:
         """JSON data from which :meth:`from_config` makes the same pipeline."""

@@ -10,6 +10,7 @@ from typing import Any, ClassVar
 import numpy as np
 
 from gym_specs import _tree
+from gym_specs._arrays import Array, as_numbers
 from gym_specs._tree import Value
 from gym_specs.convert._internal import (
     Config,
@@ -39,12 +40,20 @@ class Step(ABC):
     - arrays give arrays and tensors give tensors, with the same values;
     - ``Step.from_config(step.to_config())`` equals the step, also after a trip through JSON.
 
+    A step that needs more than its value, such as the past or the action mask, takes that from
+    the :class:`Context` of ``encode_in`` and ``decode_in``. A fifth law ties those to the rest:
+
+    - with a blank ``Context()``, they give what ``encode`` and ``decode`` give.
+
     No method writes to its argument. Files hold the names of the class and of its fields.
     """
 
     # Whether it handles Python objects, which an exported graph cannot. Such a step is done
     # outside the graph, and inside it passes its own results through.
     runs_on_host: ClassVar[bool] = False
+    # Whether no leaf of its result needs any other leaf than its origins, so that those which are
+    # dropped later may be absent.
+    works_by_leaf: ClassVar[bool] = False
 
     def __init_subclass__(cls) -> None:
         known = _KINDS.setdefault(cls.__name__, cls)
@@ -62,6 +71,18 @@ class Step(ABC):
     @abstractmethod
     def decode(self, y: Value) -> Value:
         """Back towards the environment."""
+
+    def encode_in(self, x: Value, context: Context) -> Value:
+        """As :meth:`encode`, at some moment of an episode."""
+        return self.encode(x)
+
+    def decode_in(self, y: Value, context: Context) -> Value:
+        """As :meth:`decode`, at some moment of an episode."""
+        return self.decode(y)
+
+    def for_spec(self, spec: Spec) -> Step:
+        """The same step for another spec of the same layout. Most steps hold no spec."""
+        return self
 
     def origins(self, spec: Spec) -> Origins:
         """Which leaves of ``spec`` each leaf of the result is made from. By default, all."""
@@ -99,6 +120,51 @@ class Passing(Step):
 
     def decode(self, y: Value) -> Value:
         return y
+
+
+class StatefulStep(Step):
+    """A step that remembers one array within an episode, such as past frames.
+
+    The caller keeps that state, so the step itself never changes. Laws:
+
+    - a state has the leading axes of ``x``, and always the same shape and dtype after them;
+    - ``show(state, x)`` is a member of ``output_spec`` for every state that an episode can reach,
+      and ``decode`` gives ``x`` back from it.
+    """
+
+    @abstractmethod
+    def first_state(self, x: Array) -> Array:
+        """The state once an episode has begun with ``x``."""
+
+    @abstractmethod
+    def next_state(self, state: Array, x: Array) -> Array:
+        """The state once ``x`` has followed."""
+
+    @abstractmethod
+    def show(self, state: Array, x: Array) -> Value:
+        """The result for ``x``, given the state that it has led to."""
+
+    def encode(self, x: Array) -> Value:
+        """The result at the start of an episode."""
+        return self.encode_in(x, Context())
+
+    def encode_in(self, x: Array, context: Context) -> Value:
+        x = as_numbers(x)
+        return self.show(context.state_of(self, x), x)
+
+
+class Context:
+    """What one call knows beside its value. In this base class, every row starts an episode.
+
+    :param allowed: for each row, the flags of the adapted action's mask. None allows everything.
+    """
+
+    def __init__(self, allowed: Array | None = None) -> None:
+        self.allowed = allowed
+
+    def state_of(self, step: StatefulStep, x: Array) -> Array:
+        """The state that ``x`` leads a step to. Each step asks once in a call, in a fixed order."""
+        return step.first_state(x)
 
 
 def _field_to_config(value: Value) -> Any:

@@ -42,7 +42,7 @@ LOSSLESS = [
     (StackFrames(2, -2), INDICES),
     (Unstack(), WHOLE),
     (AddMask(4, ("a",), 1), PAIR),
-    (ObeyMask(), GRID),
+    (ObeyMask(np.array([2, 3, 4, 2]), Shift.of(INDICES)), INDICES),
 ]
 
 
@@ -74,4 +74,4 @@ def test_a_stack_of_frames_moves_on():
     step = StackFrames(3, -1, np.array([9, 9]))
     stack = step.encode(np.array([1, 2]))
     assert stack.tolist() == [9, 9, 9, 9, 1, 2]
-    assert step.advance(stack, np.array([3, 4])).tolist() == [9, 9, 1, 2, 3, 4]
+    assert step.next_state(stack, np.array([3, 4])).tolist() == [9, 9, 1, 2, 3, 4]

@@ -12,6 +12,7 @@ from hypothesis import strategies as st
 import gym_specs as gs
 from gym_specs import _tree, sb3, specs
 from gym_specs.convert._plain import spec_from_config, spec_to_config
+from gym_specs.pipeline import take_routes
 from gym_specs.pipeline._axes import AddAxis, MoveAxis, Reshape
 from gym_specs.pipeline._nesting import Chain, Leafwise, Regroup
 from gym_specs.pipeline._own_form import OwnForm
@@ -127,7 +128,8 @@ def pipeline_of(env):
     """All our wrappers of a stack, as one."""
     if not hasattr(env, "env"):
         return Pipeline(gs.observation_spec(env))
-    return pipeline_of(env.env).then(env._pipeline)
+    inner = pipeline_of(env.env)
+    return Pipeline(inner.source, inner.steps + env._pipeline.steps)
 
 
 @pytest.mark.filterwarnings("ignore:observation")
@@ -143,7 +145,8 @@ def test_adapt_is_one_pipeline_that_can_be_stored_and_undone(space):
     assert_close(pipeline.encode(shown), seen)
     assert_close(pipeline.decode(seen), shown)
     # A space alone, as a worker process sends it, still tells the own form.
-    own = OwnForm.of(gs.from_space(pickle.loads(pickle.dumps(env.observation_space))))
+    sent = gs.from_space(pickle.loads(pickle.dumps(env.observation_space)))
+    own = OwnForm(sent, take_routes(sent))
     assert set(own.paths) == set(pipeline.source.paths())
     restored = own.pipeline.decode(seen)
     for path, leaf in _tree.leaves(pipeline.source):
@@ -151,10 +154,7 @@ def test_adapt_is_one_pipeline_that_can_be_stored_and_undone(space):
             assert_close(_tree.get(restored, path), _tree.get(shown, path))
 
 
-def test_pipelines_that_do_not_meet_and_unknown_steps_are_refused():
-    first = Pipeline(gs.Unbounded((2,)), [AddAxis(1)])
-    with pytest.raises(ValueError, match="ends in"):
-        first.then(first)
+def test_an_unknown_step_is_refused():
     with pytest.raises(ValueError, match="Unknown step 'Warp'. A newer gym-specs"):
         Step.from_config({"type": "Warp", "params": {}})
 

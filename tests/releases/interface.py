@@ -17,6 +17,8 @@ MODULES = [
     "gym_specs.agent",
     "gym_specs.convert",
     "gym_specs.discretize",
+    "gym_specs.export",
+    "gym_specs.nn",
     "gym_specs.preprocessing",
     "gym_specs.registration",
     "gym_specs.sb3",

@@ -315,5 +315,5 @@ def test_samples_are_those_of_torch_and_nan_is_refused():
     torch.manual_seed(1)
     assert Factors(segments, logits, None).sample().tolist() == expected.tolist()
     logits[7, 4] = torch.nan
-    with pytest.raises(ValueError, match="logits hold NaN"):
+    with pytest.raises(ValueError, match="logits or means hold NaN"):
         Factors(segments, logits, None).sample()

@@ -193,7 +193,8 @@ def test_a_box_that_gives_td3_nan_warns_or_trains(space, options):
         (Box(0, np.inf), {"action_bounds": 3}, ValueError, r"\(low, high\)"),
         (Box(0, 1), {"algorithm": DQN, "num_intervals": 1}, ValueError, "at least 2"),
         (Box(0, 1), {"algorithm": DQN, "num_intervals": [2, 2]}, ValueError, "each of the 1"),
-        (Box(0, 1), {"algorithm": "DQN"}, TypeError, "takes a class"),
+        (Box(0, 1), {"algorithm": dict}, TypeError, "takes a class"),
+        (Box(0, 1), {"algorithm": "DQNN"}, ValueError, "Unknown algorithm 'DQNN'. Use one of PPO"),
         (Box(0, 1), {"algorithm": dict}, TypeError, "PPO, A2C"),
     ],
 )

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from reprlib import repr as brief
 from typing import NamedTuple
 
 import numpy as np
@@ -21,7 +20,7 @@ from gym_specs.wrappers._action_forms import (
     changes_nothing,
     packed_space,
 )
-from gym_specs.wrappers._adapt._algorithms import FORMS
+from gym_specs.wrappers._adapt._algorithms import FORMS, known_name
 
 _SPEC_POLICY = "model = {}(sb3.SpecPolicy, env, policy_kwargs=sb3.policy_kwargs(env))"
 
@@ -44,9 +43,7 @@ def describe_action(
 
     :raises ValueError: for an unknown name.
     """
-    algorithm = next((known for known in FORMS if known.lower() == name.lower()), None)
-    if algorithm is None:
-        raise ValueError(f"Unknown algorithm {brief(name)}. Use one of {', '.join(FORMS)}.")
+    algorithm = known_name(name)
     form, problem, bounds = FORMS[algorithm], None, None
     levels = DEFAULT_LEVELS if num_intervals is None else num_intervals
     try:

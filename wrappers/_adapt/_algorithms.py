@@ -25,14 +25,24 @@ FORMS: dict[str, Form] = {
 _PACKAGES = ("stable_baselines3", "sb3_contrib", "gym_specs")
 
 
-def form_for(algorithm: type | None) -> Form:
-    """The form of the most specific base of a class that the table has."""
+def known_name(name: str) -> str:
+    """The table's spelling of a name in any case."""
+    for known in FORMS:
+        if known.lower() == name.lower():
+            return known
+    raise ValueError(f"Unknown algorithm {brief(name)}. Use one of {', '.join(FORMS)}.")
+
+
+def form_for(algorithm: type | str | None) -> Form:
+    """The form of a name, or of the most specific base of a class that the table has."""
     if algorithm is None:
         return "any"
+    if isinstance(algorithm, str):
+        return FORMS[known_name(algorithm)]
     for base in algorithm.__mro__ if isinstance(algorithm, type) else ():
         if base.__name__ in FORMS and base.__module__.partition(".")[0] in _PACKAGES:
             return FORMS[base.__name__]
     raise TypeError(
-        f"algorithm= takes a class, got {brief(algorithm)}. Give one of {', '.join(FORMS)}, a "
-        "subclass, or the one whose actions are like your algorithm's."
+        f"algorithm= takes a class or its name, got {brief(algorithm)}. Give one of "
+        f"{', '.join(FORMS)}, a subclass, or the one whose actions are like your algorithm's."
     )

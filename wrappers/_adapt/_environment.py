@@ -1,4 +1,4 @@
-"""Any environment, made acceptable to stock SB3."""
+"""Any environment, made acceptable to stock SB3 and to our own networks."""
 
 from __future__ import annotations
 
@@ -32,21 +32,23 @@ def adapt(
     drop: Key | list[Key] = (),
     *,
     text_length: int = 256,
-    algorithm: type | None = None,
+    algorithm: type | str | None = None,
     num_intervals: LevelCounts = DEFAULT_LEVELS,
     action_bounds: ActionBounds = None,
     mask: str | None = None,
     max_length: MaxLength = None,
     selects: Key | Mapping[Key, Key] = None,
 ) -> gym.Env:
-    """Wrap an environment in just what SB3 needs to read it right, which may be nothing.
+    """Wrap an environment in just what a policy needs to read it right, which may be nothing.
+
+    The result suits SB3 and :mod:`gym_specs.nn` alike. ``sb3.adapt`` is the same function.
 
     :param env: one Gymnasium environment.
     :param tags: what leaves mean, as for :func:`~gym_specs.from_space`.
     :param drop: a key, or a list of keys and paths, to leave out.
     :param text_length: the most UTF-8 bytes in a string of a foreign space.
-    :param algorithm: the class that will learn, such as ``SAC``. The action gets a form that it
-        takes, as :doc:`actions` lists them. The default suits PPO and A2C.
+    :param algorithm: the class that will learn, such as ``SAC``, or its name. The action gets a
+        form that it takes, as :doc:`actions` lists them. The default suits PPO and A2C.
     :param num_intervals: how many evenly spaced levels a continuous number gets, for an algorithm
         that takes only choices: an int, or one for each continuous dimension. With any other
         algorithm it has no effect, and another value than the default warns.
@@ -58,16 +60,17 @@ def adapt(
     :param max_length: the most elements of a Sequence, which is padded to that: an int for all, or
         ``{path: n}``. A Graph takes ``n`` for both its nodes and its edges, or ``(nodes, edges)``.
     :param selects: the path of a Sequence or a Graph whose element or node the action chooses, or
-        ``{action path: observation path}``. :class:`SpecPolicy` then scores each one by itself.
+        ``{action path: observation path}``. ``SpecPolicy`` and ``ActionHead`` then score each one
+        by itself.
     :returns: the wrapped environment, or ``env`` itself.
     :raises TypeError: for a leaf that SB3 cannot take in any form, a Sequence or a Graph without
-        ``max_length``, or an unknown algorithm.
-    :raises ValueError: for an action without bounds, or too large for the algorithm, and for
-        padding past 2**24 numbers.
+        ``max_length``, or an unknown class of algorithm.
+    :raises ValueError: for an action without bounds, or too large for the algorithm, for an
+        unknown name of one, and for padding past 2**24 numbers.
 
-    >>> sb3.adapt(gym.make("Blackjack-v1")).observation_space
+    >>> adapt(gym.make("Blackjack-v1")).observation_space
     Dict('0': Discrete(32), '1': Discrete(11), '2': Discrete(2))
-    >>> sb3.adapt(gym.make("Pendulum-v1"), algorithm=DQN, num_intervals=5).action_space
+    >>> adapt(gym.make("Pendulum-v1"), algorithm="DQN", num_intervals=5).action_space
     Discrete(5)
     """
     check_environment(env)
@@ -82,7 +85,10 @@ def adapt(
 
 
 def _adapt_action(
-    env: gym.Env, algorithm: type | None, num_intervals: LevelCounts, action_bounds: ActionBounds
+    env: gym.Env,
+    algorithm: type | str | None,
+    num_intervals: LevelCounts,
+    action_bounds: ActionBounds,
 ) -> gym.Env:
     form = form_for(algorithm)
     packed = wrappers.PackAction(

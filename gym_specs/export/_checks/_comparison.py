@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import copy
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from reprlib import repr as brief
@@ -10,12 +9,13 @@ from typing import TypeVar
 
 import numpy as np
 import torch
-from stable_baselines3.common.base_class import BaseAlgorithm
+from torch import nn
 
 from gym_specs import _tree
 from gym_specs._arrays import FLOAT64, as_array, as_tensor
 from gym_specs._tree import Value
-from gym_specs.export._players._sb3 import Actor, frozen_copy, policy_of, shake_weights, traceable
+from gym_specs.export._players._player import Actor, Player
+from gym_specs.export._players._tracing import traceable
 
 # Two runtimes round differently, by about this share of a number. Where that decides a near-tie,
 # the answer of predict itself changes when its weights move by as much.
@@ -61,7 +61,7 @@ def _require_an_answer(actor: Actor, seen: Value, mask: np.ndarray | None) -> No
     memory = tuple(torch.zeros(1, *shape) for shape in actor.memory_shapes)
     with traceable():
         action, _, scores = actor.with_scores(
-            actor.policy.obs_to_tensor(seen)[0], memory, None if mask is None else as_tensor(mask)
+            actor.as_tensors(seen), memory, None if mask is None else as_tensor(mask)
         )
     if not action.isfinite().all() or any(part.isnan().any() for part in scores):
         raise ValueError("Its answer is not finite.")
@@ -69,18 +69,19 @@ def _require_an_answer(actor: Actor, seen: Value, mask: np.ndarray | None) -> No
 
 def check_against_predict(
     actions: list[Value],
-    model: BaseAlgorithm,
-    play: Callable[[BaseAlgorithm], list[Value]],
+    player: Player,
+    play: Callable[[Player], list[Value]],
     what: str = "the action",
 ) -> None:
-    """Raise unless an export's ``actions`` are those of ``play(model)``, up to rounding.
+    """Raise unless an export's ``actions`` are those of ``play(player)``, up to rounding.
 
     A number that differs is excused only as far as the answer of ``play`` moves when the weights
-    of a copy of the model are shaken.
+    of its twin are shaken.
     """
-    with _left_as_it_is(model):
+    with _left_as_it_is(player.network):
         # A GPU may multiply in TF32, whose rounding is a hundred times as coarse.
-        expected = play(model if policy_of(model).device.type == "cpu" else _on_the_cpu(model))
+        is_on_cpu = all(weight.is_cpu for weight in player.network.parameters())
+        expected = play(player if is_on_cpu else player.twin())
         ours, theirs = _numbers(actions), _numbers(expected)
         if [part.shape for part in ours] != [part.shape for part in theirs]:
             raise _disagreement(what, actions[0], expected[0])
@@ -89,8 +90,8 @@ def check_against_predict(
         for _ in range(SHAKES):
             if _first_difference(ours, theirs, slack) is None:
                 return
-            twin = _on_the_cpu(model)
-            shake_weights(twin.policy, ROUNDING, rng)
+            twin = player.twin()
+            _shake_weights(twin.network, ROUNDING, rng)
             shaken = _numbers(play(twin))
             for position, (moved, still) in enumerate(zip(shaken, theirs, strict=True)):
                 if moved.shape == still.shape:
@@ -133,17 +134,18 @@ def _disagreement(what: str, ours: Value, theirs: Value) -> ValueError:
     )
 
 
-def _on_the_cpu(model: BaseAlgorithm) -> BaseAlgorithm:
-    """A stand-in for the model, with a copy of its policy."""
-    twin = copy.copy(model)
-    twin.policy = frozen_copy(policy_of(model))
-    return twin
+def _shake_weights(network: nn.Module, amount: float, rng: np.random.Generator) -> None:
+    """Move each weight at random, by about ``amount`` of its size."""
+    for parameter in network.parameters():
+        if parameter.is_floating_point():
+            noise = torch.as_tensor(rng.standard_normal(parameter.shape), dtype=parameter.dtype)
+            parameter.data += amount * noise * parameter.data.abs().clamp(min=0.1)
 
 
 @contextmanager
-def _left_as_it_is(model: BaseAlgorithm) -> Iterator[None]:
+def _left_as_it_is(network: nn.Module) -> Iterator[None]:
     """``predict`` switches the policy to evaluation, perhaps in the middle of training."""
-    modes = {module: module.training for module in model.policy.modules()}
+    modes = {module: module.training for module in network.modules()}
     try:
         with traceable():
             yield

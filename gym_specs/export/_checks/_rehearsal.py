@@ -3,11 +3,10 @@
 from __future__ import annotations
 
 from functools import partial
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import torch
-from stable_baselines3.common.base_class import BaseAlgorithm
 
 from gym_specs import _tree
 from gym_specs._arrays import as_array, as_tensor
@@ -17,7 +16,8 @@ from gym_specs.agent._internal import Runtime, Side
 from gym_specs.export._checks._comparison import Question, check_against_predict, draw_where_defined
 from gym_specs.export._checks._sampling import sample
 from gym_specs.export._masks import MaskWays
-from gym_specs.export._players._sb3 import Actor, policy_of, traceable
+from gym_specs.export._players._player import Player
+from gym_specs.export._players._tracing import traceable
 from gym_specs.export._program import Program
 from gym_specs.export._stack import Stack
 
@@ -36,12 +36,10 @@ class _Moment(NamedTuple):
 class Rehearsal:
     """The self-check of an agent, on sampled observations that never come from the environment."""
 
-    def __init__(
-        self, model: BaseAlgorithm, stack: Stack, masks: MaskWays | None, side: Side
-    ) -> None:
-        self._model, self._readings, self._masks = model, stack.readings, masks
+    def __init__(self, player: Player, stack: Stack, masks: MaskWays | None, side: Side) -> None:
+        self._player, self._readings, self._masks = player, stack.readings, masks
         self._moments: list[_Moment] = []
-        actor, rng = Actor(policy_of(model)), np.random.default_rng(0)
+        actor, rng = player.actor(), np.random.default_rng(0)
         for length in _EPISODE_LENGTHS:
             # A whole episode is drawn again, since a stack of frames remembers each sample.
             draw = partial(self._episode, side, rng, length)
@@ -49,7 +47,7 @@ class Rehearsal:
 
     def check_actions(self, runtime: Runtime) -> None:
         """Raise unless the agent gives what the bare environment would get from the model."""
-        check_against_predict(self._play(Agent(runtime)), self._model, self._predicted_actions)
+        check_against_predict(self._play(Agent(runtime)), self._player, self._predicted_actions)
 
     def check_scores(self, runtime: Runtime, names: list[str]) -> None:
         """Raise unless these outputs are the scores from which the policy chooses.
@@ -58,7 +56,7 @@ class Rehearsal:
         """
         recorder = _Recorder(runtime, names)
         self._play(Agent(recorder))
-        check_against_predict(recorder.values, self._model, self._predicted_scores, "the scores")
+        check_against_predict(recorder.values, self._player, self._predicted_scores, "the scores")
 
     def _episode(
         self, side: Side, rng: np.random.Generator, length: int, reach: float | None
@@ -107,13 +105,11 @@ class Rehearsal:
             return None
         return self._masks.to_policy.translate(moment.mask)[None]
 
-    def _predicted_actions(self, model: BaseAlgorithm) -> list[Value]:
+    def _predicted_actions(self, player: Player) -> list[Value]:
         actions, state = [], None
         for moment in self._moments:
-            options: dict[str, Any] = {"deterministic": True}
-            if (allowed := self._mask_argument(moment)) is not None:
-                options["action_masks"] = allowed
-            batch, state = model.predict(moment.seen, state, np.array([moment.is_first]), **options)
+            allowed = self._mask_argument(moment)
+            batch, state = player.predict(moment.seen, state, moment.is_first, allowed)
             action = batch[0]
             self._show(moment.mask)
             for reading in reversed(self._readings):
@@ -121,13 +117,13 @@ class Rehearsal:
             actions.append(action)
         return actions
 
-    def _predicted_scores(self, model: BaseAlgorithm) -> list[Value]:
-        actor, values = Actor(policy_of(model)), []
+    def _predicted_scores(self, player: Player) -> list[Value]:
+        actor, values = player.actor(), []
         memory = blank = tuple(torch.zeros(1, *shape) for shape in actor.memory_shapes)
         for moment in self._moments:
             allowed = self._mask_argument(moment)
             _, memory, scores = actor.with_scores(
-                actor.policy.obs_to_tensor(moment.seen)[0],
+                actor.as_tensors(moment.seen),
                 blank if moment.is_first else memory,
                 None if allowed is None else as_tensor(allowed),
             )

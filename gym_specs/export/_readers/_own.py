@@ -6,11 +6,13 @@ import copy
 from functools import partial
 
 from gym_specs import _tree, wrappers
+from gym_specs.convert._internal import packing_of
 from gym_specs.discretize._internal import draws_at_random, steps_of
 from gym_specs.export._readers._reading import Reader, Reading, stateless
 from gym_specs.export._steps._masks import AddMask, ObeyMask
-from gym_specs.pipeline import Chain
+from gym_specs.pipeline import Chain, Shift
 from gym_specs.specs import Spec
+from gym_specs.specs._internal import CategoricalBase
 from gym_specs.wrappers import ObserveMask
 from gym_specs.wrappers._internal import ActionShell, ObservationShell
 
@@ -41,10 +43,13 @@ def _discretize_action(wrapper: wrappers.DiscretizeAction, spec: Spec) -> Readin
 def _observe_mask(wrapper: ObserveMask, spec: Spec) -> Reading:
     still, steps = copy.copy(wrapper), wrapper._pipeline.steps
     path, leaf = next(_tree.leaves(wrapper._pipeline.target))
+    action = wrapper._action
+    shift = Shift.of(action) if isinstance(action, CategoricalBase) else None
+    factors = () if action.ndim else tuple(packing_of(wrapper.action_space).get("sizes", ()))
     return Reading(
         [*steps, AddMask(len(wrapper.allowed), path, leaf.ndim)],
         stateless(still.observation),
-        [ObeyMask()],
+        [ObeyMask(wrapper._segments.sizes, shift, factors)],
         still.action,
         set_mask=partial(setattr, still, "allowed"),
     )

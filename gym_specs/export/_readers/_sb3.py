@@ -1,4 +1,4 @@
-"""SB3's vector wrappers, as steps."""
+"""SB3's vector wrappers, as steps. They are known by name, since nothing here imports SB3."""
 
 from __future__ import annotations
 
@@ -7,8 +7,6 @@ from functools import partial
 from typing import Any
 
 import numpy as np
-from stable_baselines3.common import vec_env
-from stable_baselines3.common.vec_env.stacked_observations import StackedObservations
 
 from gym_specs import _tree
 from gym_specs._arrays import FLOAT32
@@ -32,7 +30,7 @@ def _on_batch_of_one(convert: Function, observation: Value) -> Value:
     return _tree.build(lambda _, leaf: np.array(leaf[0]), convert(batch))
 
 
-def _vec_normalize(wrapper: vec_env.VecNormalize, spec: Spec) -> Reading:
+def _vec_normalize(wrapper: Any, spec: Spec) -> Reading:
     if not wrapper.norm_obs:
         return Reading()
     if isinstance(wrapper.obs_rms, dict):
@@ -52,7 +50,7 @@ def _vec_normalize(wrapper: vec_env.VecNormalize, spec: Spec) -> Reading:
     )
 
 
-def stackers_of(wrapper: vec_env.VecFrameStack) -> dict[_tree.Path, StackedObservations[Any]]:
+def stackers_of(wrapper: Any) -> dict[_tree.Path, Any]:
     """The object that stacks each leaf."""
     by_key = getattr(wrapper.stacked_obs, "sub_stacked_observations", None)
     if by_key is None:
@@ -60,7 +58,7 @@ def stackers_of(wrapper: vec_env.VecFrameStack) -> dict[_tree.Path, StackedObser
     return {(key,): stacker for key, stacker in by_key.items()}
 
 
-def _vec_frame_stack(wrapper: vec_env.VecFrameStack, spec: Spec) -> Reading:
+def _vec_frame_stack(wrapper: Any, spec: Spec) -> Reading:
     stackers, steps = stackers_of(wrapper), {}
     for path, stacker in stackers.items():
         leaf, dtype = _tree.get(spec, path), stacker.stacked_obs.dtype
@@ -82,7 +80,7 @@ def _vec_frame_stack(wrapper: vec_env.VecFrameStack, spec: Spec) -> Reading:
     return Reading([Leafwise(steps)], observe)
 
 
-def _vec_transpose_image(wrapper: vec_env.VecTransposeImage, spec: Spec) -> Reading:
+def _vec_transpose_image(wrapper: Any, spec: Spec) -> Reading:
     if wrapper.skip:
         return Reading()
     keys = getattr(wrapper, "image_space_keys", None)
@@ -91,14 +89,14 @@ def _vec_transpose_image(wrapper: vec_env.VecTransposeImage, spec: Spec) -> Read
     return Reading([step], stateless(wrapper.transpose_observations))
 
 
-def _vec_extract_dict_obs(wrapper: vec_env.VecExtractDictObs, spec: Spec) -> Reading:
+def _vec_extract_dict_obs(wrapper: Any, spec: Spec) -> Reading:
     step = Regroup(_tree.nesting_of(spec), None, {(): (wrapper.key,)})
     return Reading([step], stateless(lambda observation: observation[wrapper.key]))
 
 
-SB3_READERS: dict[type, Reader] = {
-    vec_env.VecExtractDictObs: _vec_extract_dict_obs,
-    vec_env.VecFrameStack: _vec_frame_stack,
-    vec_env.VecNormalize: _vec_normalize,
-    vec_env.VecTransposeImage: _vec_transpose_image,
+SB3_READERS: dict[str, Reader] = {
+    "stable_baselines3.VecExtractDictObs": _vec_extract_dict_obs,
+    "stable_baselines3.VecFrameStack": _vec_frame_stack,
+    "stable_baselines3.VecNormalize": _vec_normalize,
+    "stable_baselines3.VecTransposeImage": _vec_transpose_image,
 }

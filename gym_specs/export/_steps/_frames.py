@@ -1,4 +1,4 @@
-"""Frame stacking: the one step that remembers."""
+"""Frame stacking."""
 
 from __future__ import annotations
 
@@ -10,18 +10,17 @@ import numpy as np
 from gym_specs import specs
 from gym_specs._arrays import Array, Constants, as_numbers, library
 from gym_specs._tree import Value
-from gym_specs.pipeline import Step, rearranged
+from gym_specs.pipeline import StatefulStep, Step, rearranged
 from gym_specs.specs import Spec
 from gym_specs.specs._internal import Numeric, nest
 
 
 @dataclass(frozen=True, eq=False)
-class StackFrames(Step):
+class StackFrames(StatefulStep):
     """The last ``count`` frames, oldest first, side by side along an axis counted from the end.
 
-    ``encode`` gives the stack of an episode's first step, in which ``padding``, or without one the
-    frame itself, stands for the past. :meth:`advance` gives the stack of each later step.
-    ``decode`` gives the newest frame.
+    The stack is the state. At the start of an episode ``padding``, or without one the frame itself,
+    stands for the past. ``decode`` gives the newest frame.
     """
 
     count: int
@@ -36,15 +35,17 @@ class StackFrames(Step):
         high = self._joined([np.maximum(high, self.padding)] * (self.count - 1) + [high])
         return specs.Bounded(low, high, dtype=spec.dtype)._labelled_as(spec)
 
-    def encode(self, x: Array) -> Array:
-        past = x = as_numbers(x)
+    def first_state(self, x: Array) -> Array:
+        past = x
         if self.padding is not None:
             past = library(x).broadcast_to(self._constants.like(x).padding, x.shape)
         return self._joined([past] * (self.count - 1) + [x])
 
-    def advance(self, stack: Array, x: Array) -> Array:
-        """The stack that follows ``stack`` when the frame ``x`` arrives."""
-        return self._joined([self._from(x.shape[self.axis], stack), x])
+    def next_state(self, state: Array, x: Array) -> Array:
+        return self._joined([self._from(x.shape[self.axis], state), x])
+
+    def show(self, state: Array, x: Array) -> Array:
+        return state
 
     def decode(self, y: Array) -> Array:
         y = as_numbers(y)

@@ -3,13 +3,26 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
+import numpy as np
+
 from gym_specs import _tree, specs
-from gym_specs._arrays import FLOAT32, Array, as_numbers, cast, library
+from gym_specs._arrays import (
+    FLOAT32,
+    Array,
+    Constants,
+    as_array,
+    as_numbers,
+    cast,
+    is_readable,
+    library,
+    require,
+)
 from gym_specs._tree import Value
-from gym_specs.pipeline import Origins, Passing, Step
-from gym_specs.pipeline.actions import MASK_KEY
+from gym_specs.pipeline import Context, Origins, Passing, Shift, Step
+from gym_specs.pipeline.actions import MASK_KEY, Segments
 from gym_specs.specs import Spec
 
 
@@ -17,9 +30,11 @@ from gym_specs.specs import Spec
 class AddMask(Step):
     """Adds the leaf of an action mask, of ``width`` flags, to a dict.
 
-    ``encode`` has no mask to go by and allows everything. It counts the leading axes on the leaf
-    at the path ``beside``, which has ``ndim`` axes of its own.
+    Without a mask it allows everything. It then counts the leading axes on the leaf at the path
+    ``beside``, which has ``ndim`` axes of its own.
     """
+
+    works_by_leaf = True
 
     width: int
     beside: _tree.Path
@@ -33,11 +48,12 @@ class AddMask(Step):
     def encode(self, x: Value) -> Value:
         leaf = as_numbers(_tree.get(x, self.beside))
         shape = (*leaf.shape[: leaf.ndim - self.ndim], self.width)
-        return self.with_mask(x, library(leaf).ones(shape, device=leaf.device))
+        return self.encode_in(x, Context(library(leaf).ones(shape, device=leaf.device)))
 
-    def with_mask(self, x: Value, allowed: Array) -> Value:
-        """As :meth:`encode`, with these flags."""
-        return {**x, MASK_KEY: cast(allowed, FLOAT32)}
+    def encode_in(self, x: Value, context: Context) -> Value:
+        if context.allowed is None:
+            return self.encode(x)
+        return {**x, MASK_KEY: cast(context.allowed, FLOAT32)}
 
     def decode(self, y: Value) -> Value:
         return {key: part for key, part in y.items() if key != MASK_KEY}
@@ -48,7 +64,52 @@ class AddMask(Step):
 
 @dataclass(frozen=True, eq=False)
 class ObeyMask(Passing):
-    """Marks where an agent holds its scores to the mask. Without a mask, values pass."""
+    """Holds a flat action of these segments to the mask. Without a mask, values pass.
+
+    Of scores, the highest allowed one wins. A forbidden index is an error where it can be read.
+    The other way round, a forbidden choice becomes the first allowed one, and is lost.
+    """
+
+    sizes: np.ndarray
+    # How the indices count from 0, or None for scores.
+    shift: Shift | None
+    # The choices that one index counts through, if it stands for several.
+    factors: tuple[int, ...] = ()
 
     def output_spec(self, spec: Spec) -> Spec:
         return spec
+
+    def encode_in(self, x: Array, context: Context) -> Array:
+        if context.allowed is None:
+            return x
+        if self.shift is None:
+            return self._segments.obey(x, context.allowed)
+        indices = self.shift.encode(x).reshape(*context.allowed.shape[:-1], -1)
+        scores = self._likeness(indices) if self.factors else self._segments.one_hot(indices)
+        nearest = self._segments.best(cast(scores, FLOAT32), context.allowed)
+        return self.shift.decode(nearest.reshape(x.shape))
+
+    def _likeness(self, index: Array) -> Array:
+        """For every index, in how many choices it agrees with this one."""
+        choices = self._choices.like(index).of_index
+        return (choices == choices[index]).sum(-1)
+
+    def decode_in(self, y: Array, context: Context) -> Array:
+        if context.allowed is None:
+            return y
+        if self.shift is None:
+            return self._segments.obey(y, context.allowed)
+        if is_readable(y):
+            allowed = as_array(context.allowed)
+            indices = self.shift.encode(as_array(y)).reshape(*allowed.shape[:-1], -1)
+            is_allowed = self._segments.has_option(self._segments.one_hot(indices) & allowed)
+            require(is_allowed, indices, "a choice that the mask allows")
+        return y
+
+    @cached_property
+    def _segments(self) -> Segments:
+        return Segments(self.sizes)
+
+    @cached_property
+    def _choices(self) -> Constants:
+        return Constants(of_index=np.indices(self.factors).reshape(len(self.factors), -1).T)

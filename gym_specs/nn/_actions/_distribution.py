@@ -3,29 +3,39 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
+from reprlib import repr as brief
+from typing import ClassVar
 
 import torch
 from torch import Tensor
+from torch.distributions.constraints import Constraint
 
+from gym_specs import _tree
+from gym_specs._arrays import Array, Shape, as_numbers, as_tensor, is_tracing, library, require
 from gym_specs.pipeline.actions import Segments
 
-# The logit of a forbidden option. It is finite, so that no 0 * inf makes an entropy NaN.
+# The log-probability of a forbidden option. It is finite, so that no 0 * inf makes an entropy NaN.
 _FORBIDDEN = -1e9
 _LOG_SQRT_2PI = 0.5 * math.log(2 * math.pi)
 
 
 class Factors(torch.distributions.Distribution):
-    """Independent categoricals and Gaussians, each kind evaluated in a few tensor calls.
+    """Independent categoricals and Gaussians over one action, which :class:`ActionHead` makes.
 
-    Log-probabilities, entropies and divergences are the sums of those of
-    ``Categorical(logits=...)`` for each choice and ``Normal(mean, std)`` for each number.
+    Log-probabilities, entropies and ``torch.distributions.kl_divergence`` are the sums of those of
+    ``Categorical(logits=...)`` for each choice and ``Normal(mean, std)`` for each number. A
+    forbidden option has the probability 0, and the log-probability -1e9.
 
-    :param outputs: ``(B, segments.width)``: logits in the slots, and means in the numbers.
-    :param log_std: one for each number, or None if there are none.
-    :param allowed: ``(B, segments.slots)`` flags, or None to allow all.
-    :param ordinal: take each choice's cumulative sums for its logits, before the mask.
-    :param as_row: an action is a row with one-hots in its slots, and not one index per choice.
+    An action is a member of the adapted space, but for the bounds of a Box: int64 indices, or
+    floats with a one-hot in the slots of each choice.
+
+    :ivar means: ``(B, numbers)``.
+    :ivar log_std: ``(numbers,)``, or None if there are none.
     """
+
+    __module__ = "gym_specs.nn"
+    arg_constraints: ClassVar[dict[str, Constraint]] = {}
 
     def __init__(
         self,
@@ -36,58 +46,107 @@ class Factors(torch.distributions.Distribution):
         *,
         ordinal: bool = False,
         as_row: bool = False,
+        event_shape: Shape | None = None,
     ) -> None:
-        super().__init__(validate_args=False)
+        # ``outputs`` has logits in the slots and means in the numbers, and ``allowed`` a flag for
+        # each slot. An action is such a row if ``as_row``, and else one index for each choice.
+        # Without an ``event_shape`` it is flat, and may come in any shape, as from SB3's buffers.
+        self._columns = segments.width if as_row else segments.choices
+        self._takes_any_shape = event_shape is None
+        shape = torch.Size((self._columns,) if event_shape is None else event_shape)
+        super().__init__(outputs.shape[:1], shape, validate_args=False)
+        _require_finite(outputs)
         self.segments, self.log_std, self._as_row = segments, log_std, as_row
         slots, self.means = segments.split(outputs)
         logits = segments.table(slots)
         if ordinal:
             logits = logits.cumsum(-1)
         if allowed is not None:
-            logits = torch.where(segments.table(segments.or_all(allowed)), logits, _FORBIDDEN)
+            logits = torch.where(segments.table(segments.or_all(allowed)), logits, -math.inf)
         if not segments.is_even:
-            logits = torch.where(segments.constants.like(logits).exists, logits, _FORBIDDEN)
+            logits = torch.where(segments.constants.like(logits).exists, logits, -math.inf)
         self._logits = logits
         #: ``(B, choices, most options)``.
         self.log_probs = logits.log_softmax(-1)
+        if allowed is not None or not segments.is_even:
+            lowest = max(_FORBIDDEN, torch.finfo(self.log_probs.dtype).min)
+            self.log_probs = self.log_probs.clamp(min=lowest)
 
-    def _action(self, indices: Tensor, numbers: Tensor) -> Tensor:
-        if not self._as_row:
-            return indices
-        return self.segments.join(self.segments.one_hot(indices).to(numbers.dtype), numbers)
+    @property
+    def probs(self) -> tuple[Tensor, ...]:
+        """For each choice, the probabilities of its options, as ``(B, options)``."""
+        table, counts = self.log_probs.exp(), self.segments.options.tolist()
+        return tuple(table[:, choice, :count] for choice, count in enumerate(counts))
+
+    @property
+    def has_rsample(self) -> bool:  # type: ignore[override]
+        """Whether the action is numbers only, so that gradients can pass through a sample."""
+        return not self.segments.choices
 
     @property
     def mode(self) -> Tensor:
         """The likeliest action."""
         if not self.segments.choices:
-            return self.means
+            return self._shaped(self.means)
         return self._action(self._logits.argmax(-1), self.means)
 
-    def sample(self, sample_shape: object = ()) -> Tensor:
-        """One action for each row of the batch."""
-        if sample_shape != ():
-            raise ValueError(f"Expected no sample_shape, got {sample_shape}. Call sample() again.")
-        numbers = self.means.detach()
+    def sample(self, sample_shape: Sequence[int] = ()) -> Tensor:
+        """Actions of the shape ``sample_shape + batch_shape + event_shape``."""
+        numbers = _repeated(self.means.detach(), sample_shape)
         if self.log_std is not None:
             numbers = numbers + self.log_std.detach().exp() * torch.randn_like(numbers)
         if not self.segments.choices:
-            return numbers
-        # The race that torch.multinomial runs, with one check in the place of its three.
-        probs = self.log_probs.detach().exp()
-        speeds, indices = (probs / torch.empty_like(probs).exponential_()).max(-1)
-        if math.isnan(speeds.sum().item()):
-            raise ValueError("The policy's logits hold NaN. Lower the learning rate, or scale.")
-        return self._action(indices, numbers)
+            return self._shaped(numbers)
+        # The race that torch.multinomial runs, without its checks.
+        probs = _repeated(self.log_probs.detach().exp(), sample_shape)
+        return self._action((probs / torch.empty_like(probs).exponential_()).argmax(-1), numbers)
 
-    def log_prob(self, value: Tensor) -> Tensor:
-        """``(B,)``, for actions in the form that :meth:`sample` gives, of any dtype."""
-        value = value.reshape(self.means.shape[0], -1)
+    def rsample(self, sample_shape: Sequence[int] = ()) -> Tensor:
+        """As :meth:`sample`, with gradients, for an action without choices."""
+        if self.segments.choices or self.log_std is None:
+            raise NotImplementedError("No gradient passes through a choice. Use sample().")
+        means = _repeated(self.means, sample_shape)
+        return self._shaped(means + self.log_std.exp() * torch.randn_like(means))
+
+    def log_prob(self, value: Array) -> Tensor:
+        """``(B,)`` for a batch of actions, and likewise with the leading axes of a sample.
+
+        :param value: an array or a tensor of any dtype. Of scores, the highest counts as chosen.
+        :raises ValueError: for a wrong shape, an index that no option has, or NaN.
+        """
+        with _tree.at(("action",)):
+            rows = self._as_rows(as_numbers(value))
+            if self._as_row:
+                require(library(rows).isfinite(rows), rows, "finite numbers")
+            else:
+                rows = self.segments.indices.checked(rows)
+        return self._log_prob_of_rows(as_tensor(rows).to(self.means.device))
+
+    def _as_rows(self, value: Array) -> Array:
+        shape, expected = tuple(value.shape), (*self.batch_shape, *self.event_shape)
+        if (
+            self._takes_any_shape
+            and shape[:1] == expected[:1]
+            and math.prod(shape[1:]) == self._columns
+        ):
+            return value.reshape(expected)
+        extra = len(shape) - len(expected)
+        if extra < 0 or shape[extra:] != expected:
+            raise ValueError(
+                f"Expected the shape {expected}, one action of the adapted space for each row, got "
+                f"{shape}."
+            )
+        return value.reshape((*shape[: extra + 1], self._columns))
+
+    def _log_prob_of_rows(self, rows: Tensor) -> Tensor:
+        """For checked actions that are flat."""
         if self._as_row:
-            slots, numbers = self.segments.split(value)
+            slots, numbers = self.segments.split(rows)
             indices = self.segments.best(slots)
         else:
-            indices = value.long()
-        total = self.log_probs.gather(-1, indices.unsqueeze(-1)).sum((1, 2))
+            indices = rows
+        table = _repeated(self.log_probs, rows.shape[:-2])
+        total = table.gather(-1, indices.unsqueeze(-1)).sum((-2, -1))
         if self.log_std is None:
             return total
         distances = (numbers.to(self.means.dtype) - self.means) / self.log_std.exp()
@@ -100,10 +159,43 @@ class Factors(torch.distributions.Distribution):
             return total
         return total + (0.5 + _LOG_SQRT_2PI + self.log_std).sum()
 
+    def _action(self, indices: Tensor, numbers: Tensor) -> Tensor:
+        if not self._as_row:
+            return self._shaped(indices)
+        one_hots = self.segments.one_hot(indices).to(numbers.dtype)
+        return self._shaped(self.segments.join(one_hots, numbers))
+
+    def _shaped(self, rows: Tensor) -> Tensor:
+        return (
+            rows if self._takes_any_shape else rows.reshape((*rows.shape[:-1], *self.event_shape))
+        )
+
+    def __repr__(self) -> str:
+        return (
+            f"Factors(batch_shape={tuple(self.batch_shape)}, "
+            f"event_shape={tuple(self.event_shape)}, "
+            f"options={brief(self.segments.options.tolist())}, numbers={self.segments.numbers})"
+        )
+
+
+def _repeated(x: Tensor, leading: Sequence[int]) -> Tensor:
+    return x.expand(*leading, *x.shape) if len(leading) else x
+
+
+def _require_finite(outputs: Tensor) -> None:
+    if is_tracing() or outputs.is_meta or math.isfinite(outputs.detach().sum().item()):
+        return
+    if not outputs.isfinite().all():  # A sum of large numbers may overflow.
+        raise ValueError(
+            "The policy's logits or means hold NaN or inf. Look for that in the observations and "
+            "the rewards, lower the learning rate, or scale."
+        )
+
 
 @torch.distributions.register_kl(Factors, Factors)
 def _divergence(p: Factors, q: Factors) -> Tensor:
-    """TRPO asks torch for it."""
+    if p.segments is not q.segments and p.segments.sizes.tolist() != q.segments.sizes.tolist():
+        raise ValueError(f"{p} and {q} are of different actions, and have no divergence.")
     total = (p.log_probs.exp() * (p.log_probs - q.log_probs)).sum((1, 2))
     if p.log_std is None or q.log_std is None:
         return total

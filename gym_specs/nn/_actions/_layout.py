@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 from gymnasium import Space
+from torch import Tensor
 
-from gym_specs import specs
-from gym_specs._arrays import Array
+from gym_specs import _config, specs
+from gym_specs._arrays import Array, Shape
 from gym_specs._tree import Value
 from gym_specs.convert import from_space
 from gym_specs.convert._internal import packing_of
+from gym_specs.nn._actions._distribution import Factors
 from gym_specs.pipeline.actions import MASK_KEY
 from gym_specs.specs import Spec
 from gym_specs.specs._internal import Numeric
@@ -44,6 +46,35 @@ class ActionLayout:
             return None
         leaf = observation[MASK_KEY]
         return leaf.reshape(leaf.shape[0], -1)[:, -self.segments.slots :] > 0
+
+    def checked_ordinal(self, ordinal: bool) -> bool:
+        """The option ``ordinal=``, which needs a choice."""
+        if _config.flag("ordinal", ordinal) and not self.segments.choices:
+            raise ValueError(
+                "ordinal=True orders the options of choices, and this action has none. Give the "
+                "numbers levels with sb3.adapt(env, algorithm=sb3.FactorizedDQN), whose form PPO "
+                "takes too."
+            )
+        return bool(ordinal)
+
+    def distribution(
+        self,
+        outputs: Tensor,
+        log_std: Tensor | None,
+        allowed: Tensor | None,
+        ordinal: bool,
+        event_shape: Shape | None = None,
+    ) -> Factors:
+        """The distribution that a network's row of logits and means stands for."""
+        return Factors(
+            self.segments,
+            outputs,
+            log_std,
+            allowed,
+            ordinal=ordinal,
+            as_row=self.is_box,
+            event_shape=event_shape,
+        )
 
 
 def _holds_frames_of(leaf: Spec | None, flags: int) -> bool:

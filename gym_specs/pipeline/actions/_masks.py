@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from functools import cached_property
+from functools import cached_property, partial
 from numbers import Real
 from reprlib import repr as brief
 
@@ -62,6 +62,18 @@ class MaskLayout:
         if not may_be_empty:
             self._require_an_action(flat)
         return flat
+
+    def read_batch(self, masks: Value, *, may_be_empty: bool = False) -> np.ndarray:
+        """As :meth:`read`, for a list or an array of masks, or a dict or a tuple of batches."""
+        if _tree.members(masks) is not None:
+            masks = _rows_of(masks)
+        elif isinstance(masks, (np.ndarray, Tensor)) and masks.shape[1:] == (self.width,):
+            is_plain = masks.dtype != object and len(masks) and self.is_flat(masks[0])
+            if is_plain:
+                flat = _as_flags(as_array(masks))
+                if may_be_empty or self._settle(flat)[1].all():
+                    return flat
+        return np.stack(_tree.each_row(partial(self.read, may_be_empty=may_be_empty), masks))
 
     def is_flat(self, mask: Value) -> bool:
         """Whether :meth:`read` takes a mask for the flat form."""
@@ -168,6 +180,19 @@ class MaskLayout:
         return np.concatenate(
             [np.ones(self._own.slots, BOOL), *(read.values() if is_dict else read)]
         )
+
+
+def _rows_of(batches: Value) -> list[Value]:
+    """One nested mask for each row. A leaf that is None stays so."""
+    given = {path: leaf for path, leaf in _tree.leaves(batches) if leaf is not None}
+    sizes = {_tree.text(path): len(leaf) for path, leaf in given.items()}
+    if len(set(sizes.values())) != 1:
+        raise ValueError(f"Expected as many rows in each part of the masks, got {brief(sizes)}.")
+
+    def row(index: int) -> Value:
+        return _tree.build(lambda _, leaf: None if leaf is None else leaf[index], batches)
+
+    return [row(index) for index in range(max(sizes.values()))]
 
 
 def _as_flags(values: np.ndarray) -> np.ndarray:

@@ -18,16 +18,18 @@ from gym_specs._arrays import (
     NUMPY_DTYPES,
     Array,
     Constants,
+    as_array,
     as_numbers,
     cast,
     clip,
+    is_readable,
     leading_axes,
     library,
     require,
     take,
 )
 from gym_specs._tree import Value
-from gym_specs.pipeline import Step
+from gym_specs.pipeline import Context, Step
 from gym_specs.pipeline.actions._segments import NUMBER, Segments
 from gym_specs.specs import Spec
 from gym_specs.specs._internal import CategoricalBase, Numeric, Ranged
@@ -204,6 +206,11 @@ class PackRounded(PackNumbers):
         y = cast(as_numbers(y), self._bounds.numpy.low.dtype)
         fixed = self._bounds.like(y)
         return self._nest(None, clip(y, fixed.low, fixed.high))
+
+    def decode_in(self, y: Array, context: Context) -> Value:
+        if is_readable(y):
+            self.check(as_array(y))
+        return self.decode(y)
 
     def check(self, y: np.ndarray) -> None:
         """Refuse NaN, and numbers that lie further outside than rounding explains."""

@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from functools import cached_property
 
 import numpy as np
 from torch import Tensor
 
 from gym_specs._arrays import INT64, Array, Constants, library
+from gym_specs._indices import Indices
 
 # The size of a segment that is a continuous number.
 NUMBER = 0
@@ -58,6 +60,11 @@ class Segments:
             number_columns=number_columns,
             row_order=np.argsort(np.concatenate([slot_columns, number_columns])),
         )
+
+    @cached_property
+    def indices(self) -> Indices:
+        """The check of one index for each choice."""
+        return Indices(self.options, np.zeros_like(self.options))
 
     def split(self, row: Array) -> tuple[Array, Array]:
         """The slots and the numbers of a row."""

@@ -4,26 +4,22 @@ from __future__ import annotations
 
 import os
 from collections.abc import Iterable
-from pathlib import Path
 
 import gymnasium as gym
 from stable_baselines3.common.base_class import BaseAlgorithm
 from stable_baselines3.common.vec_env import VecEnv
 
-from gym_specs._files import write_whole
-from gym_specs.agent._internal import MANIFEST, OnnxRuntime, TorchRuntime, require_extra, suffix_of
-from gym_specs.convert import from_space
 from gym_specs.export._internal import (
-    EagerRuntime,
-    MaskWays,
-    Program,
-    Rehearsal,
-    as_archive,
-    policy_of,
-    read_stack,
-    trace,
+    Sb3Player,
+    Stack,
+    StackReader,
+    agent_file,
+    check_action_space,
+    check_scaling_is_kept,
+    fitted_to,
+    write_agent,
 )
-from gym_specs.specs._internal import CPU, CategoricalBase, Numeric
+from gym_specs.sb3._export._omissions import check_against_own, warn_of_missing_vec_normalize
 
 
 def export_agent(
@@ -54,56 +50,36 @@ def export_agent(
         was.
     :raises ImportError: for ``.onnx``, if the extra ``onnx`` is not installed.
     """
-    file = Path(path).expanduser()
-    suffix = suffix_of(file)
-    if suffix == ".onnx":
-        require_extra("onnx", "onnxscript", "onnxruntime")
-    policy = policy_of(model)
-    _check_action_space(model.action_space)
-    stack = read_stack(model, env, outside, ignore)
-    masks = MaskWays.of(policy, stack)
-    program = Program(policy, stack, masks)
-    rehearsal = Rehearsal(model, stack, masks, program.manifest.observation)
-    as_file = _checked_onnx if suffix == ".onnx" else _checked_archive
-    write_whole(file, as_file(program, rehearsal))
+    file = agent_file(path)
+    player = player_of(model)
+    check_action_space(model.action_space)
+    write_agent(player, _stack_of(model, env, outside, ignore), file)
 
 
-def _check_action_space(space: gym.Space) -> None:
-    spec = from_space(space)
-    is_shifted = isinstance(spec, CategoricalBase) and spec._low.any()
-    if is_shifted or (isinstance(spec, Numeric) and spec.domain == "discrete"):
-        raise ValueError(
-            f"SB3 gives actions that are not in {space}: it counts from 0, and takes a Box for "
-            "floats. Train on sb3.adapt(env)."
+def player_of(model: BaseAlgorithm) -> Sb3Player:
+    if not isinstance(model, BaseAlgorithm):
+        raise TypeError(
+            f"Expected a model of SB3, such as PPO(...), got {type(model).__name__}. For a policy "
+            "or any other module, use gym_specs.export_agent."
         )
+    return Sb3Player(model)
 
 
-def _checked_archive(program: Program, rehearsal: Rehearsal) -> bytes:
-    traced = trace(program, program.example())
-    content = as_archive(traced, {MANIFEST: program.manifest.to_json()})
-    rehearsal.check_actions(TorchRuntime(content, CPU))
-    rehearsal.check_scores(EagerRuntime(program), program.show_scores())
-    return content
-
-
-def _checked_onnx(program: Program, rehearsal: Rehearsal) -> bytes:
-    from gym_specs.export._internal import as_model, without_outputs  # They need the extra.
-
-    manifest, example, scores = program.manifest, program.example(), program.show_scores()
-    outputs = [*manifest.action.tensors, *manifest.state_outputs, *scores]
-    notes = {MANIFEST: manifest.to_json()}
-    with_scores = as_model(trace(program, example), list(example), outputs, notes)
-    content = without_outputs(with_scores, scores)
-    rehearsal.check_actions(_opened(content))
-    rehearsal.check_scores(_opened(with_scores), scores)
-    return content
-
-
-def _opened(content: bytes) -> OnnxRuntime:
-    try:
-        return OnnxRuntime(content, CPU)
-    except ValueError as error:
+def _stack_of(
+    model: BaseAlgorithm, env: gym.Env | VecEnv | None, outside: type | None, ignore: Iterable[type]
+) -> Stack:
+    own = model.get_env()
+    given = own if env is None else env
+    if given is None:
         raise ValueError(
-            f"onnxruntime cannot run this policy, so no file was written: {error.__cause__}\n"
-            "Export to .pt2, or replace that operation."
-        ) from error
+            "This model has no environment. Pass env=, with every wrapper that it was trained "
+            "behind and their statistics."
+        )
+    # The wrappers of a model that has not trained yet have rightly seen nothing.
+    reader = StackReader(outside, ignore, allows_blank=env is None and not model.num_timesteps)
+    stack = fitted_to(model, reader.read(given, holder=own))
+    if env is not None and own is not None:
+        check_against_own(env, own, reader.outside, reader.ignore)
+    check_scaling_is_kept(model.observation_space, stack.layers)
+    warn_of_missing_vec_normalize(model, stack.layers[-1])
+    return stack

@@ -12,7 +12,6 @@ from typing import IO
 import numpy as np
 import torch
 from stable_baselines3.common.base_class import BaseAlgorithm
-from stable_baselines3.common.policies import BasePolicy
 from stable_baselines3.common.vec_env import VecFrameStack
 from torch import Tensor, nn
 
@@ -26,20 +25,19 @@ from gym_specs.discretize import ActionDiscretizer
 from gym_specs.discretize._internal import draws_at_random
 from gym_specs.export._internal import (
     EXAMPLE_BATCH,
-    Actor,
+    Player,
     Question,
+    Sb3Player,
     as_archive,
     check_against_predict,
     draw_where_defined,
-    is_maskable,
-    is_recurrent,
-    policy_of,
     sample,
     stackers_of,
     trace,
 )
 from gym_specs.nn._internal import without_dropped
 from gym_specs.pipeline import take_routes
+from gym_specs.sb3._export._agent import player_of
 from gym_specs.sb3._export._warnings import refuse_scaling_twice, warn_of_what_is_left_out
 from gym_specs.scalers import DictObservationScaler, ObservationScaler
 from gym_specs.specs import Spec
@@ -80,18 +78,18 @@ def export_policy(
         a policy that torch cannot trace, or a failed self-check. An older file then stays as it
         was.
     """
-    policy = policy_of(model)
-    if is_recurrent(policy) or is_maskable(policy):
-        needs = "A recurrent policy has a state" if is_recurrent(policy) else "It takes a mask"
+    player = player_of(model)
+    if player.is_recurrent or player.takes_mask:
+        needs = "A recurrent policy has a state" if player.is_recurrent else "It takes a mask"
         raise TypeError(f"{needs}, which this program cannot carry. Use sb3.export_agent.")
     refuse_scaling_twice(model, scaler)
     spec = from_space(model.observation_space)
     scaling = None if scaler is None else _Scaling(scaler, spec, model)
-    program = _Program(policy, discretizer, scaling)
+    program = _Program(player, discretizer, scaling)
     warn_of_what_is_left_out(model, path, discretizer, scaler)
     with torch.random.fork_rng(devices=[]):  # The "random" sampler draws.
         content = as_archive(trace(program, spec.zero((EXAMPLE_BATCH,))))
-        _check(torch.export.load(io.BytesIO(content)).module(), program, model, spec)
+        _check(torch.export.load(io.BytesIO(content)).module(), program, player, spec)
     if isinstance(path, (str, os.PathLike)):
         write_whole(Path(path), content)
     else:
@@ -102,16 +100,17 @@ class _Program(nn.Module):
     """The scaler, the policy and the discretizer, on the model's own observations."""
 
     def __init__(
-        self, policy: BasePolicy, discretizer: ActionDiscretizer | None, scaling: _Scaling | None
+        self, player: Sb3Player, discretizer: ActionDiscretizer | None, scaling: _Scaling | None
     ) -> None:
         super().__init__()
-        self.actor, self.scaling, self.discretizer = Actor(policy), scaling, discretizer
+        self.actor, self.scaling, self.discretizer = player.actor(), scaling, discretizer
+        space = player.network.action_space
         if discretizer is not None:
             self.packing = action_pipeline(discretizer.spec)
-            if self.packing.target != from_space(policy.action_space):
+            if self.packing.target != from_space(space):
                 raise ValueError(
                     f"The discretizer takes {discretizer.space}, but the model chooses from "
-                    f"{policy.action_space}. Give the one that the model was trained with."
+                    f"{space}. Give the one that the model was trained with."
                 )
 
     def forward(self, observation: Value) -> Value:
@@ -186,7 +185,7 @@ def _frame_stacks(model: BaseAlgorithm) -> dict[_tree.Path, tuple[int, int]]:
     return {}
 
 
-def _check(loaded: nn.Module, program: _Program, model: BaseAlgorithm, spec: Spec) -> None:
+def _check(loaded: nn.Module, program: _Program, player: Player, spec: Spec) -> None:
     rng, discretizer = np.random.default_rng(0), program.discretizer
 
     def as_seen(observations: Value) -> Value:
@@ -203,11 +202,11 @@ def _check(loaded: nn.Module, program: _Program, model: BaseAlgorithm, spec: Spe
     if discretizer is not None and compares_intervals:
         actions = discretizer.encode(actions)
 
-    def play(player: BaseAlgorithm) -> list[Value]:
-        chosen = player.predict(as_seen(batch), deterministic=True)[0]
+    def play(one: Player) -> list[Value]:
+        chosen = one.predict(as_seen(batch), None, True, None)[0]
         if discretizer is None:
             return [chosen]
         indices = program.packing.decode(chosen)
         return [indices if compares_intervals else discretizer.decode(indices)]
 
-    check_against_predict([actions], model, play)
+    check_against_predict([actions], player, play)

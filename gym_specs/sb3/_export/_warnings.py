@@ -6,13 +6,13 @@ import os
 
 import gymnasium as gym
 from stable_baselines3.common.base_class import BaseAlgorithm
-from stable_baselines3.common.vec_env import DummyVecEnv, VecEnv, VecNormalize
+from stable_baselines3.common.vec_env import VecEnv, VecNormalize
 
 from gym_specs import _config, _tree, wrappers
 from gym_specs.convert import from_space
-from gym_specs.convert._internal import AnyEnv, layers, normalizes, spec_through_wrappers
+from gym_specs.convert._internal import AnyEnv, normalizes, spec_through_wrappers
 from gym_specs.discretize import ActionDiscretizer
-from gym_specs.export._internal import READERS, in_workers, visible_layers
+from gym_specs.export._internal import classes_in_workers, visible_layers
 from gym_specs.sb3._policies._extractor import SpecFeaturesExtractor
 from gym_specs.sb3._policies._scaler import scaler_from_vec_normalize
 from gym_specs.scalers import ObservationScaler
@@ -87,8 +87,9 @@ def _may_be_a_wrappers(scaler: ObservationScaler, model: BaseAlgorithm) -> bool:
     found = visible_layers(env)
     scalers = [w.scaler for w in found if isinstance(w, wrappers.ScaleObservation)]
     scalers += [scaler_from_vec_normalize(w) for w in found if isinstance(w, VecNormalize)]
+    in_workers = classes_in_workers(found[-1])
     is_hidden = isinstance(found[-1], VecEnv) and (
-        in_workers(found[-1], wrappers.ScaleObservation) is not False
+        in_workers is None or wrappers.ScaleObservation in in_workers
     )
     return is_hidden or _is_among(scaler, scalers)
 
@@ -116,17 +117,11 @@ def _wrapper_classes(model: BaseAlgorithm) -> list[type]:
     env = model.get_env()
     if env is None:
         return []
-    *outer, base = layers(env)
-    kinds: list[type] = [type(w) for w in outer if not isinstance(w, VecNormalize) or w.norm_obs]
-    if isinstance(base, DummyVecEnv):
-        return kinds + [type(wrapper) for wrapper in layers(base.envs[0])]
-    ours = [getattr(wrappers, name) for name in wrappers.__all__ if name != "vector"]
-    known = [kind for kind in READERS if kind.__module__.startswith("gymnasium")] + ours
-    inner = [kind for kind in known if in_workers(base, kind)]
-    has_known_one = any(issubclass(kind, gym.ActionWrapper) for kind in inner)
-    if not has_known_one and in_workers(base, gym.ActionWrapper):
-        inner.append(gym.ActionWrapper)
-    return kinds + inner
+    found = visible_layers(env)
+    kinds: list[type] = [type(w) for w in found if not isinstance(w, VecNormalize) or w.norm_obs]
+    inner = classes_in_workers(found[-1]) or []
+    # A base class counts only where no class that is known explains it.
+    return kinds + [k for k in inner if not any(o is not k and issubclass(o, k) for o in inner)]
 
 
 def _has_scaling_wrapper(env: AnyEnv) -> bool:

@@ -13,11 +13,12 @@ from stable_baselines3.common.torch_layers import BaseFeaturesExtractor
 from stable_baselines3.common.type_aliases import PyTorchObs, Schedule
 from torch import Tensor, nn
 
-from gym_specs import _config, _tree
+from gym_specs import _tree
 from gym_specs.convert import from_space
-from gym_specs.nn._internal import ActionLayout, Factors, Selection, Selector
+from gym_specs.nn import Factors
+from gym_specs.nn._internal import ActionLayout, Selection, Selector, join_features
 from gym_specs.pipeline.actions import SELECTED_BY
-from gym_specs.sb3._policies._extractor import SpecFeaturesExtractor, join_features
+from gym_specs.sb3._policies._extractor import SpecFeaturesExtractor
 from gym_specs.sb3._policies._shared import as_actions, make_extractor
 
 
@@ -71,14 +72,8 @@ class SpecPolicy(ActorCriticPolicy):
                 "SpecPolicy has no state-dependent exploration. Leave out use_sde=True, or use "
                 "one of SB3's policies."
             )
-        self.ordinal = _config.flag("ordinal", ordinal)
         self._head = ActionLayout(observation_space, action_space)
-        if self.ordinal and not self._head.segments.choices:
-            raise ValueError(
-                f"ordinal=True orders the options of choices, and {action_space} has none. Give "
-                "the numbers levels with sb3.adapt(env, algorithm=sb3.FactorizedDQN), whose form "
-                "PPO takes too."
-            )
+        self.ordinal = self._head.checked_ordinal(ordinal)
         kwargs.setdefault("features_extractor_class", SpecFeaturesExtractor)
         super().__init__(observation_space, action_space, lr_schedule, **kwargs)
 
@@ -137,14 +132,9 @@ class SpecPolicy(ActorCriticPolicy):
         return allowed if self.selector is None else self.selector.restrict(obs, allowed)
 
     def _distribution(self, obs: PyTorchObs, outputs: Tensor) -> SpecDistribution:
-        allowed = self._allowed(obs)
-        segments = self._head.segments
-        log_std = self.log_std if segments.numbers else None
-        return SpecDistribution(
-            Factors(
-                segments, outputs, log_std, allowed, ordinal=self.ordinal, as_row=self._head.is_box
-            )
-        )
+        log_std = self.log_std if self._head.segments.numbers else None
+        factors = self._head.distribution(outputs, log_std, self._allowed(obs), self.ordinal)
+        return SpecDistribution(factors)
 
     def _distribution_and_values(self, obs: PyTorchObs) -> tuple[SpecDistribution, Tensor]:
         features, outputs = self._actor_outputs(obs)
@@ -161,7 +151,8 @@ class SpecPolicy(ActorCriticPolicy):
         """The actions for a batch of observations, the values, and the log-probabilities."""
         distribution, values = self._distribution_and_values(obs)
         actions = distribution.get_actions(deterministic)
-        return as_actions(actions, self.action_space), values, distribution.log_prob(actions)
+        log_probs = distribution.distribution._log_prob_of_rows(actions)  # Its own need no check.
+        return as_actions(actions, self.action_space), values, log_probs
 
     def evaluate_actions(self, obs: PyTorchObs, actions: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         """The values of a batch of observations, the actions' log-probabilities, and entropies."""

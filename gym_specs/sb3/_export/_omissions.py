@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
 from itertools import takewhile
 
 import gymnasium as gym
@@ -11,17 +10,14 @@ from stable_baselines3.common.on_policy_algorithm import OnPolicyAlgorithm
 from stable_baselines3.common.vec_env import VecEnv, VecEnvWrapper, VecNormalize, VecTransposeImage
 
 from gym_specs import _config
-from gym_specs.convert import from_space
 from gym_specs.convert._internal import layers
-from gym_specs.export._layers import (
+from gym_specs.export._internal import (
     Layer,
+    check_against_workers,
     converting_class,
-    in_workers,
     name_of,
     visible_layers,
 )
-from gym_specs.export._readers import READERS
-from gym_specs.specs._internal import is_scaled
 
 
 def check_against_own(
@@ -64,37 +60,10 @@ def _conversions(found: list[Layer], ignore: tuple[type, ...]) -> list[tuple[typ
         if is_off or isinstance(layer, VecTransposeImage):
             continue
         if isinstance(layer, (gym.Wrapper, VecEnvWrapper)):
-            kind = converting_class(layer, READERS, isinstance(layer, ignore))
+            kind = converting_class(layer, ignore)
             if kind is not None:
                 conversions.append((kind, name_of(layer)))
     return conversions
-
-
-def check_against_workers(single: gym.Env, base: VecEnv) -> None:
-    """Workers can say which classes they are wrapped in, though not in which order."""
-    for kind in (*READERS, gym.ObservationWrapper, gym.ActionWrapper):
-        theirs = in_workers(base, kind)
-        if theirs is not None and theirs != any(isinstance(w, kind) for w in layers(single)):
-            has, lacks = ("The workers have", "env= has") if theirs else ("env= has", "they have")
-            raise ValueError(
-                f"{has} a wrapper of the class {kind.__name__}, and {lacks} none. Build env= as "
-                "the worker processes were built."
-            )
-
-
-def check_scaling_is_kept(model: BaseAlgorithm, stack: Sequence[Layer]) -> None:
-    """A saved model's space still has the mark of ScaleObservation. ``stack`` is inside out."""
-    # A loaded VecNormalize brings the space of the training along, and with it the mark.
-    inner = [stack[0], *(layer for layer in stack if not isinstance(layer, VecEnvWrapper))]
-    if _is_marked(model) and not any(map(_is_marked, inner)):
-        raise ValueError(
-            "This model was trained behind ScaleObservation, and the environment has none. Give "
-            "env= every wrapper that the model was trained behind, with its statistics."
-        )
-
-
-def _is_marked(owner: Layer | BaseAlgorithm) -> bool:
-    return is_scaled(from_space(owner.observation_space))
 
 
 def warn_of_missing_vec_normalize(model: BaseAlgorithm, env: Layer) -> None:

@@ -1,0 +1,210 @@
+"""Recorded values, converted as a stack of wrappers would have converted them."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping
+from functools import cached_property, partial
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from gym_specs import _tree
+from gym_specs._arrays import as_array, as_tensor, common_size, require
+from gym_specs._tree import Value
+from gym_specs.agent._internal import Side, batch_reader
+from gym_specs.convert import to_space
+from gym_specs.convert._internal import AnyEnv
+from gym_specs.export._masks import MaskWays
+from gym_specs.export._stack import Stack, StackReader
+from gym_specs.export._tensors import TensorPipeline
+from gym_specs.pipeline import Context, Pipeline, StatefulStep, Step
+from gym_specs.pipeline.actions import MaskLayout
+from gym_specs.specs import Spec
+from gym_specs.specs._internal import Numeric
+
+
+def conversion_of(
+    env: AnyEnv, outside: type | None = None, ignore: Iterable[type] = ()
+) -> Conversion:
+    """All that a stack of wrappers does to observations and actions, for batches of them.
+
+    The statistics are copied as they stand. The environment is never stepped or reset.
+
+    :param env: a ``gymnasium.Env``, or a ``VecEnv`` of SB3, with wrappers that an agent reproduces.
+    :param outside: a wrapper class. What that wrapper shows and takes then counts as bare.
+    :param ignore: wrapper classes that change neither observations nor actions.
+    :raises TypeError: for any other wrapper, which it names.
+    :raises ValueError: for a wrapper that has learned no statistics yet.
+
+    >>> env = adapt(gym.make("Pendulum-v1"), algorithm="DQN", num_intervals=5)
+    >>> conversion_of(env).encode_actions([[-2.0], [0.9]])
+    array([0, 3])
+    """
+    return Conversion(StackReader(outside, ignore).read(env))
+
+
+class Conversion:
+    """Converts between what the bare environment knows, and what a policy behind its wrappers does.
+
+    :func:`conversion_of` makes one. Values have one leading axis, as Minari and vector environments
+    stack them: dicts and tuples of arrays, and a tuple or a list of what is no array, such as
+    strings and graphs. Arrays give arrays, and tensors give tensors on their device.
+
+    A ``mask`` is a list or an array with the environment's own mask for each row, or a dict or a
+    tuple of such batches. Without one, everything is allowed.
+    """
+
+    __module__ = "gym_specs.export"
+
+    def __init__(self, stack: Stack) -> None:
+        self._observation_steps, self._action_steps = stack.observations, stack.actions
+        ways = MaskWays.of(stack)
+        self._masking = None if ways is None else ways.start
+        self._mask_key = None if ways is None else ways.describe(stack).key
+
+    def encode_observations(self, observations: Value, mask: Value = None) -> Value:
+        """What the policy sees.
+
+        :param observations: of the bare environment. Where the wrappers keep a history, as a stack
+            of frames does, the rows are one episode in order.
+        :param mask: for ``adapt(env, mask=...)``. One that is a key of the observation is read from
+            there.
+        :raises ValueError: for a wrong key, shape or index, a NaN or an inf, or an unfit mask.
+        """
+        tensors = _read(self._observations.side, observations)
+        if mask is None and self._mask_key is not None:
+            mask = _tree.get(observations, self._mask_key)
+        # An episode's last mask may allow nothing.
+        allowed = self._allowed(mask, common_size(tensors), may_be_empty=True)
+        with torch.no_grad():
+            return _like(observations, self._observations.encode(tensors, _Episode(allowed)))
+
+    def encode_actions(self, actions: Value, mask: Value = None) -> Value:
+        """The nearest actions of the policy: the nearest level, and one-hots in a score Box.
+
+        :param actions: members of the bare environment's action space.
+        :param mask: for ``adapt(env, mask=...)``. A policy also chooses in the branches of a OneOf
+            that it does not take, and with the mask those get an allowed option.
+        :raises ValueError: for a wrong key or shape, a value outside that space, or an action that
+            the mask forbids.
+        """
+        side = self._actions.side
+        tensors = _read(side, actions)
+        for name, leaf in side.tensor_specs().items():
+            with _tree.at(side.tensors[name]):
+                _check_bounds(leaf, as_array(tensors[name]))
+        allowed = self._allowed(mask, common_size(tensors), may_be_empty=False)
+        with torch.no_grad():
+            encoded = self._actions.encode(tensors, Context())
+            if mask is not None:
+                given, encoded = encoded, self._actions.encode(tensors, Context(allowed))
+                self._require_same_effect(given, encoded)
+        target = self._action_steps.target
+        return _like(actions, _tree.zip_leaves(lambda leaf, x: x.to(leaf.dtype), target, encoded))
+
+    def decode_actions(self, actions: Value, mask: Value = None) -> Value:
+        """What the bare environment receives.
+
+        :param actions: of the policy.
+        :param mask: for ``adapt(env, mask=...)``. In a score Box, the highest allowed score wins.
+        :raises ValueError: for a wrong shape or index, a NaN or an inf, a forbidden choice, or a
+            mask that allows nothing.
+        """
+        tensors = _read(self._policy_actions.side, actions)
+        context = Context(self._allowed(mask, common_size(tensors), may_be_empty=False))
+        return self._decoded(self._policy_actions.nested(tensors), context, like=actions)
+
+    def _decoded(self, actions: Value, context: Context, like: Value) -> Value:
+        with torch.no_grad():
+            decoded = _like(like, self._actions.nested(self._actions.decode(actions, context)))
+        # Each row of a OneOf is a pair of its own, and Gymnasium's batch of them is a tuple.
+        host = self._actions.side.host.steps.items()
+        return _tree.at_paths({path: partial(_pairs, step) for path, step in host})(decoded)
+
+    def _require_same_effect(self, given: Value, allowed: Value) -> None:
+        """Refuse the rows in which the mask has changed more than a branch that is not taken."""
+        side = self._actions.side
+        before, after = (_read(side, self._decoded(y, Context(), None)) for y in (given, allowed))
+        for name, path in side.tensors.items():
+            if len(differences := (before[name] != after[name]).nonzero()):
+                row = int(differences[0, 0])
+                with _tree.at(path):
+                    raise ValueError(
+                        f"The mask forbids {before[name][row].tolist()} in row {row}. Give each "
+                        "action the mask of the observation that it answered."
+                    )
+
+    def _allowed(self, mask: Value, size: int, may_be_empty: bool) -> Tensor | None:
+        if self._masking is None:
+            if mask is not None:
+                raise ValueError(
+                    "No wrapper of this stack shows or obeys a mask. Leave mask= out, or use "
+                    "gym_specs.adapt(env, mask=...)."
+                )
+            return None
+        flat = np.ones((size, self._masking.width), bool)
+        if mask is not None:
+            with _tree.at(("mask",)):
+                flat = MaskLayout(self._masking.spec).read_batch(mask, may_be_empty=may_be_empty)
+                if len(flat) != size:
+                    raise ValueError(f"Expected one mask for each of {size} rows, got {len(flat)}.")
+        return as_tensor(self._masking.translate(flat))
+
+    # Each is made when it is needed, so that what one side cannot do leaves the other usable.
+
+    @cached_property
+    def _observations(self) -> TensorPipeline:
+        return TensorPipeline("observation", self._observation_steps)
+
+    @cached_property
+    def _actions(self) -> TensorPipeline:
+        return TensorPipeline("action", self._action_steps)
+
+    @cached_property
+    def _policy_actions(self) -> TensorPipeline:
+        return TensorPipeline("action", Pipeline(self._action_steps.target))
+
+    def __repr__(self) -> str:
+        observations, actions = self._observation_steps, self._action_steps
+        return (
+            f"Conversion(observations: {to_space(observations.source)} -> "
+            f"{to_space(observations.target)}, actions: {to_space(actions.source)} -> "
+            f"{to_space(actions.target)})"
+        )
+
+
+class _Episode(Context):
+    """The rows follow each other in one episode."""
+
+    def state_of(self, step: StatefulStep, x: Tensor) -> Tensor:
+        first, *later = x.split(1)
+        states = [step.first_state(first)]
+        for row in later:
+            states.append(step.next_state(states[-1], row))
+        return torch.cat(states)
+
+
+def _read(side: Side, batch: Value) -> Mapping[str, Tensor]:
+    """The checked tensors of a batch, on the CPU."""
+    arrays = batch_reader(side)(batch)
+    tensors = {name: as_tensor(_tree.get(arrays, path)) for name, path in side.tensors.items()}
+    if not common_size(tensors):
+        raise ValueError("Expected at least one row, got none.")
+    return tensors
+
+
+def _check_bounds(leaf: Spec, x: np.ndarray) -> None:
+    if isinstance(leaf, Numeric):
+        expected = f"actions within {leaf._summary()}, so clip them if the environment does"
+        require((x >= leaf._low) & (x <= leaf._high), x, expected)
+
+
+def _pairs(step: Step, opened: Value) -> tuple[Value, ...]:
+    return tuple(step.decode(_tree.map_plain(as_array, opened)))
+
+
+def _like(given: Value, result: Value) -> Value:
+    """Tensors on the device of the first tensor that was given, or else arrays."""
+    device = next((x.device for _, x in _tree.leaves(given) if isinstance(x, Tensor)), None)
+    return _tree.map_plain(as_array if device is None else lambda x: x.to(device), result)

@@ -1,0 +1,73 @@
+"""Whether a stack of wrappers is the one a policy was trained behind, as far as spaces tell."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+import gymnasium as gym
+import torch
+
+from gym_specs import _tree
+from gym_specs.convert import from_space, to_space
+from gym_specs.convert._internal import AnyEnv, is_sb3, layers
+from gym_specs.export._layers import ASKED_OF_WORKERS, Layer, classes_in_workers, is_vec_env
+from gym_specs.specs import Spec
+from gym_specs.specs._internal import Numeric, is_scaled, looks_like_image
+
+
+def is_normalized_image(image: Spec, other: Spec) -> bool:
+    """Whether ``other`` can be what VecNormalize wrote over an image in the environment's space."""
+    is_float = isinstance(other, Numeric) and other.dtype is torch.float32
+    return looks_like_image(image) and is_float and image.shape == other.shape
+
+
+def check_same_spaces(observation: Spec, env: Layer, other: AnyEnv) -> None:
+    """``observation`` is the spec of what ``env`` shows to ``other``."""
+    called = "the model's VecEnv" if is_vec_env(other) else "the model"
+    ours = dict(_tree.leaves(observation))
+    theirs = dict(_tree.leaves(from_space(other.observation_space)))
+    is_normalized = is_vec_env(other) or any(is_sb3(layer, "VecNormalize") for layer in layers(env))
+    are_same = ours.keys() == theirs.keys() and all(
+        to_space(leaf) == to_space(theirs[path])
+        or (is_normalized and is_normalized_image(leaf, theirs[path]))
+        for path, leaf in ours.items()
+    )
+    advice = "Give env= every wrapper that the model was trained behind, in the same order."
+    if not are_same:
+        raise ValueError(
+            f"The environment shows {to_space(observation)}, but {called} has "
+            f"{other.observation_space}. {advice}"
+        )
+    if env.action_space != other.action_space:
+        raise ValueError(
+            f"The environment takes {env.action_space}, but {called} has {other.action_space}. "
+            f"{advice}"
+        )
+
+
+def check_against_workers(single: gym.Env, base: Layer) -> None:
+    """Workers can say which classes they are wrapped in, though not in which order."""
+    theirs = classes_in_workers(base)
+    if theirs is None:
+        return
+    for kind in ASKED_OF_WORKERS:
+        if (kind in theirs) != any(isinstance(layer, kind) for layer in layers(single)):
+            has, lacks = ("The workers have", "env= has")
+            if kind not in theirs:
+                has, lacks = ("env= has", "they have")
+            raise ValueError(
+                f"{has} a wrapper of the class {kind.__name__}, and {lacks} none. Build env= as "
+                "the worker processes were built."
+            )
+
+
+def check_scaling_is_kept(trained_on: gym.Space, stack: Sequence[Layer]) -> None:
+    """The space of a training still has the mark of ScaleObservation. ``stack`` is inside out."""
+    # A loaded VecNormalize brings the space of the training along, and with it the mark.
+    inner = [stack[0], *(layer for layer in stack if not is_sb3(layer, "VecEnvWrapper"))]
+    is_kept = any(is_scaled(from_space(layer.observation_space)) for layer in inner)
+    if is_scaled(from_space(trained_on)) and not is_kept:
+        raise ValueError(
+            "This model was trained behind ScaleObservation, and the environment has none. Give "
+            "env= every wrapper that the model was trained behind, with its statistics."
+        )

@@ -1,0 +1,144 @@
+"""A scaler, an adapter and an encoder for each leaf, and their features side by side."""
+
+from __future__ import annotations
+
+from abc import abstractmethod
+from collections.abc import Mapping
+
+import torch
+from gymnasium import Space
+from torch import Tensor, nn
+from torch.compiler import is_compiling
+
+from gym_specs import _tree
+from gym_specs._arrays import require
+from gym_specs._tree import Key, Value
+from gym_specs.nn._actions._selector import Selection
+from gym_specs.nn._inputs._leaf import Input, call
+from gym_specs.nn._inputs._observation import Description, Feature, read_inputs
+from gym_specs.nn._inputs._padded import PaddedInput, StructureInput
+from gym_specs.nn._inputs._scaler_placement import Placement
+from gym_specs.nn._networks._building import Networks, check_adapter
+from gym_specs.nn._networks._factories import FactoriesByKey, Names
+from gym_specs.nn._networks._ownership import Modules, own_modules
+from gym_specs.nn._networks._rows import Encoded, features_of, output_shapes
+from gym_specs.pipeline.actions import SELECTED_BY
+from gym_specs.scalers import ObservationScaler
+from gym_specs.scalers._internal import ScalerLike, claim_shapes, take_bounds
+
+
+class LeafEncoders(nn.Module):
+    """All that ``Encoder`` and SB3's extractor have in common, down to their ``state_dict``."""
+
+    def _build(
+        self,
+        observation_space: Space,
+        leaves: Mapping[str, Description] | None,
+        scaler: ScalerLike | None,
+        encoders: FactoriesByKey | None,
+        adapters: FactoriesByKey | None,
+        check_finite: bool,
+    ) -> None:
+        self._spec, features = read_inputs(observation_space, leaves)
+        self._names = Names(self._spec, {leaf.path: leaf.route for leaf in features})
+        self._padded = [leaf for leaf in features if isinstance(leaf, PaddedInput)]
+        self._check_finite = check_finite
+        self.scaler: ObservationScaler | None = None
+        if scaler is not None:
+            self.scaler = self._attach_scaler(scaler, features)
+        built = Networks(features, self._names, encoders, adapters)
+        self._inputs, self._paths, self._feeds = built.inputs, built.paths, built.feeds
+        modules = Modules(built.adapters, built.encoders, built.given)
+        self.adapters, self.encoders, self._given = own_modules(modules, (adapters, encoders))
+        for leaf, adapter in zip(self._inputs, self.adapters, strict=True):
+            with _tree.at(leaf.path):
+                check_adapter(adapter, leaf.encoded)
+        self._features_dim = 0
+        for (path, spec), encoder in zip(built.sources, self.encoders, strict=True):
+            with _tree.at(path if _tree.text(path) else ()):
+                self._features_dim += output_shapes(encoder, spec)[0]
+
+    def _attach_scaler(self, option: ScalerLike, features: list[Feature]) -> ObservationScaler:
+        # From plain data, so that no two extractors share it.
+        plain = option.to_config() if isinstance(option, ObservationScaler) else option
+        placement = Placement.of(features)
+        scaler = placement.scaler_from_option(plain)
+        scaled = placement.attach(scaler, features)
+        take_bounds(scaled, only_finite=True)
+        self._claims = claim_shapes(scaled)
+        return scaler
+
+    def adapter(self, path: Key = ()) -> nn.Module:
+        """The adapter of a leaf in this module. Targets and critics have their own.
+
+        :param path: the leaf's key or path, or none for a bare observation.
+        :raises KeyError: if the observation has no such path.
+        """
+        return self.adapters[self._paths.index(self._names.paths(path)[0])]
+
+    def _encode(self, observations: Value) -> list[Encoded]:
+        """What each encoder gives for floats, with indices as one-hots."""
+        learns = self.training and torch.is_grad_enabled()
+        adapted = {}
+        for leaf, adapter in zip(self._inputs, self.adapters, strict=True):
+            if self._check_finite:
+                _check_finite(leaf.path, _tree.get(observations, leaf.path))
+            if leaf.scaler is not None and learns:
+                self._check_statistics(leaf)
+            adapted[leaf.path] = leaf.for_encoder(observations, adapter)
+
+        def fetch(source: Input | StructureInput | None) -> Tensor | None:
+            if isinstance(source, StructureInput):
+                return source.for_encoder(observations)
+            return None if source is None else adapted[source.path]
+
+        outputs = []
+        for feed, encoder in zip(self._feeds, self.encoders, strict=True):
+            x = adapted[feed.path] if isinstance(feed, Input) else _tree.map_plain(fetch, feed)
+            outputs.append(call(encoder, x))
+        return outputs
+
+    def _selections(self) -> list[Selection]:
+        """What ``adapt(env, selects=...)`` has named."""
+        selections = []
+        for value in self._padded:
+            if SELECTED_BY in value.meta and value.rows_mask:
+                with _tree.at(value.path if _tree.text(value.path) else ()):
+                    selections.append(self._selection(value, value.rows_mask))
+        return selections
+
+    def _selection(self, value: PaddedInput, mask: str) -> Selection:
+        position = next((n for n, feed in enumerate(self._feeds) if feed is value.feed), None)
+        if position is None:
+            raise ValueError(
+                "selects= needs an embedding of each row of this, and the encoder of a container "
+                "takes it whole. Give it an encoder of its own."
+            )
+        _, shape = output_shapes(self.encoders[position], value.encoded)
+        (length,) = value.encoded["mask" if "mask" in value.encoded else "node_mask"].shape
+        if shape is None or len(shape) != 2 or shape[0] != length:
+            got = "the features alone" if shape is None else f"embeddings of (B, *{shape})"
+            raise ValueError(
+                "selects= needs an embedding of each row of this. Let its encoder return "
+                f"(features, embeddings), of the shapes (B, k) and (B, {length}, d). It gave {got}."
+            )
+        return Selection(value.meta[SELECTED_BY], value.meta, mask, length, position, shape[1])
+
+    @abstractmethod
+    def _check_statistics(self, leaf: Input) -> None:
+        """Called before a scaled leaf is trained on, in case nobody lets its scaler learn."""
+
+
+def join_features(outputs: list[Encoded]) -> Tensor:
+    """The features in the outputs of several encoders, side by side."""
+    if len(outputs) == 1:
+        return features_of(outputs[0])
+    return torch.cat([features_of(output) for output in outputs], dim=1)
+
+
+def _check_finite(path: _tree.Path, x: Tensor) -> None:
+    if is_compiling():
+        require(x.isfinite(), x, f"finite values at {_tree.text(path)!r}")
+        return
+    with _tree.at(path):
+        require(x.isfinite().cpu(), x, "finite values")

@@ -1,0 +1,135 @@
+"""The distribution of an action, for a training loop of your own."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from reprlib import repr as brief
+
+import torch
+from torch import Tensor, nn
+
+from gym_specs import _config, _tree
+from gym_specs._arrays import as_numbers, check_batch, common_size
+from gym_specs._tree import Value
+from gym_specs.convert import from_space
+from gym_specs.convert._internal import AnyEnv, require_env, single_spaces
+from gym_specs.nn._actions._distribution import Factors
+from gym_specs.nn._actions._layout import ActionLayout
+from gym_specs.nn._actions._selector import Selection, Selector
+from gym_specs.nn._encoder import Encoder
+from gym_specs.nn._inputs._batches import on_device
+from gym_specs.nn._networks._rows import Encoded
+from gym_specs.pipeline.actions import MASK_KEY, SELECTED_BY
+from gym_specs.specs import Spec
+
+# Small weights make the first choices nearly uniform, and the first means nearly 0.
+_INITIAL_GAIN = 0.01
+
+
+class ActionHead(nn.Module):
+    """A categorical on each choice of an adapted action, and a Gaussian on each number.
+
+    It takes every action space that :func:`~gym_specs.adapt` gives. In a score Box it writes a
+    one-hot into each choice's slots. It never chooses what the mask of ``adapt(env, mask=...)``
+    forbids, and with ``selects=`` never padding. A Gaussian knows no bounds: a score Box clips by
+    itself, and for any other Box you clip what you hand to ``step``.
+
+    :param env: an environment from :func:`~gym_specs.adapt`, or a vector environment of them.
+    :param in_features: the size of the latent features that it is called with.
+    :param ordinal: the choices are ordered levels. Their logits are then the cumulative sums of
+        the layer's outputs, so that neighbours learn together.
+    :param encoder: for ``selects=``, the encoder whose embeddings it will score. It is only
+        measured, and does not become a part of the head.
+    :ivar log_std: the parameter with the logarithm of each number's spread, or None.
+    :raises TypeError: for an action space that needs :func:`~gym_specs.adapt`.
+    :raises ValueError: for ``ordinal=True`` without a choice, ``selects=`` without ``encoder``, or
+        if a wrapper has removed the mask's leaf.
+
+    >>> head = nn.ActionHead(adapt(gym.make("CartPole-v1")), in_features=8)
+    >>> head(torch.zeros(3, 8))
+    Factors(batch_shape=(3,), event_shape=(), options=[2], numbers=0)
+    """
+
+    __module__ = "gym_specs.nn"  # Pickles name this class.
+
+    def __init__(
+        self,
+        env: AnyEnv,
+        in_features: int,
+        ordinal: bool = False,
+        *,
+        encoder: Encoder | None = None,
+    ) -> None:
+        super().__init__()
+        require_env(env)
+        observation_space, action_space = single_spaces(env)
+        self.in_features = _config.integer("in_features", in_features, 1)
+        self._layout = ActionLayout(observation_space, action_space)
+        self.ordinal = self._layout.checked_ordinal(ordinal)
+        self._event_shape = action_space.shape or ()
+        observation = from_space(observation_space)
+        selections = _selections(observation, encoder)
+        #: The shape of each leaf that says what is allowed, by its key.
+        self._masks = {selection.mask: (selection.length,) for selection in selections}
+        if self._layout.is_masked:
+            self._masks[MASK_KEY] = _tree.get(observation, (MASK_KEY,))._shape
+        segments = self._layout.segments
+        # A layer needs at least one output.
+        self.linear = nn.Linear(in_features, max(Selector.other_columns(segments, selections), 1))
+        nn.init.orthogonal_(self.linear.weight, _INITIAL_GAIN)
+        nn.init.zeros_(self.linear.bias)
+        self.log_std = nn.Parameter(torch.zeros(segments.numbers)) if segments.numbers else None
+        self.selector = Selector(segments, selections, in_features) if selections else None
+
+    def forward(
+        self, latent: Tensor, observations: Value = None, embeddings: list[Encoded] | None = None
+    ) -> Factors:
+        """The distribution of the actions, with the ``batch_shape`` ``(B,)``.
+
+        :param latent: ``(B, in_features)``.
+        :param observations: the batch that ``latent`` was made from. Only its masks are read.
+        :param embeddings: for ``selects=``, the second result of :meth:`Encoder.with_embeddings`.
+        :raises ValueError: for a missing mask or a wrong shape, with its path, and for NaN.
+        """
+        with _tree.at(("latent",)):
+            if not isinstance(latent, Tensor):
+                raise TypeError(f"Expected a tensor, got {brief(latent)}.")
+            check_batch(latent.shape, (self.in_features,))
+        masks = {key: self._mask_in(observations, key, latent.device) for key in self._masks}
+        common_size({"latent": latent, **masks})
+        outputs, allowed = self.linear(latent), self._layout.allowed(masks)
+        if self.selector is not None:
+            if embeddings is None:
+                raise ValueError(
+                    "selects= needs the embedding of each element. Take features, embeddings = "
+                    "encoder.with_embeddings(observations), and pass those as the third argument."
+                )
+            outputs = self.selector(outputs, latent, embeddings, self.ordinal)
+            allowed = self.selector.restrict(masks, allowed)
+        return self._layout.distribution(
+            outputs, self.log_std, allowed, self.ordinal, self._event_shape
+        )
+
+    def _mask_in(self, observations: Value, key: str, device: torch.device) -> Tensor:
+        with _tree.at((key,)):
+            if not isinstance(observations, Mapping) or key not in observations:
+                got = list(observations) if isinstance(observations, Mapping) else observations
+                raise ValueError(
+                    f"This mask is missing from the observations, got {brief(got)}. Pass the batch "
+                    "as the adapted environment shows it, as in head(latent, observations)."
+                )
+            mask = as_numbers(observations[key])
+            check_batch(mask.shape, self._masks[key])
+        return on_device(mask, device)
+
+
+def _selections(observation: Spec, encoder: Encoder | None) -> list[Selection]:
+    if not any(SELECTED_BY in leaf.meta for _, leaf in _tree.leaves(observation)):
+        return []
+    selections = encoder._selections() if isinstance(encoder, Encoder) else []
+    if not selections:
+        raise ValueError(
+            "This environment has selects=, so the head scores the embeddings of an encoder. Pass "
+            "encoder=, an nn.Encoder of the same environment."
+        )
+    return selections
