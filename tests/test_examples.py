@@ -76,3 +76,18 @@ def test_geometric_layers_route_packets_on_larger_graphs_too():
     small, large = example("geometric_encoder", "--steps", 2000, "--episodes", 100)
     assert last_number(small) > 0.6
     assert last_number(large) > 0.4
+
+
+def test_a_loop_of_ones_own_learns_exports_and_plays_without_sb3(tmp_path, monkeypatch):
+    for package in ("stable_baselines3", "sb3_contrib"):
+        (tmp_path / f"{package}.py").write_text("raise ImportError('blocked')")
+    monkeypatch.setenv("PYTHONPATH", str(tmp_path))
+    (line,) = example("own_loop", "--updates", 30, "--out", tmp_path / "a.pt2")
+    assert last_number(line) > 8.5  # Before training it is about 4.
+
+
+def test_a_clone_comes_within_a_tenth_of_the_recorded_return(tmp_path):
+    lines = example("clone_behaviour", "--episodes", 60, "--steps", 2048, cwd=tmp_path)
+    recorded, cloned, trained_on = map(last_number, lines)
+    assert recorded > 9.5
+    assert min(cloned, trained_on) > 0.9 * recorded
