@@ -50,6 +50,7 @@ MOVED = {
 
 # The names that their module no longer has, and what a pickle gets for each.
 RENAMED = {
+    "pipeline._routes:Move": "_compat:Retired",
     "sb3._action_head:ActionHead": "nn._actions._layout:ActionLayout",
     "sb3._distribution:SpecDistribution": "sb3._policies._spec_policy:SpecDistribution",
     "sb3._extractor:Selection": "nn._actions._selector:Selection",
@@ -67,7 +68,10 @@ RENAMED = {
 
 
 class Retired:
-    """Stands for a class or a function that is gone, until ``__setstate__`` replaces it."""
+    """Stands for a class or a function that is gone, where nothing uses what a pickle holds."""
+
+    def __init__(self, *fields: object) -> None:
+        pass
 
 
 def restore_old_names(package: str) -> None:

@@ -7,6 +7,7 @@ import torch
 
 from gym_specs import _tree
 from gym_specs._arrays import as_array, as_tensor
+from gym_specs.convert._internal import spec_from_config
 from gym_specs.pipeline._pipeline import Pipeline
 from gym_specs.pipeline._step import Context, StatefulStep, Step
 
@@ -38,6 +39,11 @@ def as_tensors(value):
     return _tree.build(convert, value)
 
 
+def through_json(pipeline):
+    config = json.loads(json.dumps(pipeline.to_config(), allow_nan=False))
+    return Pipeline(spec_from_config(config["source"]), map(Step.from_config, config["steps"]))
+
+
 def assert_obeys_the_laws(step, spec, x, *, is_lossless=True, tolerance=0):
     """``x`` is a member of ``spec`` in NumPy, with any leading axes."""
     before = {path: leaf.copy() for path, leaf in leaves(x).items()}
@@ -58,7 +64,7 @@ def assert_obeys_the_laws(step, spec, x, *, is_lossless=True, tolerance=0):
     assert copied == step
     assert_close(copied.encode(x), y)
     pipeline = Pipeline(spec, [step])
-    stored = Pipeline.from_config(json.loads(json.dumps(pipeline.to_config(), allow_nan=False)))
+    stored = through_json(pipeline)
     assert (stored.source, stored.target) == (pipeline.source, pipeline.target)
     assert all(leaf.tolist() == before[path].tolist() for path, leaf in leaves(x).items())
 

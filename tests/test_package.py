@@ -80,6 +80,7 @@ def test_a_surface_offers_only_what_another_package_uses():
         for path, layer in SOURCES.items()
         if path.name == ("__init__.py" if layer.startswith("pipeline") else "_internal.py")
         for names in imports(path)
+        if names[-1] != "_compat"
     }
     assert len(offered) > 100
     assert offered - used == set()

@@ -22,10 +22,11 @@ from gym_specs.pipeline.actions import (
     SELECTED_BY,
     Fork,
     Segments,
+    choosable,
     forks_in,
     opened,
+    present_slots,
     sizes_of,
-    without_dead_ends,
 )
 from gym_specs.pipeline.padding import padded_values
 from gym_specs.specs import Spec
@@ -116,11 +117,12 @@ class SelectElements(ObservationShell):
 
     def _can_avoid(self, choice: _Choice) -> bool:
         """Whether a OneOf above a choice has a branch that needs no empty value."""
-        present = np.ones(self._segments.slots, bool)
-        for mask, count in self._counts.items():
-            for other in self._choices[mask]:
-                present[self._segments.slots_of(other.segment)] = count > 0
-        is_open = without_dead_ends(self._segments, present, self._forks)
+        rows = {
+            other.segment: np.arange(other.options) < count
+            for mask, count in self._counts.items()
+            for other in self._choices[mask]
+        }
+        is_open = choosable(self._segments, present_slots(self._segments, rows), None, self._forks)
         above = self._forks_above[choice]
         return any(is_open[self._segments.slots_of(fork.branch)].any() for fork in above)
 

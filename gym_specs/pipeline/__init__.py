@@ -3,19 +3,12 @@
 It is internal. These are the names that it offers to the other packages.
 """
 
+from gym_specs import _compat
 from gym_specs.pipeline._axes import CHANNELS_TO_FRONT, AddAxis, Reshape, rearranged
-from gym_specs.pipeline._legacy import route_of_notes, take_routes, with_route, without_route
 from gym_specs.pipeline._nesting import Chain, Leafwise, Regroup, unchained
 from gym_specs.pipeline._own_form import OwnForm, assemble, axes_undone
 from gym_specs.pipeline._pipeline import Pipeline
-from gym_specs.pipeline._routes import (
-    Place,
-    Route,
-    dropped_paths,
-    first_place,
-    recorded_routes,
-    recorded_target,
-)
+from gym_specs.pipeline._routes import Route, recorded_routes, recorded_target
 from gym_specs.pipeline._rules import (
     GRIDS,
     IMAGES,
@@ -27,6 +20,9 @@ from gym_specs.pipeline._rules import (
     is_flat,
     rule_for,
 )
+from gym_specs.pipeline._saved_routes import route_of_notes, take_routes, with_route, without_route
 from gym_specs.pipeline._step import Context, Origins, Passing, StatefulStep, Step
 from gym_specs.pipeline._text import CharacterIds, TextIds
 from gym_specs.pipeline._values import AsNumbers, Cast, Label, Shift
+
+_compat.restore_old_names(__name__)

@@ -2,11 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping
-from typing import Any
+from collections.abc import Iterable
 
 from gym_specs._tree import Value
-from gym_specs.convert._internal import Config, spec_from_config, spec_to_config
+from gym_specs.convert._internal import Config, spec_to_config
 from gym_specs.pipeline._nesting import Chain, unchained
 from gym_specs.pipeline._step import Origins, Step
 from gym_specs.specs import Spec
@@ -42,14 +41,9 @@ class Pipeline:
         return self._chain.origins(self.source)
 
     def to_config(self) -> Config:
-        """JSON data from which :meth:`from_config` makes the same pipeline."""
+        """JSON data, as the record of a space holds it."""
         steps = [step.to_config() for step in self.steps]
         return {"source": spec_to_config(self.source), "steps": steps}
-
-    @staticmethod
-    def from_config(config: Mapping[str, Any]) -> Pipeline:
-        """The pipeline that :meth:`to_config` described."""
-        return Pipeline(spec_from_config(config["source"]), map(Step.from_config, config["steps"]))
 
     def __repr__(self) -> str:
         return f"Pipeline({', '.join(type(step).__name__ for step in self.steps)})"

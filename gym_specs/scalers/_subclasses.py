@@ -5,8 +5,8 @@ from __future__ import annotations
 import contextlib
 import functools
 import inspect
+import threading
 from collections.abc import Callable, Iterable
-from contextvars import ContextVar
 from typing import TYPE_CHECKING, Any
 
 import torch
@@ -32,36 +32,35 @@ def _built_in_base(cls: type) -> Any:
 def derive_numpy_method(cls: type, name: str, through_torch: Method) -> None:
     """Make the NumPy twin of the method ``name`` call that method.
 
-    If the class itself calls the twin, then from inside ``name`` it gets the built-in one.
+    Whoever calls the twin from inside ``name`` gets the built-in one, and so no endless loop.
     """
     twin = name + "_numpy"
     built_in, own = getattr(_built_in_base(cls), twin), getattr(cls, name)
-    if built_in is through_torch or not _mentions(cls, twin):
-        setattr(cls, twin, through_torch)  # Without a guard, which torch could not trace.
+    if built_in is through_torch:
+        setattr(cls, twin, through_torch)
         return
-    at_work: ContextVar[object] = ContextVar(name, default=None)
+    at_work = _AtWork()
 
     @functools.wraps(own)
     def torch_method(self: Any, *args: Any, **kwargs: Any) -> Any:
-        token = at_work.set(self)
+        outer, at_work.scaler = at_work.scaler, self
         try:
             return own(self, *args, **kwargs)
         finally:
-            at_work.reset(token)
+            at_work.scaler = outer
 
     @functools.wraps(through_torch)
     def numpy_method(self: Any, x: Value) -> Any:
-        return (built_in if at_work.get() is self else through_torch)(self, x)
+        return (built_in if at_work.scaler is self else through_torch)(self, x)
 
     setattr(cls, name, torch_method)
     setattr(cls, twin, numpy_method)
 
 
-def _mentions(cls: type, name: str) -> bool:
-    """Whether a method that the user wrote has this name in its code."""
-    written = (base for base in cls.__mro__ if not _is_built_in(base))
-    methods = (m for base in written for m in vars(base).values() if inspect.isfunction(m))
-    return any(name in inspect.unwrap(method).__code__.co_names for method in methods)
+class _AtWork(threading.local):
+    """The scaler whose method this thread is in. torch.compile could not trace a ContextVar."""
+
+    scaler: object = None
 
 
 def argument_names(cls: type) -> list[str]:
@@ -100,7 +99,7 @@ def _plain_attributes(scaler: ObservationScaler, names: Iterable[str]) -> dict[s
 
 def _rebuilt(scaler: ObservationScaler, params: dict[str, Any]) -> ObservationScaler | None:
     """What the arguments give, or None if the constructor refuses them."""
-    with torch.random.fork_rng(devices=[]), contextlib.suppress(TypeError, ValueError):
+    with torch.random.fork_rng(devices=[]), contextlib.suppress(Exception):
         return type(scaler)(**params)
     return None
 
@@ -129,20 +128,16 @@ def what_is_lost(scaler: ObservationScaler) -> str | None:
             f"{cls.__name__} would come back without its arguments {lost}. Keep each as plain "
             "data in an attribute of the same name."
         )
-    if cls.get_type is not _built_in_base(cls).get_type:
-        try:
-            inspect.signature(cls).bind_partial(**params)
-        except TypeError:
-            return (
-                f"{cls.__name__} would not come back from its config, which holds {list(params)}. "
-                "Let its constructor pass **kwargs on to its parent."
-            )
-    if not (parameters := dict(scaler.named_parameters())):
-        return None
+    parameters = dict(scaler.named_parameters())
     for part in (scaler._named_scalers() or {}).values():  # A part answers for its own.
         theirs = set(part.parameters())
         parameters = {name: value for name, value in parameters.items() if value not in theirs}
-    rebuilt = _rebuilt(scaler, params) if parameters else None
+    rebuilt = _rebuilt(scaler, params)
+    if rebuilt is None and cls.get_type is not _built_in_base(cls).get_type:
+        return (
+            f"{cls.__name__} would not come back from its config, which holds {list(params)}. "
+            "Let its constructor pass **kwargs on to its parent."
+        )
     again = {} if rebuilt is None else dict(rebuilt.named_parameters())
     if lost := [name for name, value in parameters.items() if not _same(value, again.get(name))]:
         return (

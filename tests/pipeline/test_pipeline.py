@@ -23,7 +23,7 @@ from gym_specs.pipeline._text import TextIds
 from gym_specs.pipeline._values import Cast, Label, Shift
 from tests import strategies
 from tests.helpers import SpaceEnv
-from tests.step_laws import assert_close, assert_obeys_the_laws
+from tests.step_laws import assert_close, assert_obeys_the_laws, through_json
 from tests.strategies import examples
 
 batches = st.sampled_from([(), (1,), (2, 3)])
@@ -139,7 +139,7 @@ def test_adapt_is_one_pipeline_that_can_be_stored_and_undone(space):
     inner = SpaceEnv(copy.deepcopy(space))
     env = sb3.adapt(inner)
     seen, shown = env.reset(seed=0)[0], inner.observations[0]
-    pipeline = Pipeline.from_config(json.loads(json.dumps(pipeline_of(env).to_config())))
+    pipeline = through_json(pipeline_of(env))
     assert pipeline.target == gs.observation_spec(env)
     assert not any(rule_for(leaf) for _, leaf in _tree.leaves(pipeline.target))
     assert_close(pipeline.encode(shown), seen)

@@ -1,5 +1,6 @@
 """Subclasses of the built-in scalers."""
 
+from concurrent.futures import ThreadPoolExecutor
 from types import SimpleNamespace
 
 import gymnasium as gym
@@ -128,3 +129,39 @@ def test_transform_may_call_its_numpy_twin():
 
     for scaler, expected in ((Twice(0, 4, 0), 0.5), (More(0, 4, 0), 1.5)):
         assert scaler(ONE).item() == scaler.transform_numpy([1.0]).item() == expected
+
+
+def doubled(scaler, x):
+    return 2 * torch.from_numpy(scaler.transform_numpy(x.numpy()))
+
+
+class ThroughHelper(Standard):
+    def transform(self, x):
+        return doubled(self, x)
+
+
+class InComprehension(Standard):
+    def transform(self, x):
+        return 2 * torch.tensor(np.array([self.transform_numpy(row) for row in x.numpy()]))
+
+
+@pytest.mark.parametrize("kind", [ThroughHelper, InComprehension])
+def test_it_may_call_its_twin_from_anywhere(kind):
+    scaler = kind(0, 4, 0)
+    assert scaler(ONE).item() == scaler.transform_numpy([1.0]).item() == 0.5
+    assert torch.compile(scaler, backend="eager")(ONE).item() == 0.5
+
+
+def test_a_subclass_compiles_whole_and_is_not_disturbed_by_another_thread():
+    scaler = with_gain(Standard)(5.0, mean=0, std=1, eps=0)
+    assert torch.compile(scaler, backend="eager", fullgraph=True)(ONE).item() == 5
+    assert torch.export.export(scaler, (ONE,), strict=True).module()(ONE).item() == 5
+
+    class Waiting(Standard):
+        def transform(self, x):
+            if x.item():
+                with ThreadPoolExecutor() as pool:
+                    return torch.tensor(pool.submit(self.transform_numpy, [0.0]).result())
+            return x + 7
+
+    assert Waiting(0, 1)(ONE).item() == 7

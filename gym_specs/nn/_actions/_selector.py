@@ -11,7 +11,7 @@ from torch import Tensor, nn
 
 from gym_specs._tree import Value
 from gym_specs.nn._networks._rows import Encoded
-from gym_specs.pipeline.actions import Segments, forks_in, without_dead_ends
+from gym_specs.pipeline.actions import Segments, choosable, forks_in, present_slots
 
 _HIDDEN = 64
 # Small last layers make the first choices nearly uniform.
@@ -59,7 +59,6 @@ class Selector(nn.Module):
         ends = zip([-1, *selected], [*selected, len(segments.sizes)], strict=True)
         runs = [segments.sizes[start + 1 : stop] for start, stop in ends]
         self._columns = [int(np.maximum(run, 1).sum()) for run in runs]
-        self._slots = [int(run.sum()) for run in runs]
 
     @staticmethod
     def other_columns(segments: Segments, selections: list[Selection]) -> int:
@@ -79,28 +78,15 @@ class Selector(nn.Module):
                 scores = torch.cat([scores[:, :1], scores[:, 1:] - scores[:, :-1]], dim=1)
             pieces += [others[:, start : start + count], scores]
             start += count
-        return _join([*pieces, others[:, start : start + self._columns[-1]]])
+        pieces.append(others[:, start : start + self._columns[-1]])
+        return torch.cat([piece for piece in pieces if piece.shape[1]], dim=1)
 
     def restrict(self, observation: Value, allowed: Tensor | None) -> Tensor:
         """The flags of all slots, less padding and the branches that lead only to padding."""
-        usable = self._present(observation)
-        if allowed is None:
-            return without_dead_ends(self._segments, usable, self._forks)
-        usable = without_dead_ends(self._segments, usable & allowed, self._forks)
-        # Where nothing is left, as in an empty Sequence, the mask still holds.
-        return allowed & self._segments.or_all(usable)
-
-    def _present(self, observation: Value) -> Tensor:
-        masks = [observation[selection.mask] > 0 for selection in self._selections]
-        free = [masks[0].new_ones(masks[0].shape[0], count) for count in self._slots]
-        pieces = [free[0]]
-        for mask, following in zip(masks, free[1:], strict=True):
-            pieces += [mask, following]
-        return _join(pieces)
-
-
-def _join(pieces: list[Tensor]) -> Tensor:
-    return torch.cat([piece for piece in pieces if piece.shape[1]], dim=1)
+        rows = {
+            n: observation[found.mask] > 0 for found in self._selections for n in found.segments
+        }
+        return choosable(self._segments, present_slots(self._segments, rows), allowed, self._forks)
 
 
 class _Scorer(nn.Module):

@@ -68,7 +68,7 @@ class Input:
 
     :param path: where the leaf is in the model's observation.
     :param spec: the leaf before SB3 had it, with its labels.
-    :param route: the steps that made it from the environment's.
+    :param route: where it came from. Only the construction of an encoder reads it.
     :param is_divided: whether SB3 has divided it by 255.
     :param is_transposed: whether SB3 has moved its last axis to the front.
     """

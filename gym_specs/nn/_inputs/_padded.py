@@ -12,6 +12,7 @@ from gym_specs import _tree
 from gym_specs._arrays import FLOAT32, as_tensor, is_readable, require
 from gym_specs.nn._inputs._leaf import Input
 from gym_specs.nn._networks._rows import on_present_rows, where_present
+from gym_specs.pipeline import Route
 from gym_specs.pipeline.padding import LINKS, Gate, PaddedValue, gates_by_path, leaf_places, present
 from gym_specs.specs import Spec
 from gym_specs.specs._internal import holds_indices, map_leaves
@@ -34,7 +35,7 @@ class ElementInput(Input):
     def __init__(
         self, key: str, spec: Spec, axes: tuple[int, ...], gates: tuple[Gate, ...]
     ) -> None:
-        super().__init__((key,), spec, [], is_divided=False, is_transposed=False)
+        super().__init__((key,), spec, Route(), is_divided=False, is_transposed=False)
         self.axes, self._gates = axes, gates
 
     def _rows(self, batch: Batch) -> tuple[Tensor, Tensor]:

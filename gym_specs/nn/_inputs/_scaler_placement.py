@@ -8,7 +8,7 @@ from typing import Any
 from gym_specs import _tree
 from gym_specs.nn._inputs._observation import Feature
 from gym_specs.nn._inputs._padded import PaddedInput
-from gym_specs.pipeline import OwnForm, Route, dropped_paths, first_place
+from gym_specs.pipeline import OwnForm, Route
 from gym_specs.scalers import IdentityObservationScaler, ObservationScaler
 from gym_specs.scalers._internal import (
     Leaves,
@@ -27,7 +27,7 @@ class Placement:
     It is first tried on the environment's own form, and then on the adapted one.
 
     :param spec: the features of the observation, with their labels.
-    :param routes: the steps that made each leaf from the environment's.
+    :param routes: where each leaf came from.
     """
 
     def __init__(self, spec: Spec, routes: Mapping[_tree.Path, Route]) -> None:
@@ -62,10 +62,9 @@ class Placement:
         if form is not self._own:
             return
         for path, route in self._routes.items():
-            place = first_place(route)
-            if place and place.path in leaves and form.paths[place.path] != path:
-                parts = sorted(map(_tree.text, (path, form.paths[place.path])))
-                with _tree.at(place.path):
+            if route.path is not None and route.path in leaves and form.paths[route.path] != path:
+                parts = sorted(map(_tree.text, (path, form.paths[route.path])))
+                with _tree.at(route.path):
                     raise ValueError(
                         f"A wrapper has split this leaf into {parts}. Give a scaler for the keys "
                         'of the adapted observation, or a name such as "auto".'
@@ -89,7 +88,7 @@ def without_dropped(
     scaler: ObservationScaler, routes: Mapping[_tree.Path, Route]
 ) -> ObservationScaler:
     """A scaler in the environment's own nesting, less the leaves that ``adapt`` has dropped."""
-    dropped = dropped_paths(routes)
+    dropped = {path for route in routes.values() for path in route.dropped}
 
     def prune(node: ObservationScaler, path: _tree.Path) -> Any:
         if path in dropped:

@@ -14,7 +14,7 @@ from gym_specs.nn._inputs._padded import PaddedInput
 from gym_specs.nn._networks._factories import Factories, FactoriesByKey, Factory, Names
 from gym_specs.nn._networks._padded_encoders import encoder_for
 from gym_specs.nn._networks._rows import example_batch
-from gym_specs.pipeline import Place, assemble, first_place
+from gym_specs.pipeline import assemble
 from gym_specs.preprocessing._internal import probe
 from gym_specs.specs import Spec
 from gym_specs.specs._internal import nest
@@ -68,7 +68,7 @@ class Networks:
     def _groups(self, features: list[Feature]) -> dict[tuple[_tree.Path, bool], list[Feature]]:
         groups: dict[tuple[_tree.Path, bool], list[Feature]] = {}
         for feature in features:
-            own = _place_of(feature).path
+            own = feature.route.own_path(feature.path)
             above = (own[:depth] for depth in range(len(own)))
             container = next((p for p in above if p in self._encoder_of.by_container), None)
             key = (feature.path, False) if container is None else (container, True)
@@ -90,9 +90,9 @@ class Networks:
         self.sources.append((feature.path, feature.encoded))
 
     def _add_container(self, path: _tree.Path, members: list[Feature]) -> None:
-        places = [_place_of(feature) for feature in members]
-        by_place = {place.path: feature for place, feature in zip(places, members, strict=True)}
-        tree = assemble(places, by_place, len(path))
+        by_own_path = {feature.route.own_path(feature.path): feature for feature in members}
+        routes = {own: feature.route.or_at(own) for own, feature in by_own_path.items()}
+        tree = assemble(routes, by_own_path, len(path))
         # What is a spec there stands for a position that was dropped.
         spec = nest(_tree.build(lambda _, x: x if isinstance(x, Spec) else x.encoded, tree))
         self.encoders.append(self._make(self._encoder_of.of_container(path), spec))
@@ -111,10 +111,6 @@ class Networks:
             raise TypeError(f"A factory must return an nn.Module, got {module!r}.")
         self.given.append(module)
         return module
-
-
-def _place_of(feature: Feature) -> Place:
-    return first_place(feature.route) or Place(feature.path, (None,) * len(feature.path))
 
 
 def _feed_of(feature: Feature) -> Feed:

@@ -11,7 +11,7 @@ from gym_specs import _config, _tree
 from gym_specs._tree import Key
 from gym_specs.nn._inputs._leaf import flat_key
 from gym_specs.nn._networks._leaf_encoders import is_text
-from gym_specs.pipeline import Route, first_place
+from gym_specs.pipeline import Route
 from gym_specs.pipeline.padding import all_places
 from gym_specs.specs import Spec, SpecMetadata
 from gym_specs.specs._internal import as_tag, is_image, varies
@@ -26,7 +26,7 @@ class Names:
     """What a key can name: a leaf, a place inside a padded value, or a container.
 
     :param spec: the adapted observation, with one leaf for each padded value.
-    :param routes: the steps that made each leaf from the environment's.
+    :param routes: where each leaf came from.
     """
 
     def __init__(self, spec: Spec, routes: Mapping[_tree.Path, Route]) -> None:
@@ -37,8 +37,7 @@ class Names:
         for path, leaf in _tree.leaves(spec):
             if SpecMetadata.MASK in leaf.metadata:
                 continue
-            place = first_place(routes.get(path, []))
-            own = path if place is None else place.path
+            own = routes.get(path, Route()).own_path(path)
             self.containers.update({_tree.text(own[:n]): own[:n] for n in range(len(own))})
             self._inner.setdefault(_tree.text(own), [path])
             if varies(leaf):

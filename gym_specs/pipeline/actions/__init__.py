@@ -20,7 +20,8 @@ from gym_specs.pipeline.actions._selecting import (
     FORKS,
     SELECTED_BY,
     Fork,
+    choosable,
     forks_in,
-    without_dead_ends,
+    present_slots,
 )
 from gym_specs.pipeline.actions._translation import MaskTranslation

@@ -25,7 +25,30 @@ def forks_in(metas: Iterable[Mapping[str, Any]]) -> list[Fork]:
     return sorted(forks, reverse=True)  # A OneOf's own segment comes before those inside it.
 
 
-def without_dead_ends(segments: Segments, allowed: Array, forks: list[Fork]) -> Array:
+def present_slots(segments: Segments, rows: Mapping[int, Array]) -> Array:
+    """The flags of all slots, given which rows are present for each segment that selects."""
+    first = next(iter(rows.values()))
+    xp, pieces, start = library(first), [], 0
+    everything = xp.broadcast_to(xp.ones_like(first[..., :1]), (*first.shape[:-1], segments.slots))
+    for segment in sorted(rows):
+        slots = segments.slots_of(segment)
+        pieces += [everything[..., start : slots.start], rows[segment]]
+        start = slots.stop
+    pieces.append(everything[..., start:])
+    return xp.concatenate([piece for piece in pieces if piece.shape[-1]], -1)
+
+
+def choosable(
+    segments: Segments, present: Array, allowed: Array | None, forks: list[Fork]
+) -> Array:
+    """What the mask allows, less padding and the branches that lead only to padding."""
+    if allowed is None:
+        return _without_dead_ends(segments, present, forks)
+    # Where nothing is left, as in an empty Sequence, the mask still holds.
+    return allowed & segments.or_all(_without_dead_ends(segments, present & allowed, forks))
+
+
+def _without_dead_ends(segments: Segments, allowed: Array, forks: list[Fork]) -> Array:
     """Flags in which each branch is forbidden that holds a choice without any option."""
     for segment, branch, option in forks:
         is_possible = allowed[..., segments.slots_of(segment)].any(-1)[..., None]

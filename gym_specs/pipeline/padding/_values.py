@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 from gym_specs import _tree
-from gym_specs.pipeline import Route, first_place, route_of_notes
+from gym_specs.pipeline import Route
 from gym_specs.pipeline.padding._pad import PADDED, Pad
 from gym_specs.specs import Graph, Sequence, Spec
 from gym_specs.specs._internal import nest
@@ -16,7 +16,7 @@ class PaddedValue(NamedTuple):
     """A Sequence, a Graph or a OneOf, as a flat Dict holds it."""
 
     pad: Pad
-    # The steps that it went through before it was padded.
+    # Where it came from, before it was padded.
     route: Route
     # For each path in its padded form, the key in the Dict.
     keys: dict[_tree.Path, str]
@@ -33,15 +33,12 @@ def padded_values(spec: Spec, routes: Mapping[_tree.Path, Route]) -> dict[str, P
     """The values that the leaves of a flat spec are parts of, by the text of their paths."""
     values: dict[str, PaddedValue] = {}
     for path, leaf in _tree.leaves(spec):
-        route = routes[path]
-        position = next((n for n, move in enumerate(route) if isinstance(move.step, Pad)), None)
-        if position is None or PADDED not in leaf.meta or not path:
+        split = routes[path].split
+        if split is None or not isinstance(split.step, Pad) or PADDED not in leaf.meta or not path:
             continue
-        (pad, padded_path), inner = route[position], tuple(leaf.meta[PADDED])
-        name = _tree.text(padded_path[: -len(inner)])
+        name, inner = _tree.text(split.path), tuple(leaf.meta[PADDED])
         if name not in values:
-            assert isinstance(pad, Pad)
-            values[name] = PaddedValue(pad, _route_before(route, position, len(inner)), {})
+            values[name] = PaddedValue(split.step, _route_of_whole(routes[path], len(inner)), {})
         values[name].keys[inner] = str(path[0])
     return values
 
@@ -72,10 +69,9 @@ def unpadded(observation: Mapping[str, Any], padded: Mapping[str, PaddedValue]) 
     return result
 
 
-def _route_before(route: Route, position: int, depth: int) -> Route:
+def _route_of_whole(part: Route, depth: int) -> Route:
     """The route up to the padding, which always says where in the observation the value stood."""
-    place = first_place(route)
-    if first_place(route[:position]) or place is None:
-        return route[:position]
-    path, tuple_lengths = place.path[:-depth], place.tuple_lengths[:-depth]
-    return route_of_notes({"path": list(path), "tuple_lengths": list(tuple_lengths)})
+    assert part.split is not None
+    if part.split.route.path is not None or part.path is None:
+        return part.split.route
+    return Route(part.path[:-depth], part.tuple_lengths[:-depth])

@@ -16,9 +16,10 @@ from gym_specs.pipeline.actions import (
     MASK_KEY,
     SELECTED_BY,
     Segments,
+    choosable,
     forks_in,
+    present_slots,
     sizes_of,
-    without_dead_ends,
 )
 from gym_specs.specs import Spec, SpecMetadata
 from gym_specs.specs._internal import CategoricalBase, Ranged
@@ -63,8 +64,7 @@ class AllowedActions:
         mask = np.ones_like(present)
         if self._has_mask:
             mask = _newest(observation[MASK_KEY], batch, segments.slots)
-        usable = without_dead_ends(segments, mask & present, [] if is_one_index else self._forks)
-        allowed = mask & segments.or_all(usable)
+        allowed = choosable(segments, present, mask, [] if is_one_index else self._forks)
         if is_scores:
             scores = space.np_random.uniform(-1, 1, (*batch, segments.width))
             return segments.obey(scores, allowed).astype(space.dtype)
@@ -74,7 +74,7 @@ class AllowedActions:
     def _by_whole_action(self, present: np.ndarray) -> np.ndarray:
         """For one index that counts through all choices: whether it takes no padding."""
         segments = self._segments
-        usable = segments.or_all(without_dead_ends(segments, present, self._forks))
+        usable = segments.or_all(choosable(segments, present, None, self._forks))
         choices = np.indices(segments.options).reshape(segments.choices, -1).T
         is_taken = np.ones(choices.shape, bool)
         for segment, branch, option in reversed(self._forks):
@@ -84,12 +84,14 @@ class AllowedActions:
 
     def _present(self, observation: Value, batch: Shape) -> np.ndarray:
         """The flags of all slots, which are false for those that would choose padding."""
-        present = np.ones((*batch, self._segments.slots), bool)
-        for path, meta in self._selected.items():
-            for segment in meta[SELECTED_BY]:
-                rows = _newest(_tree.get(observation, path), batch, self._segments.sizes[segment])
-                present[..., self._segments.slots_of(segment)] = rows
-        return present
+        rows = {
+            segment: _newest(_tree.get(observation, path), batch, self._segments.sizes[segment])
+            for path, meta in self._selected.items()
+            for segment in meta[SELECTED_BY]
+        }
+        if not rows:
+            return np.ones((*batch, self._segments.slots), bool)
+        return present_slots(self._segments, rows)
 
 
 def _newest(mask: Value, batch: tuple[int, ...], width: int) -> np.ndarray:

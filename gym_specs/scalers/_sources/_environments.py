@@ -11,8 +11,8 @@ from gymnasium.vector.utils import iterate
 
 from gym_specs import _tree, specs
 from gym_specs._tree import Function, Value
-from gym_specs.convert import from_space, observation_spec
-from gym_specs.convert._internal import AnyEnv, vec_layers
+from gym_specs.convert import from_space
+from gym_specs.convert._internal import AnyEnv, single_spaces, spec_through_wrappers
 from gym_specs.pipeline import OwnForm, take_routes
 from gym_specs.pipeline.padding import (
     PaddedValue,
@@ -51,12 +51,12 @@ class Source:
         self._allowed: AllowedActions | None = None
         self._padded: dict[str, PaddedValue] = {}
         if field == "actions":
-            self._spec = _spec_of(_one_action_space(envs[0]))
+            self._spec = _spec_of(single_spaces(envs[0])[1])
         elif _is_of_old_gym(envs[0].observation_space):
             self._spec = _spec_of(envs[0].observation_space)
         else:
-            self._spec = _labelled_spec(envs[0])
-            self._allowed = AllowedActions.of(_one_action_space(envs[0]), self._spec)
+            self._spec = spec_through_wrappers(envs[0])
+            self._allowed = AllowedActions.of(single_spaces(envs[0])[1], self._spec)
             if not _suits(scaler, self._spec):
                 self._try_own_form()
 
@@ -75,7 +75,7 @@ class Source:
     def batches(self, steps: int, seed: int) -> Iterator[Value]:
         """The values of ``steps`` random steps in each environment."""
         if self._field == "actions":
-            actions = RandomActions(_one_action_space(self._envs[0]), seed)
+            actions = RandomActions(single_spaces(self._envs[0])[1], seed)
             yield from _datasets.stacked(self._scaler, (actions.sample() for _ in range(steps)))
             return
         for offset, env in enumerate(self._envs):
@@ -109,16 +109,6 @@ class Source:
         return self._scaler._batch_of([self._restore_one(single) for single in singles])
 
 
-def _labelled_spec(env: AnyEnv) -> Spec:
-    """SB3's vector wrappers make new spaces, so the labels come from the environment inside."""
-    spec = observation_spec(env)
-    inner = dict(_tree.leaves(observation_spec(vec_layers(env)[-1])))
-    for path, leaf in _tree.leaves(spec):
-        if path in inner and not leaf._record and inner[path].ndim == leaf.ndim:
-            leaf._labelled_as(inner[path])
-    return spec
-
-
 def _suits(scaler: ObservationScaler, spec: Spec) -> bool:
     """Whether a spec has each leaf to be fitted, in the shape that its users have claimed."""
     for path, leaf in scaler._fitted().items():
@@ -130,10 +120,6 @@ def _suits(scaler: ObservationScaler, spec: Spec) -> bool:
         if spec_parts(part) is not None or claimed - {part._shape}:
             return False
     return True
-
-
-def _one_action_space(env: AnyEnv) -> gym.Space:
-    return getattr(env, "single_action_space", env.action_space)
 
 
 def source_of(scaler: ObservationScaler, env: AnyEnv, field: str) -> Source:

@@ -13,12 +13,10 @@ from torch import Tensor
 from gym_specs._arrays import FLOAT64, as_array
 from gym_specs.scalers._statistics._settings import Settings
 from gym_specs.scalers._statistics._state import State
-from gym_specs.scalers._statistics._watch import Block, Watch
+from gym_specs.scalers._statistics._watch import Watch
 
 # Only a scaler that needs these has them. "axes" holds shared_axes, which is a property's name.
 OPTIONAL_NAMES = ("axes", "resolution")
-# Comparing more numbers than this at each call would cost more than to scale them.
-_MOST_NUMBERS_IN_BLOCK = 4096
 
 
 def buffer_names(settings: Settings) -> tuple[str, ...]:
@@ -64,29 +62,19 @@ class Buffers:
         device: torch.device,
         read_state: Callable[[Mapping[str, Tensor]], State],
     ) -> None:
-        arrays = {name: np.asarray(array) for name, array in as_arrays(state).items()}
-        small = {name: a for name, a in arrays.items() if 0 < a.size <= _MOST_NUMBERS_IN_BLOCK}
         with torch.inference_mode(False):  # Nothing could write to tensors made for inference.
-            self._block = Block(small if device.type == "cpu" else {})
-            self.tensors = dict(self._block.tensors)
-            for name in arrays.keys() - self.tensors.keys():
-                self.tensors[name] = torch.from_numpy(np.array(arrays[name])).to(device)
+            arrays = as_arrays(state).items()
+            self.tensors = {name: torch.from_numpy(np.array(a)).to(device) for name, a in arrays}
         self._read_state = read_state
         self.watch()
 
     def watch(self) -> None:
         """Take the present contents as the known ones."""
-        if self._block.moved:
-            self._block = Block({})
-        self._block.watch()
-        others = self.tensors.keys() - self._block.tensors.keys()
-        self._watches = [Watch(self.tensors[name]) for name in others]
+        self._watches = [Watch(tensor) for tensor in self.tensors.values()]
 
     def are_touched(self) -> bool:
         """Whether something may have written to them since :meth:`watch`."""
-        if self._block.is_touched():
-            return True
-        return bool(self._watches) and any(map(Watch.is_touched, self._watches))
+        return any(map(Watch.is_touched, self._watches))
 
     def differ_from(self, state: State) -> bool:
         """Whether they show something else than a state. A broadcast often changes nothing."""

@@ -10,10 +10,8 @@ from collections.abc import Mapping
 from typing import Any
 
 from gym_specs import _tree
-from gym_specs._tree import Nesting
 from gym_specs.pipeline._axes import CHANNELS_TO_FRONT, AddAxis, MoveAxis
-from gym_specs.pipeline._nesting import Regroup
-from gym_specs.pipeline._routes import Move, Route, first_place, recorded_routes
+from gym_specs.pipeline._routes import Route, recorded_routes
 from gym_specs.specs import Spec
 
 Notes = dict[str, Any]
@@ -26,11 +24,9 @@ _KEYS = {"path", "tuple_lengths", "dropped", "scalar", "channels_last", "extra_a
 
 def take_routes(spec: Spec) -> dict[_tree.Path, Route]:
     """Each leaf's route, from its notes and then its record. The notes leave ``spec``."""
-    routes = recorded_routes(spec)
-    for path, leaf in _tree.leaves(spec):
-        if _are_notes(leaf.meta.get(_IN_META)):
-            routes[path][:0] = route_of_notes(leaf.meta.pop(_IN_META))
-    return routes
+    noted = {path: leaf for path, leaf in _tree.leaves(spec) if _are_notes(leaf.meta.get(_IN_META))}
+    starts = {path: route_of_notes(leaf.meta.pop(_IN_META)) for path, leaf in noted.items()}
+    return recorded_routes(spec, starts)
 
 
 def with_route(description: Mapping[str, Any], route: Route) -> dict[str, Any]:
@@ -53,45 +49,26 @@ def _are_notes(value: object) -> bool:
 
 
 def route_of_notes(notes: Mapping[str, Any]) -> Route:
-    """The notes tell of one leaf only, so its regrouping holds no other."""
-    route: Route = []
-    if "path" in notes:
-        path = tuple(notes["path"])
-        dropped = tuple(map(tuple, notes.get("dropped", ())))
-        before = _layout_around(path, notes["tuple_lengths"])
-        route.append(Move(Regroup(before, None, {(): path}, dropped), ()))
-    if notes.get("scalar"):
-        route.append(Move(AddAxis(0), ()))
-    if notes.get("channels_last"):
-        route.append(Move(CHANNELS_TO_FRONT, ()))
-    if notes.get("extra_axis"):
-        route.append(Move(AddAxis(3), ()))
-    return route
-
-
-def _layout_around(path: _tree.Path, tuple_lengths: list[int | None]) -> Nesting:
-    layout: Nesting = None
-    for key, length in zip(reversed(path), reversed(tuple_lengths), strict=True):
-        if length is None:
-            layout = {key: layout}
-        else:
-            layout = tuple(layout if position == key else None for position in range(length))
-    return layout
+    """The route that a saved model tells of."""
+    moves = {"scalar": AddAxis(0), "channels_last": CHANNELS_TO_FRONT, "extra_axis": AddAxis(3)}
+    route = Route(axes=tuple(step for key, step in moves.items() if notes.get(key)))
+    if "path" not in notes:
+        return route
+    dropped = tuple(map(tuple, notes.get("dropped", ())))
+    return Route(tuple(notes["path"]), tuple(notes["tuple_lengths"]), route.axes, dropped, dropped)
 
 
 def _notes_of_route(route: Route) -> Notes:
     notes: Notes = {}
-    if place := first_place(route):
-        notes.update(path=list(place.path), tuple_lengths=list(place.tuple_lengths))
-    for step, path in route:
-        if isinstance(step, Regroup):
-            # Only the leaf with the first name tells what was dropped.
-            if step.dropped and path == step.first_path:
-                notes["dropped"] = notes.get("dropped", []) + [list(p) for p in step.dropped]
-        elif isinstance(step, MoveAxis):
+    if route.path is not None:
+        notes.update(path=list(route.path), tuple_lengths=list(route.tuple_lengths))
+    if route.saved_dropped:
+        notes["dropped"] = [list(path) for path in route.saved_dropped]
+    for step in route.axes:
+        if isinstance(step, MoveAxis):
             notes.update(channels_last=True, extra_axis=False)
         elif isinstance(step, AddAxis) and step.ndim:
             notes.update(channels_last=notes.get("channels_last", False), extra_axis=True)
-        elif isinstance(step, AddAxis):
+        else:
             notes["scalar"] = True
     return notes
