@@ -1,4 +1,3 @@
-import json
 import pickle
 
 import gymnasium as gym
@@ -14,13 +13,13 @@ import gym_specs as gs
 from gym_specs import _tree
 from gym_specs._arrays import spread
 from gym_specs._cli._sizes import SizesSeen
-from gym_specs.pipeline._pipeline import Pipeline
 from gym_specs.pipeline.padding._form import gates_by_path, present
 from gym_specs.pipeline.padding._pad import Pad
 from gym_specs.pipeline.padding._sizes import resolve_sizes
 from gym_specs.specs._variable import varies
 from gym_specs.wrappers import PadObservation
 from tests.helpers import SpaceEnv, assert_same
+from tests.step_laws import through_json
 from tests.strategies import examples
 from tests.varying import GRAPH, JOBS, ROW, graph_of, observations_of, varying_spaces
 
@@ -42,7 +41,7 @@ def as_lists(value):
 def test_padding_loses_nothing_and_gives_boxes_that_sb3_leaves_alone(space):
     values, max_length = observations_of(space, 2)
     env = PadObservation(SpaceEnv(space), max_length)
-    copy = Pipeline.from_config(json.loads(json.dumps(env._pipeline.to_config())))
+    copy = through_json(env._pipeline)
     for value in values:
         result = env.observation(value)
         assert result in env.observation_space

@@ -15,10 +15,9 @@ from gym_specs import MinMaxObservationScaler as MinMax
 from gym_specs import QuantileObservationScaler as Quantile
 from gym_specs import StandardObservationScaler as Standard
 from gym_specs import sb3
-from gym_specs.pipeline._pipeline import Pipeline
 from gym_specs.scalers._applying._steps import Scale
 from tests.helpers import ROOT, SpaceEnv, acting, run_python
-from tests.step_laws import assert_obeys_the_laws
+from tests.step_laws import assert_obeys_the_laws, through_json
 
 TORQUES = np.linspace(0, 1, 101, dtype=np.float32)[:, None]
 ROBOT = spaces.Dict(
@@ -63,7 +62,7 @@ def test_the_pipeline_is_a_snapshot_of_the_present_statistics():
     before, one = env._pipeline, np.ones(1, np.float32)
     env.scaler.fit(TORQUES / 2)
     assert (before.decode(one), env._pipeline.decode(one), env.action(one)) == (1, 0.5, 0.5)
-    assert Pipeline.from_config(env._pipeline.to_config()).decode(torch.ones(4, 1)).sum() == 2
+    assert through_json(env._pipeline).decode(torch.ones(4, 1)).sum() == 2
     with pytest.raises(ValueError, match=r"shape \(1,\), got \(2,\)"):
         env.scaler.fit(np.eye(2))
 
