@@ -34,6 +34,7 @@ MOVED = {
     "scalers._elements": "scalers._kinds._elements",
     "scalers._fitted": "scalers._kinds._fitted",
     "scalers._formula": "scalers._statistics._formula",
+    "scalers._lerobot": "scalers._formats._lerobot",
     "scalers._nested": "scalers._kinds._nested",
     "scalers._ranges": "scalers._kinds._ranges",
     "scalers._settings": "scalers._statistics._settings",

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 import os
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -19,7 +18,13 @@ from gym_specs._tree import where
 from gym_specs.convert import from_space
 from gym_specs.scalers._base import ObservationScaler
 from gym_specs.scalers._choosing import nest_scalers
-from gym_specs.scalers._formats._scaler_file import read_json
+from gym_specs.scalers._formats._lerobot_files import (
+    Features,
+    count_of,
+    find_file,
+    is_depth_map,
+    read_features,
+)
 from gym_specs.scalers._kinds._ranges import (
     MinMaxObservationScaler,
     MinMaxSettings,
@@ -40,10 +45,11 @@ from gym_specs.scalers._statistics._summaries import (
 from gym_specs.specs import Spec
 from gym_specs.specs._internal import WHITE, Numeric, SpaceLike, brightest, channels_first
 
-# For each feature, its statistics by name.
-Features = Mapping[str, Mapping[str, Any]]
-
 _STATISTICS = {"standard": ("mean", "std"), "min_max": ("min", "max"), "quantile": ("q01", "q99")}
+_ALL_STATISTICS = {name for pair in _STATISTICS.values() for name in pair}
+_UNIT_SLACK = 1e-3
+# By Chebyshev's inequality, q01 and q99 each lie within ten standard deviations of the mean.
+_WIDEST_SPREAD = 20
 # What LeRobot adds to a std, and divides a constant feature by.
 _EPS = 1e-8
 
@@ -87,10 +93,12 @@ def scaler_from_lerobot(
     """A fixed scaler that gives what LeRobot's normaliser gives. It does not need LeRobot.
 
     A camera's statistics are per channel and in units of 0..1. They are put into the layout and
-    the units of the space, so a uint8 image goes in as it is. Results are not clipped. With
-    "min_max" and "quantile", a constant feature gives -1, and any value reverses to the constant.
+    the units of the space, so a uint8 image goes in as it is. A depth map keeps its units.
+    Results are not clipped. With "min_max" and "quantile", a constant feature gives -1, and any
+    value reverses to the constant.
 
-    :param path: ``meta/stats.json``, or the folder of the dataset.
+    :param path: ``meta/stats.json``, ``meta/episodes_stats.jsonl``, openpi's ``norm_stats.json``,
+        or the folder that holds one.
     :param space: what is to be scaled. A Dict's keys are the features' names, with or without
         ``"observation."``, and nested keys are joined by dots. Features that it lacks are passed
         over. A Box that the file lacks is left as it is, with a warning.
@@ -103,15 +111,15 @@ def scaler_from_lerobot(
     """
     if kind not in _STATISTICS:
         raise ValueError(f"kind must be one of {list(_STATISTICS)}, got {brief(kind)}.")
-    spec, file = from_space(space), _find_file(Path(path).expanduser())
+    spec, file = from_space(space), find_file(Path(path).expanduser())
     try:
-        features = _read(file)
+        features = read_features(file)
         names = _feature_names(spec, features, key)
 
         def of_leaf(leaf_path: _tree.Path, leaf: Numeric) -> ObservationScaler:
             if leaf_path not in names:
                 return IdentityObservationScaler()
-            return _scaler_of(features, names[leaf_path], leaf, kind)
+            return _scaler_of(features, names[leaf_path], leaf, kind, file)
 
         scaler = nest_scalers(_tree.build(of_leaf, spec))
     except ValueError as error:
@@ -124,28 +132,6 @@ def scaler_from_lerobot(
         )
     scaler._made_for = Outline.if_distinctive(spec)
     return scaler
-
-
-def _find_file(path: Path) -> Path:
-    if not path.is_dir():
-        return path
-    for file in (path / "meta" / "stats.json", path / "stats.json"):
-        if file.exists():
-            return file
-    raise FileNotFoundError(
-        f"{str(path)!r} has no meta/stats.json. Give the folder of a LeRobot dataset, or that "
-        "file. A dataset of format v2.1 has none until LeRobot converts it to v3.0."
-    )
-
-
-def _read(file: Path) -> Features:
-    content = read_json(file)
-    if not isinstance(content, dict) or not all(isinstance(v, dict) for v in content.values()):
-        held = f"the keys {list(content)}" if isinstance(content, dict) else brief(content)
-        raise ValueError(
-            f'Expected {{feature: {{"mean": ..., ...}}}}, as in meta/stats.json, got {held}.'
-        )
-    return content
 
 
 def _feature_names(spec: Spec, features: Features, key: str | None) -> dict[_tree.Path, str]:
@@ -172,7 +158,9 @@ def _feature_names(spec: Spec, features: Features, key: str | None) -> dict[_tre
     return names
 
 
-def _scaler_of(features: Features, name: str, box: Numeric, kind: str) -> ObservationScaler:
+def _scaler_of(
+    features: Features, name: str, box: Numeric, kind: str, file: Path
+) -> ObservationScaler:
     held, wanted = features[name], _STATISTICS[kind]
     if not all(statistic_name in held for statistic_name in wanted):
         raise ValueError(
@@ -192,9 +180,14 @@ def _scaler_of(features: Features, name: str, box: Numeric, kind: str) -> Observ
             f"{box._shape}. The file has {shapes}. Give the space of the robot that recorded it."
         )
     shape = pooled_shape(box._shape, shared_axes)
-    unit = _white(box) if _is_camera(first.shape) else 1.0
+    is_picture = _is_camera(first.shape) and _is_in_unit_range(name, held)
+    if is_picture and first.size == 1:
+        is_picture = not is_depth_map(file, name)
+    unit = _white(box) if is_picture else 1.0
+    if is_picture and kind == "standard":
+        _warn_of_narrow_std(name, held)
     options: dict[str, Any] = {
-        "count": _count(name, held) * pooled_size(box._shape, shared_axes),
+        "count": count_of(name, held) * pooled_size(box._shape, shared_axes),
         "shared_axes": shared_axes,
     }
     first, second = first.reshape(shape), second.reshape(shape)
@@ -206,7 +199,7 @@ def _scaler_of(features: Features, name: str, box: Numeric, kind: str) -> Observ
     gap = second - first
     is_constant = (gap <= _EPS) | is_within_rounding(first, second, resolution_of(FLOAT32))
     is_constant &= gap >= -_EPS
-    if is_constant.any() and not _is_camera(np.shape(held[wanted[0]])):
+    if is_constant.any() and not is_picture:
         return LeRobotRangeScaler(first, np.where(is_constant, first, second), **options)
     # A range of 2 moves a constant channel to -1, with the same slope in any units.
     second = np.where(is_constant, first + 2, second)
@@ -217,6 +210,27 @@ def _is_camera(shape: Shape) -> bool:
     return len(shape) == 3 and shape[1:] == (1, 1)
 
 
+def _is_in_unit_range(name: str, held: Mapping[str, Any]) -> bool:
+    """Whether a camera's statistics can be those of pixels from 0 to 1. A depth's need not be."""
+    values = [statistic(f"{one} of {name!r}", held[one]) for one in held.keys() & _ALL_STATISTICS]
+    return all((abs(part - 0.5) <= 0.5 + _UNIT_SLACK).all() for part in values)
+
+
+def _warn_of_narrow_std(name: str, held: Mapping[str, Any]) -> None:
+    if not {"q01", "q99"} <= held.keys():
+        return
+    std, low, high = (statistic(f"{one} of {name!r}", held[one]) for one in ("std", "q01", "q99"))
+    if (
+        low.shape == high.shape == std.shape
+        and (high - low > _WIDEST_SPREAD * std + _UNIT_SLACK).any()
+    ):
+        _config.warn(
+            f"The std of {name!r}, {std.min():.2g}, is too small for its pixels, which run from "
+            f"{low.min():.2g} to {high.max():.2g}, so the results reach the hundreds. LeRobot "
+            'trains with ImageNet\'s statistics by default. Use those, or kind="quantile".'
+        )
+
+
 def _shared_axes(shape: Shape, box: Numeric) -> Shape | None:
     """The axes of a Box over which statistics of a shape were pooled. None if they do not fit."""
     if _is_camera(shape) and box.ndim >= 3:
@@ -225,8 +239,12 @@ def _shared_axes(shape: Shape, box: Numeric) -> Shape | None:
         for channels in (usual,) if is_stated else (usual, other):
             if box._shape[channels] == shape[0]:
                 return tuple(axis for axis in range(box.ndim) if axis != box.ndim + channels)
+    elif shape == (1, 1, 1) and box.ndim == 2:  # A depth map, without an axis of channels.
+        return (0, 1)
     elif shape == box._shape or (shape == (1,) and not box.ndim):
         return ()
+    elif shape and shape == box._shape[-len(shape) :]:
+        return tuple(range(box.ndim - len(shape)))
     return None
 
 
@@ -234,11 +252,3 @@ def _white(image: Numeric) -> float:
     """The value that LeRobot reads as 1."""
     is_bytes = image.dtype is torch.uint8 and WHITE not in image.meta
     return 255.0 if is_bytes else brightest(image)
-
-
-def _count(name: str, held: Mapping[str, Any]) -> int:
-    """The number of frames, or 0 in an old file that does not say."""
-    count = statistic(f"count of {name!r}", held.get("count", 0))
-    if count.size != 1 or count.item() < 0 or count.item() != math.floor(count.item()):
-        raise ValueError(f"count of {name!r} must be one whole number, got {brief(held['count'])}.")
-    return int(count.item())

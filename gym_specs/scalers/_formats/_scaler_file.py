@@ -26,8 +26,13 @@ def write(path: str | os.PathLike[str], config: Mapping[str, Any]) -> None:
 
 def read_json(path: str | os.PathLike[str]) -> Any:
     """The contents of a JSON file, or an error that shows the place at fault."""
+    return parse_json(Path(path).expanduser().read_bytes())
+
+
+def parse_json(text: str | bytes) -> Any:
+    """As :func:`read_json`, for the text."""
     try:
-        return json.loads(Path(path).expanduser().read_bytes(), object_pairs_hook=_without_repeats)
+        return json.loads(text, object_pairs_hook=_without_repeats)
     except json.JSONDecodeError as error:
         line = error.doc.split("\n")[error.lineno - 1].rstrip("\r")
         start = max(error.colno - 1 - _SHOWN_CHARACTERS // 2, 0)
