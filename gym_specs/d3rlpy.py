@@ -92,6 +92,25 @@ class _ActionAdapter(_Adapter, preprocessing.ActionScaler):
     scaler: ObservationScaler = dataclasses.field(metadata=_AS_CONFIG)
     _field = "actions"
 
+    @property
+    def minimum(self) -> np.ndarray:
+        """The lowest action of a policy, which acts within [-1, 1]."""
+        return self._ends().min(0)
+
+    @property
+    def maximum(self) -> np.ndarray:
+        """The highest one."""
+        return self._ends().max(0)
+
+    def _ends(self) -> np.ndarray:
+        leaves = self.scaler._fitted().values()
+        shape = next((leaf._state.summary.shape for leaf in leaves if leaf.built), ())
+        ones = np.ones(shape, np.float32)
+        return self.scaler.reverse_transform_numpy(np.stack([-ones, ones]))
+
+
+# NormalNoise clips to minimum and maximum only for this class, and else to [-1, 1] in any units.
+preprocessing.MinMaxActionScaler.register(_ActionAdapter)
 
 preprocessing.register_observation_scaler(_ObservationAdapter)
 preprocessing.register_action_scaler(_ActionAdapter)

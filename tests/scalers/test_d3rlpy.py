@@ -8,7 +8,7 @@ import pytest
 import torch
 
 import gym_specs as gs
-from tests.helpers import run_python
+from tests.helpers import SpaceEnv, run_python
 
 d3rlpy = pytest.importorskip("d3rlpy")
 from d3rlpy import dataset, preprocessing  # noqa: E402
@@ -183,3 +183,18 @@ def test_fit_with_an_environment_that_has_old_spaces():
     actions = as_action_scaler("min_max")
     actions.fit_with_env(env)
     assert actions.reverse_transform_numpy(np.ones(1)) == 2
+
+
+@pytest.mark.parametrize("is_loaded", [False, True])
+def test_noise_is_clipped_to_the_actions_own_range(is_loaded, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    env = SpaceEnv(action_space=gym.spaces.Box(10, 20))
+    env.step = lambda action: SpaceEnv.step(env, np.float32(action))
+    model = d3rlpy.algos.TD3Config(action_scaler=as_action_scaler("min_max"), batch_size=4).create()
+    options = {"explorer": d3rlpy.algos.NormalNoise(std=9), "n_steps": 30, "show_progress": False}
+    model.fit_online(env, **options)
+    if is_loaded:
+        model.save("model.d3")
+        env.actions.clear()
+        d3rlpy.load_learnable("model.d3").fit_online(env, **options)
+    assert (min(env.actions), max(env.actions)) == (10, 20)

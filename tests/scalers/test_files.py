@@ -164,3 +164,15 @@ def test_a_file_with_elements_shared_axes_and_a_resolution_opens():
     graph = gym.spaces.GraphInstance(np.array([[3.0]]), None, None)
     assert scaler.transform_numpy((1, graph))[1].nodes.item() == pytest.approx(2)
     assert scaler.to_config() == json.loads(path.read_text())["scaler"]
+
+
+def test_a_save_keeps_the_permissions_and_names_the_users_path(tmp_path):
+    file, scaler = tmp_path / "s.json", gs.StandardObservationScaler(0, 1)
+    file.touch(0o600)
+    scaler.save(file)
+    assert (file.stat().st_mode & 0o777, gs.load_scaler(file).std) == (0o600, 1)
+    (tmp_path / "folder.json").mkdir()
+    for path in (file / "inside.json", tmp_path / "folder.json"):
+        with pytest.raises(OSError, match=f"{path.name}'$") as caught:
+            scaler.save(path)
+        assert ".tmp" not in str(caught.value)
