@@ -15,6 +15,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from gym_specs import _config, _tree
+from gym_specs.nn._networks._attention import attend
 from gym_specs.nn._networks._leaf_encoders import default_encoder
 from gym_specs.nn._networks._rows import (
     Members,
@@ -128,10 +129,7 @@ class _Attention(nn.Module):
     def forward(self, x: Tensor, mask: Tensor) -> Tensor:
         by_head = self.project(x).unflatten(-1, (3 * self._heads, -1)).transpose(1, 2)
         query, key, value = by_head.split(self._heads, dim=1)
-        # Written out, since torch's fused attention lacks the second derivative that TRPO takes.
-        logits = (query / math.sqrt(query.shape[-1])) @ key.transpose(-1, -2)
-        logits = torch.where(mask[:, None, None], logits, torch.finfo(logits.dtype).min)
-        seen = logits.softmax(-1) @ value
+        seen = attend(query, key, value, mask)
         x = x + self.mix(torch.cat(seen.unbind(1), dim=-1))
         return x + self.update(x)
 
