@@ -63,6 +63,13 @@ def verdict(ratio, target):
     return f"{target:g} missed" if ratio < target else f"{target:g}"
 
 
+def verdict_of_calls(times):
+    if times.floor_target is None:
+        return verdict(times.ratio, times.target)
+    is_missed = times.ours > times.floor_target * times.floor
+    return f"{times.floor_target:g} x floor{' missed' if is_missed else ''}"
+
+
 def row_of_calls(times):
     return {
         "Case": times.name,
@@ -70,7 +77,7 @@ def row_of_calls(times):
         "Peer": times.peer_name,
         "Peer, µs": figure(times.peer),
         "Ratio": figure(times.ratio),
-        "Target": verdict(times.ratio, times.target),
+        "Target": verdict_of_calls(times),
         "Floor, µs": figure(times.floor),
         "Over floor": figure(times.ours / times.floor),
     }

@@ -12,9 +12,9 @@ DATA = np.random.default_rng(0).normal(1, 2, (1600, 17))
 class Bare:
     """Running moments with no checks."""
 
-    def __init__(self):
-        self.count, self.mean, self.squares = len(DATA), DATA.mean(0), DATA.var(0) * len(DATA)
-        self.std = DATA.std(0)
+    def __init__(self, data=DATA):
+        self.count, self.mean, self.std = len(data), data.mean(0), data.std(0)
+        self.squares = data.var(0) * len(data) + 1e-16  # So that a constant feature gives 0.
 
     def frozen(self, dtype):
         mean, std = self.mean.astype(dtype), self.std.astype(dtype)
@@ -54,7 +54,7 @@ def fitted():
     return gym_specs.StandardObservationScaler(eps=1e-8).fit(DATA)
 
 
-def single(dtype, learning, target):
+def single(dtype, learning, target, floor_target=None):
     env, x = Idle(gym.spaces.Box(-np.inf, np.inf, (17,), dtype)), DATA[0].astype(dtype)
     ours = gym_specs.ScaleObservation(env, fitted(), update=learning or None)
     peer = gym.wrappers.NormalizeObservation(env)
@@ -69,6 +69,29 @@ def single(dtype, learning, target):
         lambda: ours.observation(x),
         lambda: peer.observation(x),
         lambda: floor(x),
+        floor_target=floor_target,
+    )
+
+
+def constant_features():
+    """Half the features never change, as unused sensors and flags do not."""
+    data = DATA.copy()
+    data[:, ::2] = 0
+    env, x = Idle(gym.spaces.Box(-np.inf, np.inf, (17,), np.float64)), data[0]
+    scaler = gym_specs.StandardObservationScaler(eps=1e-8).fit(data)
+    ours, peer = (
+        gym_specs.ScaleObservation(env, scaler, update=True),
+        gym.wrappers.NormalizeObservation(env),
+    )
+    peer.obs_rms.update(data)
+    floor = Bare(data)
+    return Case(
+        "observation, 9 of 17 constant, learning",
+        "Gymnasium",
+        3,
+        lambda: ours.observation(x),
+        lambda: peer.observation(x),
+        lambda: floor.learn_one(x),
     )
 
 
@@ -114,8 +137,10 @@ def frozen_step():
 
 
 def cases(device):
-    for dtype in ("float64", "float32"):
-        yield single(dtype, True, 3)
-        yield single(dtype, False, 2)
+    yield single("float64", True, 3)
+    yield single("float64", False, None, floor_target=1.3)
+    yield single("float32", True, 3)
+    yield single("float32", False, 2)
+    yield constant_features()
     yield frozen_step()
     yield many_environments()

@@ -17,6 +17,8 @@ from gym_specs import sb3
 
 NODE, EDGE = spaces.Box(-1, 1, (8,)), spaces.Box(-1, 1, (4,))
 EDGES_PER_NODE = 4
+# How many times the memory ten times the size may take.
+MOST_GROWTH = 12
 
 
 class Shows(gym.Env):
@@ -124,13 +126,22 @@ def print_growth():
         ("nodes", graphs, (100, 1_000)),
         ("elements", sequences, (10, 30, 100, 300, 1_000)),
     ):
+        megabytes = {}
         for size in sizes:
             ours = make(8, size)
+            megabytes[size] = ours.megabytes()
             padding, total = (min(timeit.repeat(f, number=1, repeat=9)) for f in (ours.batch, ours))
             print(
                 f"8 x {size:,} {name}: {1e3 * total:.1f} ms, of which padding {1e3 * padding:.2f} "
-                f"ms; {ours.megabytes():.2f} MB"
+                f"ms; {megabytes[size]:.2f} MB"
             )
+        for size in sizes:
+            if 10 * size in sizes:
+                growth = megabytes[10 * size] / megabytes[size]
+                verdict = "missed" if growth > MOST_GROWTH else "met"
+                print(
+                    f"10 x {size} {name}: {growth:.1f} x the memory, target {MOST_GROWTH} {verdict}"
+                )
 
 
 if __name__ == "__main__":

@@ -30,6 +30,8 @@ class Case:
     # The same result with bare NumPy or torch calls, and no checks.
     floor: Callable
     check: Callable = close
+    # In the place of a target that even the floor would miss: at most this many times the floor.
+    floor_target: float | None = None
 
 
 class CallTimes(NamedTuple):
@@ -41,6 +43,7 @@ class CallTimes(NamedTuple):
     ours: float
     peer: float
     floor: float
+    floor_target: float | None = None
 
     @property
     def ratio(self):
@@ -104,7 +107,7 @@ def time_calls(case, clock):
         for _ in range(ROUNDS if max(once) < 0.2 else FEWEST_ROUNDS)
     ]
     times = [min(column) * 1e6 for column in zip(*rounds, strict=True)]
-    return CallTimes(case.name, case.peer_name, case.target, *times)
+    return CallTimes(case.name, case.peer_name, case.target, *times, case.floor_target)
 
 
 def time_training(race, clock):

@@ -146,18 +146,22 @@ class Moments:
         return Moments(np.asarray(part.mean + gap), np.asarray(np.sqrt(variance.clip(0))), count)
 
     def with_gaps(self, gaps: np.ndarray) -> Moments:
-        """:meth:`merged` for one observation or a batch, given as distances from the mean."""
+        """:meth:`merged` for one observation or a batch, given as distances from the mean.
+
+        It may keep and overwrite ``gaps``.
+        """
         mean, before = self.mean, self.count
         if gaps.ndim == mean.ndim:
             count = before + 1
             # NumPy takes a third longer over a Python float than over an array that holds it.
             factor = np.array(count**-0.5)
-            gaps = gaps * factor
+            gaps *= factor
             std = np.hypot(self.std, gaps)
             gaps *= factor
+            gaps += mean
             factor[()] = math.sqrt(before / count)
             std *= factor
-            return Moments(mean + gaps, std, count)
+            return Moments(gaps, std, count)
         count = before + len(gaps)
         rows = gaps if gaps.ndim == 2 else gaps.reshape(len(gaps), -1)
         weights = np.empty(len(rows))
