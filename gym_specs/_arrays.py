@@ -41,6 +41,10 @@ def as_array(value: Value) -> np.ndarray:
         value = value.numpy(force=value.requires_grad or not value.is_cpu)
     try:
         array = np.asarray(value)
+    except (RuntimeError, TypeError):  # It holds tensors with gradients, or on a device.
+        if not isinstance(value, (tuple, list)):
+            raise
+        return as_array([as_array(part) for part in value])
     except ValueError:
         raise ValueError(f"Expected numbers in rows of one length, got {brief(value)}.") from None
     if array.dtype.kind not in "biuf":

@@ -13,6 +13,7 @@ from gym_specs._tree import Function, Key, Value
 from gym_specs.convert._internal import in_the_order_of
 from gym_specs.discretize import ActionDiscretizer
 from gym_specs.discretize._internal import Intervals, SamplerLike
+from gym_specs.wrappers._shell import Result, with_own_last
 
 
 class DiscretizeAction(gym.ActionWrapper, RecordConstructorArgs):
@@ -93,6 +94,10 @@ class DiscretizeAction(gym.ActionWrapper, RecordConstructorArgs):
         :raises TypeError: for a bool, or anything else that is no index.
         """
         return self._decode(action)
+
+    def step(self, action: Value) -> Result:
+        """Step the environment with the action that these indices stand for."""
+        return with_own_last(self.env.step(self.action(action)))
 
     def revert_action(self, action: Value) -> Value:
         """Convert an action of the environment's.

@@ -35,6 +35,8 @@ from gym_specs.wrappers._action_forms import (
 from gym_specs.wrappers._read_mask import METHOD, ReadMask, method_without_arguments, warn_of_order
 from gym_specs.wrappers._shell import ActionShell
 
+_MANY_SCORES = 4096
+
 
 class PackingShell(ActionShell):
     """Checks a flat action and unpacks it. It translates an inner ``action_masks()``, if any."""
@@ -165,6 +167,13 @@ class PackAction(PackingShell):
                 f"num_intervals has no effect, since numbers stay continuous in the form {form!r}. "
                 "For levels, use sb3.adapt(env, algorithm=sb3.FactorizedDQN), whose form PPO takes "
                 "too, or DiscretizeAction."
+            )
+        pack = self._pipeline.steps[-1]
+        if form == "box" and isinstance(pack, PackScores) and pack.segments.slots >= _MANY_SCORES:
+            _config.warn(
+                f"Each option of this action is a score of its own, and {pack.segments.slots:,} "
+                "scores are too many for SAC and its kin to explore. Make integers that are "
+                "quantities a Box of floats, or use algorithm=sb3.FactorizedDQN."
             )
         options = {"form": form, "num_intervals": num_intervals, "action_bounds": action_bounds}
         RecordConstructorArgs.__init__(self, **_config.plain(options))

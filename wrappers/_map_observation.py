@@ -12,6 +12,7 @@ from gym_specs.convert import observation_spec, to_space
 from gym_specs.convert._internal import from_function
 from gym_specs.specs import Spec
 from gym_specs.specs._internal import CategoricalBase, Numeric, with_part
+from gym_specs.wrappers._shell import Result, with_own_last
 
 
 class MapObservation(gym.ObservationWrapper, RecordConstructorArgs):
@@ -51,6 +52,10 @@ class MapObservation(gym.ObservationWrapper, RecordConstructorArgs):
     def observation(self, observation: Value) -> Value:
         """The mapped observation. A result that does not fit the new space is an error."""
         return _tree.replace(observation, self._path, self._map)
+
+    def step(self, action: Value) -> Result:
+        """Step the environment, and map its observation."""
+        return with_own_last(super().step(action))
 
     def _map(self, part: Value) -> Value:
         result = self._fn(part)

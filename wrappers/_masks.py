@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from reprlib import repr as brief
-from typing import Any, SupportsFloat
+from typing import Any
 
 import gymnasium as gym
 import numpy as np
@@ -19,7 +19,13 @@ from gym_specs.pipeline.actions import BARE_KEY, MASK_KEY, MaskLayout
 from gym_specs.specs._internal import CategoricalBase
 from gym_specs.wrappers._action_forms import segments_of
 from gym_specs.wrappers._read_mask import METHOD
-from gym_specs.wrappers._shell import ObservationShell
+from gym_specs.wrappers._shell import (
+    MISSED_STEP,
+    MissedStep,
+    ObservationShell,
+    Result,
+    with_own_last,
+)
 
 
 class ObserveMask(ObservationShell):
@@ -77,7 +83,8 @@ class ObserveMask(ObservationShell):
                 f"The mask {brief(self.allowed.astype(INT64).tolist())} forbids the action "
                 f"{brief(flat.tolist())}. SB3's own policies do not read masks: use "
                 "PPO(sb3.SpecPolicy, ...), sb3.FactorizedDQN or MaskablePPO, and in a loop of your "
-                "own, nn.ActionHead."
+                "own, nn.ActionHead. MaskablePPO needs sb3-contrib's MaskableEvalCallback and "
+                "evaluate_policy, since SB3's own give it no mask."
             )
         return action
 
@@ -85,15 +92,30 @@ class ObserveMask(ObservationShell):
         self, *, seed: int | None = None, options: dict[str, Any] | None = None
     ) -> tuple[Value, dict[str, Any]]:
         """Reset the environment."""
+        self._has_missed_a_step = True
         observation, info = self.env.reset(seed=seed, options=options)
         self.allowed = self._read_mask(may_be_empty=False)
-        return self.observation(observation), info
+        return self._shown(observation), info
 
-    def step(self, action: Value) -> tuple[Value, SupportsFloat, bool, bool, dict[str, Any]]:
+    def step(self, action: Value) -> Result:
         """Step the environment, if the mask allows the action."""
-        observation, reward, terminated, truncated, info = self.env.step(self.action(action))
-        self.allowed = self._read_mask(may_be_empty=terminated or truncated)
-        return self.observation(observation), reward, terminated, truncated, info
+        if self._has_missed_a_step:
+            raise MissedStep(MISSED_STEP)
+        action = self.action(action)
+        try:
+            observation, reward, terminated, truncated, info = with_own_last(self.env.step(action))
+            self.allowed = self._read_mask(may_be_empty=terminated or truncated)
+        except Exception:
+            self._has_missed_a_step = not self._is_mask_current()
+            raise
+        return self._shown(observation), reward, terminated, truncated, info
+
+    def _is_mask_current(self) -> bool:
+        """After an error inside: a wrapper may have refused the action, or the observation."""
+        try:
+            return np.array_equal(self._read_mask(may_be_empty=True), self.allowed)
+        except Exception:  # The environment's own method may raise anything.
+            return False
 
     def _read_mask(self, may_be_empty: bool) -> np.ndarray:
         return self._layout.read(self.env.get_wrapper_attr(METHOD)(), may_be_empty=may_be_empty)

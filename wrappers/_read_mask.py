@@ -16,6 +16,8 @@ from gym_specs import _config, _tree
 from gym_specs._tree import Value
 from gym_specs.convert import action_spec, observation_spec
 from gym_specs.pipeline.actions import MaskLayout
+from gym_specs.specs._internal import is_scaled
+from gym_specs.wrappers._shell import with_own_last
 
 # The method that MaskablePPO calls.
 METHOD = "action_masks"
@@ -83,7 +85,7 @@ class ReadMask(gym.Wrapper, RecordConstructorArgs):
         """Step the environment, and read its mask."""
         observation, reward, terminated, truncated, info = self.env.step(action)
         self._read(observation, info, is_last=terminated or truncated)
-        return observation, reward, terminated, truncated, info
+        return with_own_last((observation, reward, terminated, truncated, info))
 
     def _read(self, observation: Value, info: dict[str, Any], is_last: bool) -> None:
         self._mask = None  # After an error, the mask of the step before must not pass for this one.
@@ -99,10 +101,21 @@ class ReadMask(gym.Wrapper, RecordConstructorArgs):
                 f"and no key of info, which has {brief(list(info))}. Name one of these."
             )
         with _tree.at((self._name,)):
-            self._mask = self._layout.read(mask, may_be_empty=is_last)
+            try:
+                self._mask = self._layout.read(mask, may_be_empty=is_last)
+            except ValueError as error:
+                self._blame_any_scaling(error)
+                raise
         if self._doubts_order and self._layout.is_flat(mask):
             self._doubts_order = False
             warn_of_order(self._layout)
+
+    def _blame_any_scaling(self, error: ValueError) -> None:
+        if self.key and is_scaled(_tree.get(observation_spec(self.env), self.key)):
+            raise ValueError(
+                "ScaleObservation has scaled this mask. Put it outside adapt, or tag the mask "
+                f'inside it, with TagObservation(env, {{{self._name!r}: "mask"}}).'
+            ) from error
 
 
 def method_without_arguments(env: gym.Env, name: str) -> Callable[[], Any] | None:

@@ -16,6 +16,8 @@ from gym_specs.pipeline import Pipeline
 from gym_specs.scalers import ObservationScaler
 from gym_specs.scalers._internal import Scale, ScalerLike, Stream, warn_if_config_differs
 from gym_specs.wrappers._leaves import GOALS
+from gym_specs.wrappers._shell import own_copy
+from gym_specs.wrappers._structure._survey import Survey
 
 _NORMALIZERS = (gym.wrappers.NormalizeObservation, gym.wrappers.vector.NormalizeObservation)
 
@@ -35,7 +37,8 @@ class Scaling:
         self.update = update
         elements = None if elements is None else _config.flag("elements", elements)
         normalized = any(isinstance(layer, _NORMALIZERS) for layer in layers(env))
-        self._stream = Stream(observation_spec(env), scaler, device, normalized, elements, batch)
+        spec, masks = observation_spec(env), Survey(env).masks
+        self._stream = Stream(spec, scaler, device, normalized, elements, batch, masks)
 
     @property
     def scaler(self) -> ObservationScaler:
@@ -124,6 +127,8 @@ class ScaleObservation(gym.ObservationWrapper, Scaling, RecordConstructorArgs):
         """Step the environment, and scale the one observation that it shows."""
         observation, reward, terminated, truncated, info = self.env.step(action)
         self._stream.check(observation)
+        if terminated or truncated:
+            observation = own_copy(observation)
         return self.observation(observation), reward, terminated, truncated, info
 
     def observation(self, observation: Value) -> Value:

@@ -2,20 +2,52 @@
 
 from __future__ import annotations
 
-from typing import Any
+from typing import Any, SupportsFloat
 
 import gymnasium as gym
+import numpy as np
 from gymnasium.utils import RecordConstructorArgs
+from torch import Tensor
 
+from gym_specs._arrays import Array, map_numbers
 from gym_specs._tree import Value
 from gym_specs.convert import to_space
 from gym_specs.pipeline import Pipeline, recorded_target
+
+Result = tuple[Value, SupportsFloat, bool, bool, dict[str, Any]]
+
+
+def own_copy(observation: Value) -> Value:
+    """For an episode's last observation, which SB3 reads after a reset may have overwritten it."""
+    return map_numbers(_copied, observation, (np.ndarray, Tensor))
+
+
+def _copied(x: Array) -> Array:
+    return x.clone() if isinstance(x, Tensor) else x.copy()
+
+
+def with_own_last(result: Result) -> Result:
+    """The result of a step, with a copy of the observation if the episode is over."""
+    if result[2] or result[3]:
+        return own_copy(result[0]), *result[1:]
+    return result
+
+
+MISSED_STEP = (
+    "The last step raised an error after the environment had moved on, so the observation and the "
+    "mask that you hold are out of date. Call reset()."
+)
+
+
+class MissedStep(gym.error.ResetNeeded, ValueError):
+    """The environment has moved on, and the agent has not seen where to."""
 
 
 class ObservationShell(gym.ObservationWrapper, RecordConstructorArgs):
     """Shows ``_pipeline.encode`` of each observation. Export reproduces it from ``_pipeline``."""
 
     _pipeline: Pipeline
+    _has_missed_a_step = False
 
     def _follow(self, pipeline: Pipeline) -> None:
         """Take on a pipeline whose source is the inner environment's observation."""
@@ -25,6 +57,28 @@ class ObservationShell(gym.ObservationWrapper, RecordConstructorArgs):
     def observation(self, observation: Value) -> Value:
         """The observation in this wrapper's form."""
         return self._pipeline.encode(observation)
+
+    def reset(
+        self, *, seed: int | None = None, options: dict[str, Any] | None = None
+    ) -> tuple[Value, dict[str, Any]]:
+        """Reset the environment."""
+        observation, info = self.env.reset(seed=seed, options=options)
+        return self._shown(observation), info
+
+    def step(self, action: Value) -> Result:
+        """Step the environment. If its observation is refused, so is every step until a reset."""
+        if self._has_missed_a_step:
+            raise MissedStep(MISSED_STEP)
+        observation, reward, terminated, truncated, info = self.env.step(action)
+        if terminated or truncated:
+            observation = own_copy(observation)
+        return self._shown(observation), reward, terminated, truncated, info
+
+    def _shown(self, observation: Value) -> Value:
+        self._has_missed_a_step = True
+        shown = self.observation(observation)
+        self._has_missed_a_step = False
+        return shown
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(state)
@@ -49,3 +103,7 @@ class ActionShell(gym.ActionWrapper, RecordConstructorArgs):
     def action(self, action: Value) -> Value:
         """The action in the environment's own form."""
         return self._pipeline.decode(action)
+
+    def step(self, action: Value) -> Result:
+        """Step the environment with the action in its own form."""
+        return with_own_last(self.env.step(self.action(action)))

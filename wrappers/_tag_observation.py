@@ -5,9 +5,11 @@ from __future__ import annotations
 import gymnasium as gym
 from gymnasium.utils import RecordConstructorArgs
 
+from gym_specs._tree import Value
 from gym_specs.convert import observation_spec, to_space
 from gym_specs.convert._internal import recorded_tags
 from gym_specs.specs._internal import TagsOption
+from gym_specs.wrappers._shell import Result, with_own_last
 
 
 class TagObservation(gym.Wrapper, RecordConstructorArgs):
@@ -30,3 +32,7 @@ class TagObservation(gym.Wrapper, RecordConstructorArgs):
         spec = observation_spec(env, tags)
         RecordConstructorArgs.__init__(self, tags=recorded_tags(spec, tags))
         self.observation_space = to_space(spec)
+
+    def step(self, action: Value) -> Result:
+        """Step the environment."""
+        return with_own_last(self.env.step(action))

@@ -42,6 +42,7 @@ def inspect_env(
     with contextlib.closing(env):
         observation, action = observation_spec(env), action_spec(env)
         adapted = None if algorithm is None else describe_action(action, algorithm, num_intervals)
+        problems = list(findings(env))
         coders: dict[_tree.Path, Coder] = {}
         if num_intervals is not None or sampler is not None or (plot and _has_levels(action)):
             discretizer = ActionDiscretizer(
@@ -56,7 +57,7 @@ def inspect_env(
         "steps": steps,
         "observation": _describe(observation, _about_observation(observation, watchers)),
         "action": _describe(action, _about_action(coders)),
-        "sb3": [finding._asdict() for finding in findings(observation, action)],
+        "sb3": [finding._asdict() for finding in problems],
         "algorithm": None if adapted is None else adapted._asdict(),
         "sizes": None if sizes is None else _about_sizes(sizes),
     }

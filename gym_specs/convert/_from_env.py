@@ -10,7 +10,7 @@ import torch
 from gym_specs import _tree, specs
 from gym_specs.convert import _tags
 from gym_specs.convert._from_space import from_space
-from gym_specs.convert._layers import AnyEnv, is_sb3, vec_layers
+from gym_specs.convert._layers import AnyEnv, is_sb3, single_observation_space, vec_layers
 from gym_specs.specs import Spec
 from gym_specs.specs._internal import TagsOption, map_leaves
 
@@ -23,7 +23,7 @@ def observation_spec(env: AnyEnv, tags: TagsOption = None) -> Spec:
     :returns: a new spec. Behind ``VecFrameStack``, each frame has its own bounds.
     :raises KeyError: if ``tags`` names a path that the observation lacks.
     """
-    spec = from_space(getattr(env, "single_observation_space", env.observation_space), tags)
+    spec = from_space(single_observation_space(env), tags)
     return _with_true_bounds(env, spec) if hasattr(env, "venv") else spec
 
 

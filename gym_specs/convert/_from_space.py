@@ -12,7 +12,7 @@ from gymnasium import spaces
 
 from gym_specs import _tree, specs
 from gym_specs.convert import _tags
-from gym_specs.convert._layers import AnyEnv
+from gym_specs.convert._layers import AnyEnv, single_action_space
 from gym_specs.convert._spaces import ForeignSpace, OneHotSpace, SpecSpace
 from gym_specs.convert._to_space import RESTORERS
 from gym_specs.specs import Spec, SpecMetadata
@@ -47,7 +47,7 @@ def action_spec(env: AnyEnv) -> Spec:
     :param env: a Gymnasium environment or vector environment, or one of SB3's ``VecEnv``.
     :returns: a new spec, with every leaf tagged ACTION.
     """
-    return as_actions(getattr(env, "single_action_space", env.action_space))
+    return as_actions(single_action_space(env))
 
 
 def as_actions(space: SpaceLike) -> Spec:

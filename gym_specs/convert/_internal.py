@@ -9,8 +9,10 @@ from gym_specs.convert._layers import (
     is_sb3,
     layers,
     require_env,
-    single_spaces,
+    single_action_space,
+    single_observation_space,
     vec_layers,
+    visible_layers,
 )
 from gym_specs.convert._packed_spaces import (
     PackingRecord,

@@ -21,14 +21,21 @@ def require_env(env: object) -> None:
         raise TypeError(f"Expected an environment or a VecEnv, got {env!r}. Use gymnasium.make.")
 
 
-def single_spaces(env: AnyEnv) -> tuple[gym.Space, gym.Space]:
-    """The spaces of one observation and of one action, also of a vector environment."""
-    if is_sb3(env, "VecEnv"):  # It would pass the question on, past wrappers that change spaces.
-        return env.observation_space, env.action_space
-    return (
-        getattr(env, "single_observation_space", env.observation_space),
-        getattr(env, "single_action_space", env.action_space),
-    )
+def single_observation_space(env: AnyEnv) -> gym.Space:
+    """The space of one observation, also of a vector environment."""
+    return _single(env, "observation_space")
+
+
+def single_action_space(env: AnyEnv) -> gym.Space:
+    """The space of one action, also of a vector environment."""
+    return _single(env, "action_space")
+
+
+def _single(env: AnyEnv, name: str) -> gym.Space:
+    # SB3's vector wrappers pass an unknown attribute on, past those that change the space.
+    if is_sb3(env, "VecEnvWrapper") and f"single_{name}" not in vars(env):
+        return getattr(env, name)
+    return getattr(env, f"single_{name}", getattr(env, name))
 
 
 def layers(env: AnyEnv) -> list[Any]:
@@ -37,6 +44,12 @@ def layers(env: AnyEnv) -> list[Any]:
     while isinstance(found[-1], (gym.Wrapper, gym.vector.VectorWrapper)):
         found.append(found[-1].env)
     return found
+
+
+def visible_layers(env: AnyEnv) -> list[Any]:
+    """The layers, and those of the first environment in a ``DummyVecEnv``. Workers hide theirs."""
+    found = layers(env)
+    return [*found, *layers(found[-1].envs[0])] if is_sb3(found[-1], "DummyVecEnv") else found
 
 
 def vec_layers(env: AnyEnv) -> list[Any]:

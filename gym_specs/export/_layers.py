@@ -7,7 +7,7 @@ from typing import Any
 import gymnasium as gym
 
 from gym_specs import wrappers
-from gym_specs.convert._internal import AnyEnv, class_name, is_sb3, layers
+from gym_specs.convert._internal import AnyEnv, class_name, is_sb3
 from gym_specs.export._readers import SINGLE_READERS, reader_of
 
 # A Gymnasium environment or wrapper, or a VecEnv or a vector wrapper of SB3.
@@ -39,6 +39,7 @@ _HARMLESS = frozenset(
         "gymnasium.TimeLimit",
         "gymnasium.Wrapper",
         "gym_specs.ReadMask",
+        "gym_specs.TagObservation",
         "minari.DataCollector",
         "stable_baselines3.Monitor",
         "stable_baselines3.VecCheckNan",
@@ -50,12 +51,6 @@ _HARMLESS = frozenset(
 
 def is_vec_env(layer: object) -> bool:
     return is_sb3(layer, "VecEnv")
-
-
-def visible_layers(env: Layer) -> list[Layer]:
-    """The layers, and those of the first environment in a ``DummyVecEnv``. Workers hide theirs."""
-    found = layers(env)
-    return [*found, *layers(found[-1].envs[0])] if is_sb3(found[-1], "DummyVecEnv") else found
 
 
 def converting_class(wrapper: Layer, trusted: tuple[type, ...] = ()) -> type | None:

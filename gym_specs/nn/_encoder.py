@@ -9,7 +9,7 @@ from gym_specs import _tree
 from gym_specs._arrays import as_array
 from gym_specs._tree import Value
 from gym_specs.convert import from_space
-from gym_specs.convert._internal import AnyEnv, single_spaces
+from gym_specs.convert._internal import AnyEnv, single_observation_space
 from gym_specs.nn._features import LeafEncoders, join_features
 from gym_specs.nn._inputs._arguments import encoder_arguments
 from gym_specs.nn._inputs._batches import as_floats, checked_batch
@@ -61,7 +61,7 @@ class Encoder(LeafEncoders):
     ) -> None:
         super().__init__()
         arguments = encoder_arguments(env, scaler, tags, encoders, adapters, check_finite)
-        self.observation_space = single_spaces(env)[0]
+        self.observation_space = single_observation_space(env)
         self._flat, self._was_updated = from_space(self.observation_space), False
         self._build(self.observation_space, **arguments)
         # It follows ``to``, and so tells the device of an encoder that has no weights.

@@ -12,14 +12,19 @@ from gym_specs import _config, _tree
 from gym_specs._arrays import as_numbers, check_batch, common_size
 from gym_specs._tree import Value
 from gym_specs.convert import from_space
-from gym_specs.convert._internal import AnyEnv, require_env, single_spaces
+from gym_specs.convert._internal import (
+    AnyEnv,
+    require_env,
+    single_action_space,
+    single_observation_space,
+)
 from gym_specs.nn._actions._distribution import Factors
 from gym_specs.nn._actions._layout import ActionLayout
 from gym_specs.nn._actions._selector import Selection, Selector
 from gym_specs.nn._encoder import Encoder
 from gym_specs.nn._inputs._batches import on_device
 from gym_specs.nn._networks._rows import Encoded
-from gym_specs.pipeline.actions import MASK_KEY, SELECTED_BY
+from gym_specs.pipeline.actions import SELECTED_BY
 from gym_specs.specs import Spec
 
 # Small weights make the first choices nearly uniform, and the first means nearly 0.
@@ -62,7 +67,7 @@ class ActionHead(nn.Module):
     ) -> None:
         super().__init__()
         require_env(env)
-        observation_space, action_space = single_spaces(env)
+        observation_space, action_space = single_observation_space(env), single_action_space(env)
         self.in_features = _config.integer("in_features", in_features, 1)
         self._layout = ActionLayout(observation_space, action_space)
         self.ordinal = self._layout.checked_ordinal(ordinal)
@@ -72,7 +77,7 @@ class ActionHead(nn.Module):
         #: The shape of each leaf that says what is allowed, by its key.
         self._masks = {selection.mask: (selection.length,) for selection in selections}
         if self._layout.is_masked:
-            self._masks[MASK_KEY] = _tree.get(observation, (MASK_KEY,))._shape
+            self._masks[self._layout.key] = _tree.get(observation, (self._layout.key,))._shape
         segments = self._layout.segments
         # A layer needs at least one output.
         self.linear = nn.Linear(in_features, max(Selector.other_columns(segments, selections), 1))

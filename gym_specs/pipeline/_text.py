@@ -15,6 +15,17 @@ from gym_specs._tree import Value
 from gym_specs.pipeline._step import Step
 from gym_specs.specs import Spec
 
+MAX_TEXT_LENGTH = 2**24
+
+
+def _checked_length(length: int) -> int:
+    if length > MAX_TEXT_LENGTH:
+        raise ValueError(
+            f"Every string is padded to its longest, which may be {MAX_TEXT_LENGTH:,} ids, got "
+            f"{length:,}. Lower the max_length of the Text, or text_length."
+        )
+    return length
+
 
 class CharacterIds:
     """A character's id is its position in the sorted charset, counted from 1."""
@@ -22,7 +33,7 @@ class CharacterIds:
     def __init__(self, spec: specs.Text) -> None:
         self._spec = spec
         self._ids = {character: n for n, character in enumerate(spec.charset, 1)}
-        self.length, self.highest = spec.max_length, len(spec.charset)
+        self.length, self.highest = _checked_length(spec.max_length), len(spec.charset)
 
     def __call__(self, text: str) -> list[int]:
         self._spec._check_one(text)
@@ -39,7 +50,7 @@ class ByteIds:
     highest = 0xF4 + 1
 
     def __init__(self, length: int) -> None:
-        self.length = length
+        self.length = _checked_length(length)
 
     def __call__(self, text: str) -> list[int]:
         if not isinstance(text, str):

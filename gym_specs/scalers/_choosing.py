@@ -262,6 +262,18 @@ def scaler_from_option(
     return as_scaler(option)
 
 
+def spare_masks(scaler: ObservationScaler, masks: list[_tree.Path]) -> ObservationScaler:
+    """A scaler that we chose, less the leaves that would learn from a mask that has lost its tag.
+
+    Min-max from the bounds stays, as in saved models: it learns nothing, and keeps flags readable.
+    """
+    learners = {path for path, leaf in _tree.leaves(scaler) if path in masks and not leaf.built}
+    if not learners:
+        return scaler
+    identity = IdentityObservationScaler
+    return nest_scalers(_tree.build(lambda p, leaf: identity() if p in learners else leaf, scaler))
+
+
 def warn_if_elements_are_left(scaler: ObservationScaler, spec: Spec) -> None:
     """``elements=True`` cannot add anything to a scaler that was given whole."""
     has_elements = any(varies(leaf) for _, leaf in _tree.leaves(spec))

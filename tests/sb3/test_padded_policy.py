@@ -321,10 +321,13 @@ def queue():
             lambda: DummyVecEnv([lambda: gym.wrappers.FrameStackObservation(queue(), 2)]),
             "FrameStackObservation stacks",
         ),
-        (lambda: gym.wrappers.FilterObservation(queue(), ["jobs/elements"]), "removed.*'mask'"),
+        (
+            lambda: gym.wrappers.FilterObservation(queue(), ["jobs/elements"]),
+            "FilterObservation has .* removed a part",
+        ),
         (
             lambda: gs.ScaleObservation(queue(), {"type": "dict", "params": ONLY_ELEMENTS}),
-            "At 'jobs/elements': A wrapper has changed",
+            "ScaleObservation has changed .*'jobs/elements'",
         ),
     ],
 )

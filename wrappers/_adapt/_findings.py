@@ -5,12 +5,15 @@ from __future__ import annotations
 from collections.abc import Iterator
 from typing import NamedTuple
 
+import gymnasium as gym
 import torch
 from torch import nn
 
 from gym_specs import _tree
+from gym_specs.convert import action_spec, observation_spec
 from gym_specs.convert._internal import holds_strings, is_stated
 from gym_specs.pipeline import IMAGES, is_flat, rule_for
+from gym_specs.pipeline.actions import MASK_KEY, MaskLayout
 from gym_specs.pipeline.padding import example_argument, leaf_places, levels
 from gym_specs.specs import Spec
 from gym_specs.specs._internal import (
@@ -24,6 +27,9 @@ from gym_specs.specs._internal import (
     varies,
 )
 from gym_specs.wrappers._adapt._action_findings import action_findings
+from gym_specs.wrappers._read_mask import METHOD, method_without_arguments
+from gym_specs.wrappers._structure._survey import Survey
+from gym_specs.wrappers._structure._verdicts import verdicts
 
 # The smallest side that SB3's NatureCNN takes.
 NATURE_SIDE = 36
@@ -127,11 +133,42 @@ def _bad_name(path: _tree.Path, leaf: Spec) -> Finding | None:
     return None
 
 
-def findings(observation: Spec, action: Spec) -> Iterator[Finding]:
+def _empty(path: _tree.Path, leaf: Spec) -> Finding | None:
+    if not is_empty(leaf):
+        return None
+    return Finding(_where(path), "SB3's predict fails on a Box without elements.", [_ADAPT])
+
+
+def is_empty(leaf: Spec) -> bool:
+    return isinstance(leaf, Numeric) and 0 in leaf._shape
+
+
+def unused_mask(env: gym.Env) -> Finding | None:
+    """A leaf that is named like an action mask, and that nothing would obey."""
+    if method_without_arguments(env, METHOD) or not MaskLayout(action_spec(env)).width:
+        return None
+    for path, node in _tree.nodes(observation_spec(env)):
+        if path[-1:] == (MASK_KEY,) and not is_stated(node):
+            name = _tree.text(path)
+            fixes = [
+                f"env = sb3.adapt(env, {o})"
+                for o in (f"mask={name!r}", f"tags={{{name!r}: 'state'}}")
+            ]
+            problem = "This is named like an action mask, but is a feature that nothing obeys."
+            return Finding(_where(path), problem, fixes)
+    return None
+
+
+def findings(env: gym.Env) -> Iterator[Finding]:
+    observation, action = observation_spec(env), action_spec(env)
+    for verdict in verdicts(env, observation, Survey(env)):
+        yield Finding("observation", verdict.message, [])
+    if mask := unused_mask(env):
+        yield mask
     if not is_flat(observation):
         yield Finding("observation", "SB3 takes one Box or one level of string keys.", [_ADAPT])
     for path, leaf in _tree.leaves(observation):
-        checks = (refusal, _unpadded, doubt, _misreading, _bad_name)
+        checks = (refusal, _unpadded, doubt, _empty, _misreading, _bad_name)
         yield from filter(None, (check(path, leaf) for check in checks))
     for problem, fixes in action_findings(action):
         yield Finding("action", problem, fixes)

@@ -13,7 +13,8 @@ from gym_specs.pipeline import is_flat
 from gym_specs.pipeline.padding import MaxLength, resolve_sizes
 from gym_specs.specs import Spec
 from gym_specs.specs._internal import TagsOption, varies
-from gym_specs.wrappers._adapt._findings import doubt, refusal
+from gym_specs.wrappers._adapt._findings import doubt, is_empty, refusal, unused_mask
+from gym_specs.wrappers._flatten_keys import paths_to_drop
 
 
 def check_environment(env: object) -> None:
@@ -44,8 +45,11 @@ def adapt_observation(
     text_length = _config.integer("text_length", text_length, 1)
     if tags is not None:
         env = wrappers.TagObservation(env, tags)
-    if drop not in ((), [], None) or not is_flat(observation_spec(env)):
-        env = wrappers.FlattenKeys(env, () if drop is None else drop)
+    drop = _with_empty_leaves(observation_spec(env), () if drop is None else drop)
+    if drop not in ((), []) or not is_flat(observation_spec(env)):
+        env = wrappers.FlattenKeys(env, drop)
+    if unused := unused_mask(env):
+        _config.warn(f"{unused.where}: {unused.problem} Use {' or '.join(unused.fixes)}.")
     spec = observation_spec(env)
     _check_leaves(spec)
     if any(varies(leaf) for _, leaf in _tree.leaves(spec)):
@@ -64,6 +68,22 @@ def adapt_observation(
         if kind._is_needed_by(spec):
             env = kind(env, **options)
     return env
+
+
+def _with_empty_leaves(spec: Spec, drop: Key | list[Key]) -> Key | list[Key]:
+    """``drop=``, and the Boxes without elements, on which SB3's predict fails."""
+    empty = [path for path, leaf in _tree.leaves(spec) if is_empty(leaf)]
+    if not empty:
+        return drop
+    dropped = paths_to_drop(spec, drop)
+    kept = (p for p in spec.paths() if not any(p[: len(d)] == d for d in (*dropped, *empty)))
+    if next(kept, None) is None:
+        _config.warn(
+            "The observation holds no number at all, and SB3's predict fails on that. Show one "
+            "constant, such as a Box(0, 0, (1,))."
+        )
+        return drop
+    return [*dropped, *(path for path in empty if path not in dropped)]
 
 
 def _check_leaves(spec: Spec) -> None:

@@ -2,18 +2,22 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
+
 from gymnasium import Space
 from torch import Tensor
 
-from gym_specs import _config, specs
+from gym_specs import _config, _tree, specs
 from gym_specs._arrays import Array, Shape
-from gym_specs._tree import Value
+from gym_specs._tree import Key, Value
 from gym_specs.convert import from_space
-from gym_specs.convert._internal import packing_of
+from gym_specs.convert._internal import labels_of, packing_of
 from gym_specs.nn._actions._distribution import Factors
+from gym_specs.nn._inputs._observation import Description
 from gym_specs.pipeline.actions import MASK_KEY
+from gym_specs.pipeline.padding import PADDED
 from gym_specs.specs import Spec
-from gym_specs.specs._internal import Numeric
+from gym_specs.specs._internal import Numeric, holds_indices
 from gym_specs.wrappers._internal import segments_of
 
 
@@ -24,7 +28,15 @@ class ActionLayout:
     also says whether there is a mask.
     """
 
-    def __init__(self, observation_space: Space, action_space: Space) -> None:
+    # The key of the leaf that it obeys.
+    key: Key = MASK_KEY
+
+    def __init__(
+        self,
+        observation_space: Space,
+        action_space: Space,
+        descriptions: Mapping[str, Description] | None = None,
+    ) -> None:
         self.segments = segments_of(action_space)
         self.is_box = isinstance(from_space(action_space), Numeric)
         observation = from_space(observation_space)
@@ -39,12 +51,35 @@ class ActionLayout:
                 f"{action_space}, got {observation_space}. Call sb3.adapt(env, mask=...) after "
                 "any wrapper that flattens or filters the observation, or changes the action."
             )
+        if not self.has_mask_leaf and self.segments.choices:
+            self._obey_any_tagged(observation, descriptions or {})
+
+    def _obey_any_tagged(self, observation: Spec, descriptions: Mapping[str, Description]) -> None:
+        """The user may have tagged a leaf of their own, in the space or in ``policy_kwargs``."""
+        tagged = {
+            path[0]: leaf
+            for path, leaf in _tree.leaves(observation)
+            if len(path) == 1 and PADDED not in leaf.meta
+            if "MASK" in descriptions.get(str(path[0]), labels_of(leaf))["tags"]
+        }
+        if len(tagged) == 1:
+            ((key, leaf),) = tagged.items()
+            slots = self.segments.slots
+            is_flags = not holds_indices(leaf)
+            if is_flags and (leaf.shape.numel() == slots or _holds_frames_of(leaf, slots)):
+                self.key, self.is_masked = key, True
+                return
+        if tagged:
+            _config.warn(
+                f"The leaves {list(tagged)} are tagged MASK, and are hidden but not obeyed: that "
+                f"takes one leaf of {self.segments.slots} flags. Use sb3.adapt(env, mask=...)."
+            )
 
     def allowed(self, observation: Value) -> Array | None:
         """The flags of the newest frame of a batch, or None without a mask."""
         if not self.is_masked:
             return None
-        leaf = observation[MASK_KEY]
+        leaf = observation[self.key]
         return leaf.reshape(leaf.shape[0], -1)[:, -self.segments.slots :] > 0
 
     def checked_ordinal(self, ordinal: bool) -> bool:

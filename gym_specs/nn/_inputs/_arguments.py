@@ -17,20 +17,21 @@ from gym_specs.convert._internal import (
     spec_through_wrappers,
 )
 from gym_specs.nn._inputs._leaf import check_adapted, flat_key
-from gym_specs.nn._inputs._observation import Observation
-from gym_specs.nn._inputs._padded_checks import check_wrappers
+from gym_specs.nn._inputs._observation import Observation, require_features
 from gym_specs.nn._inputs._scaler_placement import Placement, without_dropped
 from gym_specs.nn._networks._factories import Factories, FactoriesByKey, Names
 from gym_specs.pipeline import Route
-from gym_specs.scalers import scaler_from_config
+from gym_specs.scalers import DictObservationScaler, ObservationScaler, scaler_from_config
 from gym_specs.scalers._internal import (
     ScalerLike,
+    spare_masks,
     take_bounds,
     warn_if_config_differs,
     warn_if_scaled,
 )
 from gym_specs.specs import Spec, SpecMetadata
 from gym_specs.specs._internal import TagsOption
+from gym_specs.wrappers._internal import Survey, verdicts
 
 
 def encoder_arguments(
@@ -45,7 +46,8 @@ def encoder_arguments(
     require_env(env)
     flat = spec_through_wrappers(env)
     check_adapted(flat)
-    check_wrappers(env, flat)
+    survey = Survey(env)
+    _judge(env, _tagged(flat, tags), survey)
     observation = Observation.of(flat)
     spec, routes = observation.spec, observation.routes
     if isinstance(tags, Mapping):
@@ -54,12 +56,13 @@ def encoder_arguments(
         masks = spec.paths(SpecMetadata.MASK)
         apply_tags(spec, tags)
         apply_tags(spec, dict.fromkeys(masks, SpecMetadata.MASK))
+    require_features(set(spec.paths()) - set(spec.paths(SpecMetadata.MASK)))
     mark_normalized_images(env, spec)
     for given in (encoders, adapters):
         Factories.read(given, Names(spec, routes))
     leaves = observation.describe()
     if scaler is not None:
-        scaler = _scaler_config(env, scaler, spec, routes)
+        scaler = _scaler_config(env, scaler, spec, routes, survey.masks)
     return {
         "leaves": leaves,
         "scaler": scaler,
@@ -67,6 +70,34 @@ def encoder_arguments(
         "adapters": dict(adapters or {}),
         "check_finite": _config.flag("check_finite", check_finite),
     }
+
+
+def _judge(env: AnyEnv, spec: Spec, survey: Survey) -> None:
+    found = list(verdicts(env, spec, survey))
+    for verdict in found:
+        if verdict.is_fatal:
+            raise ValueError(verdict.message)
+    for verdict in found:
+        _config.warn(verdict.message)
+
+
+def _tagged(flat: Spec, tags: TagsOption) -> Spec:
+    """A copy of a flat spec, with those of ``tags=`` that name its own leaves."""
+    spec = flat.clone()
+    if isinstance(tags, Mapping):
+        by_key = {flat_key(key): tag for key, tag in tags.items()}
+        tags = {key: tag for key, tag in by_key.items() if _tree.find(spec, key) is not None}
+    if tags is not None:
+        apply_tags(spec, tags)
+    return spec
+
+
+def _without_keys(scaler: ObservationScaler, masks: list[_tree.Path]) -> ObservationScaler:
+    """A mask is no feature, so the entry that a VecNormalize had for it has nothing to scale."""
+    members = _tree.members(scaler)
+    if not isinstance(members, Mapping) or not any((key,) in masks for key in members):
+        return scaler
+    return DictObservationScaler({key: s for key, s in members.items() if (key,) not in masks})
 
 
 def _tag_key(key: Key, observation: Observation) -> Key:
@@ -77,10 +108,18 @@ def _tag_key(key: Key, observation: Observation) -> Key:
 
 
 def _scaler_config(
-    env: AnyEnv, option: ScalerLike, spec: Spec, routes: Mapping[_tree.Path, Route]
+    env: AnyEnv,
+    option: ScalerLike,
+    spec: Spec,
+    routes: Mapping[_tree.Path, Route],
+    masks: list[_tree.Path],
 ) -> dict[str, Any]:
     placement = Placement(spec, routes)
     scaler = without_dropped(placement.scaler_from_option(option), routes)
+    if isinstance(option, str):
+        scaler = spare_masks(scaler, masks)
+    else:
+        scaler = _without_keys(scaler, spec.paths(SpecMetadata.MASK))
     placement.check_unambiguous(scaler)
     warn_if_config_differs(scaler)
     if spec != from_space(env.observation_space):

@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+import math
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 
 from gym_specs import _tree, specs
-from gym_specs._arrays import Array
+from gym_specs._arrays import Array, is_readable, require
 from gym_specs._tree import Key, Value
 from gym_specs.convert._internal import FRAMES_IN_WIDTH
 from gym_specs.nn._networks._leaf_encoders import is_text
@@ -33,6 +34,7 @@ from gym_specs.specs._internal import (
 )
 
 _NO_STEP = Chain(())
+_UNSCALED_IDS = "whole ids of text, so leave them out of the norm_obs_keys of any VecNormalize"
 
 
 def check_adapted(spec: Spec) -> None:
@@ -121,7 +123,7 @@ class Input:
 
     def prepare(self, x: Tensor) -> Tensor:
         """A batch as SB3 hands it over, as the adapter takes it."""
-        if self._is_divided:
+        if self._is_divided and x.is_floating_point():  # Bytes have not been through SB3.
             x = (x * 255).round()
         if self._transposition is not _NO_STEP:
             x = self.restore(x)
@@ -134,8 +136,24 @@ class Input:
         elif self._is_image and self._frames > 1:
             x = x.unflatten(-1, (self._frames, -1)).movedim(-2, 1)
         if x.ndim != 2 or self.encoded._shape != (x.shape[1],):  # A vector is in shape already.
-            x = x.reshape(x.shape[0], *self.encoded._shape)
-        return x.long() if self._is_text else x
+            x = self._reshaped(x)
+        return self._as_ids(x) if self._is_text else x
+
+    def _reshaped(self, x: Tensor) -> Tensor:
+        if not x.ndim or math.prod(x.shape[1:]) != math.prod(self.encoded._shape):
+            with _tree.at(self.path):
+                raise ValueError(
+                    f"Expected a batch of {self.encoded._shape} as SB3 prepares it, with indices "
+                    f"as one-hots, got {tuple(x.shape)}. For raw observations, use nn.Encoder."
+                )
+        return x.reshape(x.shape[0], *self.encoded._shape)
+
+    def _as_ids(self, x: Tensor) -> Tensor:
+        ids = x.long()
+        if is_readable(x):
+            with _tree.at(self.path):
+                require(ids == x, x, _UNSCALED_IDS)
+        return ids
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(state)

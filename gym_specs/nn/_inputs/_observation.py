@@ -5,7 +5,7 @@ In both, the leaves of a padded value count as one, as they did in the environme
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sized
 from typing import Any, NamedTuple
 
 from gymnasium import Space
@@ -96,8 +96,18 @@ def read_inputs(
 
     inputs = [read(path, leaf) for path, leaf in _tree.leaves(spec)]
     features = [leaf for leaf in inputs if SpecMetadata.MASK not in leaf.spec.metadata]
+    require_features(features)
     # By name, since wrappers re-sort a Dict and the weights must keep their meaning.
     return spec, sorted(features, key=lambda leaf: _tree.text(leaf.path))
+
+
+def require_features(leaves: Sized) -> None:
+    """Refuse an observation that has no leaves beside its masks."""
+    if not leaves:
+        raise ValueError(
+            "The observation holds only a mask, which is no feature. Show another leaf, or tag a "
+            'copy of the mask as "state".'
+        )
 
 
 def _padded_value(description: Description) -> PaddedValue:

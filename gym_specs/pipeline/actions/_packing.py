@@ -181,7 +181,10 @@ def _leaf_at(choices: Array, numbers: Array, place: _Place) -> Array:
 
 @dataclass(frozen=True, eq=False)
 class PackNumbers(Pack):
-    """Numbers only, in one Box with their own bounds. What lies outside those is lost."""
+    """Numbers only, in one Box with their own bounds. What lies outside those is lost.
+
+    ``decode`` puts back on its bound what only the rounding of SB3's rescaling has put past it.
+    """
 
     def output_spec(self, spec: Spec) -> Spec:
         fixed = self._bounds.numpy
@@ -192,7 +195,23 @@ class PackNumbers(Pack):
 
     def decode(self, y: Array) -> Value:
         y = as_numbers(y)
-        return self._nest(None, y.copy() if isinstance(y, np.ndarray) else y.clone())
+        if not self.overshoots:
+            return self._nest(None, y.copy() if isinstance(y, np.ndarray) else y.clone())
+        y = cast(y, self._bounds.numpy.low.dtype)
+        high, top = self._bounds.like(y).high, self._rounded.like(y).top
+        return self._nest(None, library(y).where((y > high) & (y <= top), high, y))
+
+    @cached_property
+    def overshoots(self) -> bool:
+        """Whether the highest action of a policy that squashes lies past a bound, by rounding."""
+        return bool(np.any(self._rounded.numpy.top > self._bounds.numpy.high))
+
+    @cached_property
+    def _rounded(self) -> Constants:
+        low, high = self._bounds.numpy.low, self._bounds.numpy.high
+        with np.errstate(over="ignore"):
+            top = low + (high - low)
+        return Constants(top=np.where(np.isfinite(top), top, high))
 
 
 @dataclass(frozen=True, eq=False)
@@ -216,12 +235,6 @@ class PackRounded(PackNumbers):
         """Refuse NaN, and numbers that lie further outside than rounding explains."""
         low, high = self._widened_bounds
         require((y >= low) & (y <= high), y, "numbers within the bounds of the action space")
-
-    @property
-    def overshoots(self) -> bool:
-        """Whether the highest action of SB3's off-policy algorithms lies past a bound."""
-        low, high = self._bounds.numpy.low, self._bounds.numpy.high
-        return bool(np.any(low + (high - low) > high))
 
     @cached_property
     def _widened_bounds(self) -> tuple[np.ndarray, np.ndarray]:

@@ -10,13 +10,12 @@ from stable_baselines3.common.on_policy_algorithm import OnPolicyAlgorithm
 from stable_baselines3.common.vec_env import VecEnv, VecEnvWrapper, VecNormalize, VecTransposeImage
 
 from gym_specs import _config
-from gym_specs.convert._internal import layers
+from gym_specs.convert._internal import layers, visible_layers
 from gym_specs.export._internal import (
     Layer,
     check_against_workers,
     converting_class,
     name_of,
-    visible_layers,
 )
 
 

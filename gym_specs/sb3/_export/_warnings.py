@@ -10,9 +10,9 @@ from stable_baselines3.common.vec_env import VecEnv, VecNormalize
 
 from gym_specs import _config, _tree, wrappers
 from gym_specs.convert import from_space
-from gym_specs.convert._internal import AnyEnv, normalizes, spec_through_wrappers
+from gym_specs.convert._internal import AnyEnv, normalizes, spec_through_wrappers, visible_layers
 from gym_specs.discretize import ActionDiscretizer
-from gym_specs.export._internal import classes_in_workers, visible_layers
+from gym_specs.export._internal import classes_in_workers
 from gym_specs.sb3._policies._extractor import SpecFeaturesExtractor
 from gym_specs.sb3._policies._scaler import scaler_from_vec_normalize
 from gym_specs.scalers import ObservationScaler

@@ -2,24 +2,27 @@
 
 from __future__ import annotations
 
+from functools import cached_property
 from typing import Any, ClassVar
 
 import numpy as np
 import torch
 from gymnasium import Space, spaces
 from stable_baselines3 import DQN
+from stable_baselines3.common.buffers import ReplayBuffer
 from stable_baselines3.common.noise import ActionNoise
 from stable_baselines3.common.off_policy_algorithm import OffPolicyAlgorithm
 from stable_baselines3.common.policies import BasePolicy
 from stable_baselines3.common.torch_layers import BaseFeaturesExtractor, create_mlp
 from stable_baselines3.common.type_aliases import PyTorchObs
+from stable_baselines3.common.vec_env import VecNormalize
 from stable_baselines3.dqn import policies
 from torch import Tensor, nn
 
 from gym_specs._arrays import as_array
 from gym_specs._tree import Value
 from gym_specs.nn._internal import ActionLayout
-from gym_specs.sb3._policies._shared import as_actions, make_extractor
+from gym_specs.sb3._policies._shared import as_actions, layout_of, make_extractor
 
 Observation = np.ndarray | dict[str, np.ndarray]
 
@@ -27,8 +30,14 @@ Observation = np.ndarray | dict[str, np.ndarray]
 class FactorizedQNetwork(policies.QNetwork):
     """One Q for each option of each choice. An action's Q is the mean of those that it picks."""
 
-    def __init__(self, observation_space: Space, action_space: Space, **kwargs: Any) -> None:
-        self.head = ActionLayout(observation_space, action_space)
+    def __init__(
+        self,
+        observation_space: Space,
+        action_space: Space,
+        head: ActionLayout | None = None,
+        **kwargs: Any,
+    ) -> None:
+        self.head = head or ActionLayout(observation_space, action_space)
         slots = self.head.segments.slots
         super().__init__(observation_space, spaces.Discrete(slots), **kwargs)
         self.action_space = action_space  # type: ignore[assignment]
@@ -62,11 +71,16 @@ class FactorizedPolicy(policies.DQNPolicy):
 
     def make_features_extractor(self) -> BaseFeaturesExtractor:
         """A new extractor, to which the mask is no feature."""
-        return make_extractor(self, ActionLayout(self.observation_space, self.action_space))
+        return make_extractor(self, self._head)
 
     def make_q_net(self) -> FactorizedQNetwork:
         """A new network with an extractor of its own."""
-        return FactorizedQNetwork(**self._update_features_extractor(self.net_args)).to(self.device)
+        arguments = self._update_features_extractor(self.net_args)
+        return FactorizedQNetwork(head=self._head, **arguments).to(self.device)
+
+    @cached_property
+    def _head(self) -> ActionLayout:
+        return layout_of(self.observation_space, self.action_space, self.features_extractor_kwargs)
 
 
 class FactorizedCnnPolicy(FactorizedPolicy, policies.CnnPolicy):
@@ -191,6 +205,22 @@ class FactorizedDQN(DQN, _AnyActionSpace):
         actions = self._draw(self._last_obs, n_envs)
         return actions, actions
 
+    def _store_transition(
+        self,
+        replay_buffer: ReplayBuffer,
+        buffer_action: np.ndarray,
+        new_obs: Observation,
+        reward: np.ndarray,
+        dones: np.ndarray,
+        infos: list[dict[str, Any]],
+    ) -> None:
+        if self._vec_normalize_env is not None and self.q_net.head.is_masked:
+            infos = [
+                _with_exact_mask(info, self.q_net.head.key, self._vec_normalize_env)
+                for info in infos
+            ]
+        super()._store_transition(replay_buffer, buffer_action, new_obs, reward, dones, infos)
+
     def _draw(self, observation: Value, count: int) -> np.ndarray:
         """``count`` actions, uniform over what the masks of as many observations allow."""
         head = self.q_net.head
@@ -199,3 +229,14 @@ class FactorizedDQN(DQN, _AnyActionSpace):
             allowed = as_array(head.allowed(self.policy.obs_to_tensor(observation)[0]))
         scores = np.random.random((count, head.segments.slots))
         return as_actions(head.segments.best(scores, allowed), self.action_space)
+
+
+def _with_exact_mask(info: dict[str, Any], key: str, normalize: VecNormalize) -> dict[str, Any]:
+    """SB3 stores a last observation by undoing VecNormalize, which has clipped its rare flags."""
+    last = info.get("terminal_observation")
+    if last is None or not normalize.norm_obs or key not in (normalize.norm_obs_keys or ()):
+        return info
+    assert isinstance(normalize.obs_rms, dict)
+    moments = normalize.obs_rms[key]
+    unclipped = ((last[key] > 0) - moments.mean) / np.sqrt(moments.var + normalize.epsilon)
+    return {**info, "terminal_observation": {**last, key: unclipped}}

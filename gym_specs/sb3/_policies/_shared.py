@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from typing import cast
+from collections.abc import Mapping
+from typing import Any, cast
 
 from gymnasium import Space
 from stable_baselines3.common.policies import BaseModel
@@ -13,6 +14,16 @@ from gym_specs._arrays import Array
 from gym_specs.convert import from_space, to_space
 from gym_specs.nn._internal import ActionLayout
 from gym_specs.pipeline.actions import MASK_KEY
+
+
+def layout_of(
+    observation_space: Space, action_space: Space, extractor_kwargs: Mapping[str, Any] | None
+) -> ActionLayout:
+    """The layout of a policy's action, with the tags that policy_kwargs has stated."""
+    leaves = (extractor_kwargs or {}).get("leaves")
+    return ActionLayout(
+        observation_space, action_space, leaves if isinstance(leaves, dict) else None
+    )
 
 
 def make_extractor(policy: BaseModel, layout: ActionLayout) -> BaseFeaturesExtractor:

@@ -16,10 +16,10 @@ from torch import Tensor, nn
 from gym_specs import _tree
 from gym_specs.convert import from_space
 from gym_specs.nn import Factors
-from gym_specs.nn._internal import ActionLayout, Selection, Selector, join_features
+from gym_specs.nn._internal import Selection, Selector, join_features
 from gym_specs.pipeline.actions import SELECTED_BY
 from gym_specs.sb3._policies._extractor import SpecFeaturesExtractor
-from gym_specs.sb3._policies._shared import as_actions, make_extractor
+from gym_specs.sb3._policies._shared import as_actions, layout_of, make_extractor
 
 
 class SpecDistribution(CategoricalDistribution):
@@ -72,7 +72,9 @@ class SpecPolicy(ActorCriticPolicy):
                 "SpecPolicy has no state-dependent exploration. Leave out use_sde=True, or use "
                 "one of SB3's policies."
             )
-        self._head = ActionLayout(observation_space, action_space)
+        self._head = layout_of(
+            observation_space, action_space, kwargs.get("features_extractor_kwargs")
+        )
         self.ordinal = self._head.checked_ordinal(ordinal)
         kwargs.setdefault("features_extractor_class", SpecFeaturesExtractor)
         super().__init__(observation_space, action_space, lr_schedule, **kwargs)

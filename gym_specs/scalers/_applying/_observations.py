@@ -25,7 +25,7 @@ from gym_specs._tree import Function, Value, where
 from gym_specs.convert import from_space, to_space
 from gym_specs.scalers._applying._learning import claim_shapes
 from gym_specs.scalers._base import ObservationScaler
-from gym_specs.scalers._choosing import scaler_from_option, warn_if_elements_are_left
+from gym_specs.scalers._choosing import scaler_from_option, spare_masks, warn_if_elements_are_left
 from gym_specs.scalers._kinds._elements import ElementScaler
 from gym_specs.scalers._kinds._fitted import FittedScaler
 from gym_specs.scalers._kinds._nested import NestedScaler
@@ -58,13 +58,22 @@ class Stream:
         normalized: bool,
         elements: bool | None,
         batch: Shape,
+        masks: list[_tree.Path],
     ) -> None:
         self.device = None if device is None else torch.device(device)
         self.batch = batch
         self.scaler = scaler_from_option(option, spec, elements)
+        if isinstance(option, str):
+            self.scaler = spare_masks(self.scaler, masks)
         self.option = option if isinstance(option, str) else self.scaler.to_config()
         leaves = scaled_leaves(self.scaler, spec)
         warn_if_scaled(leaves, normalized)
+        if not isinstance(option, str) and (scaled := [path for path in masks if path in leaves]):
+            _config.warn(
+                f"This scaler has an entry for the action mask{where(scaled)}, and applies it, so "
+                "an allowed option may read as forbidden. For a new training, make the scaler with "
+                f'overrides={{{_tree.text(scaled[0])!r}: "identity"}}.'
+            )
         if elements and not isinstance(option, str):
             warn_if_elements_are_left(self.scaler, spec)
         take_bounds(leaves)

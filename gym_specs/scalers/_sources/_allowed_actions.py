@@ -44,7 +44,9 @@ class AllowedActions:
     @staticmethod
     def of(space: Space, observation: Spec) -> AllowedActions | None:
         """Those of an environment, or None if any sample of its action space will do."""
-        has_mask = (MASK_KEY,) in observation.paths(SpecMetadata.MASK)
+        # A frame stack drops the tag of the mask, and the action space still has it on record.
+        tag = None if packing_of(space).get("masked") else SpecMetadata.MASK
+        has_mask = (MASK_KEY,) in observation.paths(tag)
         leaves = _tree.leaves(observation)
         selected = {path: leaf.meta for path, leaf in leaves if SELECTED_BY in leaf.meta}
         if not has_mask and not selected:

@@ -12,7 +12,11 @@ from gymnasium.vector.utils import iterate
 from gym_specs import _tree, specs
 from gym_specs._tree import Function, Value
 from gym_specs.convert import from_space
-from gym_specs.convert._internal import AnyEnv, single_spaces, spec_through_wrappers
+from gym_specs.convert._internal import (
+    AnyEnv,
+    single_action_space,
+    spec_through_wrappers,
+)
 from gym_specs.pipeline import OwnForm, take_routes
 from gym_specs.pipeline.padding import (
     PaddedValue,
@@ -51,12 +55,12 @@ class Source:
         self._allowed: AllowedActions | None = None
         self._padded: dict[str, PaddedValue] = {}
         if field == "actions":
-            self._spec = _spec_of(single_spaces(envs[0])[1])
+            self._spec = _spec_of(single_action_space(envs[0]))
         elif _is_of_old_gym(envs[0].observation_space):
             self._spec = _spec_of(envs[0].observation_space)
         else:
             self._spec = spec_through_wrappers(envs[0])
-            self._allowed = AllowedActions.of(single_spaces(envs[0])[1], self._spec)
+            self._allowed = AllowedActions.of(single_action_space(envs[0]), self._spec)
             if not _suits(scaler, self._spec):
                 self._try_own_form()
 
@@ -75,7 +79,7 @@ class Source:
     def batches(self, steps: int, seed: int) -> Iterator[Value]:
         """The values of ``steps`` random steps in each environment."""
         if self._field == "actions":
-            actions = RandomActions(single_spaces(self._envs[0])[1], seed)
+            actions = RandomActions(single_action_space(self._envs[0]), seed)
             yield from _datasets.stacked(self._scaler, (actions.sample() for _ in range(steps)))
             return
         for offset, env in enumerate(self._envs):

@@ -1,0 +1,1 @@
+"""The leaves of an observation that are no plain numbers, and what other wrappers do to them."""
