@@ -16,7 +16,7 @@ from gym_specs.convert import from_space
 from gym_specs.convert._internal import AnyEnv, is_sb3
 from gym_specs.export._checks._rehearsal import EagerRuntime, Rehearsal
 from gym_specs.export._files import as_archive, trace
-from gym_specs.export._fit import check_scaling_is_kept
+from gym_specs.export._fit import check_parts_fit, check_scaling_is_kept
 from gym_specs.export._masks import MaskWays
 from gym_specs.export._players._module import ModulePlayer
 from gym_specs.export._players._player import Player
@@ -24,7 +24,6 @@ from gym_specs.export._players._sb3 import Sb3Player
 from gym_specs.export._players._tracing import uncompiled
 from gym_specs.export._program import Program
 from gym_specs.export._stack import Stack, StackReader, fitted_to
-from gym_specs.nn import Encoder
 from gym_specs.specs._internal import CPU, CategoricalBase, Numeric
 
 
@@ -71,9 +70,7 @@ def export_agent(
         check_scaling_is_kept(policy.observation_space, stack.layers)
         write_agent(Sb3Player(policy), stack, file)
         return
-    for module in actor.modules():
-        if isinstance(module, Encoder):
-            check_scaling_is_kept(module.observation_space, stack.layers)
+    check_parts_fit(actor, stack.layers)
     write_agent(ModulePlayer(actor, env.action_space), stack, file)
 
 

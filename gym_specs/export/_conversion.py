@@ -10,16 +10,16 @@ import torch
 from torch import Tensor
 
 from gym_specs import _tree
-from gym_specs._arrays import as_array, as_tensor, common_size, require
+from gym_specs._arrays import FLOAT64, as_array, as_tensor, common_size, require
 from gym_specs._tree import Value
 from gym_specs.agent._internal import Side, batch_reader
-from gym_specs.convert import to_space
+from gym_specs.convert import action_spec, to_space
 from gym_specs.convert._internal import AnyEnv
 from gym_specs.export._masks import MaskWays
 from gym_specs.export._stack import Stack, StackReader
 from gym_specs.export._tensors import TensorPipeline
 from gym_specs.pipeline import Context, Pipeline, StatefulStep, Step
-from gym_specs.pipeline.actions import MaskLayout
+from gym_specs.pipeline.actions import MaskLayout, is_continuous
 from gym_specs.specs import Spec
 from gym_specs.specs._internal import Numeric
 
@@ -59,6 +59,8 @@ class Conversion:
 
     def __init__(self, stack: Stack) -> None:
         self._observation_steps, self._action_steps = stack.observations, stack.actions
+        # As the outermost wrapper states it. The steps' own target has rounded bounds.
+        self._policy_spec = action_spec(stack.layers[-1])
         ways = MaskWays.of(stack)
         self._masking = None if ways is None else ways.start
         self._mask_key = None if ways is None else ways.describe(stack).key
@@ -100,8 +102,7 @@ class Conversion:
             if mask is not None:
                 given, encoded = encoded, self._actions.encode(tensors, Context(allowed))
                 self._require_same_effect(given, encoded)
-        target = self._action_steps.target
-        return _like(actions, _tree.zip_leaves(lambda leaf, x: x.to(leaf.dtype), target, encoded))
+        return _like(actions, _tree.zip_leaves(_as_member, self._policy_spec, encoded))
 
     def decode_actions(self, actions: Value, mask: Value = None) -> Value:
         """What the bare environment receives.
@@ -163,14 +164,14 @@ class Conversion:
 
     @cached_property
     def _policy_actions(self) -> TensorPipeline:
-        return TensorPipeline("action", Pipeline(self._action_steps.target))
+        return TensorPipeline("action", Pipeline(self._policy_spec))
 
     def __repr__(self) -> str:
         observations, actions = self._observation_steps, self._action_steps
         return (
             f"Conversion(observations: {to_space(observations.source)} -> "
             f"{to_space(observations.target)}, actions: {to_space(actions.source)} -> "
-            f"{to_space(actions.target)})"
+            f"{to_space(self._policy_spec)})"
         )
 
 
@@ -195,9 +196,19 @@ def _read(side: Side, batch: Value) -> Mapping[str, Tensor]:
 
 
 def _check_bounds(leaf: Spec, x: np.ndarray) -> None:
-    if isinstance(leaf, Numeric):
-        expected = f"actions within {leaf._summary()}, so clip them if the environment does"
-        require((x >= leaf._low) & (x <= leaf._high), x, expected)
+    if not isinstance(leaf, Numeric):
+        return
+    low, high = leaf._low, leaf._high
+    if x.dtype.kind == "f":  # A wrapper that rescales may itself have rounded past a bound.
+        slack = 4 * np.finfo(x.dtype).eps * np.maximum(abs(low), abs(high)).astype(FLOAT64)
+        low, high = low - slack, high + slack
+    expected = f"actions within {leaf._summary()}, so clip them if the environment does"
+    require((x >= low) & (x <= high), x, expected)
+
+
+def _as_member(leaf: Spec, x: Tensor) -> Tensor:
+    x = x.to(leaf.dtype)
+    return leaf.project(x) if is_continuous(leaf) else x
 
 
 def _pairs(step: Step, opened: Value) -> tuple[Value, ...]:

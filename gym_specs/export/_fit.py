@@ -6,11 +6,13 @@ from collections.abc import Sequence
 
 import gymnasium as gym
 import torch
+from torch import nn
 
 from gym_specs import _tree
 from gym_specs.convert import from_space, to_space
 from gym_specs.convert._internal import AnyEnv, is_sb3, layers
 from gym_specs.export._layers import ASKED_OF_WORKERS, Layer, classes_in_workers, is_vec_env
+from gym_specs.nn import ActionHead, Encoder
 from gym_specs.specs import Spec
 from gym_specs.specs._internal import Numeric, is_scaled, looks_like_image
 
@@ -71,3 +73,21 @@ def check_scaling_is_kept(trained_on: gym.Space, stack: Sequence[Layer]) -> None
             "This model was trained behind ScaleObservation, and the environment has none. Give "
             "env= every wrapper that the model was trained behind, with its statistics."
         )
+
+
+def check_parts_fit(actor: nn.Module, stack: Sequence[Layer]) -> None:
+    """Our encoders and heads know the spaces that they were built for. ``stack`` is inside out."""
+    env = stack[-1]
+    seen = [part.observation_space for part in actor.modules() if isinstance(part, Encoder)]
+    taken = [part.action_space for part in actor.modules() if isinstance(part, ActionHead)]
+    for space in seen:
+        check_scaling_is_kept(space, stack)
+    for name, spaces, own in (
+        ("Encoder", seen, env.observation_space),
+        ("ActionHead", taken, env.action_space),
+    ):
+        if spaces and own not in spaces:
+            raise ValueError(
+                f"The actor's {name} was built for {spaces[0]}, but the environment has {own}. "
+                "Give env= every wrapper that the actor was trained behind, in the same order."
+            )

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from typing import Any
+
 import torch
 from torch import Tensor
 
@@ -14,6 +16,7 @@ from gym_specs.nn._features import LeafEncoders, join_features
 from gym_specs.nn._inputs._arguments import encoder_arguments
 from gym_specs.nn._inputs._batches import as_floats, checked_batch
 from gym_specs.nn._inputs._leaf import Input
+from gym_specs.nn._inputs._padded import ElementInput
 from gym_specs.nn._networks._factories import FactoriesByKey
 from gym_specs.nn._networks._rows import Encoded
 from gym_specs.scalers._internal import ScalerLike, as_clip, collect, is_learning, publish
@@ -84,6 +87,11 @@ class Encoder(LeafEncoders):
 
     def with_embeddings(self, observations: Value) -> tuple[Tensor, list[Encoded]]:
         """The features, and the ``embeddings`` that :class:`ActionHead` needs for ``selects=``."""
+        if self._anchor.dtype is not torch.float32:
+            raise TypeError(
+                f"An Encoder works in float32, and this one is {self._anchor.dtype}. Call "
+                "encoder.float(), and cast its features or use torch.autocast."
+            )
         batch = checked_batch(self._flat, observations)
         encoded = self._encode(as_floats(self._flat, batch, self._anchor.device))
         return join_features(encoded), encoded
@@ -111,9 +119,14 @@ class Encoder(LeafEncoders):
         publish(additions, clip)
         self._was_updated = True
 
+    def _load_from_state_dict(self, *args: Any, **kwargs: Any) -> None:
+        self._was_updated = True  # Its statistics are now those of another encoder.
+        super()._load_from_state_dict(*args, **kwargs)
+
     def _check_statistics(self, leaf: Input) -> None:
-        # A leaf may stay unbuilt all the same, as the elements of an empty Sequence do.
-        if not (self._was_updated or leaf.scaler.built):
+        # The elements of a Sequence stay unbuilt for as long as it is empty.
+        may_be_unbuilt = self._was_updated and isinstance(leaf, ElementInput)
+        if not (leaf.scaler.built or may_be_unbuilt):
             with _tree.at(leaf.path):
                 raise ValueError(
                     "This scaler has no statistics to train with. Call "

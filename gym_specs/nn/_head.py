@@ -9,7 +9,7 @@ import torch
 from torch import Tensor, nn
 
 from gym_specs import _config, _tree
-from gym_specs._arrays import as_numbers, check_batch, common_size
+from gym_specs._arrays import as_numbers, check_batch, common_size, is_readable, library, require
 from gym_specs._tree import Value
 from gym_specs.convert import from_space
 from gym_specs.convert._internal import (
@@ -45,6 +45,7 @@ class ActionHead(nn.Module):
         the layer's outputs, so that neighbours learn together.
     :param encoder: for ``selects=``, the encoder whose embeddings it will score. It is only
         measured, and does not become a part of the head.
+    :ivar action_space: the space of one action.
     :ivar log_std: the parameter with the logarithm of each number's spread, or None.
     :raises TypeError: for an action space that needs :func:`~gym_specs.adapt`.
     :raises ValueError: for ``ordinal=True`` without a choice, ``selects=`` without ``encoder``, or
@@ -69,6 +70,7 @@ class ActionHead(nn.Module):
         require_env(env)
         observation_space, action_space = single_observation_space(env), single_action_space(env)
         self.in_features = _config.integer("in_features", in_features, 1)
+        self.action_space = action_space
         self._layout = ActionLayout(observation_space, action_space)
         self.ordinal = self._layout.checked_ordinal(ordinal)
         self._event_shape = action_space.shape or ()
@@ -125,6 +127,8 @@ class ActionHead(nn.Module):
                 )
             mask = as_numbers(observations[key])
             check_batch(mask.shape, self._masks[key])
+            if is_readable(mask):  # Any other number is read as > 0, as VecNormalize needs it.
+                require(library(mask).isfinite(mask), mask, "flags of 0 and 1, not logits")
         return on_device(mask, device)
 
 

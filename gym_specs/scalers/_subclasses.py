@@ -43,6 +43,8 @@ def derive_numpy_method(cls: type, name: str, through_torch: Method) -> None:
 
     @functools.wraps(own)
     def torch_method(self: Any, *args: Any, **kwargs: Any) -> Any:
+        if torch.compiler.is_exporting():  # It warns of side effects, and cannot reach NumPy.
+            return own(self, *args, **kwargs)
         outer, at_work.scaler = at_work.scaler, self
         try:
             return own(self, *args, **kwargs)
@@ -61,6 +63,9 @@ class _AtWork(threading.local):
     """The scaler whose method this thread is in. torch.compile could not trace a ContextVar."""
 
     scaler: object = None
+
+    def __reduce__(self) -> tuple[type, tuple[()]]:
+        return _AtWork, ()  # cloudpickle saves a class of __main__ with its closures.
 
 
 def argument_names(cls: type) -> list[str]:

@@ -148,3 +148,11 @@ def test_an_unknown_wrapper_is_named_and_one_side_serves_without_the_other():
     assert conversion.decode_actions([1]).tolist() == [[3]]
     with pytest.raises(TypeError, match="No wrapper makes numbers"):
         conversion.encode_observations(["a"])
+
+
+@pytest.mark.parametrize("space", [Box(-0.4, 0.9), Box(0.1, 0.7)])
+def test_what_a_wrapper_rounds_past_a_bound_is_encoded_to_a_member(space):
+    env = gym.wrappers.RescaleAction(acting(space), np.float32(-1), np.float32(1))
+    actions = np.stack([env.action(np.float32([1])), space.high])
+    encoded = gs.conversion_of(env).encode_actions(actions)
+    assert 0.999999 < encoded.min() <= encoded.max() <= 1

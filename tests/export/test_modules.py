@@ -130,3 +130,16 @@ def test_what_else_is_refused(tmp_path):
         gs.export_agent(first, path, SpaceEnv(Text(3)))
     with pytest.raises(ValueError, match="trained behind ScaleObservation"):
         gs.export_agent(Actor(gs.ScaleObservation(SpaceEnv(), "min_max")), path, SpaceEnv())
+
+
+def test_the_environment_must_be_the_one_that_the_parts_were_built_for(tmp_path):
+    def levels(count):
+        return gs.adapt(acting(Box(0, 1)), algorithm="DQN", num_intervals=count)
+
+    with pytest.raises(
+        ValueError, match=r"ActionHead was built for Discrete\(5\), .* Discrete\(9\)"
+    ):
+        gs.export_agent(Actor(levels(5)), tmp_path / "a.pt2", levels(9))
+    rescaled = gym.wrappers.RescaleObservation(SpaceEnv(), np.float32(0), np.float32(1))
+    with pytest.raises(ValueError, match="Encoder was built for"):
+        gs.export_agent(Actor(rescaled), tmp_path / "a.pt2", SpaceEnv())

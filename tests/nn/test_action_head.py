@@ -53,6 +53,9 @@ def test_it_is_torchs_categorical_beside_torchs_normal():
     close = torch.testing.assert_close
     assert repr(ours) == "Factors(batch_shape=(2,), event_shape=(5,), options=[3], numbers=2)"
     close(ours.probs, (choice.probs,))
+    close(ours.mean, torch.cat([choice.probs, numbers.mean], 1))
+    close(ours.stddev[:, 3:], numbers.stddev)
+    close(ours.variance[:, :3], choice.probs * (1 - choice.probs))
     close(ours.mode, torch.cat([torch.eye(3)[choice.mode], numbers.mean], 1))
     expected = choice.log_prob(actions[..., :3].argmax(-1)) + numbers.log_prob(
         actions[..., 3:]
@@ -101,6 +104,7 @@ def test_an_action_that_does_not_fit_has_no_log_prob(action, message):
         (torch.ones(2, 4), {"observation": 0}, "At 'action_mask': This mask is missing"),
         (torch.ones(2, 4), None, "At 'action_mask': This mask is missing"),
         (torch.ones(2, 4), {"action_mask": np.ones((2, 6))}, r"At 'action_mask': .* \(B, 3\)"),
+        (torch.ones(1, 4), {"action_mask": [[0, -np.inf, 0]]}, "At 'action_mask': .* not logits"),
         (torch.ones(1, 4), MASKS, "'latent' has 1 rows, and 'action_mask' has 2"),
         (torch.ones(4), MASKS, r"At 'latent': .* \(B, 4\), got \(4,\)"),
         (torch.full((2, 4), torch.nan), MASKS, "hold NaN or inf"),
@@ -137,3 +141,16 @@ def test_it_scores_elements_and_never_chooses_padding():
 def test_a_vector_environment_tells_what_one_does():
     head = nn.ActionHead(gym.vector.SyncVectorEnv([choice_and_number] * 3), 4)
     assert (head(torch.zeros(2, 4), MASKS).probs[0] > 0).tolist() == MASKS["action_mask"].tolist()
+
+
+def test_an_old_distribution_stays_as_it_was_when_the_weights_move():
+    head, latent = nn.ActionHead(acting(Box(-2, 2)), 4), torch.zeros(1, 4)
+    with torch.no_grad():
+        old = head(latent)
+        head.log_std -= 1
+    assert kl_divergence(old, head(latent)).item() == pytest.approx(np.e**2 / 2 - 1.5)
+
+
+def test_a_batch_may_be_empty():
+    masks = {"action_mask": np.ones((0, 3))}
+    assert lively(choice_and_number())(torch.ones(0, 4), masks).sample().shape == (0, 5)

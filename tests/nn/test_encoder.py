@@ -125,3 +125,14 @@ def test_arrays_follow_it_to_its_device(device):
 def test_an_environment_must_be_adapted():
     with pytest.raises(TypeError, match="adapt"):
         nn.Encoder(gym.make("Blackjack-v1"))
+
+
+def test_a_resumed_encoder_may_have_seen_no_element():
+    env = gs.adapt(SpaceEnv(Sequence(Box(5, 9, (1,)))), max_length=3)
+    first, resumed = nn.Encoder(env, "standard"), nn.Encoder(env, "standard")
+    empty = {"elements": np.zeros((2, 3, 1)), "mask": np.zeros((2, 3))}
+    first.update_scaler(empty)
+    resumed.load_state_dict(first.state_dict())
+    assert torch.equal(resumed(empty), first(empty))
+    with pytest.raises(TypeError, match="works in float32"):
+        resumed.double()(empty)

@@ -1,8 +1,10 @@
 """Subclasses of the built-in scalers."""
 
+import pickle
 from concurrent.futures import ThreadPoolExecutor
 from types import SimpleNamespace
 
+import cloudpickle
 import gymnasium as gym
 import numpy as np
 import pytest
@@ -152,6 +154,12 @@ def test_it_may_call_its_twin_from_anywhere(kind):
     assert torch.compile(scaler, backend="eager")(ONE).item() == 0.5
 
 
+def test_a_local_subclass_reaches_a_worker():
+    scaler = with_gain(Standard)(5.0, mean=0, std=1, eps=0)
+    assert pickle.loads(cloudpickle.dumps(scaler)).transform_numpy([1.0]) == 5
+
+
+@pytest.mark.filterwarnings("error:.*side effects")
 def test_a_subclass_compiles_whole_and_is_not_disturbed_by_another_thread():
     scaler = with_gain(Standard)(5.0, mean=0, std=1, eps=0)
     assert torch.compile(scaler, backend="eager", fullgraph=True)(ONE).item() == 5

@@ -56,7 +56,9 @@ class Factors(torch.distributions.Distribution):
         shape = torch.Size((self._columns,) if event_shape is None else event_shape)
         super().__init__(outputs.shape[:1], shape, validate_args=False)
         _require_finite(outputs)
-        self.segments, self.log_std, self._as_row = segments, log_std, as_row
+        self.segments, self._as_row = segments, as_row
+        # A copy, so that an old distribution stays as it was when an optimizer moves on.
+        self.log_std = None if log_std is None else log_std.clone()
         slots, self.means = segments.split(outputs)
         logits = segments.table(slots)
         if ordinal:
@@ -77,6 +79,24 @@ class Factors(torch.distributions.Distribution):
         """For each choice, the probabilities of its options, as ``(B, options)``."""
         table, counts = self.log_probs.exp(), self.segments.options.tolist()
         return tuple(table[:, choice, :count] for choice, count in enumerate(counts))
+
+    @property
+    def mean(self) -> Tensor:
+        """Of an action that is a Box. The slots of a choice hold its probabilities."""
+        return self._shaped(self.segments.join(self._slot_probs(), self.means))
+
+    @property
+    def variance(self) -> Tensor:
+        """Of each element of an action that is a Box."""
+        probs, numbers = self._slot_probs(), self.means
+        if self.log_std is not None:
+            numbers = (2 * self.log_std).exp().expand_as(numbers)
+        return self._shaped(self.segments.join(probs * (1 - probs), numbers))
+
+    def _slot_probs(self) -> Tensor:
+        if not self._as_row:
+            raise NotImplementedError("Indices have no mean and no variance. Use probs or mode.")
+        return torch.cat([*self.probs, self.means[:, :0]], 1)
 
     @property
     def has_rsample(self) -> bool:  # type: ignore[override]

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Mapping
 
 from gymnasium import Space
@@ -80,7 +81,7 @@ class ActionLayout:
         if not self.is_masked:
             return None
         leaf = observation[self.key]
-        return leaf.reshape(leaf.shape[0], -1)[:, -self.segments.slots :] > 0
+        return leaf.reshape(leaf.shape[0], math.prod(leaf.shape[1:]))[:, -self.segments.slots :] > 0
 
     def checked_ordinal(self, ordinal: bool) -> bool:
         """The option ``ordinal=``, which needs a choice."""
