@@ -29,6 +29,7 @@ NUMPY_DTYPES = {dtype: twin for twin, dtype in TORCH_DTYPES.items()}
 NUMPY_DTYPES[torch.bfloat16] = np.dtype("float32")
 BOOL, INT8, INT64, UINT64 = map(np.dtype, ("bool", "int8", "int64", "uint64"))
 FLOAT32, FLOAT64 = np.dtype("float32"), np.dtype("float64")
+INTEGER_TYPES = frozenset({int, np.int64, np.int32})
 
 
 def as_array(value: Value) -> np.ndarray:
@@ -77,6 +78,47 @@ def map_numbers(function: Function, value: Value, kinds: type | tuple[type, ...]
         return value
     parts = [map_numbers(function, part, kinds) for part in value]
     return value._make(parts) if hasattr(value, "_make") else type(value)(parts)
+
+
+def device_of(value: Value) -> torch.device | None:
+    """The device of the first tensor in dicts and tuples, or None if there is none."""
+    if isinstance(value, Tensor):
+        return value.device
+    if isinstance(value, Mapping):
+        value = tuple(value.values())
+    for part in value if type(value) is tuple else ():
+        if (device := device_of(part)) is not None:
+            return device
+    return None
+
+
+def placed(x: Value, device: torch.device | None) -> Array:
+    """Numbers as a tensor on a device, or for None as an array."""
+    if device is None:
+        return as_array(x)
+    tensor = as_tensor(x)
+    return tensor if tensor.device == device else tensor.to(device)
+
+
+def all_placed(value: Value, device: torch.device | None) -> Value:
+    """As :func:`placed`, for every array and tensor in a nested value."""
+    return map_numbers(lambda x: placed(x, device), value, (np.ndarray, Tensor))
+
+
+def has_float64(device: torch.device) -> bool:
+    """Apple's MPS has not."""
+    if device.type in ("cpu", "cuda", "meta"):
+        return True
+    try:
+        torch.empty(1, dtype=torch.float64, device=device)
+    except TypeError:
+        return False
+    return True
+
+
+def widest_float(x: Array) -> np.dtype:
+    """float64, unless ``x`` lies on a device that lacks it."""
+    return FLOAT32 if isinstance(x, Tensor) and not has_float64(x.device) else FLOAT64
 
 
 def refuse_masked(value: Value) -> None:

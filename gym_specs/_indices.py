@@ -10,7 +10,6 @@ from numpy.typing import ArrayLike
 from torch import Tensor
 
 from gym_specs._arrays import (
-    FLOAT64,
     INT64,
     UINT64,
     Array,
@@ -24,6 +23,7 @@ from gym_specs._arrays import (
     library,
     require,
     torch_dtype,
+    widest_float,
 )
 
 # Up to this size, a single one-hot is a row of the identity matrix.
@@ -109,7 +109,7 @@ class Indices:
         batch = leading_axes(x.shape, (self.width,))
         xp, fixed = library(x), self.constants.like(x)
         if not is_bool(x):
-            wide = cast(x, FLOAT64)
+            wide = cast(x, widest_float(x))
             require((wide == 0) | (wide == 1), x, "a one-hot of 0 and 1")
             x = wide == 1
         ones_so_far = x.cumsum(-1)[..., fixed.last]

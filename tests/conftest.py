@@ -6,12 +6,18 @@ import pytest
 import torch
 from hypothesis import HealthCheck, settings
 
+from tests.helpers import ACCELERATOR
+
 os.environ.setdefault("MPLBACKEND", "Agg")
 os.environ.setdefault("SDL_VIDEODRIVER", "dummy")
 os.environ.setdefault("SDL_AUDIODRIVER", "dummy")
 os.environ.setdefault("OMP_NUM_THREADS", "1")
 os.environ.setdefault("GLOO_SOCKET_IFNAME", "lo0" if sys.platform == "darwin" else "lo")
 torch.set_num_threads(1)
+if ACCELERATOR == "fake":
+    from tests.stand_in import let_sb3_find_it
+
+    let_sb3_find_it()
 
 settings.register_profile(
     "seeded",
@@ -31,11 +37,13 @@ def pytest_collection_finish():
 
 
 def pytest_runtest_setup(item):
-    if item.get_closest_marker("cuda") and not torch.cuda.is_available():
+    if item.get_closest_marker("cuda") and not (ACCELERATOR == "fake" or torch.cuda.is_available()):
         pytest.skip("no CUDA device")
+    if item.get_closest_marker("stand_in") and ACCELERATOR != "fake":
+        pytest.skip("it counts copies, which only the stand-in can")
 
 
-@pytest.fixture(params=["cpu", "meta", pytest.param("cuda", marks=pytest.mark.cuda)])
+@pytest.fixture(params=["cpu", "meta", pytest.param(ACCELERATOR, marks=pytest.mark.cuda)])
 def device(request):
     return request.param
 

@@ -1,6 +1,7 @@
 """Small real environments, and exact comparisons."""
 
 import inspect
+import os
 import subprocess
 import sys
 import warnings
@@ -13,6 +14,8 @@ import torch
 from gymnasium import spaces
 
 ROOT = Path(__file__).parent.parent
+# With STAND_IN=1, the tests marked "cuda" run on the device of stand_in.py.
+ACCELERATOR = "fake" if os.environ.get("STAND_IN") else "cuda"
 NEW_GYMNASIUM = "dtype" in inspect.signature(spaces.Discrete).parameters
 needs_autoreset_modes = pytest.mark.skipif(
     not hasattr(gym.vector, "AutoresetMode"), reason="this Gymnasium has next-step autoreset only"

@@ -151,7 +151,6 @@ def test_every_package_is_installed():
 
 
 def test_the_parts_without_sb3_are_the_same_objects():
-    assert gs.adapt is gs.sb3.adapt
     assert gs.nn.SequenceEncoder is gs.sb3.SequenceEncoder
     assert gs.adapt(gym.make("Pendulum-v1"), algorithm="dqn").action_space == gym.spaces.Discrete(3)
 

@@ -2,14 +2,15 @@
 
 from __future__ import annotations
 
+from functools import cached_property
 from typing import Any
 
 import gymnasium as gym
 import numpy as np
 from gymnasium.utils import RecordConstructorArgs
 
-from gym_specs import _config, _tree
-from gym_specs._arrays import as_array, check_shape, require
+from gym_specs import _config, _tree, specs
+from gym_specs._arrays import INTEGER_TYPES, Array, as_array, check_shape, require
 from gym_specs._tree import Value
 from gym_specs.convert import action_spec
 from gym_specs.convert._internal import in_the_order_of
@@ -33,9 +34,10 @@ from gym_specs.wrappers._action_forms import (
     packed_space,
 )
 from gym_specs.wrappers._read_mask import METHOD, ReadMask, method_without_arguments, warn_of_order
-from gym_specs.wrappers._shell import ActionShell
+from gym_specs.wrappers._shell import ActionShell, own_copy
 
 _MANY_SCORES = 4096
+_MOST_LISTED_ACTIONS = 1024
 
 
 class PackingShell(ActionShell):
@@ -54,8 +56,15 @@ class PackingShell(ActionShell):
 
     def action(self, action: Value) -> Value:
         """The action in the environment's own form."""
-        flat, spec = as_array(action), self._pipeline.target
-        check_shape(flat.shape, spec._shape)
+        if type(action) in INTEGER_TYPES and 0 <= action < len(self._few_actions):
+            return own_copy(self._few_actions[action])
+        flat = as_array(action)
+        check_shape(flat.shape, self._pipeline.target._shape)
+        return self._unpack(flat)
+
+    def _unpack(self, flat: Array) -> Value:
+        """Check and decode actions of the right shape, with any leading axes."""
+        spec = self._pipeline.target
         if isinstance(spec, CategoricalBase):
             flat = spec._indices.checked(flat)
         elif isinstance(self._pipeline.steps[-1], PackScores):
@@ -63,6 +72,14 @@ class PackingShell(ActionShell):
         elif isinstance(self._pipeline.steps[-1], PackRounded):
             self._pipeline.steps[-1].check(flat)
         return self._pipeline.decode(flat)
+
+    @cached_property
+    def _few_actions(self) -> list[Value]:
+        """What each index of a small Discrete stands for, since to look it up is much quicker."""
+        spec = self._pipeline.target
+        if type(spec) is not specs.Categorical or spec.n > _MOST_LISTED_ACTIONS:
+            return []
+        return [self._unpack(np.array(index)) for index in range(spec.n)]
 
     def _action_masks(self, *args: Any, **kwargs: Any) -> np.ndarray:
         """One flag for each option of this wrapper's action space, as MaskablePPO takes it."""

@@ -24,7 +24,13 @@ from gym_specs.wrappers._shell import (
     MissedStep,
     ObservationShell,
     Result,
-    with_own_last,
+    own_copy,
+)
+
+WHO_OBEYS = (
+    "SB3's own policies do not read masks: use PPO(sb3.SpecPolicy, ...), sb3.FactorizedDQN or "
+    "MaskablePPO, and in a loop of your own, nn.ActionHead. MaskablePPO needs sb3-contrib's "
+    "MaskableEvalCallback and evaluate_policy, since SB3's own give it no mask."
 )
 
 
@@ -54,7 +60,7 @@ class ObserveMask(ObservationShell):
             else specs.MultiCategorical(self._segments.options)
         )
         env.get_wrapper_attr(METHOD)  # Raises now if there is none.
-        self._pipeline = _into_dict(observation_spec(env))
+        self._pipeline = into_dict(observation_spec(env), MASK_KEY, f"Name it as mask={MASK_KEY!r}")
         target: Any = recorded_target(self._pipeline)
         target[MASK_KEY] = specs.Bounded(0, 1, (self._segments.slots,), metadata="mask")
         self.observation_space = to_space(target)
@@ -81,10 +87,7 @@ class ObserveMask(ObservationShell):
         if not self._segments.pick(self.allowed, choices).all():
             raise ValueError(
                 f"The mask {brief(self.allowed.astype(INT64).tolist())} forbids the action "
-                f"{brief(flat.tolist())}. SB3's own policies do not read masks: use "
-                "PPO(sb3.SpecPolicy, ...), sb3.FactorizedDQN or MaskablePPO, and in a loop of your "
-                "own, nn.ActionHead. MaskablePPO needs sb3-contrib's MaskableEvalCallback and "
-                "evaluate_policy, since SB3's own give it no mask."
+                f"{brief(flat.tolist())}. {WHO_OBEYS}"
             )
         return action
 
@@ -103,12 +106,13 @@ class ObserveMask(ObservationShell):
             raise MissedStep(MISSED_STEP)
         action = self.action(action)
         try:
-            observation, reward, terminated, truncated, info = with_own_last(self.env.step(action))
+            observation, reward, terminated, truncated, info = self.env.step(action)
             self.allowed = self._read_mask(may_be_empty=terminated or truncated)
         except Exception:
             self._has_missed_a_step = not self._is_mask_current()
             raise
-        return self._shown(observation), reward, terminated, truncated, info
+        # Always a copy: a time limit outside this wrapper may end the episode.
+        return self._shown(own_copy(observation)), reward, terminated, truncated, info
 
     def _is_mask_current(self) -> bool:
         """After an error inside: a wrapper may have refused the action, or the observation."""
@@ -121,14 +125,15 @@ class ObserveMask(ObservationShell):
         return self._layout.read(self.env.get_wrapper_attr(METHOD)(), may_be_empty=may_be_empty)
 
 
-def _into_dict(spec: specs.Spec) -> Pipeline:
+def into_dict(spec: specs.Spec, key: str, advice: str) -> Pipeline:
+    """The way to an observation that has room for one more key."""
     if _tree.members(spec) is None:
         return Pipeline(spec, [Regroup.into_dict(spec, {BARE_KEY: ()})])
     if not isinstance(spec, specs.Composite):
-        raise TypeError("A Tuple observation has no key for the mask. Use FlattenKeys first.")
-    if MASK_KEY in spec.keys():  # noqa: SIM118 (`in` would also find paths)
+        raise TypeError(f"A Tuple observation has no room for {key!r}. Use FlattenKeys first.")
+    if key in spec.keys():  # noqa: SIM118 (`in` would also find paths)
         raise ValueError(
-            f"The observation has a key {MASK_KEY!r}, where the mask would go. Name it as "
-            f"mask={MASK_KEY!r}, or leave it out with drop={MASK_KEY!r}."
+            f"The observation has a key {key!r}, where ours would go. {advice}, or leave it out "
+            f"with drop={key!r}."
         )
     return Pipeline(spec)

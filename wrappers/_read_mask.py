@@ -125,8 +125,16 @@ def method_without_arguments(env: gym.Env, name: str) -> Callable[[], Any] | Non
     """
     try:
         method = env.get_wrapper_attr(name)
+    except AttributeError:
+        return None
+    return method if needs_no_arguments(method) else None
+
+
+def needs_no_arguments(method: Any) -> bool:
+    """Whether it can be called as it is."""
+    try:
         with suppress(ValueError):  # A method written in C may have no signature.
             inspect.signature(method).bind()
-    except (AttributeError, TypeError):
-        return None
-    return method
+    except TypeError:
+        return False
+    return True

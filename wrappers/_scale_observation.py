@@ -16,7 +16,7 @@ from gym_specs.pipeline import Pipeline
 from gym_specs.scalers import ObservationScaler
 from gym_specs.scalers._internal import Scale, ScalerLike, Stream, warn_if_config_differs
 from gym_specs.wrappers._leaves import GOALS
-from gym_specs.wrappers._shell import own_copy
+from gym_specs.wrappers._shell import with_own_last
 from gym_specs.wrappers._structure._survey import Survey
 
 _NORMALIZERS = (gym.wrappers.NormalizeObservation, gym.wrappers.vector.NormalizeObservation)
@@ -24,6 +24,8 @@ _NORMALIZERS = (gym.wrappers.NormalizeObservation, gym.wrappers.vector.Normalize
 
 class Scaling:
     """What the single and the vector wrapper share."""
+
+    env: Any
 
     def __init__(
         self,
@@ -53,6 +55,11 @@ class Scaling:
     @update.setter
     def update(self, update: bool | None) -> None:
         self._update = None if update is None else _config.flag("update", update)
+
+    @property
+    def _pipeline(self) -> Pipeline:
+        """What it does to an observation with the present statistics, for export."""
+        return Pipeline(observation_spec(self.env), [Scale.by_leaf(self.scaler)])
 
     @property
     def learns(self) -> bool:
@@ -110,11 +117,6 @@ class ScaleObservation(gym.ObservationWrapper, Scaling, RecordConstructorArgs):
         if any(path[:1] in GOALS for path in self._stream.shapes):
             self.compute_reward = _RewardOfScaledGoals(env)
 
-    @property
-    def _pipeline(self) -> Pipeline:
-        """What it does to an observation with the present statistics, for export."""
-        return Pipeline(observation_spec(self.env), [Scale.by_leaf(self.scaler)])
-
     def reset(
         self, *, seed: int | None = None, options: dict[str, Any] | None = None
     ) -> tuple[Value, dict[str, Any]]:
@@ -125,10 +127,8 @@ class ScaleObservation(gym.ObservationWrapper, Scaling, RecordConstructorArgs):
 
     def step(self, action: Value) -> tuple[Value, SupportsFloat, bool, bool, dict[str, Any]]:
         """Step the environment, and scale the one observation that it shows."""
-        observation, reward, terminated, truncated, info = self.env.step(action)
+        observation, reward, terminated, truncated, info = with_own_last(self.env.step(action))
         self._stream.check(observation)
-        if terminated or truncated:
-            observation = own_copy(observation)
         return self.observation(observation), reward, terminated, truncated, info
 
     def observation(self, observation: Value) -> Value:

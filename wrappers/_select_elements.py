@@ -103,6 +103,10 @@ class SelectElements(ObservationShell):
 
     def step(self, action: Value) -> tuple[Value, SupportsFloat, bool, bool, dict[str, Any]]:
         """Step the environment, unless the action chooses padding."""
+        self._refuse_padding(action)
+        return super().step(action)
+
+    def _refuse_padding(self, action: Value) -> None:
         for mask, count in self._counts.items():
             for choice in self._choices[mask]:
                 index = _index_in(self._action_spec, action, choice)
@@ -113,7 +117,6 @@ class SelectElements(ObservationShell):
                         "policy_kwargs=sb3.policy_kwargs(env). A mask= must leave the choice an "
                         "element, or another branch of its OneOf."
                     )
-        return super().step(action)
 
     def _can_avoid(self, choice: _Choice) -> bool:
         """Whether a OneOf above a choice has a branch that needs no empty value."""

@@ -18,7 +18,9 @@ Result = tuple[Value, SupportsFloat, bool, bool, dict[str, Any]]
 
 
 def own_copy(observation: Value) -> Value:
-    """For an episode's last observation, which SB3 reads after a reset may have overwritten it."""
+    """A nested value with arrays of its own."""
+    if type(observation) is np.ndarray:
+        return observation.copy()
     return map_numbers(_copied, observation, (np.ndarray, Tensor))
 
 
@@ -27,10 +29,12 @@ def _copied(x: Array) -> Array:
 
 
 def with_own_last(result: Result) -> Result:
-    """The result of a step, with a copy of the observation if the episode is over."""
-    if result[2] or result[3]:
-        return own_copy(result[0]), *result[1:]
-    return result
+    """The result of a step, with a copy of a last observation: SB3 reads that after the reset."""
+    try:
+        is_over = bool(result[2] or result[3])
+    except (ValueError, RuntimeError):  # The flags of a batch, which resets its rows by itself.
+        return result
+    return (own_copy(result[0]), *result[1:]) if is_over else result
 
 
 MISSED_STEP = (
@@ -69,9 +73,7 @@ class ObservationShell(gym.ObservationWrapper, RecordConstructorArgs):
         """Step the environment. If its observation is refused, so is every step until a reset."""
         if self._has_missed_a_step:
             raise MissedStep(MISSED_STEP)
-        observation, reward, terminated, truncated, info = self.env.step(action)
-        if terminated or truncated:
-            observation = own_copy(observation)
+        observation, reward, terminated, truncated, info = with_own_last(self.env.step(action))
         return self._shown(observation), reward, terminated, truncated, info
 
     def _shown(self, observation: Value) -> Value:

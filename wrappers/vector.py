@@ -2,29 +2,39 @@
 
 from __future__ import annotations
 
+from functools import cached_property as _cached_property
 from functools import partial as _partial
-from itertools import compress as _compress
 from typing import Any
 
 import gymnasium as _gym
 import numpy as _np
 import torch as _torch
 from gymnasium.vector.utils import batch_space as _batch_space
-from gymnasium.vector.utils import iterate as _iterate
 
+from gym_specs._arrays import Array as _Array
+from gym_specs._arrays import all_placed as _all_placed
+from gym_specs._arrays import as_array as _as_array
+from gym_specs._arrays import check_shape as _check_shape
+from gym_specs._arrays import device_of as _device_of
 from gym_specs._tree import Value as _Value
+from gym_specs._tree import zip_leaves as _zip_leaves
 from gym_specs.convert import action_spec as _action_spec
+from gym_specs.convert import observation_spec as _observation_spec
 from gym_specs.convert._internal import in_the_order_of as _in_the_order_of
 from gym_specs.discretize import ActionDiscretizer as _ActionDiscretizer
 from gym_specs.discretize._internal import Intervals as _Intervals
 from gym_specs.scalers import ObservationScaler as _ObservationScaler
 from gym_specs.scalers._internal import ActionScaling as _ActionScaling
 from gym_specs.scalers._internal import ScalerLike as _ScalerLike
+from gym_specs.specs import Spec as _Spec
+from gym_specs.specs._internal import CPU as _CPU
+from gym_specs.wrappers._batch._rows import Finals as _Finals
+from gym_specs.wrappers._batch._rows import ended_rows as _ended_rows
+from gym_specs.wrappers._batch._rows import require_dict as _require_dict
+from gym_specs.wrappers._batch._rows import row_of as _row_of
 from gym_specs.wrappers._scale_observation import Scaling as _Scaling
 
 __all__ = ["DiscretizeAction", "ScaleAction", "ScaleObservation"]
-
-_OBJECTS = _np.dtype(object)
 
 # Gymnasium's vector environments take a list too, though their base class does not say so.
 _Seed = int | list[int] | None
@@ -37,16 +47,22 @@ class DiscretizeAction(_gym.vector.VectorActionWrapper):
     :param env: the vector environment.
     :param num_intervals: as for the single wrapper, and so are ``multidiscrete``, the further
         ``options`` and the errors.
+    :param device: hand the environment tensors on this device, and not arrays.
     """
+
+    _device: _torch.device | None = None
 
     def __init__(
         self,
         env: _gym.vector.VectorEnv,
         num_intervals: _Intervals = None,
         multidiscrete: bool = False,
+        *,
+        device: _torch.device | str | None = None,
         **options: Any,
     ) -> None:
         super().__init__(env)
+        self._device = None if device is None else _torch.device(device)
         self.discretizer = _ActionDiscretizer(
             env.single_action_space, num_intervals, multidiscrete, **options
         )
@@ -57,7 +73,12 @@ class DiscretizeAction(_gym.vector.VectorActionWrapper):
 
     def actions(self, actions: _Value) -> _Value:
         """The environments' actions for the agent's."""
-        return self._decode(actions)
+        if self._device is None:
+            return self._decode(actions)
+        if _device_of(actions) is None:
+            return _all_placed(self._decode(actions), self._device)
+        _zip_leaves(_partial(_check_rows, self.num_envs), self.discretizer.spec, actions)
+        return self.discretizer.decode(_all_placed(actions, self._device))
 
     def reset(
         self, *, seed: _Seed = None, options: dict[str, Any] | None = None
@@ -78,10 +99,20 @@ class ScaleAction(_gym.vector.VectorActionWrapper):
 
     :param env: the vector environment.
     :param scaler: as for the single wrapper, and so are the errors. It knows one action.
+    :param device: hand the environment tensors on this device, and not arrays.
     """
 
-    def __init__(self, env: _gym.vector.VectorEnv, scaler: _ScalerLike = "auto") -> None:
+    _device: _torch.device | None = None
+
+    def __init__(
+        self,
+        env: _gym.vector.VectorEnv,
+        scaler: _ScalerLike = "auto",
+        *,
+        device: _torch.device | str | None = None,
+    ) -> None:
         super().__init__(env)
+        self._device = None if device is None else _torch.device(device)
         self._scaling = _ActionScaling(_action_spec(env), scaler, (env.num_envs,))
         self.single_action_space = _in_the_order_of(env.single_action_space, self._scaling.space)
         self.action_space = _batch_space(self._scaling.space, env.num_envs)
@@ -93,13 +124,16 @@ class ScaleAction(_gym.vector.VectorActionWrapper):
 
     def actions(self, actions: _Value) -> _Value:
         """The environments' actions for the agent's."""
-        return self._scaling.decode(actions)
+        if self._device is None:
+            return self._scaling.decode(actions)
+        return _all_placed(self._scaling.decode_where_it_lies(actions), self._device)
 
 
 class ScaleObservation(_gym.vector.VectorWrapper, _Scaling):
     """:class:`gym_specs.ScaleObservation` with one set of statistics for all environments.
 
-    In every autoreset mode each observation counts once, and ``info["final_obs"]`` is scaled too.
+    In every autoreset mode each observation counts once, and the last observations in ``info``
+    are scaled too. With ``device``, tensors stay there, and only a summary of them crosses.
 
     :param env: the vector environment.
     :param scaler: as for the single wrapper, and so are ``device``, ``update``, ``elements`` and
@@ -131,26 +165,30 @@ class ScaleObservation(_gym.vector.VectorWrapper, _Scaling):
             if "autoreset_mode" in self.env.metadata:  # Gymnasium 1.0 ignores the mask.
                 mask = options.get("reset_mask")
         observations, info = self.env.reset(seed=seed, options=options)  # type: ignore[arg-type]
-        if isinstance(info, list):  # It would hide final_obs.
-            raise TypeError("Got the infos as a list. Put DictInfoToList outside this wrapper.")
+        _require_dict(info)
         self._stream.check(observations)
         if self.learns:
-            self._learn([observations if mask is None else self._rows(observations, mask)])
+            self._learn([(observations, mask)])
         return self._stream.transform(observations), info
 
     def step(self, actions: _Value) -> _Step:
         """Step the environments, and scale what they show."""
         observations, rewards, terminated, truncated, info = self.env.step(actions)
         self._stream.check(observations)
-        if "final_obs" not in info:
+        has_finals = "final_obs" in info or "final_observation" in info
+        finals = _Finals.of(info, _ended_rows(terminated, truncated)) if has_finals else None
+        if finals is None:
             return self.observations(observations), rewards, terminated, truncated, info
-        ended = info.get("_final_obs", _np.logical_or(terminated, truncated))
-        info = {**info, "final_obs": self._scale_finals(observations, info["final_obs"], ended)}
+        info = {**info, finals.key: self._scale_finals(observations, finals)}
         return self._stream.transform(observations), rewards, terminated, truncated, info
 
     def observations(self, observations: _Value) -> _Value:
         """Learn from one observation of each environment where that is on, and scale them."""
         if self._update is False:
+            return self._stream.transform(observations)
+        if self._stream.device is not None and _device_of(observations) not in (None, _CPU):
+            self._stream.check(observations)
+            self._learn([(observations, None)])
             return self._stream.transform(observations)
         statistics, force = self._stream.direct, self._update is True
         if (
@@ -161,31 +199,43 @@ class ScaleObservation(_gym.vector.VectorWrapper, _Scaling):
             return self._stream.learn_directly(statistics, observations, force)
         return self._stream.learn_and_transform(observations, force)
 
-    def _scale_finals(self, observations: _Value, finals: _Value, ended: _np.ndarray) -> _Value:
+    def _scale_finals(self, observations: _Value, finals: _Finals) -> _Value:
         """Learn from a step that ended episodes, and scale their last observations."""
-        if getattr(finals, "dtype", None) != _OBJECTS:  # ALE gives a whole batch.
-            self._stream.check(finals)
+        if not finals.are_objects:  # ALE gives a whole batch.
+            self._stream.check(finals.values)
             if self.learns:
-                self._learn([observations, self._rows(finals, ended)])
-            return self._stream.transform(finals)
-        rows = _np.flatnonzero(ended)
-        for row in rows:
-            self._stream.check_one(finals[row])
+                self._learn([(observations, None), (finals.values, finals.flags)])
+            return self._stream.transform(finals.values)
+        for row in _np.flatnonzero(finals.flags):
+            self._stream.check_one(finals.values[row])
+        batch = finals.batch(self._spec) if finals.flags.any() else None
         if self.learns:
-            self._learn([observations, self._stream.batch_of(list(finals[rows]))])
-        scaled = finals.copy()
-        for row in rows:
-            scaled[row] = self._stream.transform_one(finals[row])
-        return scaled
+            self._learn([(observations, None), *([] if batch is None else [(batch, None)])])
+        if batch is None:
+            return finals.values
+        return finals.as_objects(self._spec, self._stream.transform(batch))
 
-    def _rows(self, batch: _Value, mask: _np.ndarray) -> _Value:
-        singles = _iterate(self.env.observation_space, batch)
-        return self._stream.batch_of(list(_compress(singles, mask)))
+    @_cached_property
+    def _spec(self) -> _Spec:
+        return _observation_spec(self.env)
 
-    def _learn(self, batches: list[_Value]) -> None:
-        self._stream.learn(batches, self._update is True)
+    def _learn(self, parts: list[tuple[_Value, _Array | None]]) -> None:
+        """Learn from batches, each with the flags of the rows that count, or None for all."""
+        force = self._update is True
+        if self._stream.learn_on_device(parts, force):
+            return
+        batches = [batch if flags is None else self._rows(batch, flags) for batch, flags in parts]
+        self._stream.learn(batches, force)
+
+    def _rows(self, batch: _Value, flags: _Array) -> _Value:
+        rows = _np.flatnonzero(_as_array(flags)).tolist()
+        return self._stream.batch_of([_row_of(self._spec, batch, row) for row in rows])
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(state)
         if self._stream.batch != self._batch:  # In a pickle of 0.1.0, the stream does not know it.
             self._stream.rebatch(self._batch)
+
+
+def _check_rows(size: int, leaf: _Spec, x: _Array) -> None:
+    _check_shape(x.shape, (size, *leaf._shape))

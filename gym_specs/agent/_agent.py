@@ -114,6 +114,8 @@ class Agent:
                 'in agent(observation, mask=info["action_mask"]).'
             )
         with _tree.at(key):
+            if _tree.find_by_keys(observation, key) is None:
+                raise ValueError("This key is missing. Give the mask there, or as mask=.")
             return self._mask_layout.read(_tree.get(observation, key))
 
     def __repr__(self) -> str:

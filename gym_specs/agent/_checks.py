@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from functools import partial
 
 import numpy as np
 
 from gym_specs import _tree
 from gym_specs._arrays import NUMPY_DTYPES, as_array, check_batch, check_shape, convert, require
-from gym_specs._tree import Function, Value
+from gym_specs._tree import Function, Key, Value
 from gym_specs.agent._manifest import Side
 from gym_specs.pipeline import Step
 from gym_specs.specs import Spec
@@ -18,7 +19,7 @@ from gym_specs.specs._internal import CategoricalBase, Numeric
 def observation_reader(side: Side) -> Function:
     """A function from one observation to its checked arrays, each as a batch of one.
 
-    A leaf that the program does not take must be there, and may hold anything.
+    What the program does not take may hold anything, and in a dict may be missing.
     """
     return _reader(side, is_batch=False)
 
@@ -34,6 +35,8 @@ def _reader(side: Side, is_batch: bool) -> Function:
     def reader_of(path: _tree.Path, leaf: Spec) -> Function:
         if path not in taken:
             return _tree.unchanged
+        if (members := _tree.members(leaf)) is not None:
+            return of_container(path, members)
         if path not in side.host.steps:
             return _ArrayReader(leaf).batch if is_batch else _ArrayReader(leaf)
         step = side.host.steps[path]
@@ -41,7 +44,17 @@ def _reader(side: Side, is_batch: bool) -> Function:
         read_one = partial(_read_object, step, _tree.plan(arrays))
         return partial(_read_objects, read_one) if is_batch else read_one
 
-    return _tree.plan(_tree.build(reader_of, side.spec))
+    def of_container(path: _tree.Path, members: _tree.Members) -> Function:
+        keys = _tree.keys_of(members)
+        read = _tree.plan(_tree.each(lambda key: reader_of((*path, key), members[key]), keys))
+        spare = {key: None for key, _ in _tree.entries(members) if (*path, key) not in taken}
+        return partial(_read_with_spare, read, spare) if spare and isinstance(keys, dict) else read
+
+    return reader_of((), side.spec)
+
+
+def _read_with_spare(read: Function, spare: dict[Key, None], value: Value) -> Value:
+    return read({**spare, **value} if isinstance(value, Mapping) else value)
 
 
 def _read_object(step: Step, read_arrays: Function, value: Value) -> Value:

@@ -5,7 +5,9 @@ from gym_specs.convert._from_function import from_function
 from gym_specs.convert._from_space import as_actions
 from gym_specs.convert._layers import (
     AnyEnv,
+    as_single,
     class_name,
+    is_batch,
     is_sb3,
     layers,
     require_env,

@@ -4,6 +4,8 @@ from typing import Any, Protocol
 
 import gymnasium as gym
 
+_VECTORIZERS = ("gymnasium.VectorizeTransformObservation", "gymnasium.VectorizeTransformAction")
+
 
 class AnyEnv(Protocol):
     """A Gymnasium environment or vector environment, or one of SB3's ``VecEnv``."""
@@ -35,7 +37,16 @@ def _single(env: AnyEnv, name: str) -> gym.Space:
     # SB3's vector wrappers pass an unknown attribute on, past those that change the space.
     if is_sb3(env, "VecEnvWrapper") and f"single_{name}" not in vars(env):
         return getattr(env, name)
+    if isinstance(env, gym.Wrapper) and is_batch(env):
+        return env.get_wrapper_attr(f"single_{name}")
     return getattr(env, f"single_{name}", getattr(env, name))
+
+
+def is_batch(env: object) -> bool:
+    """Whether it is a ``VectorEnv``, or a ``gymnasium.Env`` that says it is one, as Isaac Lab's."""
+    if isinstance(env, gym.vector.VectorEnv):
+        return True
+    return isinstance(env, gym.Env) and bool(getattr(env.unwrapped, "is_vector_env", False))
 
 
 def layers(env: AnyEnv) -> list[Any]:
@@ -47,9 +58,25 @@ def layers(env: AnyEnv) -> list[Any]:
 
 
 def visible_layers(env: AnyEnv) -> list[Any]:
-    """The layers, and those of the first environment in a ``DummyVecEnv``. Workers hide theirs."""
-    found = layers(env)
-    return [*found, *layers(found[-1].envs[0])] if is_sb3(found[-1], "DummyVecEnv") else found
+    """The layers down to one environment, as far as this process has them. Workers hide theirs."""
+    found = [single for layer in layers(env) for single in as_single(layer)]
+    if is_sb3(found[-1], "DummyVecEnv") or isinstance(found[-1], gym.vector.SyncVectorEnv):
+        return [*found, *visible_layers(found[-1].envs[0])]
+    if is_ours(found[-1], "BatchVecEnv"):
+        return [*found, *visible_layers(found[-1].batch)]
+    return found
+
+
+def as_single(layer: Any) -> list[Any]:
+    """The single wrappers that a vector wrapper applies to every row, or else the layer itself."""
+    if is_ours(layer, "AdaptedBatch"):
+        return layers(layer.template)[:-1]
+    for kind in type(layer).__mro__:
+        if class_name(kind) in _VECTORIZERS:
+            return [layer.wrapper]
+        if vars(kind).keys() & {"step", "reset", "observations", "actions"}:
+            break
+    return [layer]
 
 
 def vec_layers(env: AnyEnv) -> list[Any]:
@@ -69,3 +96,8 @@ def class_name(kind: type) -> str:
 def is_sb3(thing: object, name: str) -> bool:
     """Whether it is an instance of SB3's class of this name."""
     return f"stable_baselines3.{name}" in map(class_name, type(thing).__mro__)
+
+
+def is_ours(thing: object, name: str) -> bool:
+    """Whether it is an instance of our class of this name, which a higher layer defines."""
+    return f"gym_specs.{name}" in map(class_name, type(thing).__mro__)

@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-from gymnasium.wrappers import NormalizeObservation
+from gymnasium.wrappers import NormalizeObservation, vector
 
 from gym_specs import _tree
 from gym_specs.convert._from_env import before_normalizing, observation_spec
-from gym_specs.convert._layers import AnyEnv, is_sb3, layers, vec_layers
+from gym_specs.convert._layers import AnyEnv, is_sb3, vec_layers, visible_layers
 from gym_specs.convert._tags import is_stated
 from gym_specs.specs import Spec
 from gym_specs.specs._internal import SCALED, channels_first, is_image, looks_like_image
@@ -63,7 +63,6 @@ def normalized_paths(env: AnyEnv) -> set[_tree.Path]:
 
 def normalizes(env: AnyEnv) -> bool:
     """Whether one of SB3's or Gymnasium's wrappers is seen to standardize the observations."""
-    innermost = vec_layers(env)[-1]
-    envs = getattr(innermost, "envs", [innermost])  # Worker processes may have ended.
-    inside = (layer for single in envs for layer in layers(single))
-    return bool(normalized_paths(env)) or any(isinstance(w, NormalizeObservation) for w in inside)
+    standardizers = (NormalizeObservation, vector.NormalizeObservation)
+    is_inside = any(isinstance(layer, standardizers) for layer in visible_layers(env))
+    return is_inside or bool(normalized_paths(env))

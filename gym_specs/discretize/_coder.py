@@ -13,6 +13,7 @@ from gym_specs._arrays import (
     FLOAT64,
     INT8,
     INT64,
+    INTEGER_TYPES,
     Array,
     Constants,
     as_array,
@@ -23,6 +24,7 @@ from gym_specs._arrays import (
     leading_axes,
     library,
     require,
+    widest_float,
 )
 from gym_specs._config import warn
 from gym_specs._tree import Value
@@ -39,8 +41,6 @@ from gym_specs.specs._internal import CategoricalBase, Numbers, ends_with
 MANY_ACTIONS = 65_536
 # All actions are laid out in a table while that takes no more than this many numbers.
 MAX_TABLE_NUMBERS = 2**17
-
-_INTEGER_TYPES = frozenset({int, np.int64, np.int32})
 
 
 class Coder:
@@ -110,7 +110,7 @@ class Coder:
 
     def decode_one(self, index: Value) -> np.ndarray:
         """The action for one step of one environment."""
-        if type(index) in _INTEGER_TYPES and 0 <= index < self._table_rows:
+        if type(index) in INTEGER_TYPES and 0 <= index < self._table_rows:
             return self._table[index].copy()
         if type(index) is np.ndarray and index.dtype is INT64 and index.shape == self._digits_shape:
             return self.levels.values(self._indices.checked(index))
@@ -128,6 +128,8 @@ class Coder:
     def encode(self, action: Numbers) -> Array:
         """The indices of the nearest levels. An action that is not finite is an error."""
         x = as_numbers(action)
+        if widest_float(x) is not FLOAT64:  # The borders between levels need it.
+            return self.encode(x.cpu()).to(x.device)
         batch = leading_axes(x.shape, self._shape)
         wide = cast(x, FLOAT64)
         require(library(x).isfinite(wide), x, "a finite action")

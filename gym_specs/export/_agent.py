@@ -13,7 +13,7 @@ from torch import nn
 from gym_specs._files import write_whole
 from gym_specs.agent._internal import MANIFEST, OnnxRuntime, TorchRuntime, require_extra, suffix_of
 from gym_specs.convert import from_space
-from gym_specs.convert._internal import AnyEnv, is_sb3
+from gym_specs.convert._internal import AnyEnv, is_sb3, single_action_space
 from gym_specs.export._checks._rehearsal import EagerRuntime, Rehearsal
 from gym_specs.export._files import as_archive, trace
 from gym_specs.export._fit import check_parts_fit, check_scaling_is_kept
@@ -23,7 +23,7 @@ from gym_specs.export._players._player import Player
 from gym_specs.export._players._sb3 import Sb3Player
 from gym_specs.export._players._tracing import uncompiled
 from gym_specs.export._program import Program
-from gym_specs.export._stack import Stack, StackReader, fitted_to
+from gym_specs.export._stack import Stack, StackReader, fitted_to, without_keys
 from gym_specs.specs._internal import CPU, CategoricalBase, Numeric
 
 
@@ -47,7 +47,8 @@ def export_agent(
         SB3 works too.
     :param path: ends in ``.pt2`` for ``torch.export``, or in ``.onnx``.
     :param env: the whole stack of wrappers that the actor was trained behind, with their
-        statistics: a ``gymnasium.Env``, or a ``VecEnv`` of SB3.
+        statistics: a ``gymnasium.Env``, a batch, or a ``VecEnv`` of SB3. The agent takes one
+        environment's observation.
     :param outside: a wrapper class. The agent takes what that wrapper shows, and so reproduces
         only the wrappers outside it.
     :param ignore: wrapper classes that change neither observations nor actions.
@@ -71,7 +72,7 @@ def export_agent(
         write_agent(Sb3Player(policy), stack, file)
         return
     check_parts_fit(actor, stack.layers)
-    write_agent(ModulePlayer(actor, env.action_space), stack, file)
+    write_agent(ModulePlayer(actor, single_action_space(env)), stack, file)
 
 
 def agent_file(path: str | os.PathLike[str]) -> Path:
@@ -84,6 +85,7 @@ def agent_file(path: str | os.PathLike[str]) -> Path:
 
 def write_agent(player: Player, stack: Stack, file: Path) -> None:
     """Trace, check and write."""
+    stack = without_keys(stack, player.unread_keys)
     masks = MaskWays.of(stack, player.takes_mask)
     program = Program(player.actor(), stack, masks)
     player.check_answer(stack.observations.target)

@@ -10,7 +10,15 @@ import torch
 from torch import Tensor
 
 from gym_specs import _tree
-from gym_specs._arrays import FLOAT64, as_array, as_tensor, common_size, require
+from gym_specs._arrays import (
+    FLOAT64,
+    all_placed,
+    as_array,
+    as_tensor,
+    common_size,
+    device_of,
+    require,
+)
 from gym_specs._tree import Value
 from gym_specs.agent._internal import Side, batch_reader
 from gym_specs.convert import action_spec, to_space
@@ -31,7 +39,7 @@ def conversion_of(
 
     The statistics are copied as they stand. The environment is never stepped or reset.
 
-    :param env: a ``gymnasium.Env``, or a ``VecEnv`` of SB3, with wrappers that an agent reproduces.
+    :param env: an environment, a batch or a ``VecEnv``, with wrappers that an agent reproduces.
     :param outside: a wrapper class. What that wrapper shows and takes then counts as bare.
     :param ignore: wrapper classes that change neither observations nor actions.
     :raises TypeError: for any other wrapper, which it names.
@@ -76,7 +84,7 @@ class Conversion:
         """
         tensors = _read(self._observations.side, observations)
         if mask is None and self._mask_key is not None:
-            mask = _tree.get(observations, self._mask_key)
+            mask = _tree.get(observations, _tree.resolve(observations, self._mask_key))
         # An episode's last mask may allow nothing.
         allowed = self._allowed(mask, common_size(tensors), may_be_empty=True)
         with torch.no_grad():
@@ -147,9 +155,10 @@ class Conversion:
         flat = np.ones((size, self._masking.width), bool)
         if mask is not None:
             with _tree.at(("mask",)):
-                flat = MaskLayout(self._masking.spec).read_batch(mask, may_be_empty=may_be_empty)
-                if len(flat) != size:
-                    raise ValueError(f"Expected one mask for each of {size} rows, got {len(flat)}.")
+                layout = MaskLayout(self._masking.spec)
+                flat = as_array(layout.read_batch(mask, size))
+                if not may_be_empty:
+                    layout.require_actions(flat)
         return as_tensor(self._masking.translate(flat))
 
     # Each is made when it is needed, so that what one side cannot do leaves the other usable.
@@ -217,5 +226,4 @@ def _pairs(step: Step, opened: Value) -> tuple[Value, ...]:
 
 def _like(given: Value, result: Value) -> Value:
     """Tensors on the device of the first tensor that was given, or else arrays."""
-    device = next((x.device for _, x in _tree.leaves(given) if isinstance(x, Tensor)), None)
-    return _tree.map_plain(as_array if device is None else lambda x: x.to(device), result)
+    return all_placed(result, device_of(given))

@@ -10,7 +10,13 @@ from torch import nn
 
 from gym_specs import _tree
 from gym_specs.convert import from_space, to_space
-from gym_specs.convert._internal import AnyEnv, is_sb3, layers
+from gym_specs.convert._internal import (
+    AnyEnv,
+    is_sb3,
+    layers,
+    single_action_space,
+    single_observation_space,
+)
 from gym_specs.export._layers import ASKED_OF_WORKERS, Layer, classes_in_workers, is_vec_env
 from gym_specs.nn import ActionHead, Encoder
 from gym_specs.specs import Spec
@@ -27,7 +33,7 @@ def check_same_spaces(observation: Spec, env: Layer, other: AnyEnv) -> None:
     """``observation`` is the spec of what ``env`` shows to ``other``."""
     called = "the model's VecEnv" if is_vec_env(other) else "the model"
     ours = dict(_tree.leaves(observation))
-    theirs = dict(_tree.leaves(from_space(other.observation_space)))
+    theirs = dict(_tree.leaves(from_space(single_observation_space(other))))
     is_normalized = is_vec_env(other) or any(is_sb3(layer, "VecNormalize") for layer in layers(env))
     are_same = ours.keys() == theirs.keys() and all(
         to_space(leaf) == to_space(theirs[path])
@@ -38,12 +44,12 @@ def check_same_spaces(observation: Spec, env: Layer, other: AnyEnv) -> None:
     if not are_same:
         raise ValueError(
             f"The environment shows {to_space(observation)}, but {called} has "
-            f"{other.observation_space}. {advice}"
+            f"{single_observation_space(other)}. {advice}"
         )
-    if env.action_space != other.action_space:
+    if single_action_space(env) != single_action_space(other):
         raise ValueError(
-            f"The environment takes {env.action_space}, but {called} has {other.action_space}. "
-            f"{advice}"
+            f"The environment takes {single_action_space(env)}, but {called} has "
+            f"{single_action_space(other)}. {advice}"
         )
 
 
@@ -67,7 +73,7 @@ def check_scaling_is_kept(trained_on: gym.Space, stack: Sequence[Layer]) -> None
     """The space of a training still has the mark of ScaleObservation. ``stack`` is inside out."""
     # A loaded VecNormalize brings the space of the training along, and with it the mark.
     inner = [stack[0], *(layer for layer in stack if not is_sb3(layer, "VecEnvWrapper"))]
-    is_kept = any(is_scaled(from_space(layer.observation_space)) for layer in inner)
+    is_kept = any(is_scaled(from_space(single_observation_space(layer))) for layer in inner)
     if is_scaled(from_space(trained_on)) and not is_kept:
         raise ValueError(
             "This model was trained behind ScaleObservation, and the environment has none. Give "
@@ -83,8 +89,8 @@ def check_parts_fit(actor: nn.Module, stack: Sequence[Layer]) -> None:
     for space in seen:
         check_scaling_is_kept(space, stack)
     for name, spaces, own in (
-        ("Encoder", seen, env.observation_space),
-        ("ActionHead", taken, env.action_space),
+        ("Encoder", seen, single_observation_space(env)),
+        ("ActionHead", taken, single_action_space(env)),
     ):
         if spaces and own not in spaces:
             raise ValueError(

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from typing import Any
 
 import gymnasium as gym
@@ -14,6 +15,7 @@ from gym_specs.export._readers import SINGLE_READERS, reader_of
 Layer = AnyEnv
 
 DUMMY, SUBPROCESSES = "stable_baselines3.DummyVecEnv", "stable_baselines3.SubprocVecEnv"
+BATCH = "gym_specs.BatchVecEnv"
 
 ASKED_OF_WORKERS: tuple[type, ...] = (
     *SINGLE_READERS,
@@ -23,11 +25,17 @@ ASKED_OF_WORKERS: tuple[type, ...] = (
 
 # The methods through which a wrapper can change an observation or an action.
 _CONVERSIONS = frozenset({"step", "reset", "observation", "action", "step_async", "step_wait"})
+_VECTOR_CONVERSIONS = frozenset({"step", "reset", "observations", "actions"})
 
 # Classes that define such methods and change neither. By name, since some may not be installed.
 _HARMLESS = frozenset(
     {
+        "gymnasium.ArrayConversion",
         "gymnasium.Autoreset",
+        "gymnasium.DictInfoToList",
+        "gymnasium.JaxToNumpy",
+        "gymnasium.JaxToTorch",
+        "gymnasium.NumpyToTorch",
         "gymnasium.HumanRendering",
         "gymnasium.NormalizeReward",
         "gymnasium.OrderEnforcing",
@@ -37,6 +45,8 @@ _HARMLESS = frozenset(
         "gymnasium.RenderCollection",
         "gymnasium.RewardWrapper",
         "gymnasium.TimeLimit",
+        "gymnasium.VectorRewardWrapper",
+        "gymnasium.VectorWrapper",
         "gymnasium.Wrapper",
         "gym_specs.ReadMask",
         "gym_specs.TagObservation",
@@ -60,19 +70,24 @@ def converting_class(wrapper: Layer, trusted: tuple[type, ...] = ()) -> type | N
     counts as its base unless it overrides one. The overrides of ``trusted`` classes are idle.
     """
     is_trusted = isinstance(wrapper, trusted)
-    if not is_trusted and _CONVERSIONS & vars(wrapper).keys():
+    if not is_trusted and _conversions_among(vars(wrapper), type(wrapper)):
         return _Patched
     for kind in type(wrapper).__mro__:
         name = class_name(kind)
-        if reader_of(kind) or name in (DUMMY, SUBPROCESSES):
+        if reader_of(kind) or name in (DUMMY, SUBPROCESSES, BATCH):
             return kind
         if name in _HARMLESS:
             return None
         # Our own subclasses of a shell only add checks to its pipeline.
         is_shell = name.startswith("gym_specs.") and any(map(reader_of, kind.__mro__))
-        if not (is_trusted or is_shell) and _CONVERSIONS & vars(kind).keys():
+        if not (is_trusted or is_shell) and _conversions_among(vars(kind), kind):
             return kind
     return None
+
+
+def _conversions_among(members: Mapping[str, object], kind: type) -> bool:
+    is_vector = issubclass(kind, gym.vector.VectorEnv)
+    return bool((_VECTOR_CONVERSIONS if is_vector else _CONVERSIONS) & members.keys())
 
 
 def classes_in_workers(base: Any) -> list[type] | None:

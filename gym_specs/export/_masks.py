@@ -11,7 +11,7 @@ from gym_specs import _tree
 from gym_specs._arrays import Array, as_numbers
 from gym_specs.agent._internal import Mask
 from gym_specs.convert import action_spec
-from gym_specs.convert._internal import layers
+from gym_specs.convert._internal import is_batch, layers, single_action_space
 from gym_specs.export._stack import Stack
 from gym_specs.pipeline.actions import MaskLayout, MaskTranslation
 from gym_specs.wrappers import ObserveMask, ReadMask
@@ -91,12 +91,12 @@ def _way_to_policy(stack: Stack) -> Masking | None:
         if isinstance(wrapper, gym.Wrapper) and hasattr(wrapper, METHOD):
             is_ours = isinstance(wrapper, (ObserveMask, PackingShell, ReadMask))
             return Masking(wrapper if is_ours else _Acting(wrapper.action_space))
-    if isinstance(start, gym.Env):
+    if isinstance(start, gym.Env) and not is_batch(start):
         try:
             start.get_wrapper_attr(METHOD)
         except AttributeError:  # It was trained with use_masking=False.
             return None
-    return Masking(_Acting(start.action_space))
+    return Masking(_Acting(single_action_space(start)))
 
 
 class _Acting(gym.Env):

@@ -2,22 +2,29 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+import contextlib
+from collections.abc import Collection, Iterable
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 import gymnasium as gym
+import numpy as np
 
 from gym_specs import _tree, specs
 from gym_specs._arrays import as_array
 from gym_specs._tree import Value
-from gym_specs.convert import action_spec, from_space, to_space
+from gym_specs.convert import action_spec, from_space, observation_spec, to_space
 from gym_specs.convert._internal import (
     AnyEnv,
+    as_single,
     before_normalizing,
     class_name,
+    is_batch,
     layers,
     normalized_paths,
+    single_action_space,
+    single_observation_space,
 )
 from gym_specs.export._fit import (
     check_against_workers,
@@ -25,6 +32,7 @@ from gym_specs.export._fit import (
     is_normalized_image,
 )
 from gym_specs.export._layers import (
+    BATCH,
     DUMMY,
     SUBPROCESSES,
     Layer,
@@ -33,8 +41,8 @@ from gym_specs.export._layers import (
     name_of,
 )
 from gym_specs.export._readers import reader_of
-from gym_specs.export._readers._reading import Reading, casts, dtype_of
-from gym_specs.pipeline import CHANNELS_TO_FRONT, Chain, Leafwise, Pipeline, Step
+from gym_specs.export._readers._reading import Reading, casts, dtype_of, stateless
+from gym_specs.pipeline import CHANNELS_TO_FRONT, Chain, Leafwise, Pipeline, Regroup, Step
 from gym_specs.specs import Spec
 from gym_specs.specs._internal import leaf_shapes, looks_like_image
 
@@ -69,7 +77,7 @@ class StackReader:
         self, outside: type | None, ignore: Iterable[type], allows_blank: bool = False
     ) -> None:
         self.ignore = tuple(ignore) if isinstance(ignore, Iterable) else (ignore,)
-        self.outside = () if outside is None else (outside,)
+        self.outside: tuple[Any, ...] = () if outside is None else (outside,)
         for option, given in (("outside", self.outside), ("ignore", self.ignore)):
             if not all(isinstance(kind, type) for kind in given):
                 raise TypeError(f"{option}= takes wrapper classes, such as Monitor, got {given}.")
@@ -77,14 +85,13 @@ class StackReader:
         self._is_behind_workers = False
 
     def read(self, env: Layer, holder: Layer | None = None) -> Stack:
-        """Read an environment or a ``VecEnv``. An environment may stand inside a ``holder``."""
+        """Read a batch, a ``VecEnv``, or an environment, which may stand inside a ``holder``."""
         if is_vec_env(env):
             return self._read_vectorized(env, None)
+        if is_batch(env):
+            return self._read_batch(env, None)
         if not isinstance(env, gym.Env):
-            raise TypeError(
-                f"env must be a gymnasium.Env or a VecEnv, got {env!r}. For a vector environment "
-                "of Gymnasium, give one environment that is built as its own are."
-            )
+            raise TypeError(f"env must be a gymnasium.Env, a VectorEnv or a VecEnv, got {env!r}.")
         if holder is None:
             return _vectorized(self._read_single(env))
         return self._read_vectorized(holder, env)
@@ -94,23 +101,60 @@ class StackReader:
         assert is_vec_env(base)
         if isinstance(base, self.outside):
             stack = _bare(base, _shown_by(base))
+        elif (kind := converting_class(base, self.ignore)) and class_name(kind) == BATCH:
+            stack = _with_idle_flag(self._read_batch(base.batch, single), base)
         else:
             stack = _vectorized(self._read_inside(base, single))
             stack = replace(stack, layers=(*stack.layers, base))
         return self._wrapped(stack, wrappers)
 
-    def _read_single(self, env: gym.Env, holder: Layer | None = None) -> Stack:
-        *wrappers, bare = self._down_to_the_start(env)
+    def _read_batch(self, env: Layer, single: gym.Env | None) -> Stack:
+        """``single`` takes the place of the simulator's own environments."""
+        *outer, base = self._down_to_the_start(env)
+        if isinstance(base, self.outside):
+            stack = _bare(base, observation_spec(base))
+        elif single is not None:
+            stack = self._read_single(single)
+            check_same_spaces(from_space(single.observation_space), single, base)
+        elif isinstance(base, gym.vector.SyncVectorEnv):
+            stack = self._read_copies(base.envs)
+        elif isinstance(base, gym.vector.AsyncVectorEnv):
+            with contextlib.closing(base.env_fns[0]()) as like_a_workers:
+                stack = self._read_hidden(like_a_workers)
+        else:
+            self._require_outside_is(base, outer)
+            stack = _bare(base, observation_spec(base))
+        wrappers = [wrapper for layer in outer for wrapper in as_single(layer)]
+        return _vectorized(self._wrapped(_vectorized(stack), wrappers))
+
+    def _read_copies(self, envs: list[gym.Env], holder: Layer | None = None) -> Stack:
+        first, *others = (self._read_single(env, holder) for env in envs)
+        for position, other in enumerate(others, 1):
+            _check_copies_agree(first, other, position)
+        return first
+
+    def _read_hidden(self, single: gym.Env, holder: Layer | None = None) -> Stack:
+        """Read an environment that is built as those of worker processes are."""
+        self._is_behind_workers = True
+        stack = self._read_single(single, holder)
+        self._is_behind_workers = False
+        return stack
+
+    def _require_outside_is(self, bare: Layer, wrappers: list[Layer]) -> None:
         if self.outside and not isinstance(bare, self.outside):
             raise ValueError(
                 f"outside={self.outside[0].__name__} is none of the wrappers, which are "
                 f"{[name_of(wrapper) for wrapper in wrappers]}."
             )
+
+    def _read_single(self, env: gym.Env, holder: Layer | None = None) -> Stack:
+        *wrappers, bare = self._down_to_the_start(env)
+        self._require_outside_is(bare, wrappers)
         shares_space = holder is not None and holder.observation_space is bare.observation_space
         stack = _bare(bare, before_normalizing(holder if shares_space else bare))
         return self._wrapped(stack, wrappers)
 
-    def _down_to_the_start(self, env: Layer) -> list[Layer]:
+    def _down_to_the_start(self, env: Layer) -> list[Any]:
         found = []
         for layer in layers(env):
             found.append(layer)
@@ -122,10 +166,7 @@ class StackReader:
         deciding = converting_class(base, self.ignore)
         kind = None if deciding is None else class_name(deciding)
         if kind == DUMMY and single is None:
-            first, *others = (self._read_single(env, base) for env in base.envs)
-            for position, other in enumerate(others, 1):
-                _check_copies_agree(first, other, position)
-            return first
+            return self._read_copies(base.envs, base)
         if kind not in (DUMMY, SUBPROCESSES, None):
             raise _unknown(base)
         if single is None:
@@ -134,9 +175,8 @@ class StackReader:
                 "gymnasium.Env that is built as they were. A model keeps its own VecEnv wrappers. "
                 "Without one, put those around a DummyVecEnv of that environment."
             )
-        self._is_behind_workers = kind != DUMMY
-        stack = self._read_single(single, base)
-        self._is_behind_workers = False
+        read = self._read_single if kind == DUMMY else self._read_hidden
+        stack = read(single, base)
         check_same_spaces(from_space(single.observation_space), single, base)
         check_against_workers(single, base)
         return stack
@@ -206,26 +246,49 @@ def _extended(stack: Stack, reading: Reading) -> Stack:
     )
 
 
+def _with_idle_flag(stack: Stack, env: Any) -> Stack:
+    """What our ``VecEnv`` adds to a batch. No row of an agent is idle."""
+    if env.idle_rows is not None:
+        pipeline = env.idle_rows.pipeline
+        stack = _extended(stack, Reading(pipeline.steps, stateless(pipeline.encode)))
+    return replace(stack, layers=(*stack.layers, env))
+
+
+def without_keys(stack: Stack, keys: Collection[str]) -> Stack:
+    """A stack whose policy does not read these keys, so that an agent does not need them."""
+    if not keys:
+        return stack
+    spec = stack.observations.target
+    kept = {path[0]: path for path in spec.paths() if path[0] not in keys}
+    return _extended(stack, Reading([Regroup.into_dict(spec, kept)]))
+
+
 def _vectorized(stack: Stack) -> Stack:
     """A ``VecEnv`` keeps observations in the dtypes of their space."""
     steps: dict[_tree.Path, Step] = {}
     dtypes = {}
-    for path, declared in _tree.leaves(from_space(stack.layers[-1].observation_space)):
+    for path, declared in _tree.leaves(from_space(single_observation_space(stack.layers[-1]))):
         leaf = _tree.get(stack.observations.target, path)
         if leaf.dtype is not None:
             dtypes[path] = dtype_of(leaf if is_normalized_image(leaf, declared) else declared)
             steps[path] = Chain(casts(leaf, dtypes[path]))
 
     def observe(observation: Value, is_first: bool) -> Value:
-        return _tree.build(lambda path, leaf: as_array(leaf).astype(dtypes[path]), observation)
+        return _tree.at_paths({path: partial(_as_dtype, t) for path, t in dtypes.items()})(
+            observation
+        )
 
     return _extended(stack, Reading([Leafwise(steps)], observe))
+
+
+def _as_dtype(dtype: np.dtype, value: Value) -> np.ndarray:
+    return as_array(value).astype(dtype)
 
 
 def fitted_to(model: AnyEnv, stack: Stack) -> Stack:
     """The stack as a model or a policy of SB3 sees it. It must end in their spaces."""
     seen = dict(_tree.leaves(from_space(model.observation_space)))
-    declared = from_space(stack.layers[-1].observation_space)
+    declared = from_space(single_observation_space(stack.layers[-1]))
     images = [
         path
         for path, leaf in _tree.leaves(declared)
@@ -239,8 +302,8 @@ def fitted_to(model: AnyEnv, stack: Stack) -> Stack:
 
 def _check_shapes(stack: Stack, wrapper: Layer) -> None:
     for what, pipeline, space in (
-        ("observation", stack.observations, wrapper.observation_space),
-        ("action", stack.actions, wrapper.action_space),
+        ("observation", stack.observations, single_observation_space(wrapper)),
+        ("action", stack.actions, single_action_space(wrapper)),
     ):
         if leaf_shapes(pipeline.target) != leaf_shapes(from_space(space)):
             raise ValueError(

@@ -12,7 +12,7 @@ from gym_specs._arrays import as_array
 from gym_specs._tree import Value
 from gym_specs.convert import from_space
 from gym_specs.convert._internal import AnyEnv, single_observation_space
-from gym_specs.nn._features import LeafEncoders, join_features
+from gym_specs.nn._features import LeafEncoders
 from gym_specs.nn._inputs._arguments import encoder_arguments
 from gym_specs.nn._inputs._batches import as_floats, checked_batch
 from gym_specs.nn._inputs._leaf import Input
@@ -93,8 +93,9 @@ class Encoder(LeafEncoders):
                 "encoder.float(), and cast its features or use torch.autocast."
             )
         batch = checked_batch(self._flat, observations)
-        encoded = self._encode(as_floats(self._flat, batch, self._anchor.device))
-        return join_features(encoded), encoded
+        floats = as_floats(self._flat, batch, self._anchor.device)
+        encoded = self._encode(floats)
+        return self._joined(floats, encoded), encoded
 
     def update_scaler(self, observations: Value, clip: float | None = 10.0) -> None:
         """Add a batch to the statistics of those leaves that came unbuilt, and are not frozen.
@@ -110,7 +111,7 @@ class Encoder(LeafEncoders):
         if self.scaler is None:
             raise ValueError('This encoder has no scaler. Use Encoder(env, scaler="auto").')
         clip, batch = as_clip(clip), checked_batch(self._flat, observations)
-        batch, additions = _tree.map_plain(as_array, batch), {}
+        batch, additions = self._real_rows(_tree.map_plain(as_array, batch)), {}
         for leaf in self._inputs:
             if is_learning(leaf.scaler):
                 with _tree.at(leaf.path):

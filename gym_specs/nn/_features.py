@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from abc import abstractmethod
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 
 import torch
 from gymnasium import Space
@@ -22,6 +22,7 @@ from gym_specs.nn._networks._building import Networks, check_adapter
 from gym_specs.nn._networks._factories import FactoriesByKey, Names
 from gym_specs.nn._networks._ownership import Modules, own_modules
 from gym_specs.nn._networks._rows import Encoded, features_of, output_shapes
+from gym_specs.pipeline import idle_rows, without_idle_rows
 from gym_specs.pipeline.actions import SELECTED_BY
 from gym_specs.scalers import ObservationScaler
 from gym_specs.scalers._internal import ScalerLike, claim_shapes, take_bounds
@@ -29,6 +30,12 @@ from gym_specs.scalers._internal import ScalerLike, claim_shapes, take_bounds
 
 class LeafEncoders(nn.Module):
     """All that ``Encoder`` and SB3's extractor have in common, down to their ``state_dict``."""
+
+    _idle_key: str | None = None
+    # Whether it trains a module in place that its factory still holds.
+    _has_borrowed = False
+    # The keys of the observation that it was told not to read.
+    _unread_keys: tuple[str, ...] = ()
 
     def _build(
         self,
@@ -38,22 +45,29 @@ class LeafEncoders(nn.Module):
         encoders: FactoriesByKey | None,
         adapters: FactoriesByKey | None,
         check_finite: bool,
+        unread: Collection[str] = (),
     ) -> None:
-        self._spec, features = read_inputs(observation_space, leaves)
+        self._spec, features, self._idle_key = read_inputs(observation_space, leaves)
         self._names = Names(self._spec, {leaf.path: leaf.route for leaf in features})
-        self._padded = [leaf for leaf in features if isinstance(leaf, PaddedInput)]
         self._check_finite = check_finite
         self.scaler: ObservationScaler | None = None
         if scaler is not None:
             self.scaler = self._attach_scaler(scaler, features)
+        left_out = [leaf for leaf in features if _tree.text(leaf.path) in unread]
+        self._unread_keys = tuple(key for leaf in left_out for key in _keys_of(leaf))
+        features = [leaf for leaf in features if leaf not in left_out]
+        self._padded = [leaf for leaf in features if isinstance(leaf, PaddedInput)]
         built = Networks(features, self._names, encoders, adapters)
+        if not unread:  # Otherwise a factory may be for a leaf that another network reads.
+            built.refuse_unused_factories()
         self._inputs, self._paths, self._feeds = built.inputs, built.paths, built.feeds
         modules = Modules(built.adapters, built.encoders, built.given)
         self.adapters, self.encoders, self._given = own_modules(modules, (adapters, encoders))
+        self._has_borrowed = built.has_borrowed and self.encoders is built.encoders
         for leaf, adapter in zip(self._inputs, self.adapters, strict=True):
             with _tree.at(leaf.path):
                 check_adapter(adapter, leaf.encoded)
-        self._features_dim = 0
+        self._features_dim = 0 if self._idle_key is None else 1
         for (path, spec), encoder in zip(built.sources, self.encoders, strict=True):
             with _tree.at(path if _tree.text(path) else ()):
                 self._features_dim += output_shapes(encoder, spec)[0]
@@ -98,6 +112,21 @@ class LeafEncoders(nn.Module):
             outputs.append(call(encoder, x))
         return outputs
 
+    def _joined(self, observations: Value, outputs: list[Encoded]) -> Tensor:
+        """The features in the encoders' outputs, side by side. An idle row has only its flag."""
+        if len(outputs) == 1:
+            features = features_of(outputs[0])
+        else:
+            features = torch.cat([features_of(output) for output in outputs], dim=1)
+        if self._idle_key is None:
+            return features
+        is_idle = idle_rows(observations[self._idle_key])[:, None]
+        return torch.cat([torch.where(is_idle, 0, features), is_idle.to(features.dtype)], dim=1)
+
+    def _real_rows(self, batch: Value) -> Value:
+        """A batch of arrays without its idle rows, which no statistic may count."""
+        return batch if self._idle_key is None else without_idle_rows(batch, self._idle_key)
+
     def _selections(self) -> list[Selection]:
         """What ``adapt(env, selects=...)`` has named."""
         selections = []
@@ -129,11 +158,10 @@ class LeafEncoders(nn.Module):
         """Called before a scaled leaf is trained on, in case nobody lets its scaler learn."""
 
 
-def join_features(outputs: list[Encoded]) -> Tensor:
-    """The features in the outputs of several encoders, side by side."""
-    if len(outputs) == 1:
-        return features_of(outputs[0])
-    return torch.cat([features_of(output) for output in outputs], dim=1)
+def _keys_of(feature: Feature) -> list[str]:
+    """Where a feature lies in the observation. A padded value has several keys."""
+    inputs = feature.feed if isinstance(feature, PaddedInput) else feature
+    return [str(leaf.path[0]) for _, leaf in _tree.leaves(inputs)]
 
 
 def _check_finite(path: _tree.Path, x: Tensor) -> None:

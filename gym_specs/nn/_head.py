@@ -9,7 +9,15 @@ import torch
 from torch import Tensor, nn
 
 from gym_specs import _config, _tree
-from gym_specs._arrays import as_numbers, check_batch, common_size, is_readable, library, require
+from gym_specs._arrays import (
+    as_numbers,
+    check_batch,
+    common_size,
+    is_readable,
+    library,
+    placed,
+    require,
+)
 from gym_specs._tree import Value
 from gym_specs.convert import from_space
 from gym_specs.convert._internal import (
@@ -22,7 +30,6 @@ from gym_specs.nn._actions._distribution import Factors
 from gym_specs.nn._actions._layout import ActionLayout
 from gym_specs.nn._actions._selector import Selection, Selector
 from gym_specs.nn._encoder import Encoder
-from gym_specs.nn._inputs._batches import on_device
 from gym_specs.nn._networks._rows import Encoded
 from gym_specs.pipeline.actions import SELECTED_BY
 from gym_specs.specs import Spec
@@ -129,7 +136,7 @@ class ActionHead(nn.Module):
             check_batch(mask.shape, self._masks[key])
             if is_readable(mask):  # Any other number is read as > 0, as VecNormalize needs it.
                 require(library(mask).isfinite(mask), mask, "flags of 0 and 1, not logits")
-        return on_device(mask, device)
+        return placed(mask, device)
 
 
 def _selections(observation: Spec, encoder: Encoder | None) -> list[Selection]:

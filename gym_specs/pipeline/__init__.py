@@ -5,6 +5,14 @@ It is internal. These are the names that it offers to the other packages.
 
 from gym_specs import _compat
 from gym_specs.pipeline._axes import CHANNELS_TO_FRONT, AddAxis, Reshape, rearranged
+from gym_specs.pipeline._idle import (
+    IDLE_KEY,
+    AddIdleFlag,
+    idle_key,
+    idle_rows,
+    is_idle_flag,
+    without_idle_rows,
+)
 from gym_specs.pipeline._nesting import Chain, Leafwise, Regroup, unchained
 from gym_specs.pipeline._own_form import OwnForm, assemble, axes_undone
 from gym_specs.pipeline._pipeline import Pipeline

@@ -95,7 +95,9 @@ class _Floats:
         if len(shape) != 1 or not x.ndim or x.shape[-1] != shape[0]:  # A vector skips the call.
             leading_axes(x.shape, shape)
         if self._device is not None:
-            x = x.to(self._device)  # Before widening, so that pixels cross as bytes.
+            # Narrow, so that pixels cross as bytes, and no device needs float64.
+            is_wide = x.dtype is torch.float64
+            x = (x.float() if is_wide else x).to(self._device)
         if self._brightest != 1:
             return to_unit(x, self._brightest)
         return x if x.dtype is torch.float32 else x.float()

@@ -2,6 +2,7 @@
 
 from gym_specs import _compat
 from gym_specs.nn import GraphEncoder, SequenceEncoder
+from gym_specs.sb3._batches._adapt import adapt
 from gym_specs.sb3._export._agent import export_agent
 from gym_specs.sb3._export._policy import export_policy
 from gym_specs.sb3._policies._extractor import SpecFeaturesExtractor
@@ -13,7 +14,6 @@ from gym_specs.sb3._policies._scaler import (
     scaler_from_vec_normalize,
 )
 from gym_specs.sb3._policies._spec_policy import SpecPolicy
-from gym_specs.wrappers._internal import adapt
 
 __all__ = [
     "FactorizedDQN",

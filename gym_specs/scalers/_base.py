@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 import copy
+import itertools
 import os
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, TypeVar
 
+import torch
 from torch import nn
 
 from gym_specs import _config, _tree
@@ -20,7 +22,7 @@ from gym_specs.scalers._statistics import _distributed
 from gym_specs.scalers._statistics._owner import LOCK, change
 from gym_specs.scalers._statistics._state import State
 from gym_specs.scalers._statistics._summaries import Moments, Summary, combine
-from gym_specs.specs._internal import SCALED
+from gym_specs.specs._internal import CPU, SCALED
 
 if TYPE_CHECKING:
     from torch.distributed import ProcessGroup
@@ -282,8 +284,11 @@ class ObservationScaler(nn.Module):
         return getattr(self, method)(batch)
 
     def _through_torch(self, function: Function, x: Value) -> Value:
-        device = next((parameter.device for parameter in self.parameters()), "cpu")
-        return as_array(function(as_tensor(x).to(device)))
+        return as_array(function(as_tensor(x).to(self._own_device())))
+
+    def _own_device(self) -> torch.device:
+        tensors = itertools.chain(self.parameters(), self.buffers())
+        return next((tensor.device for tensor in tensors if not tensor.is_meta), CPU)
 
     def _params(self) -> dict[str, Any]:
         return {name: getattr(self, name) for name in _subclasses.argument_names(type(self))}

@@ -10,7 +10,18 @@ import torch
 from torch import Tensor
 
 from gym_specs import _tree
-from gym_specs._arrays import BOOL, INT64, Constants, Shape, as_array, as_tensor, convert, require
+from gym_specs._arrays import (
+    BOOL,
+    INT64,
+    Constants,
+    Shape,
+    as_array,
+    as_tensor,
+    cast,
+    convert,
+    require,
+    widest_float,
+)
 from gym_specs._config import integer
 from gym_specs._indices import Indices
 from gym_specs._tree import Value
@@ -201,8 +212,8 @@ class CategoricalBase(Ranged):
         given, low = as_tensor(value), self._bounds.like(x).low
         index = x.long() - low
         if given.is_floating_point():  # 1.4 is nearer to 2 than to 0, and its rounded form is not.
-            index = (given.to(x.device, torch.float64) - low).clamp(0, len(steps))
-        return self._best_allowed(-(index[..., None] - steps).abs().double())
+            index = (cast(given, widest_float(x)).to(x.device) - low).clamp(0, len(steps))
+        return self._best_allowed(cast(-(index[..., None] - steps).abs(), widest_float(x)))
 
     def cardinality(self) -> int | float:
         if self._mask is None:

@@ -18,6 +18,7 @@ from gym_specs._arrays import (
     as_numbers,
     as_tensor,
     convert,
+    has_float64,
     is_bool,
     is_float,
     leading_axes,
@@ -150,7 +151,7 @@ class OneHotBase(Spec):
         x = as_tensor(value)
         leading_axes(x.shape, self._shape)
         refuse_nan(x)
-        scores = x.to(self._device, torch.float64)
+        scores = x.to(self._device, torch.float64 if has_float64(self._device) else torch.float32)
         if self._eye is not None and self._index._mask is None:
             return self._spread(scores.argmax(-1))
         columns = torch.from_numpy(self._index._by_index(np.arange(self._shape[-1]), 0))

@@ -21,7 +21,7 @@ from tests.agent_helpers import (
     needs_onnx,
     record,
 )
-from tests.helpers import ROOT, SpaceEnv, run_python
+from tests.helpers import ACCELERATOR, ROOT, SpaceEnv, run_python
 
 OBSERVATIONS = spaces.Dict(
     arm=spaces.Tuple((spaces.Box(-1, 1, (2,)), spaces.Discrete(3, start=1))),
@@ -214,7 +214,7 @@ def test_onnx_without_its_runtime_or_its_device(tmp_path, monkeypatch):
 @pytest.mark.cuda
 def test_on_a_gpu(model, tmp_path):
     sb3.export_agent(model, tmp_path / "agent.pt2", ignore=[Tape])
-    assert assert_repeats(gs.load_agent(tmp_path / "agent.pt2", "cuda"), record(model, 10)) > 1
+    assert assert_repeats(gs.load_agent(tmp_path / "agent.pt2", ACCELERATOR), record(model, 10)) > 1
 
 
 @both_formats

@@ -43,7 +43,7 @@ def vectorized(env):
 
 
 def test_every_wrapper_that_export_reads_has_a_row():
-    assert set(TABLE) == {*map(class_name, GYMNASIUM_READERS), *SB3_READERS}
+    assert set(TABLE) >= {*map(class_name, GYMNASIUM_READERS), *SB3_READERS}
 
 
 @pytest.mark.parametrize(
@@ -244,3 +244,58 @@ def test_a_frame_stack_hides_a_single_observation_space():
     venv = vectorized(gym.make("CartPole-v1"))
     venv.single_observation_space = venv.observation_space
     assert gs.observation_spec(VecFrameStack(venv, 4)).shape == (16,)
+
+
+class OwnBoxMask(OwnMask):
+    def __init__(self):
+        super().__init__("legal")
+        self.observation_space["legal"] = Box(0, 1, (3,), np.int8)
+
+
+@pytest.mark.parametrize(
+    ("make", "tags", "message"),
+    [
+        (
+            lambda: FrameStackObservation(gs.TagObservation(OwnBoxMask(), {"legal": "mask"}), 2),
+            None,
+            "FrameStack",
+        ),
+        (
+            lambda: gs.ScaleObservation(OwnBoxMask(), "standard"),
+            {"legal": "mask"},
+            "ScaleObservation",
+        ),
+    ],
+)
+def test_a_mask_of_ones_own_is_followed_too(make, tags, message):
+    with pytest.warns(UserWarning, match=f"{message}.* drops the action mask"):
+        sb3.policy_kwargs(make(), tags=tags)
+
+
+def test_a_stacked_mask_of_ones_own_is_obeyed_once_it_is_tagged_again():
+    env = FrameStackObservation(OwnBoxMask(), 2)
+    kwargs = sb3.policy_kwargs(env, tags={"legal": "mask"})
+    PPO(sb3.SpecPolicy, env, policy_kwargs=kwargs, device="cpu", **QUICK_PPO).learn(32)
+    assert len(env.unwrapped.actions) == 32
+
+
+def test_weights_that_never_obeyed_a_tagged_leaf_act_as_before():
+    env, shown = OwnMask("legal"), {"x": np.float32([0]), "legal": np.int8([1, 0, 0])}
+    kwargs = sb3.policy_kwargs(env, tags={"legal": "mask"})
+    policy = PPO(sb3.SpecPolicy, env, policy_kwargs=kwargs, device="cpu").policy
+    policy.action_net.bias.data[2] = 9
+    policy.load_state_dict(policy.state_dict())
+    assert policy.predict(shown, deterministic=True)[0] == 0
+    of_0_2_0 = {key: x for key, x in policy.state_dict().items() if "tagged_mask" not in key}
+    with pytest.warns(UserWarning, match="hidden but not obeyed"):
+        policy.load_state_dict(of_0_2_0)
+    assert policy.predict(shown, deterministic=True)[0] == 2
+
+
+def test_more_that_is_unharmed():
+    image = SpaceEnv(Dict(i=Box(0, 255, (40, 40, 1), np.uint8)))
+    assert sb3.policy_kwargs(VecNormalize(VecFrameStack(vectorized(image), 4)))
+    assert sb3.policy_kwargs(FilterObservation(FrameStackObservation(with_text(), 2), ["x"]))
+    declaring = gym.Wrapper(gym.Env())
+    declaring.observation_space, declaring.action_space = Box(0, 4), Discrete(2)
+    assert gs.ScaleObservation(declaring).observation(np.float32([1])) == -0.5

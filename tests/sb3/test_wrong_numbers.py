@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 import torch
 from gymnasium.spaces import Box, Dict, Discrete, Sequence, Text
+from gymnasium.wrappers import TimeLimit
 from stable_baselines3 import PPO, SAC
 from stable_baselines3.common.evaluation import evaluate_policy
 from stable_baselines3.common.vec_env import DummyVecEnv
@@ -14,7 +15,7 @@ import gym_specs as gs
 from gym_specs import sb3
 from gym_specs.nn._networks import _attention
 from gym_specs.wrappers._adapt._findings import findings
-from tests.action_helpers import QUICK_PPO, MaskedEnv, always
+from tests.action_helpers import QUICK_PPO, QUICK_Q, MaskedEnv, always
 from tests.agent_helpers import ONNX
 from tests.helpers import SpaceEnv, acting
 from tests.varying import JOBS, Replay
@@ -94,10 +95,10 @@ def test_after_a_refused_mask_too_but_not_after_a_refused_action():
 
 
 class Counter(MaskedEnv):
-    """Counts its steps in one array, and is truncated at 2."""
+    """Counts its steps in one array, and is truncated at its length."""
 
-    def __init__(self, action_space):
-        super().__init__(action_space, Dict(n=Box(0, 9), x=Box(0, 9)))
+    def __init__(self, action_space, length=2):
+        super().__init__(action_space, Dict(n=Box(0, 9), x=Box(0, 9)), length=length)
         self.shown = {"n": np.zeros(1, np.float32), "x": np.zeros(1, np.float32)}
 
     def _observe(self):
@@ -107,13 +108,14 @@ class Counter(MaskedEnv):
 
     def step(self, action):
         observation, reward, _, _, info = super().step(action)
-        return observation, reward, False, self.steps == 2, info
+        return observation, reward, False, self.steps == self.length, info
 
 
 @pytest.mark.parametrize(
     "make",
     [
         lambda: sb3.adapt(Counter(Discrete(1)), mask="legal"),
+        lambda: TimeLimit(sb3.adapt(Counter(Discrete(1), length=9), mask="legal"), 2),
         lambda: sb3.adapt(Counter(Box(0, 1)), drop="x"),
         lambda: sb3.adapt(Counter(Box(0, 1)), tags="state"),
         lambda: sb3.adapt(Counter(Box(0, 1)), algorithm="DQN"),
@@ -237,3 +239,16 @@ def test_trpo_trains_on_long_sequences():
     before = weight.detach().clone()
     model.learn(16)
     assert 0 < (weight - before).abs().max() < 1
+
+
+def test_nan_stops_factorized_dqn():
+    model = sb3.FactorizedDQN("MlpPolicy", Spoiled(Discrete(2), 1), device="cpu", **QUICK_Q)
+    with pytest.raises(ValueError, match="loss is NaN"):
+        model.learn(100)
+    assert np.isfinite(model.policy.parameters_to_vector()).all()
+
+
+def test_a_single_wrapper_passes_the_flags_of_a_batch():
+    bare, flags = SpaceEnv(), np.array([True, False])
+    bare.step = lambda action: (ROW, 0.0, flags, flags, {})
+    assert gs.TagObservation(bare, "state").step(0)[2] is flags

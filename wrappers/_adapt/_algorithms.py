@@ -22,6 +22,8 @@ FORMS: dict[str, Form] = {
     "FactorizedDQN": "multi_discrete",
     "MaskablePPO": "multi_discrete",
 }
+Q_LEARNERS = ("DQN", "QRDQN", "FactorizedDQN")
+ENTROPY_TUNERS = ("SAC", "TQC", "CrossQ")
 _PACKAGES = ("stable_baselines3", "sb3_contrib", "gym_specs")
 
 
@@ -34,14 +36,20 @@ def known_name(name: str) -> str:
 
 
 def form_for(algorithm: type | str | None) -> Form:
-    """The form of a name, or of the most specific base of a class that the table has."""
+    """The form of action that an algorithm takes."""
+    name = name_of(algorithm)
+    return "any" if name is None else FORMS[name]
+
+
+def name_of(algorithm: type | str | None) -> str | None:
+    """The table's name for a name, or for the most specific base of a class that it has."""
     if algorithm is None:
-        return "any"
+        return None
     if isinstance(algorithm, str):
-        return FORMS[known_name(algorithm)]
+        return known_name(algorithm)
     for base in algorithm.__mro__ if isinstance(algorithm, type) else ():
         if base.__name__ in FORMS and base.__module__.partition(".")[0] in _PACKAGES:
-            return FORMS[base.__name__]
+            return base.__name__
     raise TypeError(
         f"algorithm= takes a class or its name, got {brief(algorithm)}. Give one of "
         f"{', '.join(FORMS)}, a subclass, or the one whose actions are like your algorithm's."

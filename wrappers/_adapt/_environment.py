@@ -3,14 +3,17 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
+from functools import partial
+from typing import Any
 
 import gymnasium as gym
 import torch
+from gymnasium.vector import VectorEnv
 
 from gym_specs import _config, wrappers
 from gym_specs._tree import Key
 from gym_specs.convert import observation_spec
-from gym_specs.convert._internal import layers
+from gym_specs.convert._internal import is_batch, layers
 from gym_specs.pipeline.padding import MaxLength
 from gym_specs.specs._internal import TagsOption
 from gym_specs.wrappers._action_forms import (
@@ -20,14 +23,16 @@ from gym_specs.wrappers._action_forms import (
     changes_nothing,
 )
 from gym_specs.wrappers._adapt._action_findings import rescaling_problem
-from gym_specs.wrappers._adapt._algorithms import form_for
+from gym_specs.wrappers._adapt._algorithms import Q_LEARNERS, form_for, name_of
 from gym_specs.wrappers._adapt._observation import adapt_observation, check_environment
+from gym_specs.wrappers._batch._adapted import AdaptedBatch
+from gym_specs.wrappers._batch._simulator import Autoreset
 from gym_specs.wrappers._flatten_action import PackingShell, is_uniform
 from gym_specs.wrappers._flatten_keys import paths_to_drop
 
 
 def adapt(
-    env: gym.Env,
+    env: gym.Env | VectorEnv,
     tags: TagsOption = None,
     drop: Key | list[Key] = (),
     *,
@@ -38,12 +43,15 @@ def adapt(
     mask: str | None = None,
     max_length: MaxLength = None,
     selects: Key | Mapping[Key, Key] = None,
-) -> gym.Env:
+    autoreset: str | None = None,
+) -> Any:
     """Wrap an environment in just what a policy needs to read it right, which may be nothing.
 
-    The result suits SB3 and :mod:`gym_specs.nn` alike. ``sb3.adapt`` is the same function.
+    The result suits SB3 and :mod:`gym_specs.nn` alike. A batch of environments gives a
+    ``VectorEnv`` that converts all rows at once, and keeps tensors on their device: see
+    :doc:`batches`.
 
-    :param env: one Gymnasium environment.
+    :param env: one Gymnasium environment, or a batch of them.
     :param tags: what leaves mean, as for :func:`~gym_specs.from_space`.
     :param drop: a key, or a list of keys and paths, to leave out.
     :param text_length: the most UTF-8 bytes in a string of a foreign space.
@@ -62,6 +70,8 @@ def adapt(
     :param selects: the path of a Sequence or a Graph whose element or node the action chooses, or
         ``{action path: observation path}``. ``SpecPolicy`` and ``ActionHead`` then score each one
         by itself.
+    :param autoreset: for a batch whose simulator does not say when it resets a row: "next_step",
+        "same_step" or "disabled".
     :returns: the wrapped environment, or ``env`` itself.
     :raises TypeError: for a leaf that SB3 cannot take in any form, a Sequence or a Graph without
         ``max_length``, or an unknown class of algorithm.
@@ -73,7 +83,24 @@ def adapt(
     >>> adapt(gym.make("Pendulum-v1"), algorithm="DQN", num_intervals=5).action_space
     Discrete(5)
     """
+    if is_batch(env):
+        adapt_one = partial(
+            adapt,
+            tags=tags,
+            drop=drop,
+            text_length=text_length,
+            algorithm=algorithm,
+            num_intervals=num_intervals,
+            action_bounds=action_bounds,
+            mask=mask,
+            max_length=max_length,
+            selects=selects,
+        )
+        return _checked_for(algorithm, AdaptedBatch(env, adapt_one, autoreset))
     check_environment(env)
+    assert isinstance(env, gym.Env)
+    if autoreset is not None:
+        raise TypeError(f"autoreset= is for a batch, and {env} is one environment. Leave it out.")
     if mask is not None:
         env = reader = wrappers.ReadMask(env, mask)
         if reader.key:  # It comes back as the leaf "action_mask", which is no feature.
@@ -82,6 +109,17 @@ def adapt(
     env = adapt_observation(env, tags, drop, text_length, max_length, selects)
     env = _adapt_action(env, algorithm, num_intervals, action_bounds)
     return env if mask is None else wrappers.ObserveMask(env)
+
+
+def _checked_for(algorithm: type | str | None, batch: AdaptedBatch) -> AdaptedBatch:
+    lacks_last_masks = batch.masks is not None and batch.masks.is_from_method
+    if lacks_last_masks and batch.mode is Autoreset.SAME_STEP and name_of(algorithm) in Q_LEARNERS:
+        raise ValueError(
+            f"The target of {name_of(algorithm)} reads an episode's last mask, and a method cannot "
+            "give that once the same step has reset the row. Show the mask in the observation or "
+            'in info, or build the batch in the mode "next_step" or "disabled".'
+        )
+    return batch
 
 
 def _adapt_action(

@@ -28,8 +28,8 @@ def check_environment(env: object) -> None:
             "observation_space(agent) and action_space(agent), and moves the others in its step."
         )
     raise TypeError(
-        f"Expected one gymnasium.Env, got {type(env).__name__}. Adapt each environment "
-        "before you vectorize, as in make_vec_env(..., wrapper_class=adapt)."
+        f"Expected a gymnasium.Env or a VectorEnv, got {type(env).__name__}. Adapt each "
+        "environment before you vectorize with SB3, as in make_vec_env(..., wrapper_class=adapt)."
     )
 
 

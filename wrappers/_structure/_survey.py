@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple
 
 import gymnasium as gym
@@ -40,19 +40,21 @@ class Harm(NamedTuple):
 class Survey:
     """What the wrappers of an environment do to its structure, from the inside out.
 
+    :param stated: what the user says that some leaves hold, in the place of their labels.
     :ivar structure: the leaves that a policy can still read as structure. A mask is among them
         even if a wrapper has dropped its tag.
     :ivar harms: all that went wrong on the way.
     """
 
-    def __init__(self, env: AnyEnv) -> None:
+    def __init__(self, env: AnyEnv, stated: Mapping[_tree.Path, Structure] | None = None) -> None:
+        self._stated = dict(stated or {})
         self.structure: dict[_tree.Path, Structure] = {}
         self.harms: list[Harm] = []
         self._centred: set[_tree.Path] = set()
         *wrappers, base = visible_layers(env)
         self._leaves = _leaves_of(base)
         self._read_labels()
-        if packing_of(single_action_space(base)).get("masked") and (MASK_KEY,) in self._leaves:
+        if (MASK_KEY,) in self._leaves and _has_our_mask(base):
             self.structure[MASK_KEY,] = Structure.MASK
         if is_sb3(base, "SubprocVecEnv") and not (base.closed or base.waiting):
             self.harms += self._harms_in_workers(base)
@@ -66,7 +68,7 @@ class Survey:
 
     def _read_labels(self) -> None:
         for path, leaf in self._leaves.items():
-            if structure := structure_of(leaf):
+            if structure := self._stated.get(path) or structure_of(leaf):
                 self.structure[path] = structure
 
     def _pass(self, wrapper: Any) -> None:
@@ -77,10 +79,13 @@ class Survey:
             if fate is Fate.CENTRED and path not in self._centred:
                 self._centred.add(path)
             elif fate is not Fate.KEPT:
+                self._stated.pop(path, None)
                 self.harms.append(Harm(_name_of(wrapper), structure, fate, path))
                 continue
             if structure is Structure.MASK and path in after:
                 masks[path] = structure
+        if known_name(wrapper) == "gymnasium.FilterObservation":  # What is gone needs no word.
+            self.harms = [h for h in self.harms if h.path in after or h.structure is Structure.MASK]
         self._leaves, self.structure = after, masks
         self._read_labels()
 
@@ -89,16 +94,26 @@ class Survey:
     ) -> Fate:
         if name := known_name(wrapper):
             is_changed = _changes(wrapper, name, path, before, after)
-            return TABLE[name].fate_of(structure) if is_changed else Fate.KEPT
+            fate = TABLE[name].fate_of(structure) if is_changed else Fate.KEPT
+            if name != "gymnasium.FrameStackObservation" or fate is Fate.BROKEN:
+                return fate
+            # It keeps the values and drops the tags, so what counts is whether anything else tells.
+            is_ours = path == (MASK_KEY,) and _has_our_mask(wrapper)
+            return Fate.KEPT if is_ours or path in self._stated else Fate.PLAIN
         # Of any other wrapper only the spaces tell. Ours move structure with its label.
         is_ours = class_name(type(wrapper)).startswith("gym_specs.")
         if path not in after:
-            return Fate.PLAIN if structure is Structure.MASK and not is_ours else Fate.KEPT
+            return (
+                Fate.PLAIN
+                if structure in (Structure.MASK, Structure.IDLE) and not is_ours
+                else Fate.KEPT
+            )
         if structure is Structure.MASK:
             return Fate.KEPT if _keeps_flags(before[path], after[path]) else Fate.PLAIN
         if after[path].meta.get(SCALED) and not before[path].meta.get(SCALED):
             return Fate.BROKEN
-        return Fate.KEPT if is_ours or structure_of(after[path]) else Fate.PLAIN
+        is_known = is_ours or path in self._stated or structure_of(after[path])
+        return Fate.KEPT if is_known else Fate.PLAIN
 
     def _harms_in_workers(self, base: Any) -> Iterator[Harm]:
         """Workers tell only their classes, so blame those for what was made and is gone."""
@@ -124,7 +139,14 @@ class Survey:
 
 
 def _leaves_of(layer: AnyEnv) -> Leaves:
-    return dict(_tree.leaves(spec_through_wrappers(layer)))
+    try:
+        return dict(_tree.leaves(spec_through_wrappers(layer)))
+    except (AttributeError, TypeError, ValueError):  # Only its wrappers may declare a real space.
+        return {}
+
+
+def _has_our_mask(layer: AnyEnv) -> bool:
+    return packing_of(single_action_space(layer)).get("masked", False)
 
 
 def _name_of(wrapper: object) -> str:

@@ -6,6 +6,7 @@ import enum
 from typing import NamedTuple
 
 from gym_specs.convert._internal import class_name
+from gym_specs.pipeline import is_idle_flag
 from gym_specs.pipeline.padding import LINKS, PADDED
 from gym_specs.specs import Spec, SpecMetadata
 from gym_specs.specs._internal import Numeric
@@ -19,6 +20,7 @@ class Structure(enum.Enum):
     PADDING = "the padded values"
     LINKS = "the graph's links"
     TEXT = "the text ids"
+    IDLE = "the flag of idle rows"
 
 
 class Fate(enum.Enum):
@@ -40,6 +42,8 @@ class Row(NamedTuple):
     padding: Fate
     links: Fate
     text: Fate
+    # Only SB3's wrappers can lie outside it.
+    idle: Fate = Fate.KEPT
 
     def fate_of(self, structure: Structure) -> Fate:
         return getattr(self, structure.name.lower())
@@ -59,9 +63,10 @@ TABLE = {
     "gymnasium.RescaleAction": _ALL_KEPT,
     "gymnasium.RescaleObservation": _ALL_PLAIN,
     "gymnasium.ReshapeObservation": _ALL_PLAIN,
-    "stable_baselines3.VecExtractDictObs": Row(PLAIN, PLAIN, PLAIN, KEPT),
+    "stable_baselines3.VecExtractDictObs": Row(PLAIN, PLAIN, PLAIN, KEPT, BROKEN),
     "stable_baselines3.VecFrameStack": Row(KEPT, BROKEN, BROKEN, KEPT),
-    "stable_baselines3.VecNormalize": Row(CENTRED, BROKEN, BROKEN, BROKEN),
+    "stable_baselines3.VecMonitor": Row(KEPT, KEPT, KEPT, KEPT, BROKEN),
+    "stable_baselines3.VecNormalize": Row(CENTRED, BROKEN, BROKEN, BROKEN, CENTRED),
     "stable_baselines3.VecTransposeImage": _ALL_KEPT,
 }
 
@@ -73,6 +78,8 @@ def known_name(wrapper: object) -> str | None:
 
 def structure_of(leaf: Spec) -> Structure | None:
     """What the labels of a leaf say that it holds, if it is no plain numbers."""
+    if is_idle_flag(leaf.meta):
+        return Structure.IDLE
     if PADDED in leaf.meta:
         return Structure.LINKS if leaf.meta[PADDED][-1] == LINKS else Structure.PADDING
     if SpecMetadata.MASK in leaf.metadata:

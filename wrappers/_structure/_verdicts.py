@@ -9,7 +9,13 @@ from gym_specs import _tree
 from gym_specs._arrays import Shape
 from gym_specs._tree import where
 from gym_specs.convert import from_space
-from gym_specs.convert._internal import AnyEnv, is_sb3, normalized_paths, vec_layers
+from gym_specs.convert._internal import (
+    AnyEnv,
+    is_sb3,
+    normalized_paths,
+    single_observation_space,
+    vec_layers,
+)
 from gym_specs.specs import Spec
 from gym_specs.specs._internal import Numeric, leaf_shapes
 from gym_specs.wrappers._structure._survey import Harm, Survey
@@ -41,7 +47,9 @@ def verdicts(env: AnyEnv, spec: Spec, survey: Survey) -> Iterator[Verdict]:
             groups.setdefault(harm[:3], []).append(harm.path)
     for (wrapper, structure, fate), paths in groups.items():
         what = f"{structure.value}{where(paths)}"
-        if fate is Fate.BROKEN:
+        if structure is Structure.IDLE:
+            yield Verdict(_why_not_around_idle_rows(wrapper), is_fatal=True)
+        elif fate is Fate.BROKEN:
             yield Verdict(_why_broken(wrapper, structure, what, leaves), is_fatal=True)
         elif fate is Fate.CENTRED:
             message = f"A second {wrapper} scales {what} again, and allowed options then read as "
@@ -57,7 +65,9 @@ def verdicts(env: AnyEnv, spec: Spec, survey: Survey) -> Iterator[Verdict]:
 def _about_buffers(env: AnyEnv, leaves: dict[_tree.Path, Spec]) -> Iterator[Verdict]:
     """Where SB3 would store other values behind VecNormalize than the policy acted on."""
     normalized = normalized_paths(env)
-    if whole := [p for p, leaf in leaves.items() if p in normalized and _is_whole_numbers(leaf)]:
+    declared = from_space(single_observation_space(env))  # The buffers have its dtypes.
+    plain = [path for path, leaf in leaves.items() if path in normalized and not structure_of(leaf)]
+    if whole := [path for path in plain if _is_whole_numbers(_tree.get(declared, path))]:
         yield Verdict(
             f"VecNormalize makes fractions of the whole numbers{where(whole)}, and the buffer of "
             "PPO and its kin cuts those off, so they learn from other values than they acted on. "
@@ -83,11 +93,25 @@ def _broadcasts(shape: Shape, to: Shape) -> bool:
 
 def _reaches_the_policy(harm: Harm, leaves: dict[_tree.Path, Spec]) -> bool:
     """A later wrapper may have left the leaf out, and text may be tagged as plain numbers."""
+    if harm.structure is Structure.IDLE:
+        return True
     if () in leaves:
         return structure_of(leaves[()]) is harm.structure
     if harm.structure is Structure.TEXT:
         return harm.path in leaves and structure_of(leaves[harm.path]) is Structure.TEXT
     return harm.path in leaves
+
+
+def _why_not_around_idle_rows(wrapper: str) -> str:
+    if wrapper == "VecMonitor":
+        return (
+            "VecMonitor would count each idle row as an episode. Leave it out: the VecEnv of "
+            "sb3.adapt reports the real ones itself."
+        )
+    return (
+        f"{wrapper} leaves the flag of idle rows unreadable, so they would pass for real ones. "
+        "Leave it out, or build the batch in another mode of autoreset."
+    )
 
 
 def _why_broken(
@@ -111,7 +135,7 @@ def _why_broken(
 
 
 def _is_whole_numbers(leaf: Spec) -> bool:
-    return isinstance(leaf, Numeric) and leaf.domain != "continuous" and not structure_of(leaf)
+    return isinstance(leaf, Numeric) and leaf.domain != "continuous"
 
 
 def _spared(leaves: dict[_tree.Path, Spec]) -> str:

@@ -27,6 +27,8 @@ class Player(ABC):
     network: nn.Module
     #: Whether :meth:`predict` takes the action mask as an argument, as MaskablePPO's does.
     takes_mask = False
+    #: The keys of the observation that it never reads.
+    unread_keys: tuple[str, ...] = ()
 
     @abstractmethod
     def predict(

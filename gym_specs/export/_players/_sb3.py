@@ -27,6 +27,8 @@ class Sb3Player(Player):
         self.network = uncompiled(predictor if self._is_bare else predictor.policy)
         self.takes_mask = "action_masks" in inspect.signature(self.network.predict).parameters
         self.is_recurrent = "lstm_states" in inspect.signature(self.network._predict).parameters
+        extractor = getattr(self.network, "pi_features_extractor", None)
+        self.unread_keys = getattr(extractor, "_unread_keys", ())
 
     def predict(
         self, seen: Value, state: object, is_first: bool, mask: np.ndarray | None

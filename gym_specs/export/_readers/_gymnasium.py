@@ -10,7 +10,7 @@ import gymnasium as gym
 import numpy as np
 
 from gym_specs import _tree, specs
-from gym_specs._tree import Key, Value
+from gym_specs._tree import Function, Key, Value
 from gym_specs.convert import from_space
 from gym_specs.export._readers._reading import (
     Reader,
@@ -47,9 +47,14 @@ def _whole(*steps: Step) -> list[Step]:
 def _normalize_observation(wrapper: gym.wrappers.NormalizeObservation, spec: Spec) -> Reading:
     still = copy.copy(wrapper)
     still.update_running_mean = False
+    return standardized(wrapper, still.observation, spec)
+
+
+def standardized(wrapper: Any, convert: Function, spec: Spec) -> Reading:
+    """A ``NormalizeObservation``, single or vector, whose ``convert`` does not learn."""
     return Reading(
         _whole(normalizing(wrapper.obs_rms, wrapper.epsilon, spec)),
-        stateless(still.observation),
+        stateless(convert),
         learns=wrapper.update_running_mean,
         is_blank=has_seen_nothing(wrapper.obs_rms),
     )

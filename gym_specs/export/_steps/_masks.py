@@ -102,7 +102,7 @@ class ObeyMask(Passing):
         if is_readable(y):
             allowed = as_array(context.allowed)
             indices = self.shift.encode(as_array(y)).reshape(*allowed.shape[:-1], -1)
-            is_allowed = self._segments.has_option(self._segments.one_hot(indices) & allowed)
+            is_allowed = self._segments.allows(indices, allowed)
             require(is_allowed, indices, "a choice that the mask allows")
         return y
 

@@ -15,6 +15,7 @@ from gym_specs.convert import from_space
 from gym_specs.convert._internal import labels_of, packing_of
 from gym_specs.nn._actions._distribution import Factors
 from gym_specs.nn._inputs._observation import Description
+from gym_specs.pipeline import is_idle_flag
 from gym_specs.pipeline.actions import MASK_KEY
 from gym_specs.pipeline.padding import PADDED
 from gym_specs.specs import Spec
@@ -57,12 +58,12 @@ class ActionLayout:
 
     def _obey_any_tagged(self, observation: Spec, descriptions: Mapping[str, Description]) -> None:
         """The user may have tagged a leaf of their own, in the space or in ``policy_kwargs``."""
-        tagged = {
-            path[0]: leaf
-            for path, leaf in _tree.leaves(observation)
-            if len(path) == 1 and PADDED not in leaf.meta
-            if "MASK" in descriptions.get(str(path[0]), labels_of(leaf))["tags"]
-        }
+        tagged = {}
+        for path, leaf in _tree.leaves(observation):
+            labels = descriptions.get(_tree.text(path), labels_of(leaf))
+            is_the_users = not (PADDED in leaf.meta or is_idle_flag(labels["meta"]))
+            if len(path) == 1 and "MASK" in labels["tags"] and is_the_users:
+                tagged[path[0]] = leaf
         if len(tagged) == 1:
             ((key, leaf),) = tagged.items()
             slots = self.segments.slots

@@ -31,7 +31,7 @@ from gym_specs.scalers._internal import (
 )
 from gym_specs.specs import Spec, SpecMetadata
 from gym_specs.specs._internal import TagsOption
-from gym_specs.wrappers._internal import Survey, verdicts
+from gym_specs.wrappers._internal import Structure, Survey, structure_of, verdicts
 
 
 def encoder_arguments(
@@ -46,8 +46,9 @@ def encoder_arguments(
     require_env(env)
     flat = spec_through_wrappers(env)
     check_adapted(flat)
-    survey = Survey(env)
-    _judge(env, _tagged(flat, tags), survey)
+    tagged = _tagged(flat, tags)
+    survey = Survey(env, _stated_structure(flat, tagged))
+    _judge(env, tagged, survey)
     observation = Observation.of(flat)
     spec, routes = observation.spec, observation.routes
     if isinstance(tags, Mapping):
@@ -90,6 +91,15 @@ def _tagged(flat: Spec, tags: TagsOption) -> Spec:
     if tags is not None:
         apply_tags(spec, tags)
     return spec
+
+
+def _stated_structure(flat: Spec, tagged: Spec) -> dict[_tree.Path, Structure]:
+    """The masks and the text that only ``tags=`` tells of."""
+    stated = {}
+    for path, leaf in _tree.leaves(tagged):
+        if (structure := structure_of(leaf)) and not structure_of(_tree.get(flat, path)):
+            stated[path] = structure
+    return stated
 
 
 def _without_keys(scaler: ObservationScaler, masks: list[_tree.Path]) -> ObservationScaler:

@@ -6,7 +6,14 @@ import torch
 from torch import Tensor
 
 from gym_specs import _tree
-from gym_specs._arrays import FLOAT32, Array, as_numbers, as_tensor, check_batch, common_size
+from gym_specs._arrays import (
+    FLOAT32,
+    Array,
+    as_numbers,
+    check_batch,
+    common_size,
+    placed,
+)
 from gym_specs._tree import Value
 from gym_specs.specs import Spec
 from gym_specs.specs._internal import holds_indices
@@ -31,12 +38,7 @@ def as_floats(spec: Spec, batch: Value, device: torch.device) -> Value:
 
     def convert(leaf: Spec, x: Array) -> Tensor:
         if holds_indices(leaf):
-            return leaf._indices.one_hot(on_device(leaf._indices.checked(x), device), FLOAT32)
-        return on_device(x, device).float()
+            return leaf._indices.one_hot(placed(leaf._indices.checked(x), device), FLOAT32)
+        return placed(x, device).float()
 
     return _tree.zip_leaves(convert, spec, batch)
-
-
-def on_device(x: Array, device: torch.device) -> Tensor:
-    tensor = as_tensor(x)
-    return tensor if tensor.device == device else tensor.to(device)

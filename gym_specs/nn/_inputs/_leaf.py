@@ -9,7 +9,7 @@ import torch
 from torch import Tensor, nn
 
 from gym_specs import _tree, specs
-from gym_specs._arrays import Array, is_readable, require
+from gym_specs._arrays import Array, is_tracing, require
 from gym_specs._tree import Key, Value
 from gym_specs.convert._internal import FRAMES_IN_WIDTH
 from gym_specs.nn._networks._leaf_encoders import is_text
@@ -150,7 +150,7 @@ class Input:
 
     def _as_ids(self, x: Tensor) -> Tensor:
         ids = x.long()
-        if is_readable(x):
+        if not (is_tracing() or x.is_meta):
             with _tree.at(self.path):
                 require(ids == x, x, _UNSCALED_IDS)
         return ids

@@ -20,6 +20,7 @@ from gym_specs.pipeline import (
     CHANNELS_TO_FRONT,
     Route,
     Step,
+    is_idle_flag,
     take_routes,
     with_route,
     without_route,
@@ -72,8 +73,8 @@ class Observation(NamedTuple):
 
 def read_inputs(
     space: Space, descriptions: Mapping[str, Description] | None
-) -> tuple[Spec, list[Feature]]:
-    """The spec of a model's observation space, and its leaves that are features.
+) -> tuple[Spec, list[Feature], str | None]:
+    """The spec of a model's observation space, its features, and the key of any idle flag.
 
     Without descriptions, SB3 is taken to have divided what it thinks are images.
     """
@@ -98,7 +99,9 @@ def read_inputs(
     features = [leaf for leaf in inputs if SpecMetadata.MASK not in leaf.spec.metadata]
     require_features(features)
     # By name, since wrappers re-sort a Dict and the weights must keep their meaning.
-    return spec, sorted(features, key=lambda leaf: _tree.text(leaf.path))
+    features.sort(key=lambda leaf: _tree.text(leaf.path))
+    flags = (_tree.text(leaf.path) for leaf in inputs if is_idle_flag(leaf.spec.meta))
+    return spec, features, next(flags, None)
 
 
 def require_features(leaves: Sized) -> None:

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor, nn
 
 from gym_specs import _tree
-from gym_specs._arrays import FLOAT32, as_tensor, is_readable, require
+from gym_specs._arrays import FLOAT32, as_tensor, is_tracing, require
 from gym_specs.nn._inputs._leaf import Input
 from gym_specs.nn._networks._rows import on_present_rows, where_present
 from gym_specs.pipeline import Route
@@ -68,9 +68,9 @@ class StructureInput:
     def for_encoder(self, batch: Batch) -> Tensor:
         """Its part of a batch."""
         x = _tree.get(batch, self.path)
-        if not self._gates and is_readable(x):
-            with _tree.at(self.path):
-                require((x == 0) | (x == 1), x, _UNSCALED)
+        if not (self._gates or is_tracing() or x.is_meta):
+            with _tree.at(self.path):  # The encoders wait for a device anyway.
+                require(((x == 0) | (x == 1)).cpu(), x, _UNSCALED)
         x = x.long() if self._is_links else x > 0
         return where_present(present(batch, self._gates), x) if self._gates else x
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import sys
 from functools import partial
 
 from torch import nn
@@ -48,6 +49,8 @@ class Networks:
         self.adapters, self.encoders = nn.ModuleList(), nn.ModuleList()
         #: The modules that a user's factory made.
         self.given: list[nn.Module] = []
+        #: Whether something else holds one of those, as the closure of a factory does.
+        self.has_borrowed = False
         groups = self._groups(features)
         for path, is_container in sorted(groups, key=lambda group: _tree.text(group[0])):
             members = groups[path, is_container]
@@ -58,6 +61,9 @@ class Networks:
                     self._add_container(path, members)
                 else:
                     self._add_feature(members[0])
+
+    def refuse_unused_factories(self) -> None:
+        """Raise for a path in ``encoders=`` or ``adapters=`` that has made no module."""
         self._encoder_of.refuse_unused(
             "This lies inside what another encoder takes whole. Keep one."
         )
@@ -109,6 +115,8 @@ class Networks:
         module = factory(spec.clone())
         if not isinstance(module, nn.Module):
             raise TypeError(f"A factory must return an nn.Module, got {module!r}.")
+        unheld = object()
+        self.has_borrowed |= sys.getrefcount(module) > sys.getrefcount(unheld)
         self.given.append(module)
         return module
 

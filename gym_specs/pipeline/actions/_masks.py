@@ -11,7 +11,18 @@ import numpy as np
 from torch import Tensor
 
 from gym_specs import _tree, specs
-from gym_specs._arrays import BOOL, Array, as_array, check_shape, library, require
+from gym_specs._arrays import (
+    BOOL,
+    Array,
+    as_array,
+    check_shape,
+    device_of,
+    is_bool,
+    is_readable,
+    library,
+    placed,
+    require,
+)
 from gym_specs._tree import Key, Value
 from gym_specs.pipeline.actions._segments import Segments
 from gym_specs.specs import Spec
@@ -63,17 +74,45 @@ class MaskLayout:
             self._require_an_action(flat)
         return flat
 
-    def read_batch(self, masks: Value, *, may_be_empty: bool = False) -> np.ndarray:
-        """As :meth:`read`, for a list or an array of masks, or a dict or a tuple of batches."""
+    def read_batch(self, masks: Value, size: int) -> Array:
+        """Flat masks, from a list or an array of ``size`` masks, or a dict or a tuple of batches.
+
+        They may allow nothing. Flat tensors stay on their device, and are checked there.
+        """
+        if masks is None:
+            return np.ones((size, self.width), BOOL)
+        if self._parts and _tree.members(masks) is not None:
+            is_dict = isinstance(self.spec, specs.Composite)
+            parts = self._parts if is_dict else tuple(self._parts.values())
+            read = _tree.pair(lambda part, given: part.read_batch(given, size), parts, masks)
+            blocks = [np.ones((size, self._own.slots), BOOL), *(read.values() if is_dict else read)]
+            device = device_of(tuple(blocks))
+            blocks = [placed(block, device) for block in blocks if block.shape[1]]
+            return (
+                library(blocks[0]).concatenate(blocks, -1) if blocks else np.ones((size, 0), BOOL)
+            )
         if _tree.members(masks) is not None:
             masks = _rows_of(masks)
-        elif isinstance(masks, (np.ndarray, Tensor)) and masks.shape[1:] == (self.width,):
-            is_plain = masks.dtype != object and len(masks) and self.is_flat(masks[0])
-            if is_plain:
-                flat = _as_flags(as_array(masks))
-                if may_be_empty or self._settle(flat)[1].all():
-                    return flat
-        return np.stack(_tree.each_row(partial(self.read, may_be_empty=may_be_empty), masks))
+        is_array = isinstance(masks, (np.ndarray, Tensor))
+        if is_array and masks.shape == (size, self.width) and self.is_flat(masks[0]):
+            if not is_bool(masks):
+                require((masks == 0) | (masks == 1), masks, "a mask of 0 and 1")
+            return masks != 0
+        rows = _tree.each_row(partial(self.read, may_be_empty=True), masks)
+        if len(rows) != size:
+            raise ValueError(f"Expected one mask for each of {size} rows, got {len(rows)}.")
+        return np.stack(rows)
+
+    def require_actions(self, flat: Array, excused: Array | None = None) -> None:
+        """Refuse a batch of flat masks in which one leaves no action, unless its row is excused."""
+        is_fine = self._settle(flat)[1][:, 0]
+        if excused is not None:
+            is_fine = is_fine | placed(excused, device_of(flat))
+        if not is_readable(is_fine):
+            require(is_fine, flat, "a mask that allows some action")
+        elif not is_fine.all():
+            rows = np.where(as_array(is_fine)[:, None], True, as_array(flat))
+            _tree.each_row(self._require_an_action, rows)
 
     def is_flat(self, mask: Value) -> bool:
         """Whether :meth:`read` takes a mask for the flat form."""

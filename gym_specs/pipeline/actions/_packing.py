@@ -231,16 +231,17 @@ class PackRounded(PackNumbers):
             self.check(as_array(y))
         return self.decode(y)
 
-    def check(self, y: np.ndarray) -> None:
+    def check(self, y: Array) -> None:
         """Refuse NaN, and numbers that lie further outside than rounding explains."""
-        low, high = self._widened_bounds
-        require((y >= low) & (y <= high), y, "numbers within the bounds of the action space")
+        fixed = self._widened.like(y)
+        is_within = (y >= fixed.low) & (y <= fixed.high)
+        require(is_within, y, "numbers within the bounds of the action space")
 
     @cached_property
-    def _widened_bounds(self) -> tuple[np.ndarray, np.ndarray]:
+    def _widened(self) -> Constants:
         low, high = self._bounds.numpy.low, self._bounds.numpy.high
         slack = 2 * np.finfo(low.dtype).eps * np.maximum(abs(low), abs(high)).astype(FLOAT64)
-        return low - slack, high + slack
+        return Constants(low=low - slack, high=high + slack)
 
 
 @dataclass(frozen=True, eq=False)

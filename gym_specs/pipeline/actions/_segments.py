@@ -113,6 +113,10 @@ class Segments:
         """The chosen slots of one action."""
         return slots[self.constants.numpy.offsets + indices]
 
+    def allows(self, indices: Array, allowed: Array) -> Array:
+        """For each choice, whether a mask allows its index."""
+        return self.has_option(self.one_hot(indices) & allowed)
+
     def has_option(self, allowed: Array) -> Array:
         """For each choice, whether a mask allows anything."""
         return self.table(allowed).any(-1)

@@ -5,12 +5,19 @@ from __future__ import annotations
 from itertools import takewhile
 
 import gymnasium as gym
+from gymnasium.vector import AsyncVectorEnv, SyncVectorEnv, VectorWrapper
 from stable_baselines3.common.base_class import BaseAlgorithm
 from stable_baselines3.common.on_policy_algorithm import OnPolicyAlgorithm
-from stable_baselines3.common.vec_env import VecEnv, VecEnvWrapper, VecNormalize, VecTransposeImage
+from stable_baselines3.common.vec_env import (
+    DummyVecEnv,
+    VecEnv,
+    VecEnvWrapper,
+    VecNormalize,
+    VecTransposeImage,
+)
 
 from gym_specs import _config
-from gym_specs.convert._internal import layers, visible_layers
+from gym_specs.convert._internal import class_name, is_batch, layers, visible_layers
 from gym_specs.export._internal import (
     Layer,
     check_against_workers,
@@ -24,10 +31,10 @@ def check_against_own(
 ) -> None:
     """Raise unless ``env`` converts as the model's own environment does, as far as that is seen."""
     given, theirs = visible_layers(env), visible_layers(own)
-    if not isinstance(env, VecEnv):  # It stands inside the model's own VecEnv.
-        given = [*layers(own), *given]
+    if not (isinstance(env, VecEnv) or is_batch(env)):  # It stands inside the model's own VecEnv.
+        given = [*_around_the_environments(theirs), *given]
     bottom = theirs[-1]
-    has_workers = isinstance(bottom, VecEnv) or isinstance(given[-1], VecEnv)
+    has_workers = any(isinstance(last, (VecEnv, AsyncVectorEnv)) for last in (bottom, given[-1]))
     if all(any(isinstance(layer, outside) for layer in found) for found in (given, theirs)):
         given, theirs = _before(given, outside), _before(theirs, outside)
     if has_workers:
@@ -46,11 +53,19 @@ def check_against_own(
         )
 
 
+def _around_the_environments(found: list[Layer]) -> list[Layer]:
+    """The layers down to the one that holds single environments, or all if none does."""
+    holders = (
+        n for n, layer in enumerate(found) if isinstance(layer, (DummyVecEnv, SyncVectorEnv))
+    )
+    return found[: next(holders, len(found)) + 1]
+
+
 def _before(found: list[Layer], outside: tuple[type, ...]) -> list[Layer]:
     return list(takewhile(lambda layer: not isinstance(layer, outside), found))
 
 
-def _conversions(found: list[Layer], ignore: tuple[type, ...]) -> list[tuple[type, str]]:
+def _conversions(found: list[Layer], ignore: tuple[type, ...]) -> list[tuple[str, str]]:
     """The deciding class and the name of each wrapper that changes observations or actions."""
     conversions = []
     for layer in found:
@@ -58,10 +73,10 @@ def _conversions(found: list[Layer], ignore: tuple[type, ...]) -> list[tuple[typ
         # SB3 adds VecTransposeImage by itself, and so does the export.
         if is_off or isinstance(layer, VecTransposeImage):
             continue
-        if isinstance(layer, (gym.Wrapper, VecEnvWrapper)):
+        if isinstance(layer, (gym.Wrapper, VectorWrapper, VecEnvWrapper)):
             kind = converting_class(layer, ignore)
             if kind is not None:
-                conversions.append((kind, name_of(layer)))
+                conversions.append((class_name(kind), name_of(layer)))
     return conversions
 
 

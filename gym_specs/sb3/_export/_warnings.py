@@ -22,6 +22,8 @@ from gym_specs.wrappers._internal import PackingShell
 
 _SCALING = (
     wrappers.ScaleObservation,
+    wrappers.vector.ScaleObservation,
+    gym.wrappers.vector.NormalizeObservation,
     gym.wrappers.NormalizeObservation,
     gym.wrappers.RescaleObservation,
     VecNormalize,
@@ -107,8 +109,16 @@ def _action_wrappers_left_out(
         leaves = _tree.leaves(from_space(model.action_space))
         is_ours = any(leaf.check_metadata("action") for _, leaf in leaves)
         return ["DiscretizeAction or adapt"] if is_ours and not has_discretizer else []
-    covered = (wrappers.DiscretizeAction, PackingShell) if has_discretizer else ()
-    changing = (kind for kind in kinds if issubclass(kind, (gym.ActionWrapper, ObserveMask)))
+    covered = (
+        (wrappers.DiscretizeAction, wrappers.vector.DiscretizeAction, PackingShell)
+        if has_discretizer
+        else ()
+    )
+    changing = (
+        kind
+        for kind in kinds
+        if issubclass(kind, (gym.ActionWrapper, gym.vector.VectorActionWrapper, ObserveMask))
+    )
     return [kind.__name__ for kind in changing if not issubclass(kind, covered)]
 
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from typing import Any
 
 from gymnasium import Space
@@ -18,7 +18,6 @@ from gym_specs.nn._internal import (
     Input,
     LeafEncoders,
     Names,
-    join_features,
 )
 from gym_specs.scalers._internal import ScalerLike, is_learning
 
@@ -34,6 +33,7 @@ class SpecFeaturesExtractor(BaseFeaturesExtractor, LeafEncoders):
     :param leaves: what :func:`policy_kwargs` knows of each leaf. By default the space tells.
     :param scaler: as for :func:`policy_kwargs`, and so are ``encoders``, ``adapters`` and
         ``check_finite``.
+    :param critic_only: an error here. :class:`SpecPolicy` takes it out, and builds two extractors.
     :raises TypeError: if the space needs :func:`adapt`, or a factory gives no module.
     :raises ValueError: if ``leaves``, the scaler or a module does not fit the space.
     """
@@ -50,10 +50,17 @@ class SpecFeaturesExtractor(BaseFeaturesExtractor, LeafEncoders):
         encoders: FactoriesByKey | None = None,
         adapters: FactoriesByKey | None = None,
         check_finite: bool = False,
+        critic_only: Collection[str] = (),
+        _unread: Collection[str] = (),
     ) -> None:
+        if critic_only:
+            raise TypeError(
+                f"critic_only={list(critic_only)} needs sb3.SpecPolicy, since other policies would "
+                "show those leaves to its actor. Use PPO(sb3.SpecPolicy, ...), or leave it out."
+            )
         super().__init__(observation_space, features_dim=1)
         self._has_callback = False
-        self._build(observation_space, leaves, scaler, encoders, adapters, check_finite)
+        self._build(observation_space, leaves, scaler, encoders, adapters, check_finite, _unread)
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         super().__setstate__(state)
@@ -76,6 +83,18 @@ class SpecFeaturesExtractor(BaseFeaturesExtractor, LeafEncoders):
                 module.apply(fn)
         return self
 
+    def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> SpecFeaturesExtractor:
+        super()._apply(fn, recurse)
+        weights = (weight for module in self._given for weight in module.parameters())
+        if self._has_borrowed and any(not (weight.is_cpu or weight.is_meta) for weight in weights):
+            self._has_borrowed = False
+            _config.warn(
+                "A factory still holds a module that now lies on a device. SB3 saves the factory, "
+                "so the model would load only where there is such a device. Keep your module on "
+                "the CPU, and write lambda spec: copy.deepcopy(module)."
+            )
+        return self
+
     def train(self, mode: bool = True) -> SpecFeaturesExtractor:
         """As torch's. SB3 calls this at every step, and the default modules need it only once."""
         if mode is self.training and not self._given:
@@ -84,7 +103,7 @@ class SpecFeaturesExtractor(BaseFeaturesExtractor, LeafEncoders):
 
     def forward(self, observations: Value) -> Tensor:
         """The features of all leaves, side by side in the order of their names."""
-        return join_features(self._encode(observations))
+        return self._joined(observations, self._encode(observations))
 
     def _check_statistics(self, leaf: Input) -> None:
         if self._has_callback:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from functools import cached_property
 from typing import Any, ClassVar
 
@@ -14,15 +15,14 @@ from stable_baselines3.common.noise import ActionNoise
 from stable_baselines3.common.off_policy_algorithm import OffPolicyAlgorithm
 from stable_baselines3.common.policies import BasePolicy
 from stable_baselines3.common.torch_layers import BaseFeaturesExtractor, create_mlp
-from stable_baselines3.common.type_aliases import PyTorchObs
+from stable_baselines3.common.type_aliases import PyTorchObs, Schedule
 from stable_baselines3.common.vec_env import VecNormalize
 from stable_baselines3.dqn import policies
 from torch import Tensor, nn
 
-from gym_specs._arrays import as_array
 from gym_specs._tree import Value
 from gym_specs.nn._internal import ActionLayout
-from gym_specs.sb3._policies._shared import as_actions, layout_of, make_extractor
+from gym_specs.sb3._policies._shared import TaggedMask, as_actions, layout_of, make_extractor
 
 Observation = np.ndarray | dict[str, np.ndarray]
 
@@ -71,7 +71,11 @@ class FactorizedPolicy(policies.DQNPolicy):
 
     def make_features_extractor(self) -> BaseFeaturesExtractor:
         """A new extractor, to which the mask is no feature."""
-        return make_extractor(self, self._head)
+        return make_extractor(self, self._head, self.features_extractor_kwargs)
+
+    def _build(self, lr_schedule: Schedule) -> None:
+        self.tagged_mask = TaggedMask.of(self._head)
+        super()._build(lr_schedule)
 
     def make_q_net(self) -> FactorizedQNetwork:
         """A new network with an extractor of its own."""
@@ -166,6 +170,11 @@ class FactorizedDQN(DQN, _AnyActionSpace):
             values = self.q_net.value(batch.observations, batch.actions)
             loss = nn.functional.smooth_l1_loss(values, targets)
             losses.append(loss.item())
+            if not math.isfinite(losses[-1]):
+                raise ValueError(
+                    "FactorizedDQN's loss is NaN or inf. Look for that in the observations and the "
+                    "rewards, lower the learning rate, or scale."
+                )
             self.policy.optimizer.zero_grad()
             loss.backward()
             nn.utils.clip_grad_norm_(self.policy.parameters(), self.max_grad_norm)
@@ -226,7 +235,7 @@ class FactorizedDQN(DQN, _AnyActionSpace):
         head = self.q_net.head
         allowed = None
         if head.is_masked:
-            allowed = as_array(head.allowed(self.policy.obs_to_tensor(observation)[0]))
+            allowed = head.allowed({head.key: np.reshape(observation[head.key], (count, -1))})
         scores = np.random.random((count, head.segments.slots))
         return as_actions(head.segments.best(scores, allowed), self.action_space)
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from gym_specs import _config
+from gym_specs._tree import Key
 from gym_specs.convert._internal import (
     AnyEnv,
 )
@@ -12,6 +13,7 @@ from gym_specs.nn._internal import (
     FactoriesByKey,
     encoder_arguments,
 )
+from gym_specs.sb3._policies._critic_only import names_for_critic
 from gym_specs.sb3._policies._extractor import SpecFeaturesExtractor
 from gym_specs.scalers._internal import (
     ScalerLike,
@@ -28,6 +30,7 @@ def policy_kwargs(
     adapters: FactoriesByKey | None = None,
     check_finite: bool = False,
     ordinal: bool = False,
+    critic_only: Key | list[Key] = (),
 ) -> dict[str, Any]:
     """The ``policy_kwargs`` that give "MultiInputPolicy" a :class:`SpecFeaturesExtractor`.
 
@@ -42,6 +45,8 @@ def policy_kwargs(
     :param adapters: likewise, for a module in front of the encoder that keeps its input's shape.
     :param check_finite: name the leaf that holds a NaN or an inf. On a GPU it waits for the check.
     :param ordinal: for :class:`SpecPolicy`: the choices are ordered levels.
+    :param critic_only: for :class:`SpecPolicy`: a key, or a list of keys and paths, that only the
+        value function sees. An exported agent accepts them, and does not need them.
     :returns: plain data and the given factories, for the ``policy_kwargs=`` of any algorithm.
     :raises TypeError: if SB3 cannot read the observation, which :func:`adapt` mends.
     :raises KeyError: if an argument names a path that the observation lacks.
@@ -49,6 +54,8 @@ def policy_kwargs(
         stacks padded leaves.
     """
     arguments = encoder_arguments(env, scaler, tags, encoders, adapters, check_finite)
+    if critic_only not in ((), [], None):  # Without it, the arguments of saved models stay equal.
+        arguments["critic_only"] = names_for_critic(arguments["leaves"], critic_only)
     kwargs: dict[str, Any] = {
         "features_extractor_class": SpecFeaturesExtractor,
         "features_extractor_kwargs": arguments,

@@ -75,6 +75,8 @@ class UpdateScalerCallback(BaseCallback):
 
     def _init_callback(self) -> None:
         self._extractors = link_scalers(self.model)
+        # With critic_only=, the critic's extractor alone has every leaf.
+        self._reader = max(self._extractors, key=lambda extractor: len(extractor._inputs))
         # HER puts achieved goals in the place of desired ones, so each learns from both.
         uses_her = isinstance(getattr(self.model, "replay_buffer", None), HerReplayBuffer)
         self._goals: list[_tree.Path] = list(GOALS) if uses_her else []
@@ -98,10 +100,12 @@ class UpdateScalerCallback(BaseCallback):
 
     def _on_step(self) -> bool:
         self._refuse_a_parent()  # Some parents do not pass on the start of training either.
-        new = {}
-        for leaf in self._extractors[0]._inputs:
+        new, batch = {}, self._reader._real_rows(self.locals["new_obs"])
+        for leaf in self._reader._inputs:
             if is_learning(leaf.scaler):
-                rows = new[leaf] = as_array(leaf.for_statistics(self._with_both_goals(leaf.path)))
+                rows = new[leaf] = as_array(
+                    leaf.for_statistics(self._with_both_goals(batch, leaf.path))
+                )
                 if np.count_nonzero(np.isfinite(rows)) < rows.size:
                     self._collect({leaf: rows})  # For the error, which names the value.
         # One summary of many steps costs little more than that of one.
@@ -126,16 +130,15 @@ class UpdateScalerCallback(BaseCallback):
         for leaf, total in totals:
             leaf.pending = total
 
-    def _with_both_goals(self, path: _tree.Path) -> Value:
+    def _with_both_goals(self, batch: Value, path: _tree.Path) -> Value:
         """The new observations, as the leaf at a path learns from them."""
-        batch = self.locals["new_obs"]
         if path not in self._goals:
             return batch
         return {path[0]: torch.cat([as_tensor(_tree.get(batch, goal)) for goal in self._goals])}
 
     def _on_rollout_start(self) -> None:
         self._collect_waiting()
-        inputs = self._extractors[0]._inputs
+        inputs = self._reader._inputs
         publish({leaf.path: (leaf.scaler, leaf.pending) for leaf in inputs}, self._clip)
         for leaf in inputs:
             leaf.pending = None

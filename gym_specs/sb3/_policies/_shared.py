@@ -5,11 +5,13 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import Any, cast
 
+import torch
 from gymnasium import Space
 from stable_baselines3.common.policies import BaseModel
 from stable_baselines3.common.torch_layers import BaseFeaturesExtractor
+from torch import Tensor, nn
 
-from gym_specs import specs
+from gym_specs import _config, specs
 from gym_specs._arrays import Array
 from gym_specs.convert import from_space, to_space
 from gym_specs.nn._internal import ActionLayout
@@ -26,12 +28,43 @@ def layout_of(
     )
 
 
-def make_extractor(policy: BaseModel, layout: ActionLayout) -> BaseFeaturesExtractor:
+class TaggedMask(nn.Module):
+    """Keeps among the weights whether a leaf that the user tagged MASK is obeyed.
+
+    Weights of 0.2.0 lack that. They were trained without obeying it, and go on acting so.
+    """
+
+    is_obeyed: Tensor
+
+    def __init__(self, layout: ActionLayout) -> None:
+        super().__init__()
+        self._layout = layout
+        self.register_buffer("is_obeyed", torch.tensor(True))
+
+    @staticmethod
+    def of(layout: ActionLayout) -> TaggedMask | None:
+        """The record for a layout that obeys such a leaf, or else None."""
+        return TaggedMask(layout) if layout.is_masked and not layout.has_mask_leaf else None
+
+    def _load_from_state_dict(self, state: dict[str, Tensor], prefix: str, *args: Any) -> None:
+        key = f"{prefix}is_obeyed"
+        super()._load_from_state_dict({key: state.get(key, torch.tensor(False))}, prefix, *args)
+        self._layout.is_masked = bool(self.is_obeyed)
+        if not self._layout.is_masked:
+            _config.warn(
+                f"In this saved model, the leaf {self._layout.key!r} is hidden but not obeyed, as "
+                "in its training. A new model obeys it."
+            )
+
+
+def make_extractor(
+    policy: BaseModel, layout: ActionLayout, options: Mapping[str, Any]
+) -> BaseFeaturesExtractor:
     """A policy's extractor. It is not shown the mask, unless policy_kwargs describes it."""
     kind, space = policy.features_extractor_class, policy.observation_space
-    if layout.has_mask_leaf and not policy.features_extractor_kwargs.get("leaves"):
+    if layout.has_mask_leaf and not options.get("leaves"):
         space = to_space(cast(specs.Composite, from_space(space)).exclude(MASK_KEY))
-    return kind(space, **policy.features_extractor_kwargs)
+    return kind(space, **options)
 
 
 def as_actions(flat: Array, space: Space) -> Array:

@@ -9,17 +9,17 @@ from gymnasium import Space
 from stable_baselines3.common.distributions import CategoricalDistribution
 from stable_baselines3.common.policies import ActorCriticPolicy, BaseModel
 from stable_baselines3.common.preprocessing import preprocess_obs
-from stable_baselines3.common.torch_layers import BaseFeaturesExtractor
+from stable_baselines3.common.torch_layers import BaseFeaturesExtractor, MlpExtractor
 from stable_baselines3.common.type_aliases import PyTorchObs, Schedule
 from torch import Tensor, nn
 
 from gym_specs import _tree
 from gym_specs.convert import from_space
 from gym_specs.nn import Factors
-from gym_specs.nn._internal import Selection, Selector, join_features
+from gym_specs.nn._internal import Selection, Selector
 from gym_specs.pipeline.actions import SELECTED_BY
 from gym_specs.sb3._policies._extractor import SpecFeaturesExtractor
-from gym_specs.sb3._policies._shared import as_actions, layout_of, make_extractor
+from gym_specs.sb3._policies._shared import TaggedMask, as_actions, layout_of, make_extractor
 
 
 class SpecDistribution(CategoricalDistribution):
@@ -42,6 +42,7 @@ class SpecPolicy(ActorCriticPolicy):
     It takes every action space that :func:`adapt` gives. In a score Box it writes a one-hot into
     each choice's slots. It never chooses what the mask of ``adapt(env, mask=...)`` forbids.
     With ``selects=``, it scores each element from its own embedding, and never chooses padding.
+    With ``critic_only=`` of :func:`policy_kwargs`, actor and critic each have their own extractor.
 
     :param observation_space: given by SB3, as are ``action_space`` and ``lr_schedule``.
     :param ordinal: the choices are ordered levels. Their logits are then the cumulative sums of
@@ -76,15 +77,20 @@ class SpecPolicy(ActorCriticPolicy):
             observation_space, action_space, kwargs.get("features_extractor_kwargs")
         )
         self.ordinal = self._head.checked_ordinal(ordinal)
+        if (kwargs.get("features_extractor_kwargs") or {}).get("critic_only"):
+            kwargs["share_features_extractor"] = False
         kwargs.setdefault("features_extractor_class", SpecFeaturesExtractor)
         super().__init__(observation_space, action_space, lr_schedule, **kwargs)
 
     def make_features_extractor(self) -> BaseFeaturesExtractor:
-        """A new extractor, to which the mask is no feature."""
-        return make_extractor(self, self._head)
+        """A new extractor, to which the mask is no feature. The first one is the actor's."""
+        options = dict(self.features_extractor_kwargs)
+        if (names := options.pop("critic_only", ())) and self.features_extractor is None:
+            options["_unread"] = names
+        return make_extractor(self, self._head, options)
 
     def _build(self, lr_schedule: Schedule) -> None:
-        segments = self._head.segments
+        segments, self.tagged_mask = self._head.segments, TaggedMask.of(self._head)
         if segments.numbers:  # SB3 logs it if it exists.
             self.log_std = nn.Parameter(torch.full((segments.numbers,), float(self.log_std_init)))
         # From this, SB3 builds and initializes an action_net. A layer needs at least one output.
@@ -94,6 +100,11 @@ class SpecPolicy(ActorCriticPolicy):
 
     def _build_mlp_extractor(self) -> None:
         super()._build_mlp_extractor()
+        width = self.vf_features_extractor.features_dim
+        if self.features_extractor_kwargs.get("critic_only"):  # SB3 gives both the actor's width.
+            critic = MlpExtractor(width, self.net_arch, self.activation_fn, self.device)
+            self.mlp_extractor.value_net = critic.value_net
+            self.mlp_extractor.latent_dim_vf = critic.latent_dim_vf
         self.selector: Selector | None = None
         if selections := self._selections():
             latent_width = self.mlp_extractor.latent_dim_pi
@@ -121,10 +132,9 @@ class SpecPolicy(ActorCriticPolicy):
             features = BaseModel.extract_features(self, obs, self.pi_features_extractor)
             return features, self.action_net(self.mlp_extractor.forward_actor(features))
         extractor = cast(SpecFeaturesExtractor, self.pi_features_extractor)
-        encoded = extractor._encode(
-            preprocess_obs(obs, self.observation_space, self.normalize_images)
-        )
-        features = join_features(encoded)
+        floats = preprocess_obs(obs, self.observation_space, self.normalize_images)
+        encoded = extractor._encode(floats)
+        features = extractor._joined(floats, encoded)
         latent = self.mlp_extractor.forward_actor(features)
         return features, self.selector(self.action_net(latent), latent, encoded, self.ordinal)
 

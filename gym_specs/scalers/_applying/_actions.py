@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
-from functools import partial
+from collections.abc import Callable
+from functools import cached_property, partial
 
 import numpy as np
 
 from gym_specs import _tree
-from gym_specs._arrays import Shape, as_array, check_shape, require
+from gym_specs._arrays import Array, Shape, as_array, as_numbers, check_shape, library, require
 from gym_specs._tree import Function, Value
 from gym_specs.convert import to_space
 from gym_specs.pipeline import Leafwise, Pipeline
@@ -49,12 +50,20 @@ class ActionScaling:
         self._claims = claim_shapes(self._leaves)
         self.space = to_space(self.pipeline().target)
 
+        self._batch, self.decode = batch, self._decoder(batch, _decode)
+
+    def _decoder(self, batch: Shape, decode_leaf: Callable[..., Array]) -> Function:
         def of_leaf(path: _tree.Path, leaf: Spec) -> Function:
             if path not in self._leaves:
                 return _tree.unchanged
-            return partial(_decode, ActionDecoder(*self._leaves[path]), batch + leaf._shape)
+            return partial(decode_leaf, ActionDecoder(*self._leaves[path]), batch + leaf._shape)
 
-        self.decode = _tree.plan(_tree.build(of_leaf, spec))
+        return _tree.plan(_tree.build(of_leaf, self._spec))
+
+    @cached_property
+    def decode_where_it_lies(self) -> Function:
+        """As ``decode``, but tensors give tensors on their device."""
+        return self._decoder(self._batch, _decode_numbers)
 
     def pipeline(self) -> Pipeline:
         """From the environment's actions to the agent's, with the present statistics."""
@@ -64,7 +73,11 @@ class ActionScaling:
 
 
 def _decode(decoder: ActionDecoder, shape: Shape, action: Value) -> np.ndarray:
-    action = as_array(action)
+    return _decode_numbers(decoder, shape, as_array(action))
+
+
+def _decode_numbers(decoder: ActionDecoder, shape: Shape, action: Value) -> Array:
+    action = as_numbers(action)
     check_shape(action.shape, shape)
-    require(np.isfinite(action), action, "a finite action")
+    require(library(action).isfinite(action), action, "a finite action")
     return decoder(action)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from functools import partial
 from typing import Any, TypeGuard
 
@@ -24,6 +24,7 @@ from gym_specs._arrays import (
 from gym_specs._tree import Function, Value, where
 from gym_specs.convert import from_space, to_space
 from gym_specs.scalers._applying._learning import claim_shapes
+from gym_specs.scalers._applying._on_device import Part, has_own_tensors, moments_on_device
 from gym_specs.scalers._base import ObservationScaler
 from gym_specs.scalers._choosing import scaler_from_option, spare_masks, warn_if_elements_are_left
 from gym_specs.scalers._kinds._elements import ElementScaler
@@ -40,6 +41,7 @@ from gym_specs.scalers._registry import ScalerLike
 from gym_specs.scalers._statistics._formula import NOT_BUILT
 from gym_specs.scalers._statistics._owner import LOCK, Statistics
 from gym_specs.scalers._statistics._state import State
+from gym_specs.scalers._statistics._summaries import Summary
 from gym_specs.specs import NonTensor, Spec
 
 
@@ -78,6 +80,8 @@ class Stream:
             warn_if_elements_are_left(self.scaler, spec)
         take_bounds(leaves)
         self.space = to_space(scaled_spec(leaves, spec))
+        if self.device is not None and has_own_tensors(self.scaler):
+            self.scaler.to(self.device)
         self._plan(spec)
         waiting = [p for p, (s, _) in leaves.items() if not s.built and p not in self._learners]
         if waiting:
@@ -96,6 +100,7 @@ class Stream:
             for path, (scaler, _) in leaves.items()
             if isinstance(scaler, StandardObservationScaler)
         }
+        self._plain_paths = {path for path, _ in _tree.leaves(self.scaler)}
         self._plan_steps()
         # The statistics of a bare Box's stock scaler, which a wrapper may use without any plan.
         self.direct: Statistics | None = None
@@ -196,15 +201,39 @@ class Stream:
 
     def learn(self, batches: Iterable[Value], force: bool) -> None:
         """Learn from batches of any length, whose shapes were checked."""
+        if learners := self._active_learners(force):
+            batches = (batch for batch in batches if batch is not None)
+            self._add(self.scaler._summarize(batches, learners))
+
+    def _can_learn_on_device(self, batch: Value) -> bool:
+        """Whether all that can learn in a checked batch are tensors that are not on the CPU."""
+        if not self._learners or not self._learners.keys() <= self._plain_paths:
+            return False
+        tensors = (_tree.get(batch, path) for path in self._learners)
+        return all(isinstance(x, torch.Tensor) and not x.is_cpu for x in tensors)
+
+    def learn_on_device(self, parts: list[Part], force: bool) -> bool:
+        """As :meth:`learn`, with one wait for the device. False leaves it all to that method."""
+        if not all(self._can_learn_on_device(batch) for batch, _ in parts):
+            return False
+        if not (learners := self._active_learners(force)):
+            return True
+        pooled = {p: s._state.settings.pooled_axes(self.shapes[p]) for p, s in learners.items()}
+        summaries = moments_on_device(parts, pooled)
+        if summaries is not None:
+            self._add(summaries)
+        return summaries is not None
+
+    def _active_learners(self, force: bool) -> dict[_tree.Path, StandardObservationScaler]:
         learners = {p: s for p, s in self._learners.items() if force or not s._state.frozen}
-        if not learners:
-            return
-        for path, leaf in self._unbuilt.items():
+        for path, leaf in self._unbuilt.items() if learners else ():
             if path not in learners and not leaf.built:
                 with _tree.at(path):
                     raise ValueError(NOT_BUILT)
-        batches = (batch for batch in batches if batch is not None)
-        self.scaler._change(State.with_addition, self.scaler._summarize(batches, learners))
+        return learners
+
+    def _add(self, summaries: Mapping[_tree.Path, Summary | None]) -> None:
+        self.scaler._change(State.with_addition, summaries)
         if self._unbuilt and all(leaf.built for leaf in self._unbuilt.values()):
             self._plan_steps()
 

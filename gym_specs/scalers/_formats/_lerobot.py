@@ -181,8 +181,7 @@ def _scaler_of(
         )
     shape = pooled_shape(box._shape, shared_axes)
     is_picture = _is_camera(first.shape) and _is_in_unit_range(name, held)
-    if is_picture and first.size == 1:
-        is_picture = not is_depth_map(file, name)
+    is_picture = is_picture and not is_depth_map(file, name)
     unit = _white(box) if is_picture else 1.0
     if is_picture and kind == "standard":
         _warn_of_narrow_std(name, held)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Hashable, Mapping, Sequence
+from functools import partial
 from reprlib import repr as brief
 from types import MappingProxyType
 from typing import Any
@@ -11,7 +12,7 @@ import numpy as np
 from torch import Tensor
 
 from gym_specs import _config, _tree
-from gym_specs._arrays import as_array, as_tensor, map_numbers
+from gym_specs._arrays import as_array, map_numbers, placed
 from gym_specs._tree import Function, Key, Value
 from gym_specs.scalers._base import ObservationScaler, Visitor, leaf_scalers
 from gym_specs.scalers._registry import ScalerLike, as_scaler, register_observation_scaler
@@ -71,7 +72,8 @@ class CompoundScaler(ObservationScaler):
         return {"type": self.get_type(), "params": params}
 
     def _through_torch(self, function: Function, x: Value) -> Value:
-        result = function(map_numbers(as_tensor, x, (np.ndarray, np.generic)))
+        move = partial(placed, device=self._own_device())
+        result = function(map_numbers(move, x, (np.ndarray, np.generic)))
         return map_numbers(as_array, result, Tensor)
 
 

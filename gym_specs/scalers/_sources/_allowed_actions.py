@@ -8,7 +8,7 @@ import numpy as np
 from gymnasium import Space
 
 from gym_specs import _tree
-from gym_specs._arrays import Shape
+from gym_specs._arrays import Shape, as_array
 from gym_specs._tree import Value
 from gym_specs.convert import from_space
 from gym_specs.convert._internal import packing_of
@@ -98,4 +98,4 @@ class AllowedActions:
 
 def _newest(mask: Value, batch: tuple[int, ...], width: int) -> np.ndarray:
     """The flags of a mask, and of stacked frames those of the newest."""
-    return np.reshape(mask, (*batch, -1))[..., -width:] > 0
+    return np.reshape(as_array(mask), (*batch, -1))[..., -width:] > 0

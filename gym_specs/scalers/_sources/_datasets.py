@@ -16,6 +16,7 @@ from gym_specs import _config, _tree
 from gym_specs._arrays import Shape, as_numbers
 from gym_specs._tree import Value
 from gym_specs.convert import from_space
+from gym_specs.pipeline import idle_key, idle_rows
 from gym_specs.specs import Spec
 from gym_specs.specs._internal import Numeric, leaf_shapes
 
@@ -182,6 +183,9 @@ def _filled_part(buffer: Any, field: str) -> Value:
         return stored.reshape(-1, *_tree.get(shapes[field], path))[:count]
 
     filled = _tree.build(rows, getattr(buffer, field))
+    if (key := idle_key(from_space(buffer.observation_space))) is not None:
+        are_real = ~idle_rows(buffer.observations[key].reshape(-1, *buffer.obs_shape[key])[:count])
+        filled = _tree.build(lambda _, leaf: leaf[are_real], filled)
     if field == "actions" and hasattr(buffer, "optimize_memory_usage"):  # A replay buffer.
         _warn_if_rescaled(filled, from_space(buffer.action_space))
     return filled

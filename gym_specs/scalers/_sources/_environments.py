@@ -10,6 +10,7 @@ import gymnasium as gym
 from gymnasium.vector.utils import iterate
 
 from gym_specs import _tree, specs
+from gym_specs._arrays import all_placed
 from gym_specs._tree import Function, Value
 from gym_specs.convert import from_space
 from gym_specs.convert._internal import (
@@ -17,7 +18,7 @@ from gym_specs.convert._internal import (
     single_action_space,
     spec_through_wrappers,
 )
-from gym_specs.pipeline import OwnForm, take_routes
+from gym_specs.pipeline import OwnForm, idle_key, take_routes, without_idle_rows
 from gym_specs.pipeline.padding import (
     PaddedValue,
     gathered,
@@ -88,13 +89,15 @@ class Source:
     def _batches_of(self, env: Any, steps: int, seed: int) -> Iterator[Value]:
         choices = self._allowed
         if hasattr(env, "env_method"):
-            yield from map(self._restore_batch, random_batches_of_sb3(env, steps, seed, choices))
+            key = idle_key(spec_through_wrappers(env))
+            for batch in random_batches_of_sb3(env, steps, seed, choices):
+                yield self._restore_batch(batch if key is None else without_idle_rows(batch, key))
         elif hasattr(env, "num_envs"):
             for batch, are_new in random_batches_of_gymnasium(env, steps, seed, choices):
                 if are_new is None:
                     yield self._restore_batch(batch)
                 else:
-                    singles = iterate(env.observation_space, batch)
+                    singles = iterate(env.observation_space, all_placed(batch, None))
                     yield from self._stacked(itertools.compress(singles, are_new))
         else:
             yield from self._stacked(random_observations(env, steps, seed, choices=choices))

@@ -9,7 +9,9 @@ from typing import Any
 import gymnasium as gym
 import numpy as np
 from gymnasium import Space
+from gymnasium.vector.utils import batch_space
 
+from gym_specs._arrays import all_placed, as_array, device_of, placed
 from gym_specs._tree import Value
 from gym_specs.scalers._sources._allowed_actions import AllowedActions
 
@@ -71,15 +73,17 @@ def random_batches_of_gymnasium(
     envs: gym.vector.VectorEnv, steps: int, seed: int, choices: AllowedActions | None
 ) -> Iterator[tuple[Value, np.ndarray | None]]:
     """What one of Gymnasium's vector environments shows, with its new rows unless all are new."""
-    actions = RandomActions(envs.action_space, seed, choices)
+    actions = RandomActions(batch_space(envs.single_action_space, envs.num_envs), seed, choices)
     mode = envs.metadata.get("autoreset_mode")
     resets_itself = getattr(mode, "value", mode) != "Disabled"
     batch = envs.reset(seed=seed)[0]
     yield batch, None
     for _ in range(steps):
-        batch, _, terminated, truncated, _ = envs.step(actions.sample(batch, (envs.num_envs,)))
+        chosen, device = actions.sample(batch, (envs.num_envs,)), device_of(batch)
+        # A simulator that gives tensors takes them.
+        batch, _, terminated, truncated, _ = envs.step(all_placed(chosen, device))
         yield batch, None
-        ended = np.logical_or(terminated, truncated)
+        ended = np.logical_or(as_array(terminated), as_array(truncated))
         if not resets_itself and ended.any():
-            batch = envs.reset(options={"reset_mask": ended})[0]
+            batch = envs.reset(options={"reset_mask": placed(ended, device)})[0]
             yield batch, ended

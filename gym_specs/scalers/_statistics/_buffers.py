@@ -10,7 +10,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from gym_specs._arrays import FLOAT64, as_array
+from gym_specs._arrays import FLOAT64, as_array, has_float64
 from gym_specs.scalers._statistics._settings import Settings
 from gym_specs.scalers._statistics._state import State
 from gym_specs.scalers._statistics._watch import Watch
@@ -62,6 +62,8 @@ class Buffers:
         device: torch.device,
         read_state: Callable[[Mapping[str, Tensor]], State],
     ) -> None:
+        if not has_float64(device):
+            device = torch.device("cpu")
         with torch.inference_mode(False):  # Nothing could write to tensors made for inference.
             arrays = as_arrays(state).items()
             self.tensors = {name: torch.from_numpy(np.array(a)).to(device) for name, a in arrays}

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -17,7 +18,9 @@ from gym_specs._arrays import (
     Shape,
     as_array,
     cast,
+    has_float64,
     leading_axes,
+    widest_float,
 )
 from gym_specs._tree import Value
 
@@ -156,6 +159,9 @@ class Formula:
         if fits and dtype is torch.float32 and self._stays_float32:  # A network's usual call.
             terms = self._narrow.like(x)
             return (x - terms.center).div_(terms.scale)
+        if not has_float64(x.device):
+            fixed = self._split_terms(x)
+            return clipped((x.float() - fixed.center - fixed.rest) / fixed.scale, self._clip)
         is_small = dtype.itemsize < 4 or (dtype.itemsize == 4 and dtype.is_floating_point)
         terms = self._terms(x, narrow=is_small)
         if dtype != terms.center.dtype:
@@ -164,11 +170,24 @@ class Formula:
 
     def reverse(self, x: Array, dtype: np.dtype = FLOAT32) -> Array:
         """Undo the scaling of an array or a tensor."""
+        if widest_float(x) is FLOAT32:
+            fixed = self._split_terms(x)
+            return x.float() * fixed.scale + fixed.rest + fixed.center
         terms = self._terms(x, narrow=False)
         return cast(cast(x, FLOAT64) * terms.scale + terms.center, dtype)
 
     # What an action is reversed by.
     to_action = reverse
+
+    def _split_terms(self, x: Tensor) -> Any:
+        """For a device without float64: the centre as a float32, and what that leaves over."""
+        self._terms(torch.empty(x.shape, device="meta"), narrow=False)  # For its checks.
+        return self._split.like(x)
+
+    @cached_property
+    def _split(self) -> Constants:
+        center, scale = self._center.astype(FLOAT32), self._scale.astype(FLOAT32)
+        return Constants(center=center, rest=(self._center - center).astype(FLOAT32), scale=scale)
 
     def _terms(self, x: Array, narrow: bool) -> Any:
         self.features.check_values(x.shape)

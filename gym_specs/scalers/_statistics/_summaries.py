@@ -94,13 +94,21 @@ class Moments:
             _subtract(rows, shift)
             rows *= rows
             mean, variance = (first + shift).reshape(shape), weights.dot(rows).reshape(shape)
-            if pooled:
-                mean, variance = _pool(mean, variance, pooled)
-                count *= pooled_size(shape, pooled)
-            if not math.isfinite(variance.sum()):
+            moments = cls.of_features(mean, variance, count, pooled)
+            if not math.isfinite(moments.std.sum()):
                 require(np.isfinite(batch), batch, FINITE)
                 raise ValueError(f"Values up to {abs(batch).max():g} overflow float64 if squared.")
-        return cls(mean, np.asarray(np.sqrt(variance)), count)
+        return moments
+
+    @classmethod
+    def of_features(
+        cls, mean: np.ndarray, variance: np.ndarray, count: int, pooled: Shape
+    ) -> Moments:
+        """From the mean and the variance of each feature over ``count`` observations."""
+        if pooled:
+            count *= pooled_size(mean.shape, pooled)
+            mean, variance = _pool(mean, variance, pooled)
+        return cls(np.asarray(mean), np.asarray(np.sqrt(variance)), count)
 
     @classmethod
     def _of_bytes(cls, batch: np.ndarray, pooled: Shape) -> Moments:

@@ -1,0 +1,1 @@
+"""A batch of environments as one of SB3's ``VecEnv``."""

@@ -1,0 +1,73 @@
+"""``adapt``, with a ``VecEnv`` for a batch."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import Any
+
+import gymnasium as gym
+
+from gym_specs import _config
+from gym_specs._tree import Key
+from gym_specs.convert._internal import is_batch
+from gym_specs.pipeline.padding import MaxLength
+from gym_specs.sb3._batches._vec_env import BatchVecEnv
+from gym_specs.specs._internal import TagsOption
+from gym_specs.wrappers._internal import (
+    DEFAULT_LEVELS,
+    ENTROPY_TUNERS,
+    ActionBounds,
+    LevelCounts,
+    name_of,
+)
+from gym_specs.wrappers._internal import adapt as adapt_without_sb3
+
+
+def adapt(
+    env: gym.Env | gym.vector.VectorEnv,
+    tags: TagsOption = None,
+    drop: Key | list[Key] = (),
+    *,
+    text_length: int = 256,
+    algorithm: type | str | None = None,
+    num_intervals: LevelCounts = DEFAULT_LEVELS,
+    action_bounds: ActionBounds = None,
+    mask: str | None = None,
+    max_length: MaxLength = None,
+    selects: Key | Mapping[Key, Key] = None,
+    autoreset: str | None = None,
+    final_observations: bool = True,
+) -> Any:
+    """:func:`gym_specs.adapt`, which has the other arguments. A batch becomes a ``VecEnv``.
+
+    SB3 then gets no transition that did not happen, in any mode of autoreset. With "next_step",
+    the observation gains the leaf "idle": see :doc:`batches`.
+
+    :param final_observations: False says that a simulator which resets in the same step gives no
+        last observations. Time limits then count as ends.
+    :returns: the wrapped environment or ``env`` itself, and for a batch a ``VecEnv``.
+    :raises ValueError: also if a batch does not state its mode, and ``autoreset`` is not given.
+
+    >>> sb3.adapt(gym.make_vec("CartPole-v1", 64)).observation_space.keys()
+    dict_keys(['observation', 'idle'])
+    """
+    has_finals = _config.flag("final_observations", final_observations)
+    if not (has_finals or is_batch(env)):
+        raise TypeError(f"final_observations= is for a batch, got {env}. Leave it out.")
+    adapted = adapt_without_sb3(
+        env,
+        tags,
+        drop,
+        text_length=text_length,
+        algorithm=algorithm,
+        num_intervals=num_intervals,
+        action_bounds=action_bounds,
+        mask=mask,
+        max_length=max_length,
+        selects=selects,
+        autoreset=autoreset,
+    )
+    if not is_batch(env):
+        return adapted
+    may_tune_entropy = name_of(algorithm) in (None, *ENTROPY_TUNERS)
+    return BatchVecEnv(adapted, has_finals, may_tune_entropy)

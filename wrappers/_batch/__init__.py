@@ -1,0 +1,1 @@
+"""``adapt`` for a batch of environments: each conversion once for all rows."""

@@ -1,0 +1,177 @@
+"""The vector wrapper that ``adapt`` puts around a batch."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+import gymnasium as gym
+import numpy as np
+import torch
+from gymnasium.vector import VectorEnv, VectorWrapper
+from gymnasium.vector.utils import batch_space
+
+from gym_specs._arrays import Array, as_array, as_numbers, device_of, placed
+from gym_specs._tree import Value
+from gym_specs.convert import observation_spec
+from gym_specs.convert._internal import layers
+from gym_specs.pipeline.actions import MaskTranslation
+from gym_specs.wrappers._batch._conversions import BatchActions, BatchObservations
+from gym_specs.wrappers._batch._masks import BatchMasks
+from gym_specs.wrappers._batch._rows import Finals, Info, either, ended_rows, require_dict
+from gym_specs.wrappers._batch._simulator import MODE_NAMES, AsVectorEnv, Autoreset, Simulator
+from gym_specs.wrappers._read_mask import METHOD, ReadMask
+from gym_specs.wrappers._select_elements import SelectElements
+from gym_specs.wrappers._shell import MISSED_STEP, MissedStep
+
+Step = tuple[Value, Array, Array, Array, Info]
+
+
+class Row(gym.Env):
+    """Stands for one row of a batch, so that our single wrappers can be built around it."""
+
+    #: What its ``action_masks()`` gives, if the simulator has that method.
+    mask: Value = None
+
+    def __init__(self, env: VectorEnv, simulator: Simulator) -> None:
+        self.observation_space = env.single_observation_space
+        self.action_space = env.single_action_space
+        if simulator.has_method(METHOD):
+            self.action_masks = self._action_masks
+
+    def _action_masks(self) -> Value:
+        return self.mask
+
+
+class AdaptedBatch(VectorWrapper):
+    """Does to every row of a batch what ``adapt`` does to one environment.
+
+    :ivar template: the single wrappers, around a stand-in for one row. They are never stepped.
+    :ivar mode: how the simulator resets, or None if nobody has said.
+    :ivar ignored_rows: those whose next action the simulator will not use, or None.
+    """
+
+    def __init__(
+        self,
+        env: VectorEnv | gym.Env,
+        adapt_one: Callable[[gym.Env], gym.Env],
+        autoreset: str | None,
+    ) -> None:
+        super().__init__(env if isinstance(env, VectorEnv) else AsVectorEnv(env))
+        self.simulator, size = Simulator(self.env), self.env.num_envs
+        self.mode = self.simulator.stated_mode() if autoreset is None else Autoreset.read(autoreset)
+        self._row = Row(self.env, self.simulator)
+        self.template = adapt_one(self._row)
+        self.single_observation_space = self.template.observation_space
+        self.single_action_space = self.template.action_space
+        self.observation_space = batch_space(self.single_observation_space, size)
+        self.action_space = batch_space(self.single_action_space, size)
+        self._bare_spec = observation_spec(self._row)
+        self._show = BatchObservations(self.template)
+        self._unpack = BatchActions(self.template, size)
+        self.masks = self._masks_of_template()
+        if self.masks or any(isinstance(w, SelectElements) for w in layers(self.template)):
+            self.required_mode()  # Only it tells which rows must obey.
+        self.ignored_rows: Array | None = None
+        self._shown: Value = None
+        self._device: torch.device | None = None
+        self._has_missed_a_step = False
+
+    def _masks_of_template(self) -> BatchMasks | None:
+        reader = next((w for w in layers(self.template) if isinstance(w, ReadMask)), None)
+        if reader is None:
+            return None
+        packing = self._unpack.packing
+        translation = None if packing is None else MaskTranslation(packing._pipeline)
+        return BatchMasks(reader, translation, self.simulator)
+
+    def required_mode(self) -> Autoreset:
+        """The mode, for whoever cannot do without."""
+        if self.mode is None:
+            raise ValueError(
+                f"{self.simulator.name} does not say when it resets a row whose episode has ended. "
+                f"Pass autoreset=, one of {MODE_NAMES}."
+            )
+        return self.mode
+
+    def reset(
+        self, *, seed: Any = None, options: dict[str, Any] | None = None
+    ) -> tuple[Value, Info]:
+        """Reset all rows, or those of ``options["reset_mask"]``."""
+        rows = None
+        if options is not None:
+            options = dict(options)  # Gymnasium takes the mask out of the dict that it is given.
+            if "reset_mask" in options and hasattr(gym.vector, "AutoresetMode"):
+                rows = as_numbers(options["reset_mask"])
+        observations, info = self.env.reset(seed=seed, options=options)
+        self._has_missed_a_step = True
+        require_dict(info)
+        self._device = device_of(observations)
+        if self.ignored_rows is not None and not self.simulator.resets_twice:
+            kept = None if rows is None else ~placed(rows, device_of(self.ignored_rows))
+            self.ignored_rows = None if kept is None else self.ignored_rows & kept
+        if self.masks is not None:
+            self.masks.read_after_reset(observations, info, rows)
+        return self._finish(observations), info
+
+    def step(self, actions: Value) -> Step:
+        """Step all rows. An action that is refused steps none."""
+        if self._shown is None:
+            raise gym.error.ResetNeeded("Call reset() before the first step.")
+        if self._has_missed_a_step:
+            raise MissedStep(MISSED_STEP)
+        allowed = None if self.masks is None else self.masks.allowed
+        bare = self._unpack(actions, self._shown, allowed, self.ignored_rows, self._device)
+        observations, rewards, terminated, truncated, info = self.env.step(bare)
+        self._has_missed_a_step = True
+        require_dict(info)
+        ended = ended_rows(terminated, truncated)
+        if (finals := Finals.of(info, ended)) is not None:
+            info = self._with_shown_finals(finals, observations, info)
+        if self.mode is Autoreset.NEXT_STEP:
+            self.ignored_rows = ended
+        if self.masks is not None:
+            self.masks.read(observations, info, None if self.mode is Autoreset.SAME_STEP else ended)
+        return self._finish(observations), rewards, terminated, truncated, info
+
+    def _finish(self, observations: Value) -> Value:
+        allowed = None if self.masks is None else self.masks.allowed
+        self._shown = self._show(observations, self.num_envs, allowed)
+        self._has_missed_a_step = False
+        return self._shown
+
+    def _with_shown_finals(self, finals: Finals, observations: Value, info: Info) -> Info:
+        if self.mode not in (None, Autoreset.SAME_STEP):
+            raise ValueError(
+                f"The info has {finals.key!r}, so {self.simulator.name} resets in the same step, "
+                f'and its mode is not {self.mode.value!r}. Pass autoreset="same_step".'
+            )
+        if self._show.changes_nothing or (finals.are_objects and not finals.flags.any()):
+            return info
+        if finals.are_objects:
+            batch, size = finals.batch(self._bare_spec), int(finals.flags.sum())
+        else:  # The other rows may hold anything.
+            batch = either(self._bare_spec, finals.flags, finals.values, observations)
+            size = self.num_envs
+        allowed = None if self.masks is None else self.masks.of_finals(finals, batch, info)
+        shown = self._show(batch, size, allowed)
+        if finals.are_objects:
+            shown = finals.as_objects(self._show.spec, shown)
+        return {**info, finals.key: shown}
+
+    def _masks_for_predict(self) -> np.ndarray:
+        """One row of flags for each environment, as MaskablePPO takes them."""
+        if self.masks is not None:
+            return as_array(self.masks.allowed).copy()
+        given, rows = self.simulator.call_for_batch(METHOD), []
+        for mask in given if isinstance(given, list) else as_array(given):
+            self._row.mask = mask
+            rows.append(np.ravel(self.template.get_wrapper_attr(METHOD)()))
+        return np.stack(rows) != 0
+
+    @property
+    def action_masks(self) -> Callable[[], np.ndarray]:
+        """The method that gives the newest masks. A batch without any lacks it."""
+        if self.masks is None and not hasattr(self._row, METHOD):
+            raise AttributeError(f"{self.simulator.name} has no masks. Pass mask= to adapt.")
+        return self._masks_for_predict
