@@ -26,6 +26,7 @@ PARTS = [
     "steps",
     "overhead",
     "training",
+    "batches",
     "sizes",
     "agents",
 ]

@@ -46,7 +46,7 @@ def make_lively(model, seed=0):
     for layer in model.policy.modules():
         if isinstance(layer, torch.nn.Linear):
             noise = torch.randn(layer.weight.shape, generator=generator)
-            layer.weight.data = noise * 1.5 / layer.in_features**0.5
+            layer.weight.data = noise.to(layer.weight.device) * 1.5 / layer.in_features**0.5
     return model
 
 

@@ -252,5 +252,6 @@ def test_an_in_policy_scaler_learns_the_cpus_statistics_and_is_saved(has_float64
 
     with contextlib.nullcontext() if has_float64 else without_float64():
         trained(ACCELERATOR).save(tmp_path / "m")
-        loaded = PPO.load(tmp_path / "m", device=ACCELERATOR)
+        # SB3 puts all that it reads on the given device, and the statistics are float64.
+        loaded = PPO.load(tmp_path / "m", device=ACCELERATOR if has_float64 else "cpu")
     assert sb3.get_scaler(loaded).to_config() == sb3.get_scaler(trained("cpu")).to_config()

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from functools import cached_property
 from reprlib import repr as brief
 from typing import Any
 
@@ -10,7 +11,7 @@ import numpy as np
 from gymnasium.utils import RecordConstructorArgs
 
 from gym_specs import _tree, specs
-from gym_specs._arrays import FLOAT32, INT64, as_array, check_shape, require
+from gym_specs._arrays import FLOAT32, INT64, INTEGER_TYPES, as_array, check_shape, require
 from gym_specs._tree import Value
 from gym_specs.convert import action_spec, observation_spec, to_space
 from gym_specs.convert._internal import with_packing
@@ -18,7 +19,7 @@ from gym_specs.pipeline import Pipeline, Regroup, recorded_target
 from gym_specs.pipeline.actions import BARE_KEY, MASK_KEY, MaskLayout
 from gym_specs.specs._internal import CategoricalBase
 from gym_specs.wrappers._action_forms import segments_of
-from gym_specs.wrappers._read_mask import METHOD
+from gym_specs.wrappers._read_mask import METHOD, ReadMask
 from gym_specs.wrappers._shell import (
     MISSED_STEP,
     MissedStep,
@@ -68,6 +69,12 @@ class ObserveMask(ObservationShell):
         #: The flags that :meth:`observation` shows and :meth:`action` obeys.
         self.allowed = np.ones(self._segments.slots, bool)
 
+    @cached_property
+    def _discrete_size(self) -> int:
+        """The number of actions of a Discrete that counts from 0, and otherwise 0."""
+        space = self.action_space
+        return int(space.n) if isinstance(space, gym.spaces.Discrete) and not space.start else 0
+
     def action_masks(self) -> np.ndarray:
         """The newest mask, as MaskablePPO takes it."""
         return self.allowed.copy()
@@ -78,6 +85,9 @@ class ObserveMask(ObservationShell):
 
     def action(self, action: Value) -> Value:
         """An action that the newest mask allows, or scores of which an allowed one wins."""
+        is_index = type(action) in INTEGER_TYPES and 0 <= action < self._discrete_size
+        if is_index and self.allowed[action]:
+            return action
         flat = as_array(action)
         check_shape(flat.shape, self._action._shape)
         if not isinstance(self._action, CategoricalBase):
@@ -122,6 +132,8 @@ class ObserveMask(ObservationShell):
             return False
 
     def _read_mask(self, may_be_empty: bool) -> np.ndarray:
+        if type(self.env) is ReadMask:  # It has made the same checks.
+            return self.env.action_masks()
         return self._layout.read(self.env.get_wrapper_attr(METHOD)(), may_be_empty=may_be_empty)
 
 

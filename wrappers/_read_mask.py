@@ -100,17 +100,17 @@ class ReadMask(gym.Wrapper, RecordConstructorArgs):
                 f"mask={self._name!r} is no key of the observation, no method without arguments, "
                 f"and no key of info, which has {brief(list(info))}. Name one of these."
             )
-        with _tree.at((self._name,)):
-            try:
-                self._mask = self._layout.read(mask, may_be_empty=is_last)
-            except ValueError as error:
+        try:
+            self._mask = self._layout.read(mask, may_be_empty=is_last)
+        except (ValueError, TypeError) as error:
+            with _tree.at((self._name,)):
                 self._blame_any_scaling(error)
                 raise
         if self._doubts_order and self._layout.is_flat(mask):
             self._doubts_order = False
             warn_of_order(self._layout)
 
-    def _blame_any_scaling(self, error: ValueError) -> None:
+    def _blame_any_scaling(self, error: Exception) -> None:
         if self.key and is_scaled(_tree.get(observation_spec(self.env), self.key)):
             raise ValueError(
                 "ScaleObservation has scaled this mask. Put it outside adapt, or tag the mask "

@@ -1,5 +1,6 @@
 """The one walk over a stack of wrappers, Gymnasium's and SB3's alike."""
 
+import copy
 from typing import Any, Protocol
 
 import gymnasium as gym
@@ -73,10 +74,18 @@ def as_single(layer: Any) -> list[Any]:
         return layers(layer.template)[:-1]
     for kind in type(layer).__mro__:
         if class_name(kind) in _VECTORIZERS:
-            return [layer.wrapper]
+            return [_with_spaces_of(layer)]
         if vars(kind).keys() & {"step", "reset", "observations", "actions"}:
             break
     return [layer]
+
+
+def _with_spaces_of(vectorizer: Any) -> gym.Wrapper:
+    """Gymnasium builds the single wrapper around a stand-in that lacks one of the two spaces."""
+    single = copy.copy(vectorizer.wrapper)
+    single.observation_space = vectorizer.single_observation_space
+    single.action_space = vectorizer.single_action_space
+    return single
 
 
 def vec_layers(env: AnyEnv) -> list[Any]:

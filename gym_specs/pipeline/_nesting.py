@@ -159,6 +159,8 @@ class Regroup(Step):
         return nest(self._gather(spec))
 
     def encode(self, x: Value) -> Value:
+        if self.before is None and type(self.after) is dict:  # A bare value, which gets a key.
+            return dict.fromkeys(self.after, x)
         return self._gather(self._check_nesting(x))
 
     def decode(self, y: Value) -> Value:

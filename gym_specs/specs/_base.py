@@ -346,7 +346,8 @@ class Spec(ABC):
             isinstance(other, Spec)
             and type(self) is type(other)
             and (self._shape, self._dtype) == (other._shape, other._dtype)
-            and self._device == other._device
+            and self._device.type == other._device.type
+            and (self._device.index or 0) == (other._device.index or 0)
             and self._equals(other)
         )
 

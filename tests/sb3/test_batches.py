@@ -235,7 +235,7 @@ def test_a_simulator_of_tensors_that_reuses_them(key, device):
     venv = sb3.adapt(gym.wrappers.OrderEnforcing(simulator), mask="legal")
     first = venv.reset()
     for _ in range(2):
-        shown, rewards, dones, infos = venv.step(np.full(4, 2))
+        shown, _, dones, infos = venv.step(np.full(4, 2))
     assert (first["policy"][:, 0].tolist(), shown["policy"][:, 0].tolist()) == (
         [0] * 4,
         [0, 2, 2, 2],

@@ -70,6 +70,10 @@ def example_batch(spec: Spec, size: int, device: torch.device | None) -> Tree:
 
 def output_shapes(encoder: nn.Module, spec: Spec) -> tuple[int, tuple[int, ...] | None]:
     """The width of an encoder's features, and the shape of its elements' embeddings, if any."""
+    for weight in encoder.parameters():
+        if not (weight.is_cpu or weight.is_meta):  # Our layers follow a user's module inside them.
+            encoder.to(weight.device)
+            break
     try:
         shapes = probe(encoder, partial(example_batch, spec))
     except (RuntimeError, KeyError, IndexError, AttributeError) as error:

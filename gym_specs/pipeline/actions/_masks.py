@@ -69,6 +69,8 @@ class MaskLayout:
         :param may_be_empty: accept a mask that leaves no action, as a last observation's may.
         :raises ValueError: for a wrong length, nesting or value, or if no action is left.
         """
+        if self._is_plain_row(mask):
+            return mask.astype(BOOL)
         flat = self._from_flat(mask) if self.is_flat(mask) else self._from_nested(mask)
         if not may_be_empty:
             self._require_an_action(flat)
@@ -146,6 +148,16 @@ class MaskLayout:
         arrays or tensors of flags with any leading axes, and branches on no value.
         """
         return self._settle(flat)[0] if self._has_branches else flat
+
+    def _is_plain_row(self, mask: Value) -> bool:
+        """A quick yes for the usual mask of one choice: bytes of 0 and 1, with some 1."""
+        if type(mask) is not np.ndarray or mask.shape != self._shape_of_one_choice:
+            return False
+        return mask.dtype.char in "?bB" and max(mask.tobytes()) == 1
+
+    @cached_property
+    def _shape_of_one_choice(self) -> tuple[int] | None:
+        return (self.width,) if self._own.choices == 1 and not self._parts else None
 
     def _slices(self) -> Iterator[tuple[Key, MaskLayout, slice]]:
         start = self._own.slots

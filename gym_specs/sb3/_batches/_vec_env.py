@@ -122,7 +122,7 @@ class BatchVecEnv(VecEnv):
         idle_rows.count(self._are_idle)
         rows = np.flatnonzero(self._are_idle)
         rewards[rows] = 0
-        for row, last in zip(rows, _rows_of(self._acted_on, rows), strict=True):
+        for row, last in zip(rows.tolist(), _rows_of(self._acted_on, rows), strict=True):
             infos[row] = {"terminal_observation": last, "TimeLimit.truncated": False}
 
     def _end_episodes(
@@ -134,9 +134,9 @@ class BatchVecEnv(VecEnv):
         else:
             lasts = _rows_of(seen, rows)
         reports = last_infos(self.last_info, rows, self.num_envs), lasts, self._episodes.end(rows)
-        for row, info, last, episode in zip(rows, *reports, strict=True):
+        for row, info, last, episode in zip(rows.tolist(), *reports, strict=True):
             infos[row] = info
-            info.update(terminal_observation=last, episode=episode)
+            info["terminal_observation"], info["episode"] = last, episode
             info["TimeLimit.truncated"] = bool(timed_out[row])
 
     def _finals(self, ended: np.ndarray, timed_out: np.ndarray) -> list[Value]:
@@ -234,5 +234,8 @@ def _rows_of(batch: Value, rows: np.ndarray) -> list[Value]:
     """Copies of some rows of a flat batch, one value for each."""
     if not isinstance(batch, dict):
         return list(batch[rows])
-    columns = [leaf[rows] for leaf in batch.values()]
-    return [dict(zip(batch, values, strict=True)) for values in zip(*columns, strict=True)]
+    values: list[Value] = [{} for _ in range(len(rows))]
+    for key, leaf in batch.items():
+        for value, part in zip(values, leaf[rows], strict=True):
+            value[key] = part
+    return values
