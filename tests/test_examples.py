@@ -33,6 +33,10 @@ def test_ppo_solves_minigrid():
     assert last_number(example("any_env_into_sb3", "minigrid", "--episodes", 4)[-1]) > 0.9
 
 
+def test_a_batch_of_cart_poles_learns_to_the_time_limit(tmp_path):
+    assert last_number(example("many_cart_poles", cwd=tmp_path)[-1]) > 300  # At random it is 10.
+
+
 def test_custom_sampler():
     lines = example("custom_sampler")
     assert [line.split("]")[0].split() for line in lines] == [
