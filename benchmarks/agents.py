@@ -1,13 +1,16 @@
 """One action of an exported agent, against SB3's predict. The floor is the bare runtime.
 
-Run as a module, it prints the time and the size of an export.
+Run as a module, it prints the time and the size of an export, and what it takes to start an agent.
 """
 
+import subprocess
+import sys
 import tempfile
 import time
 from pathlib import Path
 
 import gymnasium as gym
+import numpy as np
 import torch
 from stable_baselines3 import PPO
 
@@ -29,8 +32,8 @@ def bare_onnx(path, observation):
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = 1
     session = onnxruntime.InferenceSession(path, options)
-    inputs = {"observation": observation[None]}
-    return lambda: session.run(["action"], inputs)[0][0]
+    inputs, rows = {"observation": np.atleast_2d(observation)}, ... if observation.ndim > 1 else 0
+    return lambda: session.run(["action"], inputs)[0][rows]
 
 
 def bare_torch(path, observation):
@@ -54,6 +57,18 @@ def one_action(model, scaler, path, target, bare):
     )
 
 
+def many_actions(path):
+    agent, batch = gym_specs.load_agent(path), np.random.default_rng(0).normal(size=(256, 17))
+    return Case(
+        "predict on 256 observations",
+        "a loop of calls",
+        30,
+        lambda: agent.predict(batch)[0],
+        lambda: np.array([agent(observation) for observation in batch]),
+        bare_onnx(path, batch),
+    )
+
+
 def cases(device):
     import onnxscript  # noqa: F401 (so that a missing extra is reported as one)
 
@@ -62,7 +77,30 @@ def cases(device):
         return [
             one_action(model, scaler, Path(folder, "agent.onnx"), 6, bare_onnx),
             one_action(model, scaler, Path(folder, "agent.pt2"), None, bare_torch),
+            many_actions(Path(folder, "agent.onnx")),
         ]
+
+
+FIRST_ACTIONS = {
+    "load_agent": "from gym_specs import load_agent; load_agent(path)(numpy.zeros(17))",
+    "onnxruntime": "import onnxruntime; "
+    "onnxruntime.InferenceSession(path).run(None, {'observation': numpy.zeros((1, 17))})",
+}
+# The peak that getrusage gives would include that of the parent process.
+PEAK_IN_KB = "print(open('/proc/self/status').read().split('VmHWM:')[1].split()[0])"
+
+
+def print_starts(path):
+    """From the start of Python to the first action: the best of 15 processes, which take turns."""
+    runs = {name: [] for name in FIRST_ACTIONS}
+    for _ in range(15):
+        for name, code in FIRST_ACTIONS.items():
+            script = f"import numpy; path = {str(path)!r}; {code}; {PEAK_IN_KB}"
+            start = time.perf_counter()
+            peak = int(subprocess.check_output([sys.executable, "-c", script]))
+            runs[name].append((time.perf_counter() - start, peak))
+    for name, (seconds, peak) in zip(runs, map(min, runs.values()), strict=True):
+        print(f"{name}: {seconds:.3f} s to the first action, and a peak of {peak / 1000:.1f} MB")
 
 
 def main():
@@ -79,6 +117,7 @@ def main():
                 f"{suffix}: {seconds[0]:.1f} s for the first export, with its imports, and "
                 f"{min(seconds[1:]):.1f} s for a later one; {path.stat().st_size / 1000:.0f} kB"
             )
+        print_starts(path)
 
 
 if __name__ == "__main__":

@@ -1,115 +1,44 @@
 """Any Gymnasium environment into any Stable-Baselines3 algorithm, and one file out."""
 
 import importlib as _importlib
-from types import ModuleType as _ModuleType
+import typing as _typing
 
-from gym_specs import nn as nn
 from gym_specs.agent import Agent, load_agent
-from gym_specs.convert import (
-    action_spec,
-    from_data,
-    from_space,
-    make_composite_from_td,
-    observation_spec,
-    register_converter,
-    to_space,
-)
-from gym_specs.discretize import (
-    ActionDiscretizer,
-    CodebookSampler,
-    KMeansSampler,
-    LevelsSampler,
-    MuLawSampler,
-    QuantileSampler,
-    Sampler,
-    SamplingStrategy,
-    register_sampler,
-)
-from gym_specs.export import Conversion, conversion_of, export_agent
-from gym_specs.preprocessing import (
-    Preprocessor,
-    compute_output_shape,
-    get_action_dim,
-    get_flattened_obs_dim,
-    get_obs_shape,
-    is_image_space,
-    is_image_space_channels_first,
-    preprocess_obs,
-    preprocess_transition,
-)
 from gym_specs.registration import register_env
-from gym_specs.scalers import (
-    DictObservationScaler,
-    GraphObservationScaler,
-    IdentityObservationScaler,
-    MinMaxObservationScaler,
-    ObservationScaler,
-    OneOfObservationScaler,
-    PixelObservationScaler,
-    QuantileObservationScaler,
-    SequenceObservationScaler,
-    StandardObservationScaler,
-    TupleObservationScaler,
-    load_scaler,
-    register_observation_scaler,
-    scaler_for,
-    scaler_from_config,
-    scaler_from_lerobot,
-)
-from gym_specs.specs import (
-    Binary,
-    BinaryDiscreteTensorSpec,
-    Bounded,
-    BoundedContinuous,
-    BoundedDiscrete,
-    BoundedTensorSpec,
-    Categorical,
-    Choice,
-    Composite,
-    CompositeSpec,
-    DiscreteTensorSpec,
-    Graph,
-    LazyStackedCompositeSpec,
-    LazyStackedTensorSpec,
-    MultiCategorical,
-    MultiDiscreteTensorSpec,
-    MultiOneHot,
-    MultiOneHotDiscreteTensorSpec,
-    NonTensor,
-    NonTensorSpec,
-    OneHot,
-    OneHotDiscreteTensorSpec,
-    OneOf,
-    Sequence,
-    Spec,
-    SpecMetadata,
-    Stacked,
-    StackedComposite,
-    TensorSpec,
-    Text,
-    Tuple,
-    Unbounded,
-    UnboundedContinuous,
-    UnboundedContinuousTensorSpec,
-    UnboundedDiscrete,
-    UnboundedDiscreteTensorSpec,
-)
-from gym_specs.wrappers import (
-    DiscretizeAction,
-    MapObservation,
-    ScaleAction,
-    ScaleObservation,
-    TagObservation,
-)
-from gym_specs.wrappers._internal import adapt
 
 __version__ = "0.3.0.dev0"
 
+_SUBMODULES = (
+    *("convert", "discretize", "export", "nn", "pipeline", "preprocessing", "sb3", "scalers"),
+    *("specs", "wrappers"),
+)
 
-def __getattr__(name: str) -> _ModuleType:
-    if name == "sb3":  # On first use, since SB3 is slow to import.
-        return _importlib.import_module("gym_specs.sb3")
-    raise AttributeError(f"module 'gym_specs' has no attribute {name!r}")
+if _typing.TYPE_CHECKING:
+    from gym_specs import nn as nn
+    from gym_specs import sb3 as sb3
+    from gym_specs import wrappers as wrappers
+    from gym_specs._with_torch import *
+else:
+
+    def __getattr__(name: str) -> object:
+        """All else loads on first use, since it needs torch, and an agent does not."""
+        if name not in _SUBMODULES and name not in __all__:
+            raise AttributeError(f"module 'gym_specs' has no attribute {name!r}")
+        try:
+            if name in _SUBMODULES:
+                return _importlib.import_module(f"gym_specs.{name}")
+            globals()[name] = getattr(_importlib.import_module("gym_specs._with_torch"), name)
+        except ModuleNotFoundError as error:
+            raise ModuleNotFoundError(
+                f"gym_specs.{name} needs {error.name}. Install gym-specs with its dependencies.",
+                name=error.name,
+            ) from error
+        return globals()[name]
+
+
+def __dir__() -> list[str]:
+    # Whoever walks these names should not wait for SB3.
+    return sorted({*globals(), *__all__, *(name for name in _SUBMODULES if name != "sb3")})
 
 
 __all__ = [

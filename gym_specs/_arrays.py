@@ -1,19 +1,24 @@
-"""What lets one formula, and one check, serve NumPy arrays and tensors alike."""
+"""What lets one formula, and one check, serve NumPy arrays and tensors alike.
+
+Agents run where there is no torch, so it is imported only once a tensor or a device is at hand.
+"""
 
 from __future__ import annotations
 
 import math
+import sys
 from collections.abc import Mapping
 from reprlib import repr as brief
 from types import ModuleType
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
-import torch
-from torch import Tensor
-from torch.compiler import is_compiling
 
 from gym_specs._tree import Function, Value
+
+if TYPE_CHECKING:
+    import torch
+    from torch import Tensor
 
 # An ndarray or a tensor. A union would make the type checker reject every shared formula.
 Array = Any
@@ -21,23 +26,28 @@ Shape = tuple[int, ...]
 
 # Pixel scalers store a dtype by its position here, so only append.
 _NAMES = "bool uint8 uint16 uint32 uint64 int8 int16 int32 int64 float16 float32 float64"
-TORCH_DTYPES: dict[np.dtype, torch.dtype] = {
-    np.dtype(name): getattr(torch, name) for name in _NAMES.split()
-}
-_BY_CODE = {dtype.str: twin for dtype, twin in TORCH_DTYPES.items()}
-NUMPY_DTYPES = {dtype: twin for twin, dtype in TORCH_DTYPES.items()}
-NUMPY_DTYPES[torch.bfloat16] = np.dtype("float32")
+DTYPES = tuple(map(np.dtype, _NAMES.split()))
+# By their codes, since torch.compile in torch 2.9 cannot hash a NumPy dtype.
+_NAME_OF = {dtype.str: dtype.name for dtype in DTYPES}
 BOOL, INT8, INT64, UINT64 = map(np.dtype, ("bool", "int8", "int64", "uint64"))
 FLOAT32, FLOAT64 = np.dtype("float32"), np.dtype("float64")
 INTEGER_TYPES = frozenset({int, np.int64, np.int32})
+
+
+def is_tensor(value: object) -> bool:
+    """No value can be one before torch is imported."""
+    if type(value) is np.ndarray:
+        return False
+    loaded = sys.modules.get("torch")
+    return loaded is not None and isinstance(value, loaded.Tensor)
 
 
 def as_array(value: Value) -> np.ndarray:
     """Numbers as an array, which may share memory with ``value``."""
     if type(value) is np.ndarray and value.dtype.kind in "biuf":
         return value
-    if isinstance(value, Tensor):
-        if value.dtype is torch.bfloat16:
+    if is_tensor(value):
+        if value.dtype is library(value).bfloat16:
             value = value.float()
         value = value.numpy(force=value.requires_grad or not value.is_cpu)
     try:
@@ -55,8 +65,10 @@ def as_array(value: Value) -> np.ndarray:
 
 def as_tensor(value: Value) -> Tensor:
     """Numbers as a tensor of their own dtype, which may share memory with ``value``."""
-    if isinstance(value, Tensor):
+    if is_tensor(value):
         return value
+    import torch
+
     array = as_array(value)
     if not (array.flags.writeable and array.flags.c_contiguous and array.dtype.isnative):
         array = array.astype(array.dtype.newbyteorder("="), order="C")
@@ -65,7 +77,7 @@ def as_tensor(value: Value) -> Tensor:
 
 def as_numbers(value: Value) -> Array:
     """A tensor stays on its device; anything else becomes an array."""
-    return value if isinstance(value, Tensor) else as_array(value)
+    return value if is_tensor(value) else as_array(value)
 
 
 def map_numbers(function: Function, value: Value, kinds: type | tuple[type, ...]) -> Value:
@@ -82,7 +94,7 @@ def map_numbers(function: Function, value: Value, kinds: type | tuple[type, ...]
 
 def device_of(value: Value) -> torch.device | None:
     """The device of the first tensor in dicts and tuples, or None if there is none."""
-    if isinstance(value, Tensor):
+    if is_tensor(value):
         return value.device
     if isinstance(value, Mapping):
         value = tuple(value.values())
@@ -102,13 +114,17 @@ def placed(x: Value, device: torch.device | None) -> Array:
 
 def all_placed(value: Value, device: torch.device | None) -> Value:
     """As :func:`placed`, for every array and tensor in a nested value."""
-    return map_numbers(lambda x: placed(x, device), value, (np.ndarray, Tensor))
+    import torch
+
+    return map_numbers(lambda x: placed(x, device), value, (np.ndarray, torch.Tensor))
 
 
 def has_float64(device: torch.device) -> bool:
     """Apple's MPS has not."""
     if device.type in ("cpu", "cuda", "meta"):
         return True
+    import torch
+
     try:
         torch.empty(1, dtype=torch.float64, device=device)
     except TypeError:
@@ -118,7 +134,7 @@ def has_float64(device: torch.device) -> bool:
 
 def widest_float(x: Array) -> np.dtype:
     """float64, unless ``x`` lies on a device that lacks it."""
-    return FLOAT32 if isinstance(x, Tensor) and not has_float64(x.device) else FLOAT64
+    return FLOAT32 if is_tensor(x) and not has_float64(x.device) else FLOAT64
 
 
 def refuse_masked(value: Value) -> None:
@@ -134,15 +150,15 @@ def refuse_masked(value: Value) -> None:
 
 
 def library(x: Array) -> ModuleType:
-    return torch if isinstance(x, Tensor) else np
+    return sys.modules["torch"] if is_tensor(x) else np
 
 
 def torch_dtype(dtype: np.dtype) -> torch.dtype:
-    return _BY_CODE[dtype.str]  # torch.compile in torch 2.9 cannot hash a NumPy dtype.
+    return getattr(sys.modules["torch"], _NAME_OF[dtype.str])
 
 
 def cast(x: Array, dtype: np.dtype) -> Array:
-    return x.to(torch_dtype(dtype)) if isinstance(x, Tensor) else x.astype(dtype, copy=False)
+    return x.to(torch_dtype(dtype)) if is_tensor(x) else x.astype(dtype, copy=False)
 
 
 def take(table: Array, index: Array | tuple[Array, ...]) -> Array:
@@ -158,15 +174,6 @@ def clip(x: Array, low: Array, high: Array) -> Array:
     return xp.minimum(xp.maximum(x, low), high)
 
 
-def select(condition: Tensor, x: Tensor, otherwise: Tensor) -> Tensor:
-    """``torch.where`` in the dtype of ``x``, also for those that torch 2.9 or onnxruntime lack."""
-    if is_bool(x):
-        return (condition & x) | (~condition & otherwise)
-    if not x.dtype.is_signed and x.dtype.itemsize > 1:
-        return torch.where(condition, x.long(), otherwise.long()).to(x.dtype)
-    return torch.where(condition, x, otherwise.to(x.dtype))
-
-
 def to_unit(pixels: Array, brightest: float) -> Array:
     """``pixels / brightest`` in float32, with one copy."""
     result = cast(pixels, FLOAT32)
@@ -177,38 +184,31 @@ def to_unit(pixels: Array, brightest: float) -> Array:
 
 
 def is_bool(x: Array) -> bool:
-    return x.dtype is torch.bool if isinstance(x, Tensor) else x.dtype.kind == "b"
+    return x.dtype is library(x).bool if is_tensor(x) else x.dtype.kind == "b"
 
 
 def is_float(x: Array) -> bool:
-    return x.is_floating_point() if isinstance(x, Tensor) else x.dtype.kind == "f"
+    return x.is_floating_point() if is_tensor(x) else x.dtype.kind == "f"
 
 
 def is_tracing() -> bool:
     """Whether torch is recording a graph, in which values that Python reads would be fixed."""
-    return is_compiling() or torch.jit.is_tracing()
+    loaded = sys.modules.get("torch")
+    return loaded is not None and (loaded.compiler.is_compiling() or loaded.jit.is_tracing())
 
 
 def is_readable(x: Array) -> bool:
     """Whether Python can look at the values without waiting for a device or breaking a trace."""
-    return not isinstance(x, Tensor) or (x.is_cpu and not is_tracing())
-
-
-@torch.jit.script_if_tracing
-def _assert_in_trace(ok: Tensor, message: str) -> Tensor:
-    """torch.jit.trace drops an assertion, since nothing uses its result, unless it is scripted."""
-    torch._assert(bool(ok.all()), message)
-    return ok
+    return not is_tensor(x) or (x.is_cpu and not is_tracing())
 
 
 def require(ok: Array, values: Array, expected: str) -> None:
     """Raise on the first value that is not ``ok``; on a device or in a trace, assert there."""
-    if isinstance(ok, Tensor):
-        if torch.jit.is_tracing():
-            _assert_in_trace(ok, f"Expected {expected}.")
-            return
+    if is_tensor(ok):
         if not is_readable(ok):
-            torch._assert_async(ok.all(), f"Expected {expected}.")
+            from gym_specs._tensors import assert_later
+
+            assert_later(ok, f"Expected {expected}.")
             return
         ok = ok.numpy()
     if np.count_nonzero(ok) != ok.size:
@@ -323,8 +323,10 @@ class Constants:
     def _prepare_for_export(self) -> None:
         """A strict torch.export loses the values of arrays, and keeps those of tensors."""
         self._on_cpu: _Named | None = None
-        if is_tracing():
+        if sys.modules.get("torch") is None or is_tracing():
             return
+        import torch
+
         if torch.is_inference_mode_enabled():  # Autograd refuses tensors made for inference.
             with torch.inference_mode(False):
                 self._prepare_for_export()
@@ -332,7 +334,7 @@ class Constants:
             self._on_cpu = _Named({name: torch.from_numpy(a) for name, a in self._arrays.items()})
 
     def like(self, x: Array) -> _Named:
-        if type(x) is np.ndarray or not isinstance(x, Tensor):
+        if type(x) is np.ndarray or not is_tensor(x):  # The first test saves a call.
             return self.numpy
         if x.is_cpu and self._on_cpu is not None:  # These serve a trace too.
             return self._on_cpu
@@ -342,12 +344,16 @@ class Constants:
         if is_tracing():  # What a trace makes must not outlive it.
             return self._copy_to(device)
         if device not in self._tensors:
+            import torch
+
             with torch.inference_mode(False):
                 self._tensors[device] = self._copy_to(device)
         return self._tensors[device]
 
     def _copy_to(self, device: torch.device) -> _Named:
         if self._on_cpu is None:
+            import torch
+
             return _Named({n: torch.as_tensor(a, device=device) for n, a in self._arrays.items()})
         return _Named({name: getattr(self._on_cpu, name).to(device) for name in self._arrays})
 

@@ -12,6 +12,7 @@ from types import ModuleType
 
 # Each module that has moved, and where it is today. All names follow "gym_specs.".
 MOVED = {
+    "pipeline.actions._segments": "_host._segments",
     "preprocessing._text": "pipeline._text",
     "sb3._action_head": "nn._actions._layout",
     "sb3._adapt": "wrappers._adapt._environment",

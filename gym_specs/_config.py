@@ -105,3 +105,8 @@ def warn(message: str, category: type[Warning] = UserWarning) -> None:
     while frame and frame.f_globals.get("__name__", "").partition(".")[0] == "gym_specs":
         frame, level = frame.f_back, level + 1
     warnings.warn(message, category, stacklevel=level)
+
+
+def printable(text: object) -> str:
+    """Text with its control characters spelled out, so that no terminal or SVG file obeys them."""
+    return "".join(char if char.isprintable() else repr(char)[1:-1] for char in str(text))

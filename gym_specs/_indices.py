@@ -7,7 +7,6 @@ from reprlib import repr as brief
 
 import numpy as np
 from numpy.typing import ArrayLike
-from torch import Tensor
 
 from gym_specs._arrays import (
     INT64,
@@ -19,6 +18,7 @@ from gym_specs._arrays import (
     is_bool,
     is_float,
     is_readable,
+    is_tensor,
     leading_axes,
     library,
     require,
@@ -65,7 +65,7 @@ class Indices:
 
     def checked(self, x: Array) -> Array:
         """Valid indices as int64, counted from zero."""
-        if type(x) is not np.ndarray and isinstance(x, Tensor):  # The first test is much quicker.
+        if type(x) is not np.ndarray and is_tensor(x):  # The first test saves a call.
             return self._checked_tensor(x)
         if self.shape and x.shape != self.shape:
             leading_axes(x.shape, self.shape)
@@ -78,7 +78,7 @@ class Indices:
             require(~outside, x, self._expected)
         return index
 
-    def _checked_tensor(self, x: Tensor) -> Tensor:
+    def _checked_tensor(self, x: Array) -> Array:
         leading_axes(x.shape, self.shape)
         fixed = self.constants.like(x)
         index = x.long() - fixed.start
@@ -90,12 +90,12 @@ class Indices:
 
     def one_hot(self, index: Array, dtype: np.dtype) -> Array:
         """The one-hot form of indices that :meth:`checked` gave."""
-        if self._is_small and not isinstance(index, Tensor):
+        if self._is_small and not is_tensor(index):
             return _eye(self.width, dtype).take(index, 0)
         batch = index.shape[: index.ndim - len(self.shape)]
         offsets = self.constants.like(index).offsets
         columns = index.reshape((*batch, len(offsets))) + offsets
-        if isinstance(index, Tensor):
+        if is_tensor(index):
             empty = columns.new_zeros((*batch, self.width), dtype=torch_dtype(dtype))
             return empty.scatter_(-1, columns, 1)
         result = np.zeros((*batch, self.width), dtype)

@@ -12,38 +12,30 @@ from typing import Any
 import gymnasium as _gym
 from gymnasium.envs.registration import EnvSpec as _EnvSpec
 
-from gym_specs import wrappers as _wrappers
-from gym_specs.discretize._internal import DEFAULT_INTERVALS as _DEFAULT_INTERVALS
-
 __all__ = ["register_env"]
 
-# Each id with the dimensions of its action. Users' programs name these ids, so this only grows.
+# Each id, and whether its action is multi-discrete, as it is past 4,096 flat actions. Users'
+# programs name these ids, so this only grows.
 _CONTINUOUS = {
-    "MountainCarContinuous-v0": 1,
-    "Pendulum-v1": 1,
-    "BipedalWalker-v3": 4,
-    "BipedalWalkerHardcore-v3": 4,
-    "CarRacing-v3": 3,
-    "LunarLanderContinuous-v3": 2,
-    "Ant-v5": 8,
-    "HalfCheetah-v5": 6,
-    "Hopper-v5": 3,
-    "Humanoid-v5": 17,
-    "HumanoidStandup-v5": 17,
-    "InvertedDoublePendulum-v5": 1,
-    "InvertedPendulum-v5": 1,
-    "Pusher-v5": 7,
-    "Reacher-v5": 2,
-    "Swimmer-v5": 2,
-    "Walker2d-v5": 6,
+    "MountainCarContinuous-v0": False,
+    "Pendulum-v1": False,
+    "BipedalWalker-v3": True,
+    "BipedalWalkerHardcore-v3": True,
+    "CarRacing-v3": False,
+    "LunarLanderContinuous-v3": False,
+    "Ant-v5": True,
+    "HalfCheetah-v5": True,
+    "Hopper-v5": False,
+    "Humanoid-v5": True,
+    "HumanoidStandup-v5": True,
+    "InvertedDoublePendulum-v5": False,
+    "InvertedPendulum-v5": False,
+    "Pusher-v5": True,
+    "Reacher-v5": False,
+    "Swimmer-v5": False,
+    "Walker2d-v5": True,
 }
-_MOST_FLAT_ACTIONS = 4096
-_WRAPPERS: dict[str, Any] = {
-    "discretize": _wrappers.DiscretizeAction,
-    "scale": _wrappers.ScaleObservation,
-}
-# The arguments that each wrapper takes after ``env``.
-_OPTIONS = {name: list(_inspect.signature(kind).parameters)[1:] for name, kind in _WRAPPERS.items()}
+_WRAPPERS = {"discretize": "DiscretizeAction", "scale": "ScaleObservation"}
 
 
 def register_env(
@@ -68,8 +60,13 @@ def register_env(
     >>> gym.make("demo/Swing-v0", num_intervals=3, g=9.8).action_space
     Discrete(3)
     """
+    _register(id, base_id, _checked("discretize", discretize), _checked("scale", scale))
+
+
+def _register(
+    id: str, base_id: str, discretize: dict[str, Any] | None, scale: dict[str, Any] | None
+) -> None:
     base = _base_spec(base_id)
-    options = {"discretize": _checked("discretize", discretize), "scale": _checked("scale", scale)}
     shows_tensors = scale is not None and scale.get("device") is not None
     _gym.register(
         id,
@@ -80,16 +77,26 @@ def register_env(
         max_episode_steps=base.max_episode_steps,
         order_enforce=base.order_enforce,
         disable_env_checker=base.disable_env_checker or shows_tensors,  # It expects arrays.
-        kwargs={"base_id": base_id, **options},
+        kwargs={"base_id": base_id, "discretize": discretize, "scale": scale},
     )
+
+
+def _wrapper(name: str) -> Any:
+    """Imported late: our ids are registered where there is no torch, too."""
+    return getattr(_importlib.import_module("gym_specs.wrappers"), _WRAPPERS[name])
+
+
+def _options(name: str) -> list[str]:
+    """The arguments that a wrapper takes after ``env``."""
+    return list(_inspect.signature(_wrapper(name)).parameters)[1:]
 
 
 def _checked(name: str, given: Mapping[str, Any] | None) -> dict[str, Any] | None:
     """A copy of the arguments for the wrapper of this name."""
     if given is None:
         return None
-    if not isinstance(given, Mapping) or not set(given).issubset(_OPTIONS[name]):
-        raise TypeError(f"{name}= must be a dict with keys from {_OPTIONS[name]}, got {given}.")
+    if not isinstance(given, Mapping) or not set(given).issubset(_options(name)):
+        raise TypeError(f"{name}= must be a dict with keys from {_options(name)}, got {given}.")
     return dict(given)
 
 
@@ -121,7 +128,7 @@ def _make(
     env: Any = _gym.make(bare, **kwargs)
     for name, arguments in options.items():
         if arguments is not None:
-            env = _WRAPPERS[name](env, **arguments)
+            env = _wrapper(name)(env, **arguments)
             options[name] = env._saved_kwargs  # The same, as plain data.
     return _Registered(env, {"base_id": base_id, **options, **kwargs})
 
@@ -132,7 +139,7 @@ def _take_arguments(
     """A wrapper's registered arguments, overridden by its own, which this takes out of kwargs."""
     if registered is None:
         return None
-    given = {key: kwargs.pop(key) for key in _OPTIONS[name] if key in kwargs}
+    given = {key: kwargs.pop(key) for key in _options(name) if key in kwargs}
     if "bins" in given or "num_intervals" in given:  # Either name overrides both.
         given = {"bins": None, "num_intervals": None, **given}
     return {**registered, **given}
@@ -155,11 +162,10 @@ class _Registered(_gym.Wrapper):
 
 
 def _register_continuous_environments() -> None:
-    for base_id, dimensions in _CONTINUOUS.items():
+    for base_id, multidiscrete in _CONTINUOUS.items():
         if base_id in _gym.registry:  # Gymnasium may retire a version.
-            multidiscrete = _DEFAULT_INTERVALS**dimensions > _MOST_FLAT_ACTIONS
             options = {"multidiscrete": multidiscrete}
-            register_env(f"gym_specs/Discrete{base_id}", base_id, discretize=options)
+            _register(f"gym_specs/Discrete{base_id}", base_id, options, None)
 
 
 _register_continuous_environments()

@@ -2,6 +2,8 @@
 
 import copy
 import importlib.util
+import pickle
+import zipfile
 
 import gymnasium as gym
 import numpy as np
@@ -10,6 +12,7 @@ import torch
 
 from gym_specs import _tree, from_space, sb3
 from gym_specs.agent import load_agent
+from tests.helpers import run_without_torch
 
 HAS_ONNX = all(importlib.util.find_spec(name) for name in ("onnx", "onnxscript", "onnxruntime"))
 needs_onnx = pytest.mark.skipif(not HAS_ONNX, reason="the extra onnx is not installed")
@@ -81,6 +84,42 @@ def assert_repeats(agent, episodes):
     return len({repr(action) for episode in episodes for *_, action in episode})
 
 
+_REPLAY = """
+import pickle
+from pathlib import Path
+import gym_specs
+agent, exchange = gym_specs.load_agent(sys.argv[1]), Path(sys.argv[2])
+episodes, batches = pickle.loads(exchange.read_bytes())
+alone, together, state = [], [], None
+for episode in episodes:
+    agent.reset()
+    alone.append([agent(observation, mask) for observation, mask, _ in episode])
+for observations, masks in batches:
+    actions, state = agent.predict(observations, state, action_masks=masks)
+    together.append(actions)
+exchange.write_bytes(pickle.dumps((alone, together)))
+"""
+
+
+def assert_repeats_without_torch(path, episodes):
+    """One at a time, and with the episodes side by side as a batch, while they all last."""
+    agent, episodes = load_agent(path), [episode for episode in episodes if episode]
+    batches, expected = [], []
+    for moments in zip(*episodes, strict=False):
+        observations, masks, actions = zip(*moments, strict=True)
+        masks = None if masks[0] is None else list(masks)
+        batches.append((stacked(agent.observation_space, observations), masks))
+        expected.append(stacked(agent.action_space, actions))
+    exchange = path.with_suffix(".pkl")
+    exchange.write_bytes(pickle.dumps((episodes, batches)))
+    run_without_torch(_REPLAY, path, exchange)
+    alone, together = pickle.loads(exchange.read_bytes())
+    for actions, episode in zip(alone, episodes, strict=True):
+        assert_same_action(tuple(actions), tuple(action for *_, action in episode))
+    assert_same_action(tuple(together), tuple(expected))
+    assert_same_action(agent.predict(batches[0][0], action_masks=batches[0][1])[0], expected[0])
+
+
 def exported(model, path, *args, **options):
     sb3.export_agent(model, path, *args, **{"ignore": [Tape], **options})
     return load_agent(path)
@@ -116,3 +155,18 @@ def assert_converts(conversion, bare_env, env, bare_episodes, episodes):
         assert_same_action(
             conversion.decode_actions(conversion.encode_actions(decoded, mask), mask), received
         )
+
+
+def rewrite_manifest(path, target, change):
+    if path.suffix == ".onnx":
+        import onnx
+
+        model = onnx.load(path)
+        (entry,) = model.metadata_props
+        entry.value = change(entry.value)
+        onnx.save(model, target)
+        return
+    with zipfile.ZipFile(path) as old, zipfile.ZipFile(target, "w") as new:
+        for name in old.namelist():
+            is_manifest = name.endswith("gym_specs_agent.json")
+            new.writestr(name, change(old.read(name).decode()) if is_manifest else old.read(name))

@@ -104,3 +104,10 @@ def run_python(*args, cwd=ROOT, **options):
     )
     assert result.returncode == 0, result.stdout + result.stderr
     return result.stdout
+
+
+def run_without_torch(script, *args, **options):
+    """In a process that can import nothing heavy but NumPy, Gymnasium and onnxruntime."""
+    blocked = ["torch", "stable_baselines3", "rich", "onnx", "onnxscript"]
+    blocking = f"import sys; sys.modules.update(dict.fromkeys({blocked}))\n"
+    return run_python("-c", blocking + script, *args, **options)

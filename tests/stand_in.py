@@ -167,6 +167,18 @@ for _full in torch._C._dispatch_get_all_op_names():
             _run = functools.partial(_op.redispatch, _ON_CPU)
         _library.impl(_op, _run, "PrivateUse1")
 
+
+def _lstm_cell(input_gates, hidden_gates, cell, input_bias=None, hidden_bias=None):
+    """torch calls this fused kernel on any device but the CPU."""
+    gates = input_gates + hidden_gates + (0 if input_bias is None else input_bias + hidden_bias)
+    admit, forget, new, show = gates.chunk(4, 1)
+    cell = forget.sigmoid() * cell + admit.sigmoid() * new.tanh()
+    return show.sigmoid() * cell.tanh(), cell, gates
+
+
+for _key in ("PrivateUse1", "AutogradPrivateUse1"):
+    _library.impl("_thnn_fused_lstm_cell", _lstm_cell, _key)
+
 # Python cannot register an allocator, which deepcopy and torch.load would ask for.
 _clone, _to = torch.UntypedStorage.clone, torch.UntypedStorage.to
 torch.UntypedStorage.clone = lambda s: (

@@ -8,20 +8,22 @@ import gymnasium as gym
 import pytest
 
 import gym_specs as gs
-from tests.helpers import ROOT, run_python
+from tests.helpers import ROOT, run_python, run_without_torch
 
 LAYERS = [
-    {"_tree", "_arrays", "_indices", "_config", "_files", "_compat"},
+    {"_tree", "_arrays", "_tensors", "_indices", "_config", "_files", "_compat"},
+    {"_host"},
+    {"agent", "registration"},
     {"specs"},
     {"convert"},
     {"pipeline"},
     {"pipeline.actions", "pipeline.padding"},
     {"discretize", "scalers", "preprocessing"},
-    {"wrappers", "agent", "d3rlpy"},
+    {"wrappers", "d3rlpy"},
     {"nn"},
     {"export"},
-    {"sb3", "registration"},
-    {"_cli"},
+    {"sb3"},
+    {"_cli", "_with_torch"},
     {"__init__", "__main__"},
 ]
 HEIGHTS = {name: height for height, names in enumerate(LAYERS) for name in names}
@@ -63,6 +65,14 @@ def test_imports_run_one_way():
     for path, layer in SOURCES.items():
         uses_sb3 = {names[0] for names in imports(path)} & {"stable_baselines3", "sb3_contrib"}
         assert layer == "sb3" or not uses_sb3, path
+
+
+def test_the_ground_floor_imports_no_torch_as_it_loads():
+    ground = [path for path, layer in SOURCES.items() if HEIGHTS[layer] <= HEIGHTS["agent"]]
+    names = [".".join(p.relative_to(ROOT).with_suffix("").parts) for p in ground]
+    names = [name.removesuffix(".__init__") for name in names if name != "gym_specs._tensors"]
+    assert len(names) > 20
+    run_without_torch(f"import {', '.join(names)}, gym_specs._cli")
 
 
 def test_packages_meet_only_at_their_surfaces():
@@ -108,7 +118,9 @@ def test_no_package_writes_to_the_private_members_of_another():
 
 
 def test_importing_loads_nothing_optional():
-    loaded = set(run_python("-c", "import sys, gym_specs; print(*sys.modules)").split())
+    loaded = set(
+        run_python("-c", "import sys; from gym_specs import *; print(*sys.modules)").split()
+    )
     unwanted = {
         "stable_baselines3",
         "matplotlib",

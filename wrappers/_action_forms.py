@@ -12,13 +12,13 @@ from gymnasium import Space
 
 from gym_specs import _config, _tree, specs
 from gym_specs._arrays import FLOAT64, INT64, as_array, convert, limits
+from gym_specs._host._segments import NUMBER, Segments
 from gym_specs.convert import from_space, to_space
 from gym_specs.convert._internal import PackingRecord, packing_of, with_packing
 from gym_specs.discretize import ActionDiscretizer
 from gym_specs.discretize._internal import MANY_ACTIONS, MAX_LEVELS
 from gym_specs.pipeline import Leafwise, Pipeline, Step, has_awkward_indices
 from gym_specs.pipeline.actions import (
-    NUMBER,
     Levels,
     OpenBranches,
     Pack,
@@ -26,7 +26,6 @@ from gym_specs.pipeline.actions import (
     PackNumbers,
     PackRounded,
     PackScores,
-    Segments,
     is_continuous,
     opened,
     sizes_of,

@@ -17,7 +17,6 @@ from gym_specs.wrappers._batch._simulator import Autoreset
 from gym_specs.wrappers._flatten_action import PackingShell
 from gym_specs.wrappers._leaves import GOALS
 from gym_specs.wrappers._masks import into_dict
-from gym_specs.wrappers._read_mask import METHOD
 from gym_specs.wrappers._shell import ActionShell, ObservationShell
 from gym_specs.wrappers._structure._survey import Survey
 from gym_specs.wrappers._structure._table import Structure, structure_of

@@ -12,6 +12,7 @@ from gymnasium.utils import RecordConstructorArgs
 
 from gym_specs import _tree, specs
 from gym_specs._arrays import FLOAT32, INT64, INTEGER_TYPES, as_array, check_shape, require
+from gym_specs._host._methods import METHOD
 from gym_specs._tree import Value
 from gym_specs.convert import action_spec, observation_spec, to_space
 from gym_specs.convert._internal import with_packing
@@ -19,7 +20,7 @@ from gym_specs.pipeline import Pipeline, Regroup, recorded_target
 from gym_specs.pipeline.actions import BARE_KEY, MASK_KEY, MaskLayout
 from gym_specs.specs._internal import CategoricalBase
 from gym_specs.wrappers._action_forms import segments_of
-from gym_specs.wrappers._read_mask import METHOD, ReadMask
+from gym_specs.wrappers._read_mask import ReadMask
 from gym_specs.wrappers._shell import (
     MISSED_STEP,
     MissedStep,

@@ -2,9 +2,6 @@
 
 from __future__ import annotations
 
-import inspect
-from collections.abc import Callable
-from contextlib import suppress
 from reprlib import repr as brief
 from typing import Any, SupportsFloat
 
@@ -13,14 +10,12 @@ import numpy as np
 from gymnasium.utils import RecordConstructorArgs
 
 from gym_specs import _config, _tree
+from gym_specs._host._methods import method_without_arguments
 from gym_specs._tree import Value
 from gym_specs.convert import action_spec, observation_spec
 from gym_specs.pipeline.actions import MaskLayout
 from gym_specs.specs._internal import is_scaled
 from gym_specs.wrappers._shell import with_own_last
-
-# The method that MaskablePPO calls.
-METHOD = "action_masks"
 
 
 def warn_of_order(layout: MaskLayout) -> None:
@@ -116,25 +111,3 @@ class ReadMask(gym.Wrapper, RecordConstructorArgs):
                 "ScaleObservation has scaled this mask. Put it outside adapt, or tag the mask "
                 f'inside it, with TagObservation(env, {{{self._name!r}: "mask"}}).'
             ) from error
-
-
-def method_without_arguments(env: gym.Env, name: str) -> Callable[[], Any] | None:
-    """The method of this name in a stack of wrappers, if it can be called without arguments.
-
-    Do not keep it in a wrapper: a decorated method may not pickle.
-    """
-    try:
-        method = env.get_wrapper_attr(name)
-    except AttributeError:
-        return None
-    return method if needs_no_arguments(method) else None
-
-
-def needs_no_arguments(method: Any) -> bool:
-    """Whether it can be called as it is."""
-    try:
-        with suppress(ValueError):  # A method written in C may have no signature.
-            inspect.signature(method).bind()
-    except TypeError:
-        return False
-    return True

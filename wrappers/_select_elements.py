@@ -12,16 +12,15 @@ import numpy as np
 from gymnasium.utils import RecordConstructorArgs
 
 from gym_specs import _tree, specs
+from gym_specs._host._segments import NUMBER, Segments
 from gym_specs._tree import Key, Value
 from gym_specs.convert import action_spec, observation_spec
 from gym_specs.pipeline import Label, Leafwise, Pipeline, recorded_routes
 from gym_specs.pipeline.actions import (
     BRANCH,
     FORKS,
-    NUMBER,
     SELECTED_BY,
     Fork,
-    Segments,
     choosable,
     forks_in,
     opened,

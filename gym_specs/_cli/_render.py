@@ -7,7 +7,7 @@ from rich.text import Text
 from rich.tree import Tree
 
 from gym_specs._cli._report import Json
-from gym_specs.discretize._internal import printable
+from gym_specs._config import printable
 
 _MOST_LEVELS_SHOWN = 21
 

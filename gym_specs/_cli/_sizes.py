@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 from gym_specs import _tree
+from gym_specs._host._checks import count_rows
 from gym_specs._tree import Value
-from gym_specs.pipeline.padding import MaxLength, count_rows, levels
+from gym_specs.pipeline.padding import MaxLength, levels
 from gym_specs.specs import Graph, OneOf, Sequence, Spec
 from gym_specs.specs._internal import Container, varies
 

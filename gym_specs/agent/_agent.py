@@ -2,29 +2,35 @@
 
 from __future__ import annotations
 
+import copy
 import os
-from collections.abc import Callable
-from functools import partial
+from collections.abc import Sequence
 from pathlib import Path
+from reprlib import repr as brief
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
-import torch
 from gymnasium import Space
 
-from gym_specs import _tree
-from gym_specs._arrays import require
+from gym_specs import _config, _tree
+from gym_specs._arrays import BOOL, as_array, check_shape, common_size, convert
+from gym_specs._host._checks import require_finite
 from gym_specs._tree import Value
-from gym_specs.agent._checks import observation_reader
-from gym_specs.agent._manifest import EPISODE_START, MASK, Manifest, Side
+from gym_specs.agent._actions import ActionBuilder
+from gym_specs.agent._manifest import EPISODE_START, MASK, Manifest
+from gym_specs.agent._masks import NOT_OBEYED, MaskReader
+from gym_specs.agent._observations import Inputs, ObservationReader
 from gym_specs.agent._runtimes import RUNTIMES, Runtime, suffix_of
-from gym_specs.convert import to_space
-from gym_specs.pipeline.actions import MaskLayout
-from gym_specs.specs import Spec
-from gym_specs.specs._internal import CategoricalBase
+
+if TYPE_CHECKING:
+    import torch
+
+# The frame history and the recurrent state of some episodes, with one row for each.
+State = tuple[np.ndarray, ...]
 
 
 def load_agent(path: str | os.PathLike[str], device: torch.device | str = "cpu") -> Agent:
-    """Open a file of :func:`gym_specs.sb3.export_agent`, without Stable-Baselines3.
+    """Open a file of :func:`export_agent`. An ``.onnx`` needs neither torch nor Stable-Baselines3.
 
     torch may unpickle parts of a ``.pt2``, so load only one that you trust. An ``.onnx`` holds
     no pickle.
@@ -33,13 +39,13 @@ def load_agent(path: str | os.PathLike[str], device: torch.device | str = "cpu")
     :param device: where the networks run. Observations and actions stay in NumPy.
     :returns: an agent at the start of an episode.
     :raises ValueError: for another suffix, a truncated or foreign file, or a newer format.
-    :raises ImportError: for an ``.onnx`` file, if onnxruntime is not installed.
+    :raises ImportError: if the file's runtime, onnxruntime or torch, is not installed.
     :raises OSError: if the file cannot be read.
     """
     file = Path(path).expanduser()
     runtime = RUNTIMES[suffix_of(file)]
     try:
-        return Agent(runtime(file.read_bytes(), torch.device(device)))
+        return Agent(runtime(file.read_bytes(), str(device)))
     except ValueError as error:
         raise ValueError(f"Cannot load the agent {str(file)!r}. {error}") from error
 
@@ -47,8 +53,8 @@ def load_agent(path: str | os.PathLike[str], device: torch.device | str = "cpu")
 class Agent:
     """Takes what the bare environment shows, and returns what it accepts.
 
-    :func:`load_agent` makes one. It is deterministic, and plays one episode at a time: call
-    :meth:`reset` whenever the environment is reset.
+    :func:`load_agent` makes one. Calling it plays one episode at a time: call :meth:`reset`
+    whenever the environment is reset. :meth:`predict` serves any number of episodes at once.
 
     :ivar observation_space: the bare environment's observations.
     :ivar action_space: the bare environment's actions.
@@ -58,92 +64,148 @@ class Agent:
 
     def __init__(self, runtime: Runtime) -> None:
         manifest = Manifest.from_json(runtime.manifest)
-        self.observation_space: Space = to_space(manifest.observation.spec)
-        self.action_space: Space = to_space(manifest.action.spec)
+        self.observation_space: Space = manifest.observation.space
+        self.action_space: Space = manifest.action.space
         self._runtime, self._manifest = runtime, manifest
-        self._read_observation = observation_reader(manifest.observation)
-        self._inputs = list(manifest.observation.tensors.items())
-        self._outputs = [*manifest.action.tensors, *manifest.state_outputs]
-        self._build_action = _action_builder(manifest.action)
-        self._mask_layout = None if manifest.mask is None else MaskLayout(manifest.mask.spec)
-        self.reset()
+        self._outputs = [port.name for port in manifest.outputs]
+        self._observations = ObservationReader(manifest.observation)
+        self._masks = None if manifest.mask is None else MaskReader(manifest.mask)
+        self._actions = ActionBuilder(manifest.action)
+        self._state: State | None = None
+
+    @property
+    def info(self) -> dict[str, Any]:
+        """Where the agent comes from. :doc:`deploying` lists the keys."""
+        return copy.deepcopy(self._manifest.info)
 
     def reset(self) -> None:
         """Forget the frame history and the recurrent state, as a new episode starts."""
-        self._remember([state[None] for state in self._manifest.states], is_start=True)
+        self._state = None
 
-    def __call__(self, observation: Value, mask: Value = None) -> Value:
+    def __call__(
+        self, observation: Value, mask: Value = None, *, deterministic: bool = True
+    ) -> Value:
         """The action for one observation. A call that fails leaves the agent as it was.
 
         :param observation: one observation of the bare environment, with no batch axis.
         :param mask: for an agent that was trained with masks, this step's mask, as the
             environment gives it. One that is a key of the observation need not be passed.
+        :param deterministic: False samples the action, for a file that can.
         :returns: a member of ``action_space``.
         :raises ValueError: for a wrong key, shape or index, a NaN or an inf, and for a mask that
             is missing, is not expected or allows nothing. The bounds of a Box are not checked.
         :raises TypeError: for the wrong kind of object, such as a string in the place of numbers.
         """
-        arrays = self._read_observation(observation)
-        inputs = {name: _tree.get(arrays, path) for name, path in self._inputs}
-        if mask is not None or self._mask_layout is not None:
-            inputs[MASK] = self._flat_mask(observation, mask)[None]
-        inputs.update(self._memory)  # Last, since torch may insist on the order of its trace.
-        outputs = self._runtime.run(self._outputs, inputs)
-        action = self._build_action(outputs)
-        if self._memory:
-            self._remember(outputs[-len(self._manifest.states) :], is_start=False)
+        inputs = self._inputs_of_one(observation, mask)
+        outputs, state = self._run(inputs, 1, self._state, None, deterministic)
+        action = self._actions.one(outputs)
+        self._state = state
         return action
 
-    def _remember(self, states: list[np.ndarray], is_start: bool) -> None:
-        self._memory = dict(zip(self._manifest.state_inputs, states, strict=True))
-        if states:
-            self._memory[EPISODE_START] = np.array([is_start])
+    def predict(
+        self,
+        observation: Value,
+        state: Sequence[np.ndarray] | None = None,
+        episode_start: Value = None,
+        deterministic: bool = True,
+        *,
+        action_masks: Value = None,
+    ) -> tuple[Value, State | None]:
+        """The actions for one observation or a batch, as an SB3 model's ``predict`` gives them.
 
-    def _flat_mask(self, observation: Value, mask: Value) -> np.ndarray:
-        if self._manifest.mask is None or self._mask_layout is None:
-            raise ValueError(
-                "This agent was trained without masks, and would not obey one. Leave mask= out, "
-                "or train on sb3.adapt(env, mask=...)."
-            )
-        if mask is not None:
-            return self._mask_layout.read(mask)
-        key = self._manifest.mask.key
-        if key is None:
-            raise ValueError(
-                "This agent was trained with masks. Pass the environment's own at each step, as "
-                'in agent(observation, mask=info["action_mask"]).'
-            )
-        with _tree.at(key):
-            if _tree.find_by_keys(observation, key) is None:
-                raise ValueError("This key is missing. Give the mask there, or as mask=.")
-            return self._mask_layout.read(_tree.get(observation, key))
+        It keeps no state in the agent, so threads may share one.
+
+        :param observation: one observation, or a batch as Gymnasium lays it out. With a string, a
+            Sequence, a Graph or a OneOf in it, it is always a batch.
+        :param state: what the last call returned. None starts every row's episode.
+        :param episode_start: for each row, whether its episode starts with this observation.
+        :param deterministic: False samples the actions, for a file that can.
+        :param action_masks: as ``mask`` of a call, and for a batch one for each row.
+        :returns: the action or the batch of them, and the next state, or None if there is none.
+        :raises ValueError: as a call does, with the row, and for a state of another batch.
+        """
+        is_one = self._observations.is_one(observation)
+        if is_one:
+            inputs, size = self._inputs_of_one(observation, action_masks), 1
+        else:
+            inputs, size = self._inputs_of_batch(observation, action_masks)
+        if not self._manifest.states:
+            state = episode_start = None
+        elif state is not None:
+            state, episode_start = self._checked_state(state, size), _starts(episode_start, size)
+        outputs, next_state = self._run(inputs, size, state, episode_start, deterministic)
+        return self._actions.one(outputs) if is_one else self._actions.batch(outputs), next_state
+
+    def _inputs_of_one(self, observation: Value, mask: Value) -> Inputs:
+        inputs = self._observations.one(observation)
+        if self._masks is not None:
+            inputs[MASK] = self._masks.one(observation, mask)
+        elif mask is not None:
+            raise ValueError(NOT_OBEYED)
+        return inputs
+
+    def _inputs_of_batch(self, observations: Value, masks: Value) -> tuple[Inputs, int]:
+        inputs = self._observations.batch(observations)
+        if not (size := common_size(inputs)):
+            raise ValueError("Expected at least one row, got none.")
+        if self._masks is not None:
+            inputs[MASK] = self._masks.batch(observations, masks, size)
+        elif masks is not None:
+            raise ValueError(NOT_OBEYED)
+        return inputs, size
+
+    def _checked_state(self, state: Sequence[np.ndarray], size: int) -> State:
+        ports = self._manifest.states
+        if not isinstance(state, (tuple, list)) or len(state) != len(ports):
+            raise TypeError(f"state= must be None or what predict returned, got {brief(state)}.")
+        checked = []
+        for port, part in zip(ports, state, strict=True):
+            with _tree.at((port.name,)):
+                checked.append(convert(as_array(part), port.dtype))
+                check_shape(checked[-1].shape, (size, *port.shape))
+                require_finite(checked[-1])
+        return tuple(checked)
+
+    def _run(
+        self,
+        inputs: Inputs,
+        size: int,
+        state: Sequence[np.ndarray] | None,
+        starts: np.ndarray | None,
+        deterministic: bool,
+    ) -> tuple[list[np.ndarray], State | None]:
+        """The outputs, and the next state. torch may insist on the order of the inputs."""
+        if deterministic is not True and not _config.flag("deterministic", deterministic):
+            raise ValueError("This agent cannot sample.")
+        ports = self._manifest.states
+        if not ports:
+            return self._runtime.run(self._outputs, inputs), None
+        if state is None:
+            state, starts = [port.zeros(size) for port in ports], np.ones(size, bool)
+        inputs.update((port.name, part) for port, part in zip(ports, state, strict=True))
+        inputs[EPISODE_START] = np.zeros(size, bool) if starts is None else starts
+        outputs = self._runtime.run(self._outputs, inputs)
+        return outputs, tuple(outputs[-len(ports) :])
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {"runtime": self._runtime, "state": self._state}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        Agent.__init__(self, state["runtime"])
+        self._state = state["state"]
 
     def __repr__(self) -> str:
-        return f"Agent({self.observation_space} -> {self.action_space})"
+        needs = [] if self._masks is None else ["needs a mask"]
+        if outside := self._manifest.info["outside"]:
+            needs.append(f"needs the wrappers {outside}")
+        text = ", ".join([f"{self.observation_space} -> {self.action_space}", *needs])
+        return f"Agent({_config.printable(' '.join(text.split()))})"
 
 
-def _action_builder(side: Side) -> Callable[[list[np.ndarray]], Value]:
-    """A function from the program's outputs to one action."""
-    positions = {path: position for position, path in enumerate(side.tensors.values())}
-    form = side.host.output_spec(side.spec)
-
-    def take(path: _tree.Path, leaf: Spec) -> Callable[[list[np.ndarray]], Value]:
-        if isinstance(leaf, CategoricalBase):
-            return partial(_indices, positions[path], leaf._numpy_dtype)
-        return partial(_numbers, positions[path])
-
-    takers = _tree.build(take, form)
-    if not side.host.steps and _tree.members(takers) is None:
-        return takers
-    return lambda outputs: side.host.decode(_tree.build(lambda _, leaf: leaf(outputs), takers))
-
-
-def _indices(position: int, dtype: np.dtype, outputs: list[np.ndarray]) -> np.ndarray:
-    return outputs[position].view(dtype)[0]  # onnxruntime's int64 is np.longlong.
-
-
-def _numbers(position: int, outputs: list[np.ndarray]) -> np.ndarray:
-    x = outputs[position][0, ...]  # A Box of shape () holds arrays, not scalars.
-    if np.count_nonzero(np.isfinite(x)) != x.size:
-        require(np.isfinite(x), x, "a finite action, but the observation overflows the network")
-    return x
+def _starts(given: Value, size: int) -> np.ndarray | None:
+    if given is None:
+        return None
+    with _tree.at((EPISODE_START,)):
+        starts = np.atleast_1d(as_array(given))
+        check_shape(starts.shape, (size,))
+        return convert(starts, BOOL, "flags of 0 and 1")

@@ -3,114 +3,107 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Mapping
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
 from reprlib import repr as brief
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
+from gymnasium import Space
 
 from gym_specs import _tree
-from gym_specs._arrays import NUMPY_DTYPES
+from gym_specs._arrays import BOOL, Shape
 from gym_specs._files import refuse_newer
-from gym_specs._tree import Key
-from gym_specs.convert._internal import Config, spec_from_config, spec_to_config
-from gym_specs.pipeline import Leafwise, Step
-from gym_specs.specs import Spec
+from gym_specs._host._spaces import Config, key_from_config, space_from_config
 
 FORMAT = "gym-specs-agent"
 VERSION = 1
 
 MASK, EPISODE_START = "mask", "episode_start"
+_HOST_STEPS = ("TextIds", "Pad", "OpenBranches")
 
 
-@dataclass(frozen=True)
-class Side:
-    """The observation or the action, and the tensors that stand for it in the file.
+class Port(NamedTuple):
+    """An input or an output of the program, without its batch axis."""
 
-    :ivar spec: the environment's own values.
-    :ivar host: the step of each leaf that is no array, which is done outside the graph.
-    :ivar tensors: by name, the path of each tensor in the value that ``host`` encodes.
-    """
+    name: str
+    shape: Shape
+    dtype: np.dtype
 
-    spec: Spec
-    host: Leafwise
-    tensors: Mapping[str, _tree.Path]
-
-    def tensor_specs(self) -> dict[str, Spec]:
-        """The spec of each tensor, without the batch axis."""
-        form = self.host.output_spec(self.spec)
-        return {name: _tree.get(form, path) for name, path in self.tensors.items()}
+    @staticmethod
+    def from_config(config: Mapping[str, Any]) -> Port:
+        return Port(config["name"], tuple(config["shape"]), np.dtype(config["dtype"]))
 
     def to_config(self) -> Config:
-        tensors = [
-            {**_layout(name, leaf.shape, NUMPY_DTYPES[leaf._dtype]), "path": self.tensors[name]}
-            for name, leaf in self.tensor_specs().items()
-        ]
-        host = [{"path": path, "step": step.to_config()} for path, step in self.host.steps.items()]
-        return {"spec": spec_to_config(self.spec), "host": host, "tensors": tensors}
+        return {"name": self.name, "shape": list(self.shape), "dtype": self.dtype.name}
+
+    def zeros(self, rows: int) -> np.ndarray:
+        return np.zeros((rows, *self.shape), self.dtype)
+
+
+class Side(NamedTuple):
+    """The observation or the action, and the tensors that stand for it in the file.
+
+    :ivar space: the environment's own values.
+    :ivar host: for each leaf that is no array, the parameters of the step that makes arrays of it.
+    :ivar ports: by their paths in the value, once those steps are done.
+    """
+
+    space: Space
+    host: Mapping[_tree.Path, Config]
+    ports: Mapping[_tree.Path, Port]
 
     @staticmethod
     def from_config(config: Mapping[str, Any]) -> Side:
-        host = {_path(entry["path"]): Step.from_config(entry["step"]) for entry in config["host"]}
-        tensors = {entry["name"]: _path(entry["path"]) for entry in config["tensors"]}
-        return Side(spec_from_config(config["spec"]), Leafwise(host), tensors)
+        host = {}
+        for entry in config["host"]:
+            if (kind := entry["step"]["type"]) not in _HOST_STEPS:
+                raise ValueError(f"Unknown step {kind!r}. A newer gym-specs may have written it.")
+            host[_path(entry["path"])] = entry["step"]["params"]
+        ports = {_path(entry["path"]): Port.from_config(entry) for entry in config["tensors"]}
+        return Side(space_from_config(config["spec"]), host, ports)
 
 
-@dataclass(frozen=True)
-class Mask:
+class Mask(NamedTuple):
     """The action mask of an agent that obeys one.
 
-    :ivar spec: the actions for which the environment gives its masks.
-    :ivar width: the number of flags in the flat form.
+    :ivar space: the actions for which the environment gives its masks.
     :ivar key: the path at which the observation holds the mask, or None.
+    :ivar source: the name of the method or of the key of ``info`` that gave it, if that is known.
     """
 
-    spec: Spec
-    width: int
+    port: Port
+    space: Space
     key: _tree.Path | None
-
-    def to_config(self) -> Config:
-        layout = _layout(MASK, (self.width,), np.dtype(bool))
-        return {**layout, "spec": spec_to_config(self.spec), "key": self.key}
+    source: str | None
 
     @staticmethod
     def from_config(config: Mapping[str, Any]) -> Mask:
         key = None if config["key"] is None else _path(config["key"])
-        return Mask(spec_from_config(config["spec"]), config["shape"][0], key)
+        space = space_from_config(config["spec"])
+        return Mask(Port.from_config(config), space, key, config.get("source"))
 
 
-@dataclass(frozen=True)
-class Manifest:
-    """All that a caller must know about an agent's program.
-
-    :ivar states: for one environment, each ``state/i`` filled with zeros.
-    """
+class Manifest(NamedTuple):
+    """All that a caller must know about an agent's program."""
 
     observation: Side
     action: Side
     mask: Mask | None
-    states: tuple[np.ndarray, ...]
+    states: tuple[Port, ...]
+    info: Config
 
     @property
-    def state_inputs(self) -> list[str]:
-        return [f"state/{i}" for i in range(len(self.states))]
+    def inputs(self) -> list[Port]:
+        """In the order on which torch may insist."""
+        ports = list(self.observation.ports.values())
+        ports += [] if self.mask is None else [self.mask.port]
+        return [*ports, *self.states, Port(EPISODE_START, (), BOOL)] if self.states else ports
 
     @property
-    def state_outputs(self) -> list[str]:
-        return [f"next_state/{i}" for i in range(len(self.states))]
-
-    def to_json(self) -> str:
-        states = zip(self.state_inputs, self.states, strict=True)
-        content = {
-            "format": FORMAT,
-            "version": VERSION,
-            "observation": self.observation.to_config(),
-            "action": self.action.to_config(),
-            "mask": None if self.mask is None else self.mask.to_config(),
-            "states": [_layout(name, state.shape, state.dtype) for name, state in states],
-        }
-        return json.dumps(content)
+    def outputs(self) -> list[Port]:
+        """The action's tensors, and then the next states."""
+        next_states = [state._replace(name=f"next_{state.name}") for state in self.states]
+        return [*self.action.ports.values(), *next_states]
 
     @staticmethod
     def from_json(text: str | None) -> Manifest:
@@ -127,10 +120,24 @@ class Manifest:
                 Side.from_config(content["observation"]),
                 Side.from_config(content["action"]),
                 None if content["mask"] is None else Mask.from_config(content["mask"]),
-                tuple(np.zeros(state["shape"], state["dtype"]) for state in content["states"]),
+                tuple(map(Port.from_config, content["states"])),
+                _unknown_info() | content.get("info", {}),
             )
-        except (json.JSONDecodeError, LookupError, TypeError) as error:
+        except (json.JSONDecodeError, LookupError, TypeError, AssertionError) as error:
             raise ValueError(f"Its manifest is damaged: {error!r}. Export it again.") from error
+
+
+def _unknown_info() -> Config:
+    """What stands for the ``info`` of a file that has none."""
+    return {
+        "env_id": None,
+        "env_had_arguments": False,
+        "algorithm": None,
+        "versions": {},
+        "reproduced": [],
+        "outside": [],
+        "ignored": [],
+    }
 
 
 def _check_version(kind: object, version: object) -> None:
@@ -142,9 +149,5 @@ def _check_version(kind: object, version: object) -> None:
     refuse_newer(version, VERSION)
 
 
-def _layout(name: str, shape: tuple[int, ...], dtype: np.dtype) -> Config:
-    return {"name": name, "shape": list(shape), "dtype": dtype.name}
-
-
-def _path(keys: list[Key]) -> _tree.Path:
-    return tuple(_path(key) if isinstance(key, list) else key for key in keys)
+def _path(keys: Sequence[Any]) -> _tree.Path:
+    return tuple(map(key_from_config, keys))

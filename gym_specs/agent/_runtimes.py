@@ -4,12 +4,12 @@ from __future__ import annotations
 
 import importlib.util
 import io
-import zipfile
+import os
+import sys
 from abc import ABC, abstractmethod
 from pathlib import Path
 
 import numpy as np
-import torch
 
 from gym_specs._arrays import as_array, as_tensor
 
@@ -28,21 +28,44 @@ class Runtime(ABC):
         """The outputs with these names, in this order."""
 
 
-class TorchRuntime(Runtime):
+class FileRuntime(Runtime):
+    """Runs the content of a file on a device, and is pickled as these two."""
+
+    def __init__(self, content: bytes, device: str) -> None:
+        self._content, self._device = content, device
+
+    def __reduce__(self) -> tuple[type, tuple[bytes, str]]:
+        return type(self), (self._content, self._device)
+
+
+def manifest_in_archive(content: bytes) -> str | None:
+    """The manifest of a ``.pt2``. To read it needs no torch, and unpickles nothing."""
+    import zipfile  # An .onnx should not wait for it.
+
+    try:
+        with zipfile.ZipFile(io.BytesIO(content)) as archive:
+            if damaged := archive.testzip():
+                raise zipfile.BadZipFile(f"{damaged} fails its checksum")
+            names = [name for name in archive.namelist() if name.endswith(f"/{MANIFEST}")]
+            return archive.read(names[0]).decode() if names else None
+    except zipfile.BadZipFile as error:
+        raise ValueError(f"It is truncated, or is no torch archive: {error}.") from error
+
+
+class TorchRuntime(FileRuntime):
     """Runs a ``torch.export`` archive. One without a manifest is never handed to torch."""
 
-    def __init__(self, content: bytes, device: torch.device) -> None:
-        from torch.export.passes import move_to_device_pass  # It is slow to import.
-
-        self._device = device
+    def __init__(self, content: bytes, device: str) -> None:
+        super().__init__(content, device)
         try:
-            with zipfile.ZipFile(io.BytesIO(content)) as archive:
-                if damaged := archive.testzip():
-                    raise zipfile.BadZipFile(f"{damaged} fails its checksum")
-                names = [name for name in archive.namelist() if name.endswith(f"/{MANIFEST}")]
-                self.manifest = archive.read(names[0]).decode() if names else None
-        except zipfile.BadZipFile as error:
-            raise ValueError(f"It is truncated, or is no torch archive: {error}.") from error
+            import torch
+            from torch.export.passes import move_to_device_pass
+        except ImportError as error:
+            raise ImportError(
+                "A .pt2 agent needs torch. Run 'pip install torch', or export to .onnx, which "
+                "needs only onnxruntime."
+            ) from error
+        self.manifest = manifest_in_archive(content)
         if self.manifest is None:
             return
         try:
@@ -52,33 +75,37 @@ class TorchRuntime(Runtime):
                 f"torch {torch.__version__} cannot read its program: {error} Use a torch as new "
                 "as the one that wrote it."
             ) from error
-        if device.type != "cpu":
-            program = move_to_device_pass(program, device)
+        if torch.device(device).type != "cpu":
+            program = move_to_device_pass(program, torch.device(device))
         self._module = program.module()
 
     def run(self, outputs: list[str], inputs: dict[str, np.ndarray]) -> list[np.ndarray]:
+        import torch
+
         tensors = {name: as_tensor(array).to(self._device) for name, array in inputs.items()}
         with torch.no_grad():
             results = self._module(tensors)
         return [as_array(results[name]) for name in outputs]
 
 
-class OnnxRuntime(Runtime):
-    """Runs an ONNX model, on as many threads as torch uses."""
+class OnnxRuntime(FileRuntime):
+    """Runs an ONNX model."""
 
-    def __init__(self, content: bytes, device: torch.device) -> None:
+    def __init__(self, content: bytes, device: str) -> None:
+        super().__init__(content, device)
         require_extra("onnxruntime")
         import onnxruntime
 
-        provider = f"{device.type.upper()}ExecutionProvider"
+        kind, _, index = device.partition(":")
+        provider = f"{kind.upper()}ExecutionProvider"
         if provider not in onnxruntime.get_available_providers():
             raise ValueError(
-                f"This onnxruntime cannot run on {str(device)!r}. Use device='cpu', or for CUDA "
+                f"This onnxruntime cannot run on {device!r}. Use device='cpu', or for CUDA "
                 "install onnxruntime-gpu."
             )
-        settings = {} if device.type == "cpu" else {"device_id": device.index or 0}
+        settings = {} if kind == "cpu" else {"device_id": int(index or 0)}
         options = onnxruntime.SessionOptions()
-        options.intra_op_num_threads = torch.get_num_threads()
+        options.intra_op_num_threads = _thread_count()
         options.log_severity_level = 3  # Errors only.
         try:
             self._session = onnxruntime.InferenceSession(content, options, [(provider, settings)])
@@ -92,7 +119,23 @@ class OnnxRuntime(Runtime):
         return self._session.run(outputs, inputs)
 
 
-RUNTIMES: dict[str, type[TorchRuntime | OnnxRuntime]] = {".pt2": TorchRuntime, ".onnx": OnnxRuntime}
+def _thread_count() -> int:
+    """As many as torch uses, or would. With 0, onnxruntime chooses."""
+    if (torch := sys.modules.get("torch")) is not None:
+        return torch.get_num_threads()
+    stated = os.environ.get("OMP_NUM_THREADS", "")
+    return int(stated) if stated.isdecimal() else 0
+
+
+RUNTIMES: dict[str, type[FileRuntime]] = {".pt2": TorchRuntime, ".onnx": OnnxRuntime}
+
+
+def manifest_of(path: Path) -> str | None:
+    """The text of a file's manifest, without torch."""
+    suffix, content = suffix_of(path), path.read_bytes()
+    return (
+        manifest_in_archive(content) if suffix == ".pt2" else OnnxRuntime(content, "cpu").manifest
+    )
 
 
 def suffix_of(path: Path) -> str:

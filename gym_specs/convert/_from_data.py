@@ -10,7 +10,7 @@ import numpy as np
 from torch import Tensor
 
 from gym_specs import _tree
-from gym_specs._arrays import TORCH_DTYPES
+from gym_specs._tensors import TORCH_DTYPES
 from gym_specs._tree import Key, Value
 from gym_specs.specs import Composite, NonTensor, Spec, Unbounded
 from gym_specs.specs._internal import nest

@@ -11,9 +11,10 @@ import numpy as np
 from gymnasium import spaces
 
 from gym_specs import _tree, specs
+from gym_specs._host._own_spaces import OneHotSpace
 from gym_specs.convert import _tags
 from gym_specs.convert._layers import AnyEnv, single_action_space
-from gym_specs.convert._spaces import ForeignSpace, OneHotSpace, SpecSpace
+from gym_specs.convert._spaces import ForeignSpace, SpecSpace
 from gym_specs.convert._to_space import RESTORERS
 from gym_specs.specs import Spec, SpecMetadata
 from gym_specs.specs._internal import Numeric, SpaceLike, TagsOption, compact, nest

@@ -22,16 +22,9 @@ from gym_specs.convert._packed_spaces import (
     packing_of,
     with_packing,
 )
-from gym_specs.convert._plain import (
-    Config,
-    array_from_config,
-    array_to_config,
-    spec_from_config,
-    spec_to_config,
-)
+from gym_specs.convert._plain import array_to_config, plain_space, spec_from_config, spec_to_config
 from gym_specs.convert._spaces import ForeignSpace
 from gym_specs.convert._tags import (
-    ATTRIBUTE,
     apply_tags,
     holds_strings,
     is_stated,

@@ -10,7 +10,7 @@ from typing import Any, TypedDict
 
 from gymnasium import Space, spaces
 
-from gym_specs.convert._spaces import OneHotSpace
+from gym_specs._host._own_spaces import OneHotSpace
 
 
 class PackingRecord(TypedDict, total=False):

@@ -8,24 +8,26 @@ from collections.abc import Hashable, Mapping
 from typing import Any
 
 import numpy as np
+from gymnasium import Space
 
 from gym_specs import _config, specs
-from gym_specs._arrays import NUMPY_DTYPES
+from gym_specs._host._spaces import (
+    Config,
+    array_from_config,
+    key_from_config,
+    space_from_config,
+    unknown_kind,
+)
+from gym_specs._tensors import NUMPY_DTYPES
 from gym_specs.convert import _tags
 from gym_specs.specs import Spec
 from gym_specs.specs._internal import Numeric, OneHotBase, nest
-
-Config = dict[str, Any]
 
 
 def array_to_config(array: np.ndarray) -> Config:
     """JSON has no infinity, so such values are written as strings."""
     values = [v if math.isfinite(v) else str(v) for v in array.ravel().tolist()]
     return {"dtype": array.dtype.name, "shape": list(array.shape), "values": values}
-
-
-def array_from_config(config: Mapping[str, Any]) -> np.ndarray:
-    return np.array(config["values"], config["dtype"]).reshape(config["shape"])
 
 
 def spec_to_config(spec: Spec) -> Config:
@@ -80,6 +82,11 @@ def _describe_numbers(spec: Spec) -> Config:
     return {"type": "unbounded"}
 
 
+def plain_space(spec: Spec) -> Space:
+    """The space that an agent's file gives for a spec, over which ``_host`` works."""
+    return space_from_config(spec_to_config(spec))
+
+
 def spec_from_config(config: Mapping[str, Any]) -> Spec:
     """The spec that :func:`spec_to_config` described."""
     spec = _build_numbers(config) if "dtype" in config else _build(config)
@@ -95,7 +102,7 @@ def _build(config: Mapping[str, Any]) -> Spec:
         )
     if kind == "dict":
         pairs = config["members"]
-        return nest({_key_from_config(key): spec_from_config(member) for key, member in pairs})
+        return nest({key_from_config(key): spec_from_config(member) for key, member in pairs})
     if kind == "tuple":
         return specs.Tuple(map(spec_from_config, config["members"]))
     if kind == "sequence":
@@ -107,7 +114,7 @@ def _build(config: Mapping[str, Any]) -> Spec:
         return specs.OneOf(map(spec_from_config, config["branches"]))
     if kind in ("string", "object"):
         return specs.NonTensor("" if kind == "string" else None)
-    raise _unknown(kind)
+    raise unknown_kind(kind)
 
 
 def _build_numbers(config: Mapping[str, Any]) -> Spec:
@@ -125,18 +132,10 @@ def _build_numbers(config: Mapping[str, Any]) -> Spec:
         return specs.Bounded(low, high, shape, dtype=dtype)
     if kind == "unbounded":
         return specs.Unbounded(shape, dtype=dtype)
-    raise _unknown(kind)
-
-
-def _unknown(kind: object) -> ValueError:
-    return ValueError(f"Unknown kind of spec {kind!r}. A newer gym-specs may have written it.")
+    raise unknown_kind(kind)
 
 
 def _key_to_config(key: Hashable) -> Any:
     if isinstance(key, tuple):
         return [_key_to_config(part) for part in key]
     return key.item() if isinstance(key, np.generic) else key
-
-
-def _key_from_config(key: Any) -> Hashable:
-    return tuple(map(_key_from_config, key)) if isinstance(key, list) else key

@@ -1,70 +1,18 @@
-"""The spaces that Gymnasium lacks, and the spec that keeps a space we do not know."""
+"""A space for any spec, and a spec for any space."""
 
 from __future__ import annotations
 
 import copy
-from collections.abc import Sequence
 from reprlib import repr as brief
 from typing import Any
 
 import numpy as np
 import torch
 from gymnasium import spaces
-from gymnasium.vector.utils import batch_space
 
-from gym_specs._indices import Indices
 from gym_specs._tree import Value
-from gym_specs.specs import MultiOneHot, NonTensor, Spec
+from gym_specs.specs import NonTensor, Spec
 from gym_specs.specs._internal import draw_below
-
-
-class OneHotSpace(spaces.MultiBinary):
-    """A ``MultiBinary`` that samples and contains only valid one-hots, end to end.
-
-    :param nvec: the size of each one-hot.
-    :param batch: axes in front of them.
-    :param seed: as for any space.
-    """
-
-    __module__ = "gym_specs.convert"  # Saved models name this class.
-
-    def __init__(
-        self,
-        nvec: Sequence[int],
-        batch: Sequence[int] = (),
-        seed: int | np.random.Generator | None = None,
-    ) -> None:
-        self.nvec = np.array(nvec, dtype=np.int64)
-        width = int(self.nvec.sum())
-        super().__init__((*batch, width) if batch else width, seed)
-
-    def sample(self, mask: Value = None, probability: Value = None) -> Value:
-        """Draw one-hots. As in ``Discrete``, ``mask`` is 1 where a category may be drawn."""
-        if probability is not None:
-            raise ValueError("A one-hot space samples with mask= only, got probability=.")
-        if mask is not None:
-            spec = MultiOneHot(self.nvec, self.shape, mask=mask)
-            return spec.to_numpy(spec.rand(generator=_generator(self.np_random)))
-        index = self.np_random.integers(self.nvec, size=(*self.shape[:-1], len(self.nvec)))
-        return Indices(self.nvec).one_hot(index, np.dtype(np.int8))
-
-    def contains(self, x: Value) -> bool:
-        """Whether ``x`` has the space's shape and one 1 in each one-hot."""
-        return super().contains(x) and MultiOneHot(self.nvec).is_in(x)
-
-    def __eq__(self, other: object) -> bool:
-        if isinstance(other, OneHotSpace) and not np.array_equal(self.nvec, other.nvec):
-            return False
-        return super().__eq__(other)  # Minari stores this space as a plain MultiBinary.
-
-    def __repr__(self) -> str:
-        batch = f", batch={self.shape[:-1]}" if self.shape[:-1] else ""
-        return f"OneHotSpace({self.nvec.tolist()}{batch})"
-
-
-@batch_space.register(OneHotSpace)
-def _batch_one_hots(space: OneHotSpace, n: int = 1) -> OneHotSpace:
-    return OneHotSpace(space.nvec.tolist(), (n, *space.shape[:-1]), copy.deepcopy(space.np_random))
 
 
 class SpecSpace(spaces.Space):

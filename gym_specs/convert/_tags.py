@@ -10,6 +10,7 @@ from gymnasium import Space
 
 from gym_specs import _tree
 from gym_specs._config import plain
+from gym_specs._host._spaces import ATTRIBUTE
 from gym_specs.specs import Composite, NonTensor, Spec, SpecMetadata, Text
 from gym_specs.specs._internal import (
     Container,
@@ -24,9 +25,6 @@ from gym_specs.specs._internal import (
     spec_parts,
     varies,
 )
-
-# Saved models hold spaces with this attribute, so its name and its keys are a stored format.
-ATTRIBUTE = "_gym_specs"
 
 _CHANNELS = {"pixels_first": "first", "pixels_last": "last"}
 

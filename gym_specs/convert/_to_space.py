@@ -11,9 +11,10 @@ import numpy as np
 from gymnasium import Space, spaces
 
 from gym_specs import _tree, specs
-from gym_specs._arrays import INT64, limits
+from gym_specs._host._own_spaces import OneHotSpace
+from gym_specs._host._spaces import box, choices
 from gym_specs.convert import _tags
-from gym_specs.convert._spaces import ForeignSpace, OneHotSpace, SpecSpace
+from gym_specs.convert._spaces import ForeignSpace, SpecSpace
 from gym_specs.specs import Spec
 from gym_specs.specs._internal import (
     CategoricalBase,
@@ -62,33 +63,13 @@ def _space_of(spec: Spec) -> Space:
 
 @_space_of.register(Numeric)
 def _box(spec: Numeric) -> Space:
-    low, high = (bound.copy() for bound in spec._full_bounds())
-    box = spaces.Box(low, high, spec._shape, low.dtype.type)
-    if low.dtype.kind == "i":
-        # Gymnasium overflows when it samples up to the end of int64, unless that end is "infinite".
-        below, above = spec._origin.get("bounded", [np.array(low.dtype != INT64)] * 2)
-        lowest, highest = limits(low.dtype)
-        if {below.shape, above.shape} <= {(), low.shape}:
-            box.bounded_below = np.asarray(below | (low != lowest))
-            box.bounded_above = np.asarray(above | (high != highest))
-    return box
+    return box(*spec._full_bounds(), spec._origin.get("bounded"))
 
 
 @_space_of.register(CategoricalBase)
 def _discrete(spec: CategoricalBase) -> Space:
-    dtype = spec._numpy_dtype
-    if spec._sizes.max(initial=0) > limits(dtype)[1]:
-        raise ValueError(
-            f"Gymnasium cannot count {spec._sizes.max()} categories in {dtype}. "
-            "Use spec.to(torch.int64)."
-        )
-    if spec.ndim or isinstance(spec, specs.MultiCategorical):
-        sizes, start = (np.broadcast_to(part, spec._shape) for part in (spec._sizes, spec._low))
-        return spaces.MultiDiscrete(sizes, dtype.type, start=start)
-    space: Any = spaces.Discrete(int(spec._sizes), start=int(spec._low))
-    # What Discrete(dtype=) does, which Gymnasium 1.0 lacks.
-    space.dtype, space.n, space.start = dtype, dtype.type(space.n), dtype.type(space.start)
-    return space
+    is_one_index = not (spec.ndim or isinstance(spec, specs.MultiCategorical))
+    return choices(spec._sizes, spec._low, None if is_one_index else spec._shape, spec._numpy_dtype)
 
 
 @_space_of.register(specs.Binary)
@@ -141,19 +122,19 @@ def _one_of(spec: specs.OneOf) -> Space:
 
 @_space_of.register(specs.Choice)
 def _choice(spec: specs.Choice) -> Space:
-    choices: list[Any] = spec._parts()
+    options: list[Any] = spec._parts()
     if spec.dtype is not None:
-        if not all(isinstance(choice, Ranged) for choice in choices):
+        if not all(isinstance(choice, Ranged) for choice in options):
             return _box(spec._frame)
-        low = functools.reduce(np.minimum, (choice._low for choice in choices))
-        high = functools.reduce(np.maximum, (choice._high for choice in choices))
-        if all(type(choice) is specs.Categorical for choice in choices):
+        low = functools.reduce(np.minimum, (choice._low for choice in options))
+        high = functools.reduce(np.maximum, (choice._high for choice in options))
+        if all(type(choice) is specs.Categorical for choice in options):
             return _discrete(
                 specs.Categorical(high - low + 1, spec.shape, None, spec.dtype, start=low)
             )
         return _box(specs.Bounded(low, high, spec.shape, dtype=spec.dtype))
-    words = [c.example_data for c in choices if isinstance(c, Exactly) and not c.ndim]
-    if len(words) == len(choices) and all(isinstance(word, str) for word in words) and any(words):
+    words = [c.example_data for c in options if isinstance(c, Exactly) and not c.ndim]
+    if len(words) == len(options) and all(isinstance(word, str) for word in words) and any(words):
         lengths, charset = [len(word) for word in words], set("".join(words))
         return _text(specs.Text(max(lengths), min_length=min(lengths), charset=charset))
     return SpecSpace(spec.clone())

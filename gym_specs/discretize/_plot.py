@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from gym_specs import _tree
+from gym_specs._config import printable
 from gym_specs.discretize._coder import Coder
 from gym_specs.discretize._data_samplers import RecordedActions
 
@@ -21,11 +22,6 @@ MAX_PANELS = 64
 _BINS = 40
 # An axis cannot show a range that is narrower than this share of its numbers.
 _NARROWEST = 1e-9
-
-
-def printable(text: object) -> str:
-    """Text with its control characters spelled out, so that no terminal or SVG file obeys them."""
-    return "".join(char if char.isprintable() else repr(char)[1:-1] for char in str(text))
 
 
 def _histogram_range(numbers: np.ndarray) -> tuple[float, float] | None:

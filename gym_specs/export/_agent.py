@@ -17,6 +17,7 @@ from gym_specs.convert._internal import AnyEnv, is_sb3, single_action_space
 from gym_specs.export._checks._rehearsal import EagerRuntime, Rehearsal
 from gym_specs.export._files import as_archive, trace
 from gym_specs.export._fit import check_parts_fit, check_scaling_is_kept
+from gym_specs.export._info import info_of
 from gym_specs.export._masks import MaskWays
 from gym_specs.export._players._module import ModulePlayer
 from gym_specs.export._players._player import Player
@@ -24,7 +25,7 @@ from gym_specs.export._players._sb3 import Sb3Player
 from gym_specs.export._players._tracing import uncompiled
 from gym_specs.export._program import Program
 from gym_specs.export._stack import Stack, StackReader, fitted_to, without_keys
-from gym_specs.specs._internal import CPU, CategoricalBase, Numeric
+from gym_specs.specs._internal import CategoricalBase, Numeric
 
 
 def export_agent(
@@ -63,16 +64,17 @@ def export_agent(
         is_model = is_sb3(actor, "BaseAlgorithm")
         advice = "Use sb3.export_agent." if is_model else "Make it the forward of one."
         raise TypeError(f"The actor must be an nn.Module, got {type(actor).__name__}. {advice}")
-    stack = StackReader(outside, ignore).read(env)
+    reader = StackReader(outside, ignore)
+    stack = reader.read(env)
     if is_sb3(uncompiled(actor), "BasePolicy"):
         policy: Any = uncompiled(actor)
         check_action_space(policy.action_space)
         stack = fitted_to(policy, stack)
         check_scaling_is_kept(policy.observation_space, stack.layers)
-        write_agent(Sb3Player(policy), stack, file)
+        write_agent(Sb3Player(policy), stack, file, reader.ignore)
         return
     check_parts_fit(actor, stack.layers)
-    write_agent(ModulePlayer(actor, single_action_space(env)), stack, file)
+    write_agent(ModulePlayer(actor, single_action_space(env)), stack, file, reader.ignore)
 
 
 def agent_file(path: str | os.PathLike[str]) -> Path:
@@ -83,13 +85,13 @@ def agent_file(path: str | os.PathLike[str]) -> Path:
     return file
 
 
-def write_agent(player: Player, stack: Stack, file: Path) -> None:
+def write_agent(player: Player, stack: Stack, file: Path, ignore: tuple[type, ...]) -> None:
     """Trace, check and write."""
     stack = without_keys(stack, player.unread_keys)
     masks = MaskWays.of(stack, player.takes_mask)
-    program = Program(player.actor(), stack, masks)
+    program = Program(player.actor(), stack, masks, info_of(stack, player.name, ignore))
     player.check_answer(stack.observations.target)
-    rehearsal = Rehearsal(player, stack, masks, program.manifest.observation)
+    rehearsal = Rehearsal(player, stack, masks, program.observation_side)
     as_file = _checked_onnx if suffix_of(file) == ".onnx" else _checked_archive
     write_whole(file, as_file(program, rehearsal))
 
@@ -107,8 +109,8 @@ def check_action_space(space: gym.Space) -> None:
 
 def _checked_archive(program: Program, rehearsal: Rehearsal) -> bytes:
     traced = trace(program, program.example())
-    content = as_archive(traced, {MANIFEST: program.manifest.to_json()})
-    rehearsal.check_actions(TorchRuntime(content, CPU))
+    content = as_archive(traced, {MANIFEST: program.manifest_text})
+    rehearsal.check_actions(TorchRuntime(content, "cpu"))
     rehearsal.check_scores(EagerRuntime(program), program.show_scores())
     return content
 
@@ -116,9 +118,9 @@ def _checked_archive(program: Program, rehearsal: Rehearsal) -> bytes:
 def _checked_onnx(program: Program, rehearsal: Rehearsal) -> bytes:
     from gym_specs.export._onnx import as_model, without_outputs  # They need the extra.
 
-    manifest, example, scores = program.manifest, program.example(), program.show_scores()
-    outputs = [*manifest.action.tensors, *manifest.state_outputs, *scores]
-    notes = {MANIFEST: manifest.to_json()}
+    example, scores = program.example(), program.show_scores()
+    outputs = [*(port.name for port in program.manifest.outputs), *scores]
+    notes = {MANIFEST: program.manifest_text}
     with_scores = as_model(trace(program, example), list(example), outputs, notes)
     content = without_outputs(with_scores, scores)
     rehearsal.check_actions(_opened(content))
@@ -128,7 +130,7 @@ def _checked_onnx(program: Program, rehearsal: Rehearsal) -> bytes:
 
 def _opened(content: bytes) -> OnnxRuntime:
     try:
-        return OnnxRuntime(content, CPU)
+        return OnnxRuntime(content, "cpu")
     except ValueError as error:
         raise ValueError(
             f"onnxruntime cannot run this policy, so no file was written: {error.__cause__}\n"

@@ -20,13 +20,14 @@ from gym_specs._arrays import (
     require,
 )
 from gym_specs._tree import Value
-from gym_specs.agent._internal import Side, batch_reader
+from gym_specs.agent._internal import ObservationReader, Side
 from gym_specs.convert import action_spec, to_space
 from gym_specs.convert._internal import AnyEnv
+from gym_specs.export._manifest import SpecSide
 from gym_specs.export._masks import MaskWays
 from gym_specs.export._stack import Stack, StackReader
 from gym_specs.export._tensors import TensorPipeline
-from gym_specs.pipeline import Context, Pipeline, StatefulStep, Step
+from gym_specs.pipeline import Context, Leafwise, Pipeline, StatefulStep, Step
 from gym_specs.pipeline.actions import MaskLayout, is_continuous
 from gym_specs.specs import Spec
 from gym_specs.specs._internal import Numeric
@@ -71,7 +72,7 @@ class Conversion:
         self._policy_spec = action_spec(stack.layers[-1])
         ways = MaskWays.of(stack)
         self._masking = None if ways is None else ways.start
-        self._mask_key = None if ways is None else ways.describe(stack).key
+        self._mask_key = None if ways is None else ways.key_in(stack)
 
     def encode_observations(self, observations: Value, mask: Value = None) -> Value:
         """What the policy sees.
@@ -100,7 +101,7 @@ class Conversion:
             the mask forbids.
         """
         side = self._actions.side
-        tensors = _read(side, actions)
+        tensors = _read_actions(side, actions)
         for name, leaf in side.tensor_specs().items():
             with _tree.at(side.tensors[name]):
                 _check_bounds(leaf, as_array(tensors[name]))
@@ -134,7 +135,9 @@ class Conversion:
     def _require_same_effect(self, given: Value, allowed: Value) -> None:
         """Refuse the rows in which the mask has changed more than a branch that is not taken."""
         side = self._actions.side
-        before, after = (_read(side, self._decoded(y, Context(), None)) for y in (given, allowed))
+        before, after = (
+            _read_actions(side, self._decoded(y, Context(), None)) for y in (given, allowed)
+        )
         for name, path in side.tensors.items():
             if len(differences := (before[name] != after[name]).nonzero()):
                 row = int(differences[0, 0])
@@ -195,13 +198,25 @@ class _Episode(Context):
         return torch.cat(states)
 
 
-def _read(side: Side, batch: Value) -> Mapping[str, Tensor]:
+def _read(side: SpecSide, batch: Value) -> Mapping[str, Tensor]:
     """The checked tensors of a batch, on the CPU."""
-    arrays = batch_reader(side)(batch)
-    tensors = {name: as_tensor(_tree.get(arrays, path)) for name, path in side.tensors.items()}
+    arrays = ObservationReader(Side.from_config(side.to_config())).batch(batch)
+    tensors = {name: as_tensor(array) for name, array in arrays.items()}
     if not common_size(tensors):
         raise ValueError("Expected at least one row, got none.")
     return tensors
+
+
+def _read_actions(side: SpecSide, batch: Value) -> Mapping[str, Tensor]:
+    """As :func:`_read`, once the pairs of each OneOf are opened."""
+    opened = SpecSide(side.host.output_spec(side.spec), Leafwise({}), side.tensors)
+    steps = side.host.steps.items()
+    return _read(opened, _tree.at_paths({path: partial(_opened, s) for path, s in steps})(batch))
+
+
+def _opened(step: Step, pairs: Value) -> Value:
+    rows = _tree.each_row(step.encode, pairs)
+    return _tree.build(lambda path, _: [_tree.get(row, path) for row in rows], rows[0])
 
 
 def _check_bounds(leaf: Spec, x: np.ndarray) -> None:

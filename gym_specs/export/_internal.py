@@ -5,7 +5,13 @@ from gym_specs.export._checks._comparison import Question, check_against_predict
 from gym_specs.export._checks._sampling import sample
 from gym_specs.export._files import EXAMPLE_BATCH, as_archive, trace
 from gym_specs.export._fit import check_against_workers, check_scaling_is_kept
-from gym_specs.export._layers import Layer, classes_in_workers, converting_class, name_of
+from gym_specs.export._layers import (
+    Layer,
+    classes_in_workers,
+    converting_class,
+    is_wrapper,
+    name_of,
+)
 from gym_specs.export._players._player import Player
 from gym_specs.export._players._sb3 import Sb3Player
 from gym_specs.export._readers._sb3 import stackers_of

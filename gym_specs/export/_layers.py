@@ -63,6 +63,11 @@ def is_vec_env(layer: object) -> bool:
     return is_sb3(layer, "VecEnv")
 
 
+def is_wrapper(layer: object) -> bool:
+    is_gymnasiums = isinstance(layer, (gym.Wrapper, gym.vector.VectorWrapper))
+    return is_gymnasiums or is_sb3(layer, "VecEnvWrapper")
+
+
 def converting_class(wrapper: Layer, trusted: tuple[type, ...] = ()) -> type | None:
     """The class that decides what a wrapper does to values, or None if it changes nothing.
 

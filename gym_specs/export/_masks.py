@@ -8,14 +8,16 @@ import gymnasium as gym
 import numpy as np
 
 from gym_specs import _tree
-from gym_specs._arrays import Array, as_numbers
-from gym_specs.agent._internal import Mask
+from gym_specs._arrays import BOOL, Array, as_numbers
+from gym_specs._host._methods import METHOD
+from gym_specs._host._spaces import Config
+from gym_specs.agent._internal import MASK, Port
 from gym_specs.convert import action_spec
-from gym_specs.convert._internal import is_batch, layers, single_action_space
+from gym_specs.convert._internal import is_batch, layers, single_action_space, spec_to_config
 from gym_specs.export._stack import Stack
 from gym_specs.pipeline.actions import MaskLayout, MaskTranslation
 from gym_specs.wrappers import ObserveMask, ReadMask
-from gym_specs.wrappers._internal import METHOD, PackingShell
+from gym_specs.wrappers._internal import PackingShell
 
 
 class Masking:
@@ -23,18 +25,19 @@ class Masking:
 
     :ivar spec: the action spec for which the environment gives its masks.
     :ivar key: the path of the observation that holds the mask, or None.
+    :ivar source: the name under which the environment gives it.
     :ivar width: the number of flags in the flat mask of ``spec``.
     """
 
     def __init__(self, env: gym.Env) -> None:
-        self.spec, self.key = action_spec(env), None
+        self.spec, self.key, self.source = action_spec(env), None, METHOD
         self._translations: list[MaskTranslation] = []
         for wrapper in layers(env):
             if isinstance(wrapper, PackingShell):
                 self.spec = wrapper._pipeline.source
                 self._translations.insert(0, MaskTranslation(wrapper._pipeline))
             elif isinstance(wrapper, ReadMask):
-                self.spec, self.key = action_spec(wrapper), wrapper.key
+                self.spec, self.key, self.source = action_spec(wrapper), wrapper.key, wrapper._name
                 break
         self._layout = MaskLayout(self.spec)
         self.width = self._layout.width
@@ -79,10 +82,22 @@ class MaskWays:
         assert way is not None
         return way
 
-    def describe(self, stack: Stack) -> Mask:
-        paths = dict(_tree.nodes(stack.observations.source))
-        key = self.start.key if self.start.key in paths else None
-        return Mask(self.start.spec, self.start.width, key)
+    def key_in(self, stack: Stack) -> _tree.Path | None:
+        """The path at which the bare observation holds the mask, if it does."""
+        return (
+            self.start.key
+            if self.start.key in dict(_tree.nodes(stack.observations.source))
+            else None
+        )
+
+    def describe(self, stack: Stack) -> Config:
+        """The manifest's entry."""
+        return {
+            **Port(MASK, (self.start.width,), BOOL).to_config(),
+            "spec": spec_to_config(self.start.spec),
+            "key": self.key_in(stack),
+            "source": self.start.source,
+        }
 
 
 def _way_to_policy(stack: Stack) -> Masking | None:

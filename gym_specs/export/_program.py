@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
-import numpy as np
 import torch
 from torch import Tensor, nn
 
-from gym_specs._arrays import FLOAT32, as_array, select, spread
-from gym_specs.agent._internal import EPISODE_START, MASK, Manifest
+from gym_specs._arrays import FLOAT32, as_array, spread
+from gym_specs._host._spaces import Config
+from gym_specs._tensors import select
+from gym_specs.agent._internal import EPISODE_START, MASK, Manifest, Port
 from gym_specs.export._files import EXAMPLE_BATCH
+from gym_specs.export._manifest import manifest_text
 from gym_specs.export._masks import Masking, MaskWays
 from gym_specs.export._players._player import Actor
 from gym_specs.export._players._tracing import traceable
@@ -25,7 +27,7 @@ class Program(nn.Module):
     It takes and gives a dict of tensors, which ``manifest`` describes.
     """
 
-    def __init__(self, actor: Actor, stack: Stack, masks: MaskWays | None) -> None:
+    def __init__(self, actor: Actor, stack: Stack, masks: MaskWays | None, info: Config) -> None:
         super().__init__()
         self.actor, self._shows_scores = actor, False
         self._to_observation = None if masks is None else masks.to_observation
@@ -33,35 +35,38 @@ class Program(nn.Module):
         self._observations = TensorPipeline("observation", stack.observations)
         self._actions = TensorPipeline("action", stack.actions)
         observation, action = self._observations.side, self._actions.side
+        self.observation_side = observation
         self._example = {
             name: leaf.zero((EXAMPLE_BATCH,)) for name, leaf in observation.tensor_specs().items()
         }
         if masks is not None:
             self._example[MASK] = torch.ones(EXAMPLE_BATCH, masks.start.width, dtype=torch.bool)
-        states = [np.zeros_like(as_array(state[0])) for state in self._first_states()]
-        states += [np.zeros(shape, FLOAT32) for shape in self.actor.memory_shapes]
+        layouts = [(x.shape[1:], x.dtype) for x in map(as_array, self._first_states())]
+        layouts += [(shape, FLOAT32) for shape in self.actor.memory_shapes]
+        states = [Port(f"state/{n}", *layout) for n, layout in enumerate(layouts)]
         mask = None if masks is None else masks.describe(stack)
-        self.manifest = Manifest(observation, action, mask, tuple(states))
+        self.manifest_text = manifest_text(observation, action, mask, states, info)
+        self.manifest = Manifest.from_json(self.manifest_text)
 
     def example(self) -> dict[str, Tensor]:
         """Valid inputs, from which to trace."""
         inputs = dict(self._example)
-        for name, state in zip(self.manifest.state_inputs, self.manifest.states, strict=True):
-            inputs[name] = torch.from_numpy(np.stack([state] * EXAMPLE_BATCH))
+        for state in self.manifest.states:
+            inputs[state.name] = torch.from_numpy(state.zeros(EXAMPLE_BATCH))
         if self.manifest.states:
             inputs[EPISODE_START] = torch.ones(EXAMPLE_BATCH, dtype=torch.bool)
         return inputs
 
     def forward(self, inputs: dict[str, Tensor]) -> dict[str, Tensor]:
-        states = [inputs[name] for name in self.manifest.state_inputs]
+        states = [inputs[state.name] for state in self.manifest.states]
         history = _History(_flags(self._to_observation, inputs), states, inputs.get(EPISODE_START))
         observation = self._observations.encode(inputs, history)
         memory = tuple(history.recall() for _ in self.actor.memory_shapes)
         allowed = _flags(self._to_policy, inputs)
         action, memory, scores = self.actor.with_scores(observation, memory, allowed)
         outputs = self._actions.decode(action, history)
-        next_states = [*history.next_states, *memory]
-        outputs.update(zip(self.manifest.state_outputs, next_states, strict=True))
+        names = [port.name for port in self.manifest.outputs[len(outputs) :]]
+        outputs.update(zip(names, [*history.next_states, *memory], strict=True))
         if self._shows_scores:
             # Copies, since ONNX cannot give one value two names.
             outputs.update({f"{_SCORES}/{i}": part.clone() for i, part in enumerate(scores)})

@@ -11,7 +11,7 @@ from torch import Tensor
 from gym_specs import _tree
 from gym_specs._arrays import Array
 from gym_specs._tree import Value
-from gym_specs.agent._internal import Side
+from gym_specs.export._manifest import SpecSide
 from gym_specs.pipeline import Context, Leafwise, Pipeline, Step, unchained
 from gym_specs.specs import Spec
 
@@ -72,7 +72,7 @@ def _with_specs(pipeline: Pipeline) -> Iterator[tuple[Spec, Step]]:
         spec = step.output_spec(spec)
 
 
-def _side(prefix: str, pipeline: Pipeline) -> Side:
+def _side(prefix: str, pipeline: Pipeline) -> SpecSide:
     """The tensors for the leaves of the source that reach the target."""
     used = _used_leaves(pipeline)
     host = Leafwise({path: step for path, step in _host_steps(pipeline).items() if path in used})
@@ -88,7 +88,7 @@ def _side(prefix: str, pipeline: Pipeline) -> Side:
             )
         _require_numbers(path, leaf)
         tensors[name] = path
-    return Side(pipeline.source, host, tensors)
+    return SpecSide(pipeline.source, host, tensors)
 
 
 def _require_numbers(path: _tree.Path, leaf: Spec) -> None:

@@ -30,7 +30,7 @@ from gym_specs.pipeline._rules import (
 )
 from gym_specs.pipeline._saved_routes import route_of_notes, take_routes, with_route, without_route
 from gym_specs.pipeline._step import Context, Origins, Passing, StatefulStep, Step
-from gym_specs.pipeline._text import CharacterIds, TextIds
+from gym_specs.pipeline._text import TextIds
 from gym_specs.pipeline._values import AsNumbers, Cast, Label, Shift
 
 _compat.restore_old_names(__name__)

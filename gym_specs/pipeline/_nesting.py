@@ -73,8 +73,7 @@ class Leafwise(Step):
 
     def output_spec(self, spec: Spec) -> Spec:
         def convert(path: _tree.Path, leaf: Spec) -> Spec:
-            with _tree.at(path):
-                return self.steps[path].output_spec(leaf) if path in self.steps else leaf
+            return self.steps[path].output_spec(leaf) if path in self.steps else leaf
 
         return map_leaves(convert, spec)
 

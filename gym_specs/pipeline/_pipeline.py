@@ -4,8 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 
+from gym_specs._host._spaces import Config
 from gym_specs._tree import Value
-from gym_specs.convert._internal import Config, spec_to_config
+from gym_specs.convert._internal import spec_to_config
 from gym_specs.pipeline._nesting import Chain, unchained
 from gym_specs.pipeline._step import Origins, Step
 from gym_specs.specs import Spec

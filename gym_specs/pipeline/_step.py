@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import importlib
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
 from typing import Any, ClassVar
@@ -11,14 +12,9 @@ import numpy as np
 
 from gym_specs import _tree
 from gym_specs._arrays import Array, as_numbers
+from gym_specs._host._spaces import Config, array_from_config
 from gym_specs._tree import Value
-from gym_specs.convert._internal import (
-    Config,
-    array_from_config,
-    array_to_config,
-    spec_from_config,
-    spec_to_config,
-)
+from gym_specs.convert._internal import array_to_config, spec_from_config, spec_to_config
 from gym_specs.specs import Spec
 from gym_specs.specs._internal import uncached_attributes
 
@@ -98,6 +94,8 @@ class Step(ABC):
     @staticmethod
     def from_config(config: Mapping[str, Any]) -> Step:
         """The step that :meth:`to_config` described."""
+        if config["type"] not in _KINDS:  # The package that defines it may not be loaded yet.
+            importlib.import_module("gym_specs._with_torch")
         if config["type"] not in _KINDS:
             raise ValueError(
                 f"Unknown step {config['type']!r}. A newer gym-specs may have written it."

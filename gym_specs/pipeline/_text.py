@@ -1,71 +1,19 @@
-"""Strings as ids of a fixed length, padded with 0, that are the same in every process."""
+"""The step from strings to their ids."""
 
 from __future__ import annotations
 
 from dataclasses import dataclass
 from functools import cached_property
-from reprlib import repr as brief
 
 import numpy as np
 from torch import Tensor
 
 from gym_specs import specs
 from gym_specs._arrays import Array, as_array, cast, leading_axes
+from gym_specs._host._text import ByteIds, CharacterIds
 from gym_specs._tree import Value
 from gym_specs.pipeline._step import Step
 from gym_specs.specs import Spec
-
-MAX_TEXT_LENGTH = 2**24
-
-
-def _checked_length(length: int) -> int:
-    if length > MAX_TEXT_LENGTH:
-        raise ValueError(
-            f"Every string is padded to its longest, which may be {MAX_TEXT_LENGTH:,} ids, got "
-            f"{length:,}. Lower the max_length of the Text, or text_length."
-        )
-    return length
-
-
-class CharacterIds:
-    """A character's id is its position in the sorted charset, counted from 1."""
-
-    def __init__(self, spec: specs.Text) -> None:
-        self._spec = spec
-        self._ids = {character: n for n, character in enumerate(spec.charset, 1)}
-        self.length, self.highest = _checked_length(spec.max_length), len(spec.charset)
-
-    def __call__(self, text: str) -> list[int]:
-        self._spec._check_one(text)
-        return [self._ids[character] for character in text] + [0] * (self.length - len(text))
-
-    def text(self, ids: list[int]) -> str:
-        """The string that has these ids."""
-        return "".join(self._spec.charset[n - 1] for n in ids if n)
-
-
-class ByteIds:
-    """For strings of an unknown charset: each UTF-8 byte, plus 1."""
-
-    highest = 0xF4 + 1
-
-    def __init__(self, length: int) -> None:
-        self.length = _checked_length(length)
-
-    def __call__(self, text: str) -> list[int]:
-        if not isinstance(text, str):
-            raise TypeError(f"Expected a string, got {brief(text)}.")
-        data = text.encode()
-        if len(data) > self.length:
-            raise ValueError(
-                f"{brief(text)} has {len(data)} bytes, more than text_length={self.length}. "
-                "Pass a larger text_length."
-            )
-        return [byte + 1 for byte in data] + [0] * (self.length - len(data))
-
-    def text(self, ids: list[int]) -> str:
-        """The string that has these ids."""
-        return bytes(n - 1 for n in ids if n).decode()
 
 
 @dataclass(frozen=True, eq=False)
@@ -116,9 +64,7 @@ class TextIds(Step):
     def _alphabet(self) -> CharacterIds | ByteIds:
         if self.charset is None:
             return ByteIds(self.length)
-        return CharacterIds(
-            specs.Text(self.length, min_length=self.min_length, charset=self.charset)
-        )
+        return CharacterIds(self.charset, self.min_length, self.length)
 
     @cached_property
     def _dtype(self) -> np.dtype:

@@ -18,9 +18,10 @@ from gymnasium import spaces
 
 from gym_specs import specs
 from gym_specs._arrays import is_tracing
+from gym_specs._host._spaces import ATTRIBUTE
 from gym_specs._tree import Function, Key
 from gym_specs.convert import OneHotSpace, SpecSpace, from_space
-from gym_specs.convert._internal import ATTRIBUTE, RESTORERS, ForeignSpace
+from gym_specs.convert._internal import RESTORERS, ForeignSpace
 from gym_specs.preprocessing._leaves import Options, plan, warn_of_untagged_images
 from gym_specs.specs import Spec
 from gym_specs.specs._internal import (

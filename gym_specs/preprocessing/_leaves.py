@@ -16,10 +16,10 @@ from torch import Tensor
 from gym_specs import _tree, specs
 from gym_specs._arrays import FLOAT32, as_array, as_tensor, is_readable, leading_axes, to_unit
 from gym_specs._config import warn
+from gym_specs._host._text import CharacterIds
 from gym_specs._indices import Indices
 from gym_specs._tree import Function, Value
 from gym_specs.convert._internal import is_stated
-from gym_specs.pipeline import CharacterIds
 from gym_specs.preprocessing._batches import is_vector_batch
 from gym_specs.specs import Spec
 from gym_specs.specs._internal import (
@@ -130,7 +130,8 @@ def _one_hot(indices: Indices, device: torch.device | None, value: Value) -> Ten
 
 @_plan_leaf.register(specs.Text)
 def _plan_text(spec: specs.Text, options: Options) -> Function:
-    return partial(_text, spec, CharacterIds(spec), options.device)
+    ids = CharacterIds(spec.charset, spec.min_length, spec.max_length)
+    return partial(_text, spec, ids, options.device)
 
 
 def _text(spec: specs.Text, ids: CharacterIds, device: torch.device | None, value: Value) -> Tensor:

@@ -13,7 +13,8 @@ import numpy as np
 import torch
 
 from gym_specs import _tree
-from gym_specs._arrays import NUMPY_DTYPES, TORCH_DTYPES, Shape
+from gym_specs._arrays import Shape
+from gym_specs._tensors import NUMPY_DTYPES, TORCH_DTYPES
 from gym_specs._tree import Key, Value
 from gym_specs.specs import _axes
 from gym_specs.specs._axes import Operation, as_shape

@@ -34,4 +34,4 @@ from gym_specs.specs._paths import (
 )
 from gym_specs.specs._ranged import Ranged
 from gym_specs.specs._types import DType, Numbers, SpaceLike, TagsOption
-from gym_specs.specs._variable import branch_of, check_single, varies
+from gym_specs.specs._variable import check_single, varies

@@ -8,7 +8,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from gym_specs._arrays import NUMPY_DTYPES, Shape, as_array, as_tensor, limits, require, saturate
+from gym_specs._arrays import Shape, as_array, as_tensor, limits, require, saturate
+from gym_specs._tensors import NUMPY_DTYPES
 from gym_specs.specs._axes import as_shape, compact
 from gym_specs.specs._base import Device, Meta, as_dtype
 from gym_specs.specs._ranged import Ranged, rounded, show

@@ -15,6 +15,7 @@ import torch
 from gym_specs import _tree
 from gym_specs._arrays import Shape, leading_axes
 from gym_specs._config import integer
+from gym_specs._host._text import check_text
 from gym_specs._tree import Function, Value
 from gym_specs.specs import _counting
 from gym_specs.specs._axes import AtLeast, as_shape, ends_with
@@ -234,13 +235,7 @@ class Text(ObjectSpec):
         return "".join(self.charset[pick] for pick in picks.tolist())
 
     def _check_one(self, value: Value) -> None:
-        if not isinstance(value, str) or not self.min_length <= len(value) <= self.max_length:
-            raise ValueError(
-                f"Expected a string of {self.min_length} to {self.max_length} characters, "
-                f"got {brief(value)}."
-            )
-        if unknown := set(value).difference(self.charset):
-            raise ValueError(f"{brief(value)} has {sorted(unknown)}, which charset does not.")
+        check_text(value, self.charset, self.min_length, self.max_length)
 
     def _project_one(self, value: Value) -> str:
         if not isinstance(value, str):

@@ -11,7 +11,6 @@ from torch import Tensor
 
 from gym_specs._arrays import (
     INT64,
-    NUMPY_DTYPES,
     Constants,
     Shape,
     as_array,
@@ -22,6 +21,7 @@ from gym_specs._arrays import (
     require,
     saturate,
 )
+from gym_specs._tensors import NUMPY_DTYPES
 from gym_specs._tree import Value
 from gym_specs.specs import _counting, _sampling
 from gym_specs.specs._base import Spec

@@ -12,7 +12,8 @@ import torch
 from gymnasium.spaces import GraphInstance
 
 from gym_specs import _tree
-from gym_specs._arrays import Shape, as_array
+from gym_specs._arrays import Shape
+from gym_specs._host._checks import branch_of, has_edges
 from gym_specs._tree import Function, Key, Value
 from gym_specs.specs import _counting
 from gym_specs.specs._axes import AtLeast, as_shape
@@ -31,16 +32,6 @@ def check_single(spec: Spec, value: Value) -> None:
     """Raise unless a value is one member, and no batch of them."""
     if batch := spec._check(value):
         raise ValueError(f"Expected one value, got a batch of shape {batch}.")
-
-
-def branch_of(value: Value, count: int) -> int:
-    """The checked index of a pair ``(index, value)``, among ``count`` branches."""
-    if not isinstance(value, tuple) or len(value) != 2:
-        raise TypeError(f"Expected a pair (index, value), got {brief(value)}.")
-    index = as_array(value[0]).tolist()
-    if type(index) is not int or not 0 <= index < count:
-        raise ValueError(f"Expected an index from 0 to {count - 1}, got {index}.")
-    return index
 
 
 def _rows_as(kind: type, spec: Spec, rows: Value) -> Value:
@@ -206,15 +197,7 @@ class Graph(_Variable):
 
     def _edge_spec_for(self, value: Value) -> Spec | None:
         """The spec of a graph's edges, or None if it has no edges."""
-        if not isinstance(value, GraphInstance):
-            raise TypeError(f"Expected a GraphInstance, got {brief(value)}.")
-        if value.edges is None and value.edge_links is None:
-            return None
-        if self.edge_spec is None or value.edges is None or value.edge_links is None:
-            raise ValueError(
-                "A graph has both edges and edge_links, with an edge spec, or neither."
-            )
-        return self.edge_spec
+        return self.edge_spec if has_edges(value, self.edge_spec is not None) else None
 
     def _links_for(self, value: Value, edge_spec: Spec) -> Spec:
         """Check the nodes and the edges of a graph, and give the spec of its ``edge_links``."""

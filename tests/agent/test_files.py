@@ -2,7 +2,6 @@
 
 import json
 import sys
-import zipfile
 
 import numpy as np
 import pytest
@@ -20,6 +19,7 @@ from tests.agent_helpers import (
     make_lively,
     needs_onnx,
     record,
+    rewrite_manifest,
 )
 from tests.helpers import ACCELERATOR, ROOT, SpaceEnv, run_python
 
@@ -75,7 +75,7 @@ def test_reset_clears_the_history(agent, model):
         ({**GOOD, "arm": ([1e300, 0], 1)}, ValueError, "At 'arm/0'.*fit float32"),
         ({**GOOD, "arm": ("up", 1)}, TypeError, "At 'arm/0'.*real numbers"),
         ({**GOOD, "word": "abc"}, ValueError, r"At 'word'.*\['c'\]"),
-        ({**GOOD, "word": ["a", "b"]}, ValueError, "At 'word'.*shape"),
+        ({**GOOD, "word": ["a", "b"]}, TypeError, "At 'word': Expected a string"),
         ((GOOD, {}), TypeError, "Expected a dict with the keys"),
     ],
 )
@@ -148,21 +148,6 @@ def test_the_file_stands_alone_and_takes_a_batch(agent, path):
 def test_the_file_names_no_path_of_this_machine(path):
     assert sys.prefix.encode() not in path.read_bytes()
     assert gs.__path__[0].encode() not in path.read_bytes()
-
-
-def rewrite_manifest(path, target, change):
-    if path.suffix == ".onnx":
-        import onnx
-
-        model = onnx.load(path)
-        (entry,) = model.metadata_props
-        entry.value = change(entry.value)
-        onnx.save(model, target)
-        return
-    with zipfile.ZipFile(path) as old, zipfile.ZipFile(target, "w") as new:
-        for name in old.namelist():
-            is_manifest = name.endswith("gym_specs_agent.json")
-            new.writestr(name, change(old.read(name).decode()) if is_manifest else old.read(name))
 
 
 @pytest.mark.parametrize(

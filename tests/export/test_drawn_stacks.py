@@ -5,7 +5,15 @@ import os
 import pytest
 
 from gym_specs import _tree, conversion_of
-from tests.agent_helpers import HAS_ONNX, Tape, assert_converts, assert_repeats, exported, record
+from tests.agent_helpers import (
+    HAS_ONNX,
+    Tape,
+    assert_converts,
+    assert_repeats,
+    assert_repeats_without_torch,
+    exported,
+    record,
+)
 from tests.agent_stacks import layers_of, working_model
 
 STACKS = int(os.environ.get("AGENT_STACKS", 6))
@@ -21,6 +29,8 @@ def test_the_agent_gives_the_actions_that_the_bare_environment_received(seed, tm
     assert len(episodes) >= 3
     for suffix in (".pt2", ".onnx") if HAS_ONNX else (".pt2",):
         assert_repeats(exported(model, tmp_path / f"agent{suffix}"), episodes)
+    if HAS_ONNX:
+        assert_repeats_without_torch(tmp_path / "agent.onnx", episodes)
 
 
 @pytest.mark.parametrize("seed", range(5 * STACKS))

@@ -12,6 +12,7 @@ from gymnasium.envs.registration import EnvSpec
 
 import gym_specs as gs
 from gym_specs import sb3
+from tests.agent_helpers import assert_repeats_without_torch
 from tests.releases import behaviour, cases, interface
 from tests.releases.storage import FOLDERS, read_json, read_pickle, results
 
@@ -110,6 +111,11 @@ def test_an_agent_file(folder, name, expected, tmp_path):
         pytest.skip("a .pt2 needs a torch as new as its writer's")
     path.write_bytes(gzip.decompress((folder / "agents" / f"{name}.gz").read_bytes()))
     assert_close(behaviour.of_agent(gs.load_agent(path), cases.AGENTS[path.stem]), expected)
+    if path.suffix == ".onnx":
+        agent, env = gs.load_agent(path), cases.AGENTS[path.stem].make_env()
+        bare = (env.envs[0] if hasattr(env, "envs") else env).unwrapped
+        moment = bare.reset()[0], bare.legal() if hasattr(bare, "legal") else None
+        assert_repeats_without_torch(path, [[(*moment, agent(*moment))]] * 2)
 
 
 def stored_policy_kwargs(expected):

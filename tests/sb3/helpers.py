@@ -21,7 +21,7 @@ def ppo(env, *args, **options):
 
 
 def features(model, obs):
-    return model.policy.extract_features(model.policy.obs_to_tensor(obs)[0]).detach()
+    return model.policy.extract_features(model.policy.obs_to_tensor(obs)[0]).detach().cpu()
 
 
 def flatten(_):

@@ -18,8 +18,8 @@ from torch import distributions, nn
 from torch.testing import assert_close
 
 from gym_specs import sb3
+from gym_specs._host._segments import Segments
 from gym_specs.nn._actions._distribution import Factors
-from gym_specs.pipeline.actions._segments import Segments
 from gym_specs.sb3._policies._spec_policy import SpecDistribution
 from tests.action_helpers import QUICK_PPO, QUICK_Q, MaskedEnv, always, branches, choices, hybrid
 from tests.helpers import SpaceEnv, acting
@@ -120,7 +120,7 @@ def test_a_critic_with_its_own_extractor_reads_that_one():
     options = sb3.policy_kwargs(env, encoders={"state": lambda spec: nn.Linear(2, 2)})
     options |= {"share_features_extractor": False, "net_arch": []}
     policy = PPO(sb3.SpecPolicy, env, policy_kwargs=options, **QUICK_PPO).policy
-    seen = torch.rand(5, 2)
+    seen = torch.rand(5, 2, device=policy.device)
     expected = policy.value_net(policy.vf_features_extractor.encoders[0](seen))
     assert_close(policy(seen)[1], expected)
     assert_close(policy.evaluate_actions(seen, torch.zeros(5))[0], expected)

@@ -37,8 +37,9 @@ def test_a_wrapper_that_is_left_out_is_named(make, name, tmp_path):
 
 def test_a_model_without_its_environment_and_a_misleading_name(tmp_path):
     PPO("MlpPolicy", gs.DiscretizeAction(acting(spaces.Box(0, 50)), 3)).save(tmp_path / "model")
+    model = PPO.load(tmp_path / "model")
     with pytest.warns(UserWarning, match="export_agent") as caught:
-        sb3.export_policy(PPO.load(tmp_path / "model"), tmp_path / "policy.onnx")
+        sb3.export_policy(model, tmp_path / "policy.onnx")
     misnamed, left_out = (str(warning.message) for warning in caught)
     assert "writes a torch archive" in misnamed
     assert "lacks DiscretizeAction" in left_out

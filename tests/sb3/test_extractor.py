@@ -259,7 +259,7 @@ def test_a_factory_may_return_one_pretrained_module():
     with pytest.warns(UserWarning, match="earlier model"):
         second = ppo(env, encoders={"state": lambda _: layer})
     for network in (model.q_net, model.q_net_target, second.policy):
-        torch.testing.assert_close(network.features_extractor.encoders[0].weight, weight)
+        torch.testing.assert_close(network.features_extractor.encoders[0].weight.cpu(), weight)
 
 
 def test_default_encoders_get_the_orthogonal_start():

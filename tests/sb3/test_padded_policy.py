@@ -96,7 +96,7 @@ def test_drawn_spaces_train_save_and_load(space, algorithm, tmp_path_factory):
     path = tmp_path_factory.mktemp("models") / "model.zip"
     model.learn(4).save(path)
     loaded = algorithm.load(path)
-    batch = batch_of(env, *values)
+    batch = {key: x.to(model.device) for key, x in batch_of(env, *values).items()}
     modules = zip(model.policy.modules(), loaded.policy.modules(), strict=True)
     for before, after in modules:
         if isinstance(before, sb3.SpecFeaturesExtractor):
@@ -209,7 +209,7 @@ def test_an_encoder_gets_the_subtree_with_its_masks():
 def test_an_encoder_gets_a_container_in_the_environments_nesting():
     arm = spaces.Tuple([ROW, spaces.Discrete(2), spaces.Dict(jobs=JOBS)])
     env = sb3.adapt(SpaceEnv(spaces.Dict(arm=arm, z=ROW)), drop="arm/0", max_length=2)
-    extractor = small_ppo(env, encoders={"arm": Spy}).policy.features_extractor
+    extractor = small_ppo(env, encoders={"arm": Spy}).policy.features_extractor.cpu()
     result = extractor(batch_of(env, {"arm": ([0, 0], 1, {"jobs": ([1, 2],)}), "z": [8, 9]}))
     assert result.tolist() == [[1, 8, 9]]
     jobs = {"elements": [[[1, 2], [0, 0]]], "mask": [[True, False]]}
@@ -401,7 +401,7 @@ def test_a_policy_learns_the_statistics_of_elements_and_not_of_padding():
     model = small_ppo(mixed(), "auto", encoders={"shop/jobs": Spy})
     model.learn(16, sb3.UpdateScalerCallback())
     assert_means_are_those_of_the_elements(sb3.get_scaler(model))
-    extractor = model.policy.features_extractor.eval()
+    extractor = model.policy.features_extractor.eval().cpu()
     extractor(batch_of(mixed(), MIXED_VALUES[1]))
     elements = spies(extractor)[0].seen["elements"]
     assert elements["id"][0, :2].tolist() == [[0.5, 1], [0, 0]]

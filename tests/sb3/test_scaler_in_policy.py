@@ -51,7 +51,7 @@ def test_the_callback_learns_shared_axes():
     model = ppo(env, gs.StandardObservationScaler(shared_axes=(0, 1)))
     model.learn(8, sb3.UpdateScalerCallback())
     expected = np.mean(env.unwrapped.observations[1:5], (0, 1, 2))
-    np.testing.assert_allclose(sb3.get_scaler(model).mean.ravel(), expected)
+    np.testing.assert_allclose(sb3.get_scaler(model).mean.cpu().ravel(), expected)
 
 
 @pytest.mark.parametrize("wrap", [lambda callback: callback, lambda one: CallbackList([one])])

@@ -35,7 +35,7 @@ def spec_ppo(env, **options):
 
 def probabilities(model, observation):
     batch, _ = model.policy.obs_to_tensor(observation)
-    return model.policy.get_distribution(batch).distribution.log_probs[0].exp().detach()
+    return model.policy.get_distribution(batch).distribution.log_probs[0].exp().detach().cpu()
 
 
 def sampled_actions(env, model, count=60):

@@ -137,7 +137,8 @@ def test_a_second_model_of_one_module_gets_a_warning():
 
     def dqn(factory):
         kwargs = sb3.policy_kwargs(env, encoders={"state": factory})
-        return DQN("MlpPolicy", env, policy_kwargs=kwargs, learning_starts=4, buffer_size=50)
+        options = {"learning_starts": 4, "buffer_size": 50, "device": "cpu"}
+        return DQN("MlpPolicy", env, policy_kwargs=kwargs, **options)
 
     with warnings.catch_warnings():
         warnings.simplefilter("error")

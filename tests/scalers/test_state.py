@@ -73,7 +73,9 @@ class ScalerOfAPolicy(RuleBasedStateMachine):
         super().__init__()
         env = sb3.adapt(SpaceEnv(SPACE, Box(-1, 1)))
         options = {**sb3.policy_kwargs(env, blank()), "net_arch": []}
-        self.model = SAC("MultiInputPolicy", env, policy_kwargs=options, buffer_size=1)
+        self.model = SAC(
+            "MultiInputPolicy", env, policy_kwargs=options, buffer_size=1, device="cpu"
+        )
         self.scaler = sb3.get_scaler(self.model)
         self.fit(0)
         self.wrapper = gs.ScaleObservation(SpaceEnv(SPACE), self.scaler, update=True)

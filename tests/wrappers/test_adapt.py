@@ -107,7 +107,7 @@ def test_actions_are_put_right(space, flat):
             SpaceEnv(spaces.Dict({"a/0": Discrete(2), "a": spaces.Tuple([Discrete(2)])})),
             "both read 'a/0'",
         ),
-        (gym.make_vec("CartPole-v1", 2), "before you vectorize"),
+        (DummyVecEnv([SpaceEnv]), "before you vectorize"),
     ],
 )
 def test_what_cannot_be_adapted_names_the_fix(env, message):

@@ -10,6 +10,7 @@ import torch
 from torch import nn
 
 from gym_specs import _tree
+from gym_specs._host._methods import METHOD, method_without_arguments
 from gym_specs.convert import action_spec, observation_spec
 from gym_specs.convert._internal import holds_strings, is_stated
 from gym_specs.pipeline import IMAGES, is_flat, rule_for
@@ -27,7 +28,6 @@ from gym_specs.specs._internal import (
     varies,
 )
 from gym_specs.wrappers._adapt._action_findings import action_findings
-from gym_specs.wrappers._read_mask import METHOD, method_without_arguments
 from gym_specs.wrappers._structure._survey import Survey
 from gym_specs.wrappers._structure._verdicts import verdicts
 

@@ -12,6 +12,7 @@ from gymnasium.vector import VectorEnv, VectorWrapper
 from gymnasium.vector.utils import batch_space
 
 from gym_specs._arrays import Array, as_array, as_numbers, device_of, placed
+from gym_specs._host._methods import METHOD
 from gym_specs._tree import Value
 from gym_specs.convert import observation_spec
 from gym_specs.convert._internal import layers
@@ -20,7 +21,7 @@ from gym_specs.wrappers._batch._conversions import BatchActions, BatchObservatio
 from gym_specs.wrappers._batch._masks import BatchMasks
 from gym_specs.wrappers._batch._rows import Finals, Info, either, ended_rows, require_dict
 from gym_specs.wrappers._batch._simulator import MODE_NAMES, AsVectorEnv, Autoreset, Simulator
-from gym_specs.wrappers._read_mask import METHOD, ReadMask
+from gym_specs.wrappers._read_mask import ReadMask
 from gym_specs.wrappers._select_elements import SelectElements
 from gym_specs.wrappers._shell import MISSED_STEP, MissedStep
 

@@ -11,8 +11,8 @@ from typing import Any
 import gymnasium as gym
 from gymnasium.vector import AsyncVectorEnv, SyncVectorEnv, VectorEnv, VectorWrapper
 
+from gym_specs._host._methods import method_without_arguments, needs_no_arguments
 from gym_specs.convert._internal import layers, single_action_space, single_observation_space
-from gym_specs.wrappers._read_mask import method_without_arguments, needs_no_arguments
 
 
 class Autoreset(enum.Enum):

@@ -12,9 +12,10 @@ from gym_specs import _tree
 from gym_specs._arrays import as_array, as_tensor
 from gym_specs._tree import Value
 from gym_specs.agent import Agent
-from gym_specs.agent._internal import Runtime, Side
+from gym_specs.agent._internal import Runtime
 from gym_specs.export._checks._comparison import Question, check_against_predict, draw_where_defined
 from gym_specs.export._checks._sampling import sample
+from gym_specs.export._manifest import SpecSide
 from gym_specs.export._masks import MaskWays
 from gym_specs.export._players._player import Player
 from gym_specs.export._players._tracing import traceable
@@ -36,7 +37,9 @@ class _Moment(NamedTuple):
 class Rehearsal:
     """The self-check of an agent, on sampled observations that never come from the environment."""
 
-    def __init__(self, player: Player, stack: Stack, masks: MaskWays | None, side: Side) -> None:
+    def __init__(
+        self, player: Player, stack: Stack, masks: MaskWays | None, side: SpecSide
+    ) -> None:
         self._player, self._readings, self._masks = player, stack.readings, masks
         self._moments: list[_Moment] = []
         actor, rng = player.actor(), np.random.default_rng(0)
@@ -59,7 +62,7 @@ class Rehearsal:
         check_against_predict(recorder.values, self._player, self._predicted_scores, "the scores")
 
     def _episode(
-        self, side: Side, rng: np.random.Generator, length: int, reach: float | None
+        self, side: SpecSide, rng: np.random.Generator, length: int, reach: float | None
     ) -> list[_Moment]:
         moments = []
         for step in range(length):
@@ -135,7 +138,7 @@ class EagerRuntime(Runtime):
     """Runs a program that has not been traced."""
 
     def __init__(self, program: Program) -> None:
-        self.manifest, self._program = program.manifest.to_json(), program
+        self.manifest, self._program = program.manifest_text, program
 
     def run(self, outputs: list[str], inputs: dict[str, np.ndarray]) -> list[np.ndarray]:
         with traceable():

@@ -10,7 +10,8 @@ from torch import Tensor, nn
 from torch.distributions import Distribution
 
 from gym_specs import _tree
-from gym_specs._arrays import NUMPY_DTYPES, Array, as_array, as_tensor, cast
+from gym_specs._arrays import Array, as_array, as_tensor, cast
+from gym_specs._tensors import NUMPY_DTYPES
 from gym_specs._tree import Value
 from gym_specs.convert import from_space
 from gym_specs.export._files import EXAMPLE_BATCH
@@ -31,6 +32,7 @@ class ModulePlayer(Player):
                 "gym_specs.adapt(env)."
             )
         self.network, self._space, self._spec = frozen_copy(uncompiled(module)), action_space, spec
+        self.name = type(self.network).__name__
 
     def predict(
         self, seen: Value, state: object, is_first: bool, mask: np.ndarray | None

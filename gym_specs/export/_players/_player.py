@@ -23,6 +23,8 @@ Memory = tuple[Tensor, ...]
 class Player(ABC):
     """A policy as its user runs it. An export must give the same actions."""
 
+    #: The name of the algorithm, or of the module's class.
+    name: str
     #: The weights behind :meth:`predict`.
     network: nn.Module
     #: Whether :meth:`predict` takes the action mask as an argument, as MaskablePPO's does.

@@ -25,6 +25,7 @@ class Sb3Player(Player):
     def __init__(self, predictor: Any) -> None:
         self._predictor, self._is_bare = predictor, isinstance(predictor, nn.Module)
         self.network = uncompiled(predictor if self._is_bare else predictor.policy)
+        self.name = type(self.network if self._is_bare else predictor).__name__
         self.takes_mask = "action_masks" in inspect.signature(self.network.predict).parameters
         self.is_recurrent = "lstm_states" in inspect.signature(self.network._predict).parameters
         extractor = getattr(self.network, "pi_features_extractor", None)

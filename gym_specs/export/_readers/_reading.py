@@ -9,7 +9,7 @@ from typing import Any, Protocol
 import numpy as np
 
 from gym_specs import _tree
-from gym_specs._arrays import NUMPY_DTYPES
+from gym_specs._tensors import NUMPY_DTYPES
 from gym_specs._tree import Function, Value
 from gym_specs.export._steps._arithmetic import Normalize
 from gym_specs.pipeline import Cast, Step

@@ -20,9 +20,10 @@ from gym_specs._arrays import (
     library,
     require,
 )
+from gym_specs._host._segments import Segments
 from gym_specs._tree import Value
 from gym_specs.pipeline import Context, Origins, Passing, Shift, Step
-from gym_specs.pipeline.actions import MASK_KEY, Segments
+from gym_specs.pipeline.actions import MASK_KEY
 from gym_specs.specs import Spec
 
 

@@ -13,7 +13,7 @@ from torch.distributions.constraints import Constraint
 
 from gym_specs import _tree
 from gym_specs._arrays import Array, Shape, as_numbers, as_tensor, is_tracing, library, require
-from gym_specs.pipeline.actions import Segments
+from gym_specs._host._segments import Segments
 
 # The log-probability of a forbidden option. It is finite, so that no 0 * inf makes an entropy NaN.
 _FORBIDDEN = -1e9

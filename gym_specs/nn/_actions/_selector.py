@@ -9,9 +9,10 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from gym_specs._host._segments import Segments
 from gym_specs._tree import Value
 from gym_specs.nn._networks._rows import Encoded
-from gym_specs.pipeline.actions import Segments, choosable, forks_in, present_slots
+from gym_specs.pipeline.actions import choosable, forks_in, present_slots
 
 _HIDDEN = 64
 # Small last layers make the first choices nearly uniform.

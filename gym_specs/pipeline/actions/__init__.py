@@ -4,7 +4,7 @@ It is internal. These are the names that it offers to the other packages.
 """
 
 from gym_specs.pipeline.actions._branches import BRANCH, OpenBranches, opened
-from gym_specs.pipeline.actions._masks import BARE_KEY, MASK_KEY, MaskLayout, is_flat_mask
+from gym_specs.pipeline.actions._masks import BARE_KEY, MASK_KEY, MaskLayout
 from gym_specs.pipeline.actions._packing import (
     Levels,
     Pack,
@@ -15,7 +15,6 @@ from gym_specs.pipeline.actions._packing import (
     is_continuous,
     sizes_of,
 )
-from gym_specs.pipeline.actions._segments import NUMBER, Segments
 from gym_specs.pipeline.actions._selecting import (
     FORKS,
     SELECTED_BY,

@@ -3,17 +3,19 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
+from gymnasium import Space
 from torch import Tensor
 
 from gym_specs import _tree, specs
+from gym_specs._host._branches import BRANCH, picked
 from gym_specs._tree import Value
+from gym_specs.convert._internal import plain_space
 from gym_specs.pipeline import Step
 from gym_specs.specs import Spec
 from gym_specs.specs._internal import map_leaves, nest
-
-BRANCH = "branch"
 
 
 def opened(spec: Spec) -> Spec:
@@ -57,8 +59,12 @@ class OpenBranches(Step):
         if isinstance(y[BRANCH], Tensor):
             return y
         if np.ndim(y[BRANCH]) == 0:
-            return _pick(self.spec, y)
+            return picked(self._space, y)
         return [self.decode(_row(y, position)) for position in range(len(y[BRANCH]))]
+
+    @cached_property
+    def _space(self) -> Space:
+        return plain_space(self.spec)
 
 
 def _row(batch: Value, position: int) -> Value:
@@ -77,13 +83,3 @@ def _open(spec: Spec, value: Value) -> Value:
         return result
 
     return _tree.zip_leaves(open_leaf, spec, value)
-
-
-def _pick(spec: Spec, value: Value) -> Value:
-    def pick_leaf(leaf: Spec, part: Value) -> Value:
-        if not isinstance(leaf, specs.OneOf):
-            return part
-        index = np.int64(part[BRANCH])
-        return index, _pick(leaf.specs[index], part[str(index)])
-
-    return _tree.zip_leaves(pick_leaf, spec, value)

@@ -15,7 +15,6 @@ from gym_specs._arrays import (
     FLOAT64,
     INT8,
     INT64,
-    NUMPY_DTYPES,
     Array,
     Constants,
     as_array,
@@ -28,9 +27,10 @@ from gym_specs._arrays import (
     require,
     take,
 )
+from gym_specs._host._segments import NUMBER, Segments
+from gym_specs._tensors import NUMPY_DTYPES
 from gym_specs._tree import Value
 from gym_specs.pipeline import Context, Step
-from gym_specs.pipeline.actions._segments import NUMBER, Segments
 from gym_specs.specs import Spec
 from gym_specs.specs._internal import CategoricalBase, Numeric, Ranged
 

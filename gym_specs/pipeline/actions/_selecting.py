@@ -4,7 +4,7 @@ from collections.abc import Iterable, Mapping
 from typing import Any, NamedTuple
 
 from gym_specs._arrays import Array, library
-from gym_specs.pipeline.actions._segments import Segments
+from gym_specs._host._segments import Segments
 
 # Keys in the ``meta`` of a padded value's mask. The first lists the segments of the action that
 # are indices into its rows. The second has the forks above those, if there are any.

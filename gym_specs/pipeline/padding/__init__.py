@@ -21,7 +21,6 @@ from gym_specs.pipeline.padding._form import (
 from gym_specs.pipeline.padding._pad import PADDED, Pad, padding_pipeline
 from gym_specs.pipeline.padding._sizes import (
     MaxLength,
-    count_rows,
     example_argument,
     levels,
     plain_max_length,

@@ -11,8 +11,11 @@ import numpy as np
 from torch import Tensor
 
 from gym_specs import _tree
-from gym_specs._arrays import INT64, NUMPY_DTYPES, Constants, as_array, select, spread
+from gym_specs._arrays import INT64, Constants, as_array, spread
+from gym_specs._host._writers import Writer, writer_for
+from gym_specs._tensors import NUMPY_DTYPES, select
 from gym_specs._tree import Value
+from gym_specs.convert._internal import plain_space
 from gym_specs.pipeline import (
     AddAxis,
     AsNumbers,
@@ -27,7 +30,7 @@ from gym_specs.pipeline import (
 )
 from gym_specs.pipeline.padding._form import Gate, gates_by_path, is_tensor_form, present
 from gym_specs.pipeline.padding._sizes import MaxLength, levels, resolve_sizes
-from gym_specs.pipeline.padding._writers import Writer, writer_for
+from gym_specs.pipeline.padding._specs import padded_spec
 from gym_specs.specs import Spec
 from gym_specs.specs._internal import (
     Numeric,
@@ -83,7 +86,7 @@ class Pad(Step):
         return self.decode(_tree.build(lambda path, _: decoded[path], self._blank))
 
     def output_spec(self, spec: Spec) -> Spec:
-        return writer_for(spec, self.sizes, self.text_length).padded_spec(())
+        return padded_spec(spec, self.sizes, self.text_length)
 
     def encode(self, x: Value) -> Value:
         if is_tensor_form(x):
@@ -106,12 +109,12 @@ class Pad(Step):
 
     @cached_property
     def _writer(self) -> Writer:
-        return writer_for(self.spec, self.sizes, self.text_length)
+        return writer_for(plain_space(self.spec), self.sizes, self.text_length)
 
     @cached_property
     def _blank(self) -> Any:
         """The padded form of nothing."""
-        return _tree.build(lambda _, leaf: _blank_of(leaf), self._writer.padded_spec(()))
+        return _tree.build(lambda _, leaf: _blank_of(leaf), self.output_spec(self.spec))
 
     @cached_property
     def _to_boxes(self) -> dict[_tree.Path, Step]:

@@ -7,12 +7,10 @@ from collections.abc import Iterator, Mapping
 from reprlib import repr as brief
 
 from gym_specs import _config, _tree
-from gym_specs._tree import Key, Value
+from gym_specs._host._writers import Sizes
+from gym_specs._tree import Key
 from gym_specs.specs import Graph, OneOf, Sequence, Spec
 from gym_specs.specs._internal import Container
-
-# For the text of each path that has a Sequence or a Graph: the most elements or nodes, and edges.
-Sizes = Mapping[str, collections.abc.Sequence[int]]
 
 #: All that ``max_length=`` takes: one number, ``(nodes, edges)``, or one of those for each path.
 MaxLength = (
@@ -105,22 +103,3 @@ def example_argument(name: str, level: Spec) -> str:
     """How ``max_length=`` is written for one Sequence or Graph."""
     entry = "(nodes, edges)" if isinstance(level, Graph) and level.edge_spec is not None else "n"
     return f"max_length={{{name!r}: {entry}}}" if name else f"max_length={entry}"
-
-
-def count_rows(spec: Spec, rows: Value) -> int:
-    """The length of one of Gymnasium's batches, which all of its leaves must share."""
-    counts: set[int] = set()
-
-    def count(_: Spec, part: Value) -> None:
-        if isinstance(part, (str, Mapping)) or not hasattr(part, "__len__") or _is_scalar(part):
-            raise TypeError(f"Expected rows along a leading axis, got {brief(part)}.")
-        counts.add(len(part))
-
-    _tree.zip_leaves(count, spec, rows)
-    if len(counts) > 1:
-        raise ValueError(f"Expected as many rows in each leaf, got {sorted(counts)}.")
-    return max(counts, default=0)
-
-
-def _is_scalar(part: Value) -> bool:
-    return getattr(part, "ndim", None) == 0

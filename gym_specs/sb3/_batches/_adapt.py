@@ -48,8 +48,8 @@ def adapt(
     :returns: the wrapped environment or ``env`` itself, and for a batch a ``VecEnv``.
     :raises ValueError: also if a batch does not state its mode, and ``autoreset`` is not given.
 
-    >>> sb3.adapt(gym.make_vec("CartPole-v1", 64)).observation_space.keys()
-    dict_keys(['observation', 'idle'])
+    >>> sb3.adapt(gym.make_vec("CartPole-v1", 64)).reset()["observation"].shape
+    (64, 4)
     """
     has_finals = _config.flag("final_observations", final_observations)
     if not (has_finals or is_batch(env)):

@@ -11,22 +11,16 @@ from stable_baselines3.common.vec_env import VecEnv
 from stable_baselines3.common.vec_env.base_vec_env import VecEnvIndices, VecEnvStepReturn
 
 from gym_specs import _tree
-from gym_specs._arrays import (
-    FLOAT32,
-    FLOAT64,
-    NUMPY_DTYPES,
-    as_array,
-    check_shape,
-    device_of,
-    placed,
-)
+from gym_specs._arrays import FLOAT32, FLOAT64, as_array, check_shape, device_of, placed
+from gym_specs._host._methods import METHOD
+from gym_specs._tensors import NUMPY_DTYPES
 from gym_specs._tree import Value
 from gym_specs.convert import observation_spec, to_space
 from gym_specs.convert._internal import visible_layers
 from gym_specs.sb3._batches._episodes import Episodes, last_infos
 from gym_specs.sb3._batches._idle import IdleRows
 from gym_specs.specs import Spec
-from gym_specs.wrappers._internal import METHOD, AdaptedBatch, Autoreset, Finals, Info, Survey
+from gym_specs.wrappers._internal import AdaptedBatch, Autoreset, Finals, Info, Survey
 
 
 class BatchVecEnv(VecEnv):

@@ -53,7 +53,9 @@ def export_agent(
     file = agent_file(path)
     player = player_of(model)
     check_action_space(model.action_space)
-    write_agent(player, _stack_of(model, env, outside, ignore), file)
+    # The wrappers of a model that has not trained yet have rightly seen nothing.
+    reader = StackReader(outside, ignore, allows_blank=env is None and not model.num_timesteps)
+    write_agent(player, _stack_of(model, env, reader), file, reader.ignore)
 
 
 def player_of(model: BaseAlgorithm) -> Sb3Player:
@@ -65,9 +67,7 @@ def player_of(model: BaseAlgorithm) -> Sb3Player:
     return Sb3Player(model)
 
 
-def _stack_of(
-    model: BaseAlgorithm, env: gym.Env | VecEnv | None, outside: type | None, ignore: Iterable[type]
-) -> Stack:
+def _stack_of(model: BaseAlgorithm, env: gym.Env | VecEnv | None, reader: StackReader) -> Stack:
     own = model.get_env()
     given = own if env is None else env
     if given is None:
@@ -75,8 +75,6 @@ def _stack_of(
             "This model has no environment. Pass env=, with every wrapper that it was trained "
             "behind and their statistics."
         )
-    # The wrappers of a model that has not trained yet have rightly seen nothing.
-    reader = StackReader(outside, ignore, allows_blank=env is None and not model.num_timesteps)
     stack = fitted_to(model, reader.read(given, holder=own))
     if env is not None and own is not None:
         check_against_own(env, own, reader.outside, reader.ignore)

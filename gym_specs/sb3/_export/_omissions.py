@@ -5,13 +5,12 @@ from __future__ import annotations
 from itertools import takewhile
 
 import gymnasium as gym
-from gymnasium.vector import AsyncVectorEnv, SyncVectorEnv, VectorWrapper
+from gymnasium.vector import AsyncVectorEnv, SyncVectorEnv
 from stable_baselines3.common.base_class import BaseAlgorithm
 from stable_baselines3.common.on_policy_algorithm import OnPolicyAlgorithm
 from stable_baselines3.common.vec_env import (
     DummyVecEnv,
     VecEnv,
-    VecEnvWrapper,
     VecNormalize,
     VecTransposeImage,
 )
@@ -22,6 +21,7 @@ from gym_specs.export._internal import (
     Layer,
     check_against_workers,
     converting_class,
+    is_wrapper,
     name_of,
 )
 
@@ -73,7 +73,7 @@ def _conversions(found: list[Layer], ignore: tuple[type, ...]) -> list[tuple[str
         # SB3 adds VecTransposeImage by itself, and so does the export.
         if is_off or isinstance(layer, VecTransposeImage):
             continue
-        if isinstance(layer, (gym.Wrapper, VectorWrapper, VecEnvWrapper)):
+        if is_wrapper(layer):
             kind = converting_class(layer, ignore)
             if kind is not None:
                 conversions.append((class_name(kind), name_of(layer)))

@@ -11,12 +11,13 @@ from gymnasium.spaces import GraphInstance
 
 from gym_specs import _config, _tree, specs
 from gym_specs._arrays import FLOAT32, cast
+from gym_specs._host._checks import branch_of
 from gym_specs._tree import Function, Key, Value
 from gym_specs.pipeline.padding import is_tensor_form, path_of_part
 from gym_specs.scalers._base import ObservationScaler, Visitor
 from gym_specs.scalers._kinds._nested import CompoundScaler
 from gym_specs.scalers._registry import ScalerLike, as_scaler, register_observation_scaler
-from gym_specs.specs._internal import ELEMENT, branch_of
+from gym_specs.specs._internal import ELEMENT
 
 
 class ElementScaler(CompoundScaler):

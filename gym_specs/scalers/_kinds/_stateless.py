@@ -12,17 +12,8 @@ from torch import Tensor
 from torch.compiler import is_compiling
 
 from gym_specs import _config
-from gym_specs._arrays import (
-    FLOAT32,
-    FLOAT64,
-    TORCH_DTYPES,
-    Array,
-    as_array,
-    as_tensor,
-    cast,
-    limits,
-    to_unit,
-)
+from gym_specs._arrays import FLOAT32, FLOAT64, Array, as_array, as_tensor, cast, limits, to_unit
+from gym_specs._tensors import TORCH_DTYPES
 from gym_specs._tree import Value
 from gym_specs.scalers._base import ObservationScaler
 from gym_specs.scalers._registry import register_observation_scaler

@@ -9,13 +9,13 @@ from gymnasium import Space
 
 from gym_specs import _tree
 from gym_specs._arrays import Shape, as_array
+from gym_specs._host._segments import Segments
 from gym_specs._tree import Value
 from gym_specs.convert import from_space
 from gym_specs.convert._internal import packing_of
 from gym_specs.pipeline.actions import (
     MASK_KEY,
     SELECTED_BY,
-    Segments,
     choosable,
     forks_in,
     present_slots,

@@ -6,9 +6,8 @@ from collections.abc import Sequence
 from functools import cached_property
 
 import numpy as np
-from torch import Tensor
 
-from gym_specs._arrays import INT64, Array, Constants, library
+from gym_specs._arrays import INT64, Array, Constants, is_tensor, library
 from gym_specs._indices import Indices
 
 # The size of a segment that is a continuous number.
@@ -106,7 +105,7 @@ class Segments:
         """A row of a score Box, with each choice's highest allowed slot as a one-hot."""
         slots, numbers = self.split(row.clip(-1, 1))
         chosen = self.one_hot(self.best(slots, allowed))
-        ones = chosen.to(slots.dtype) if isinstance(chosen, Tensor) else chosen.astype(slots.dtype)
+        ones = chosen.to(slots.dtype) if is_tensor(chosen) else chosen.astype(slots.dtype)
         return self.join(ones, numbers)
 
     def pick(self, slots: np.ndarray, indices: np.ndarray) -> np.ndarray:

@@ -1,26 +1,26 @@
-"""For each kind of spec, how its values are written into padded arrays, and read back."""
+"""For each kind of space, how its values are written into padded arrays, and read back."""
 
 from __future__ import annotations
 
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from reprlib import repr as brief
 
 import numpy as np
-import torch
+from gymnasium import Space, spaces
 from gymnasium.spaces import GraphInstance
 
-from gym_specs import _tree, specs
-from gym_specs._arrays import INT64, UINT64, Shape, as_array, check_shape, convert, require
+from gym_specs import _tree
+from gym_specs._arrays import INT64, UINT64, as_array, convert, require
+from gym_specs._host._checks import NumberCheck, branch_of, count_rows, has_edges
+from gym_specs._host._own_spaces import ForeignValues
+from gym_specs._host._spaces import as_tree, members_of
+from gym_specs._host._text import ByteIds, CharacterIds
 from gym_specs._tree import Key, Value
-from gym_specs.convert._internal import holds_strings
-from gym_specs.pipeline import TextIds
-from gym_specs.pipeline.padding._form import GRAPH, KIND, ONE_OF, SEQUENCE
-from gym_specs.pipeline.padding._sizes import Sizes, count_rows
-from gym_specs.specs import Spec
-from gym_specs.specs._internal import CategoricalBase, Container, Numeric, OneHotBase, Ranged, nest
 
+# For the text of each path that has a Sequence or a Graph: the most elements or nodes, and edges.
+Sizes = Mapping[str, Sequence[int]]
 # The position of one value along the leading axes of the padded arrays.
 Index = tuple[int, ...]
 # Arrays in the nesting of the padded form.
@@ -28,7 +28,7 @@ Arrays = Value
 
 
 class Writer(ABC):
-    """Copies values of one spec into arrays that are filled with padding.
+    """Copies values of one space into arrays that are filled with padding.
 
     ``read(out, at)`` gives back what ``write(out, at, value)`` got. A value that does not fit is
     an error: nothing is cut off, and nothing is broadcast.
@@ -36,10 +36,6 @@ class Writer(ABC):
 
     # How many numbers one padded value has.
     size: int
-
-    @abstractmethod
-    def padded_spec(self, axes: Shape) -> Spec:
-        """The spec of the arrays, below levels of these lengths."""
 
     @abstractmethod
     def write(self, out: Arrays, at: Index, value: Value) -> None: ...
@@ -64,65 +60,42 @@ class Writer(ABC):
         return self.read_each(out, at, count)
 
 
-def writer_for(spec: Spec, sizes: Sizes, text_length: int, path: _tree.Path = ()) -> Writer:
-    """The writer of a spec whose levels have the ``sizes`` of their paths below ``path``."""
+def writer_for(space: Space, sizes: Sizes, text_length: int, path: _tree.Path = ()) -> Writer:
+    """The writer of a space whose levels have the ``sizes`` of their paths below ``path``."""
 
-    def of_rows(part: Spec) -> Writer:
+    def of_rows(part: Space) -> Writer:
         return writer_for(part, sizes, text_length, path)
 
-    def of_member(key: Key, part: Spec) -> Writer:
-        with _tree.at((key,)):
-            return writer_for(part, sizes, text_length, (*path, key))
+    def of_members(members: _tree.Members) -> _Members:
+        def of_member(key: Key) -> Writer:
+            return writer_for(members[key], sizes, text_length, (*path, key))
 
-    if isinstance(spec, specs.Sequence):
+        return _Members(_tree.each(of_member, _tree.keys_of(members)))
+
+    if isinstance(space, spaces.Sequence):
         length, _ = sizes[_tree.text(path)]
-        return _Sequence(spec, _Level(spec.feature_spec, of_rows, length, "elements"))
-    if isinstance(spec, specs.Graph):
+        return _Sequence(_Level(space.feature_space, of_rows, length, "elements"), space.stack)
+    if isinstance(space, spaces.Graph):
         most_nodes, most_edges = sizes[_tree.text(path)]
-        nodes = _Level(spec.node_spec, of_rows, most_nodes, "nodes")
-        if spec.edge_spec is None:
-            return _Graph(spec, nodes, None)
-        return _Graph(spec, nodes, _Level(spec.edge_spec, of_rows, most_edges, "edges"))
-    if isinstance(spec, (specs.OneOf, Container)):
-        members = {key: of_member(key, part) for key, part in spec._named_parts()}
-        if isinstance(spec, specs.OneOf):
-            return _OneOf(spec, _Members(tuple(members.values())))
-        return _Members(members if isinstance(spec, specs.Composite) else tuple(members.values()))
-    if isinstance(spec, Ranged):
-        return _Numbers(spec)
-    if isinstance(spec, OneHotBase):
-        return _Numbers(specs.Binary(shape=spec.shape)._labelled_as(spec))
-    if holds_strings(spec):
-        return _Text(spec, text_length)
-    raise TypeError(
-        f"Padding needs arrays or text, and this holds a {spec._summary()}. Turn it into a Box "
-        "with MapObservation, or leave the whole leaf out with drop=."
-    )
-
-
-def _flags(shape: Shape) -> Spec:
-    return specs.Bounded(False, True, shape, dtype=torch.bool)
-
-
-def _composite(kind: str, members: dict[str, Spec]) -> Spec:
-    return specs.Composite(members, meta={KIND: kind})
+        nodes = _Level(space.node_space, of_rows, most_nodes, "nodes")
+        if space.edge_space is None:
+            return _Graph(nodes, None)
+        return _Graph(nodes, _Level(space.edge_space, of_rows, most_edges, "edges"))
+    if isinstance(space, spaces.OneOf):
+        return _OneOf(of_members(tuple(space.spaces)))
+    if (members := members_of(space)) is not None:
+        return of_members(members)
+    if isinstance(space, spaces.Text):
+        return _Text(CharacterIds(space.character_set, space.min_length, space.max_length))
+    return _Text(ByteIds(text_length)) if isinstance(space, ForeignValues) else _Numbers(space)
 
 
 class _Numbers(Writer):
     """Checks the shape, the dtype and any indices, but not a Box's bounds."""
 
-    def __init__(self, spec: Ranged) -> None:
-        self._spec, self.size = spec, math.prod(spec._shape)
-
-    def padded_spec(self, axes: Shape) -> Spec:
-        return self._spec.expand(*axes, *self._spec._shape) if axes else self._spec.clone()
-
-    def _checked(self, value: Value, rows: Shape) -> np.ndarray:
-        array = as_array(value)
-        check_shape(array.shape, rows + self._spec._shape)
-        if not isinstance(self._spec, Numeric):
-            self._spec._check(array)
-        return self._spec._numbers(array)
+    def __init__(self, space: Space) -> None:
+        self._checked, self._is_box = NumberCheck(space), isinstance(space, spaces.Box)
+        self.size = math.prod(self._checked.shape)
 
     def write(self, out: Arrays, at: Index, value: Value) -> None:
         out[at] = self._checked(value, ())
@@ -138,7 +111,7 @@ class _Numbers(Writer):
 
     def read(self, out: Arrays, at: Index) -> Value:
         value = np.array(out[at])
-        return value[()] if isinstance(self._spec, CategoricalBase) else value
+        return value if self._is_box else value[()]
 
     def read_batch(self, out: Arrays, at: Index, count: int) -> Value:
         return out[at][:count].copy()
@@ -147,20 +120,16 @@ class _Numbers(Writer):
 class _Text(Writer):
     """A string, as its ids."""
 
-    def __init__(self, spec: Spec, text_length: int) -> None:
-        self._spec, self._step = spec, TextIds.of(spec, text_length)
-        self.size = self._step.length
-
-    def padded_spec(self, axes: Shape) -> Spec:
-        return self._step.output_spec(self._spec).expand(*axes, self.size)
+    def __init__(self, ids: CharacterIds | ByteIds) -> None:
+        self._ids, self.size = ids, ids.length
 
     def write(self, out: Arrays, at: Index, value: Value) -> None:
         if not isinstance(value, str):
             raise TypeError(f"Expected a string, got {brief(value)}.")
-        out[at] = self._step.encode(value)
+        out[at] = self._ids(value)
 
     def read(self, out: Arrays, at: Index) -> Value:
-        return self._step.decode(out[at])
+        return self._ids.text(out[at].tolist())
 
 
 class _Members(Writer):
@@ -170,9 +139,6 @@ class _Members(Writer):
         self.writers = writers
         self.size = sum(writer.size for _, writer in _tree.entries(writers))
         self._keys = _tree.keys_of(writers)
-
-    def padded_spec(self, axes: Shape) -> Spec:
-        return nest(_tree.each(lambda writer: writer.padded_spec(axes), self.writers))
 
     def write(self, out: Arrays, at: Index, value: Value) -> None:
         _tree.pair(lambda key, part: self.writers[key].write(out[key], at, part), self._keys, value)
@@ -212,14 +178,11 @@ class _Level:
     """Up to ``length`` rows and their mask: the elements, the nodes or the edges."""
 
     def __init__(
-        self, spec: Spec, writer_of: Callable[[Spec], Writer], length: int, name: str
+        self, space: Space, writer_of: Callable[[Space], Writer], length: int, name: str
     ) -> None:
-        self.spec, self.writer, self.length, self._name = spec, writer_of(spec), length, name
+        self.writer, self.length = writer_of(space), length
+        self._nesting, self._name = as_tree(space), name
         self.size = length * (self.writer.size + 1)
-
-    def padded_specs(self, axes: Shape) -> tuple[Spec, Spec]:
-        """The specs of the rows and of the mask."""
-        return self.writer.padded_spec((*axes, self.length)), _flags((*axes, self.length))
 
     def mark(self, mask: np.ndarray, at: Index, count: int) -> None:
         if count > self.length:
@@ -231,7 +194,7 @@ class _Level:
 
     def write_batch(self, out: Arrays, mask: np.ndarray, at: Index, batch: Value) -> int:
         """Write the rows, and return how many they are."""
-        count = count_rows(self.spec, batch)
+        count = count_rows(self._nesting, batch)
         self.mark(mask, at, count)
         if count:
             self.writer.write_batch(out, at, batch)
@@ -241,12 +204,8 @@ class _Level:
 class _Sequence(Writer):
     """The elements in their order, and their mask."""
 
-    def __init__(self, spec: specs.Sequence, elements: _Level) -> None:
-        self._is_stacked, self._elements, self.size = spec.stack, elements, elements.size
-
-    def padded_spec(self, axes: Shape) -> Spec:
-        elements, mask = self._elements.padded_specs(axes)
-        return _composite(SEQUENCE, {"elements": elements, "mask": mask})
+    def __init__(self, elements: _Level, is_stacked: bool) -> None:
+        self._is_stacked, self._elements, self.size = is_stacked, elements, elements.size
 
     def write(self, out: Arrays, at: Index, value: Value) -> None:
         if self._is_stacked:
@@ -267,19 +226,9 @@ class _Sequence(Writer):
 class _Graph(Writer):
     """The nodes, the edges and their masks. It refuses a link to a node that does not exist."""
 
-    def __init__(self, spec: specs.Graph, nodes: _Level, edges: _Level | None) -> None:
-        self._spec, self._nodes, self._edges = spec, nodes, edges
+    def __init__(self, nodes: _Level, edges: _Level | None) -> None:
+        self._nodes, self._edges = nodes, edges
         self.size = nodes.size + (0 if edges is None else edges.size + 2 * edges.length)
-
-    def padded_spec(self, axes: Shape) -> Spec:
-        nodes, node_mask = self._nodes.padded_specs(axes)
-        members = {"nodes": nodes, "node_mask": node_mask}
-        if self._edges is not None:
-            edges, edge_mask = self._edges.padded_specs(axes)
-            shape = (*axes, self._edges.length, 2)
-            links = specs.Bounded(0, self._nodes.length - 1, shape, dtype=torch.int32)
-            members.update(edges=edges, edge_links=links, edge_mask=edge_mask)
-        return _composite(GRAPH, members)
 
     def write(self, out: Arrays, at: Index, value: Value) -> None:
         if self._edges is None and getattr(value, "edge_links", None) is not None:
@@ -287,10 +236,10 @@ class _Graph(Writer):
                 "This graph has edge_links, and its space has no edge_space. For edges without "
                 "features, use edge_space=Discrete(1), with a 0 for each edge."
             )
-        has_edges = self._spec._edge_spec_for(value) is not None
+        is_linked = has_edges(value, self._edges is not None)
         with _tree.at(("nodes",)):
             nodes = self._nodes.write_batch(out["nodes"], out["node_mask"], at, value.nodes)
-        if has_edges and self._edges is not None:
+        if is_linked and self._edges is not None:
             with _tree.at(("edges",)):
                 edges = self._edges.write_batch(out["edges"], out["edge_mask"], at, value.edges)
             with _tree.at(("edge_links",)):
@@ -323,16 +272,12 @@ def _checked_links(value: Value, nodes: int, edges: int) -> np.ndarray:
 class _OneOf(Writer):
     """The one-hot of the branch, and its value. The other branches keep their padding."""
 
-    def __init__(self, spec: specs.OneOf, branches: _Members) -> None:
-        self._spec, self._branches = spec, branches
-        self.size = len(spec.specs) + branches.size
-
-    def padded_spec(self, axes: Shape) -> Spec:
-        branch = _flags((*axes, len(self._spec.specs)))
-        return _composite(ONE_OF, {"branch": branch, "branches": self._branches.padded_spec(axes)})
+    def __init__(self, branches: _Members) -> None:
+        self._branches = branches
+        self.size = len(branches.writers) + branches.size
 
     def write(self, out: Arrays, at: Index, value: Value) -> None:
-        index = self._spec._branch(value)
+        index = branch_of(value, len(self._branches.writers))
         out["branch"][(*at, index)] = True
         with _tree.at((index,)):
             self._branches.writers[index].write(out["branches"][index], at, value[1])

@@ -1,0 +1,161 @@
+"""The arguments of each command. What needs torch is imported only by the command that does."""
+
+from __future__ import annotations
+
+import argparse
+import contextlib
+import io
+import json
+import os
+import sys
+import warnings
+from collections.abc import Callable, Iterator, Sequence
+from pathlib import Path
+from typing import Any, NoReturn
+
+from gym_specs._cli._file_report import describe_file, lines_of
+from gym_specs._cli._run import run
+from gym_specs._config import printable
+
+Add = Callable[..., object]
+
+_INSPECT = (
+    "show what an agent's file holds, or an environment's specs, its scalers, and what stock SB3 "
+    "would get wrong"
+)
+_FOR_ENVIRONMENTS = ("algorithm", "num_intervals", "sampler", "steps", "seed", "plot")
+
+
+class _Parser(argparse.ArgumentParser):
+    """Its errors quote arguments, which may hold escape codes."""
+
+    def error(self, message: str) -> NoReturn:
+        super().error(printable(message))
+
+
+def _count(text: str) -> int:
+    if not text.isdecimal():
+        raise argparse.ArgumentTypeError(f"expected a whole number from 0 up, got {text!r}")
+    return int(text)
+
+
+def _parser() -> argparse.ArgumentParser:
+    parser = _Parser(prog="gym-specs")
+    commands = parser.add_subparsers(required=True, dest="command")
+    _add_inspect(_command(commands, "inspect", _inspect, _INSPECT))
+    _add_run(_command(commands, "run", _run, "let an agent's file play, and print its mean return"))
+    return parser
+
+
+def _command(commands: Any, name: str, handle: Callable[..., None], summary: str) -> Add:
+    parser = commands.add_parser(name, help=summary, description=summary)
+    parser.set_defaults(handle=handle)
+    return parser.add_argument
+
+
+def _add_inspect(add: Add) -> None:
+    add(
+        "env_id", metavar="ENV_ID|FILE", help="a Gymnasium id, module:Id, or an .onnx or .pt2 agent"
+    )
+    add("--algorithm", metavar="NAME", help="show what the action becomes for PPO, SAC, DQN, ...")
+    add("--num-intervals", type=_count, nargs="+", metavar="N", help="show this many action levels")
+    add("--sampler", metavar="NAME", help="show the levels of this sampler, or of module:name")
+    add("--steps", type=_count, default=0, metavar="N", help="check and measure N random steps")
+    add("--seed", type=_count, default=0, help="the seed of those steps (default: 0)")
+    add("--plot", metavar="FILE", help="draw the levels, and histograms of the steps")
+    add("--json", action="store_true", help="print JSON for scripts")
+
+
+def _add_run(add: Add) -> None:
+    add("file", metavar="FILE", type=Path, help="an .onnx or .pt2 agent")
+    add(
+        "env_id",
+        metavar="ENV_ID",
+        nargs="?",
+        help="a Gymnasium id, or module:Id (default: the file's)",
+    )
+    add("--episodes", type=_count, default=10, metavar="N", help="how many to play (default: 10)")
+    add("--seed", type=_count, default=0, metavar="N", help="the first one's seed (default: 0)")
+    add("--video", type=Path, metavar="FILE", help="film the first episode, as an .mp4 or a .gif")
+
+
+def _complain(kind: type, message: object) -> None:
+    """One line on standard error."""
+    # Gymnasium paints its own warnings yellow.
+    text = str(message).removeprefix("\x1b[33mWARN: ").removesuffix("\x1b[0m")
+    print(f"gym-specs: {kind.__name__}: {printable(' '.join(text.split()))}", file=sys.stderr)
+
+
+@contextlib.contextmanager
+def _running_users_code(*names: str | None) -> Iterator[None]:
+    """Finds the modules that these names begin with, and keeps standard output for our result."""
+    if any(":" in (name or "") for name in names) and os.getcwd() not in sys.path:
+        sys.path.append(os.getcwd())  # Last, so that it hides no installed package.
+    with contextlib.redirect_stdout(sys.stderr), warnings.catch_warnings():
+        warnings.showwarning = lambda message, kind, *_, **__: _complain(kind, message)
+        yield
+
+
+def _print_json(report: object) -> None:
+    print(json.dumps(report, indent=2, allow_nan=False))
+
+
+def _inspect(args: argparse.Namespace) -> None:
+    if not args.env_id.lower().endswith((".onnx", ".pt2")):
+        _inspect_environment(args)
+        return
+    if given := [name for name in _FOR_ENVIRONMENTS if getattr(args, name)]:
+        option = given[0].replace("_", "-")
+        raise ValueError(f"--{option} is for an environment, and this is a file. Leave it out.")
+    with _running_users_code():
+        report = describe_file(Path(args.env_id).expanduser())
+    if args.json:
+        _print_json(report)
+    else:
+        print(*map(printable, lines_of(report)), sep="\n")
+
+
+def _inspect_environment(args: argparse.Namespace) -> None:
+    from gym_specs._cli._render import render
+    from gym_specs._cli._report import inspect_env
+
+    counts = args.num_intervals
+    with _running_users_code(args.env_id, args.sampler):
+        report = inspect_env(
+            args.env_id,
+            algorithm=args.algorithm,
+            num_intervals=counts[0] if counts and len(counts) == 1 else counts,
+            sampler=args.sampler,
+            steps=args.steps,
+            seed=args.seed,
+            plot=args.plot,
+        )
+    if args.json:
+        _print_json(report)
+    else:
+        render(report)
+
+
+def _run(args: argparse.Namespace) -> None:
+    with _running_users_code(args.env_id):
+        returns = run(args.file, args.env_id, args.episodes, args.seed, args.video)
+    episodes = "1 episode" if len(returns) == 1 else f"{len(returns)} episodes"
+    print(f"Mean return: {returns.mean():.6g} +- {returns.std():.3g} over {episodes}")
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    """Run the command.
+
+    :param argv: the arguments after the program's name. By default those of the process.
+    :returns: the exit status: 0, or 1 after one line on standard error.
+    :raises SystemExit: for bad arguments, and after ``--help``.
+    """
+    args = _parser().parse_args(argv)
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # Its encoding may lack a key's letters.
+    try:
+        args.handle(args)
+    except Exception as error:  # An environment may raise anything.
+        _complain(type(error), error)
+        return 1
+    return 0

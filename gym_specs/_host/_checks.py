@@ -1,0 +1,90 @@
+"""What a value must be to fit a space. The bounds of a Box are not checked."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
+from reprlib import repr as brief
+
+import numpy as np
+from gymnasium import Space, spaces
+from gymnasium.spaces import GraphInstance
+
+from gym_specs import _tree
+from gym_specs._arrays import Shape, as_array, check_shape, convert, require
+from gym_specs._host._own_spaces import OneHotSpace
+from gym_specs._indices import Indices
+from gym_specs._tree import Value
+
+
+class NumberCheck:
+    """Checks the shape and any indices or flags of a space's arrays, and gives them a dtype."""
+
+    def __init__(self, space: Space, dtype: np.dtype | None = None) -> None:
+        self.shape: Shape = space.shape or ()
+        self._dtype = np.dtype(space.dtype if dtype is None else dtype)
+        self._check_members = _check_of_members(space)
+
+    def __call__(self, value: Value, rows: Shape = ()) -> np.ndarray:
+        """The array, if it has these leading axes. A lost fraction or an overflow is an error."""
+        x = as_array(value)
+        check_shape(x.shape, rows + self.shape)
+        if self._check_members is not None:
+            self._check_members(x)
+        return convert(x, self._dtype)
+
+
+def _check_of_members(space: Space) -> Callable[[np.ndarray], object] | None:
+    if isinstance(space, OneHotSpace):
+        return Indices(space.nvec).from_one_hot
+    if isinstance(space, spaces.MultiBinary):
+        return Indices(2).checked
+    if isinstance(space, spaces.Discrete):
+        return Indices(space.n, space.start).checked
+    if isinstance(space, spaces.MultiDiscrete):
+        return Indices(space.nvec, space.start).checked
+    return None
+
+
+def require_finite(x: np.ndarray, expected: str = "finite numbers") -> None:
+    if x.dtype.kind == "f" and np.count_nonzero(np.isfinite(x)) != x.size:
+        require(np.isfinite(x), x, expected)
+
+
+def branch_of(value: Value, count: int) -> int:
+    """The checked index of a pair ``(index, value)``, among ``count`` branches."""
+    if not isinstance(value, tuple) or len(value) != 2:
+        raise TypeError(f"Expected a pair (index, value), got {brief(value)}.")
+    index = as_array(value[0]).tolist()
+    if type(index) is not int or not 0 <= index < count:
+        raise ValueError(f"Expected an index from 0 to {count - 1}, got {index}.")
+    return index
+
+
+def has_edges(value: Value, may_have: bool) -> bool:
+    """Whether a graph has edges. Anything but a whole graph is an error."""
+    if not isinstance(value, GraphInstance):
+        raise TypeError(f"Expected a GraphInstance, got {brief(value)}.")
+    if value.edges is None and value.edge_links is None:
+        return False
+    if not may_have or value.edges is None or value.edge_links is None:
+        raise ValueError("A graph has both edges and edge_links, with an edge spec, or neither.")
+    return True
+
+
+def count_rows(nesting: object, rows: Value) -> int:
+    """The length of one of Gymnasium's batches, which all of its leaves must share."""
+    counts: set[int] = set()
+
+    def count(_: object, part: Value) -> None:
+        if isinstance(part, (str, Mapping)) or not hasattr(part, "__len__") or _is_scalar(part):
+            raise TypeError(f"Expected rows along a leading axis, got {brief(part)}.")
+        counts.add(len(part))
+
+    _tree.zip_leaves(count, nesting, rows)
+    if len(counts) > 1:
+        raise ValueError(f"Expected as many rows in each leaf, got {sorted(counts)}.")
+    return max(counts, default=0)
+
+
+def _is_scalar(part: Value) -> bool:
+    return getattr(part, "ndim", None) == 0

@@ -1,0 +1,160 @@
+"""From observations to a program's inputs, with the checks that ONNX drops from a graph."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Callable, Mapping
+from functools import partial
+
+import numpy as np
+from gymnasium import Space
+
+from gym_specs import _tree
+from gym_specs._arrays import as_array, check_batch
+from gym_specs._host._checks import NumberCheck, require_finite
+from gym_specs._host._spaces import Config, as_tree
+from gym_specs._host._writers import writer_for
+from gym_specs._tree import Function, Key, Value
+from gym_specs.agent._manifest import Port, Side
+
+Inputs = dict[str, np.ndarray]
+
+
+class ObservationReader:
+    """Checks shapes, indices and that all is finite, but not the bounds of a Box.
+
+    What the program does not take may hold anything, and in a dict may be missing.
+    """
+
+    def __init__(self, side: Side) -> None:
+        tree = as_tree(side.space)
+        self._leaves: dict[_tree.Path, _Numbers | _Objects] = {}
+        for path in side.ports:
+            above = next((path[:n] for n in range(len(path) + 1) if path[:n] in side.host), None)
+            if above is None:
+                self._leaves[path] = _Numbers(_tree.get(tree, path), side.ports[path])
+            elif above not in self._leaves:
+                ports = {
+                    p[len(above) :]: port for p, port in side.ports.items() if _is_in(p, above)
+                }
+                self._leaves[above] = _Objects(_tree.get(tree, above), side.host[above], ports)
+        self._of_one = self._plan(tree, (), lambda leaf: leaf.one)
+        self._of_batch = self._plan(tree, (), lambda leaf: leaf.batch)
+
+    def one(self, observation: Value) -> Inputs:
+        """The inputs for one observation, as a batch of one."""
+        return self._joined(self._of_one(observation))
+
+    def batch(self, observations: Value) -> Inputs:
+        """The inputs for a batch as Gymnasium lays it out. An error names the row."""
+        return self._joined(self._of_batch(observations))
+
+    def is_one(self, value: Value) -> bool:
+        """Whether a value is no batch. Only where all leaves have fixed shapes can that be told."""
+        if any(isinstance(leaf, _Objects) for leaf in self._leaves.values()):
+            return False
+        path, leaf = next(iter(self._leaves.items()))
+        assert isinstance(leaf, _Numbers)
+        try:
+            return as_array(_tree.get(value, path)).ndim <= len(leaf.port.shape)
+        except (LookupError, TypeError, ValueError):  # Reading it will say what is wrong.
+            return False
+
+    def _joined(self, read: Value) -> Inputs:
+        inputs: Inputs = {}
+        for path in self._leaves:
+            inputs.update(_tree.get(read, path))
+        return inputs
+
+    def _plan(
+        self, node: Value, path: _tree.Path, method: Callable[[_Numbers | _Objects], Function]
+    ) -> Function:
+        if path in self._leaves:
+            return method(self._leaves[path])
+        if not any(_is_in(leaf, path) for leaf in self._leaves):
+            return _tree.unchanged
+        keys = _tree.keys_of(node)
+        readers = _tree.each(lambda key: self._plan(node[key], (*path, key), method), keys)
+        spare = {key: None for key, read in _tree.entries(readers) if read is _tree.unchanged}
+        read = _tree.plan(readers)
+        return partial(_with_spare, read, spare) if spare and isinstance(keys, dict) else read
+
+
+def _is_in(path: _tree.Path, outer: _tree.Path) -> bool:
+    return path[: len(outer)] == outer
+
+
+def _with_spare(read: Function, spare: dict[Key, None], value: Value) -> Value:
+    return read({**spare, **value} if isinstance(value, Mapping) else value)
+
+
+class _Numbers:
+    """A leaf that is an array, and one input."""
+
+    def __init__(self, space: Space, port: Port) -> None:
+        self.port, self._check = port, NumberCheck(space, port.dtype)
+
+    def one(self, value: Value) -> Inputs:
+        x = self._check(value)
+        require_finite(x)
+        return {self.port.name: x[None]}
+
+    def batch(self, value: Value) -> Inputs:
+        try:
+            given = as_array(value)
+            x = self._check(given, given.shape[:1])
+            require_finite(x)
+        except (ValueError, TypeError):
+            if hasattr(value, "shape"):
+                check_batch(value.shape, self.port.shape)
+            _tree.each_row(self.one, value)  # It names the row.
+            raise
+        check_batch(x.shape, self.port.shape)
+        return {self.port.name: x}
+
+
+class _Objects:
+    """A string, a Sequence, a Graph or a OneOf, and its inputs by their paths in the padded form.
+
+    Their padding is zeros, since the program puts its own there.
+    """
+
+    def __init__(self, space: Space, params: Config, ports: Mapping[_tree.Path, Port]) -> None:
+        sizes = dict(params["sizes"]["dict"]) if "sizes" in params else {}
+        text_length = params["text_length" if "sizes" in params else "length"]
+        self._writer, self._ports = writer_for(space, sizes, text_length), ports
+
+    def one(self, value: Value) -> Inputs:
+        inputs = self._blank(1)
+        self._write(inputs, 0, value)
+        return inputs
+
+    def batch(self, values: Value) -> Inputs:
+        count = len(_tree.each_row(_tree.unchanged, values))
+        inputs, rows = self._blank(count), iter(range(count))
+        _tree.each_row(lambda value: self._write(inputs, next(rows), value), values)
+        return inputs
+
+    def _blank(self, rows: int) -> Inputs:
+        return {port.name: port.zeros(rows) for port in self._ports.values()}
+
+    def _write(self, inputs: Inputs, row: int, value: Value) -> None:
+        arrays = {path: inputs[port.name] for path, port in self._ports.items()}
+        self._writer.write(_nested(arrays), (row,), value)
+        for path, array in arrays.items():
+            with _tree.at(path):
+                require_finite(array[row])
+
+
+def _nested(arrays: Mapping[_tree.Path, np.ndarray]) -> Value:
+    """Dicts, with positions as keys too. A container without arrays appears on demand."""
+    if () in arrays:
+        return arrays[()]
+
+    def branch() -> defaultdict[Key, Value]:
+        return defaultdict(branch)
+
+    top = branch()
+    for path, array in arrays.items():
+        _tree.get(top, path[:-1])[path[-1]] = array
+    return top

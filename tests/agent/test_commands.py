@@ -1,0 +1,123 @@
+"""``gym-specs inspect FILE`` and ``gym-specs run``."""
+
+import json
+import sys
+
+import gymnasium as gym
+import numpy as np
+import pytest
+from stable_baselines3 import PPO
+
+import gym_specs as gs
+from gym_specs import sb3
+from gym_specs._cli import main
+from tests.action_helpers import TAXI
+from tests.agent_helpers import make_lively, needs_onnx, rewrite_manifest
+from tests.helpers import ROOT, run_without_torch
+
+pytestmark = needs_onnx
+COMMAND = "from gym_specs._cli import main; sys.exit(main(sys.argv[1:]))"
+
+
+def write(folder, env, **options):
+    model = PPO(sb3.SpecPolicy, env, policy_kwargs=sb3.policy_kwargs(env), seed=0)
+    sb3.export_agent(make_lively(model), folder / "agent.onnx", **options)
+    return folder / "agent.onnx"
+
+
+@pytest.fixture(scope="module")
+def cart_pole(tmp_path_factory):
+    return write(tmp_path_factory.mktemp("agent"), gym.make("CartPole-v1"))
+
+
+def with_info(path, folder, **info):
+    def change(text):
+        content = json.loads(text)
+        content.pop("checksum", None)
+        return json.dumps({**content, "info": {**content["info"], **info}})
+
+    rewrite_manifest(path, folder / path.name, change)
+    return folder / path.name
+
+
+def command(capsys, *args):
+    return main(list(map(str, args))), *capsys.readouterr()
+
+
+def test_run_prints_the_mean_and_the_spread_without_torch(cart_pole):
+    agent, env, lengths = gs.load_agent(cart_pole), gym.make("CartPole-v1"), []
+    for seed in (5, 6, 7):
+        result, steps = (env.reset(seed=seed)[0], 0, False, False), 0
+        while not any(result[2:4]):
+            result, steps = env.step(agent(result[0])), steps + 1
+        lengths.append(steps)
+    output = run_without_torch(COMMAND, "run", cart_pole, "--episodes", 3, "--seed", 5)
+    assert (
+        output == f"Mean return: {np.mean(lengths):.6g} +- {np.std(lengths):.3g} over 3 episodes\n"
+    )
+
+
+def test_run_finds_the_mask_and_shows_progress(tmp_path, capsys):
+    path = write(tmp_path, sb3.adapt(gym.make(TAXI), mask="action_mask"))
+    _, output, progress = command(capsys, "run", path, "--episodes", 2)
+    assert output == "Mean return: -200 +- 0 over 2 episodes\n"  # An illegal move would cost 10.
+    assert "Episode 1 of 2: -200\nEpisode 2 of 2: -200\n" in progress
+
+
+def test_inspect_without_torch(cart_pole):
+    lines = run_without_torch(COMMAND, "inspect", cart_pole).splitlines()
+    assert lines[:2] == ["Environment: CartPole-v1", "Algorithm: PPO"]
+    assert {"Needs a mask: no", "  observation: float32 (4,)", "  action: int64 ()"} < set(lines)
+    old = ROOT / "tests/fixtures/agent_v1.pt2"
+    report = json.loads(run_without_torch(COMMAND, "inspect", old, "--json"))
+    assert (report["env_id"], report["needs_mask"]) == (None, True)
+
+
+@pytest.mark.parametrize(
+    ("info", "args", "cause"),
+    [
+        ({}, ["Pendulum-v1"], "The agent has the observation space Box"),
+        ({}, ["--episodes", 0], "--episodes must be an integer of at least 1"),
+        ({"env_id": None}, [], "names no environment"),
+        ({"env_id": "this:CartPole-v1"}, [], "not registered. Give ENV_ID"),
+        ({"outside": ["MaxAndSkipEnv"]}, [], "needs the wrappers ['MaxAndSkipEnv']"),
+    ],
+)
+def test_a_refused_run_is_one_line_and_no_video(cart_pole, info, args, cause, tmp_path, capsys):
+    path, video = with_info(cart_pole, tmp_path, **info), tmp_path / "a.mp4"
+    status, output, error = command(capsys, "run", path, *args, "--video", video)
+    assert (status, output, cause in error.splitlines()[-1]) == (1, "", True)
+    assert not video.exists()
+    assert "this" not in sys.modules
+
+
+def test_arguments_that_the_file_lacks_are_warned_of(cart_pole, tmp_path, capsys):
+    path = with_info(cart_pole, tmp_path, env_had_arguments=True)
+    assert "with arguments that the file does not hold" in command(capsys, "run", path)[2]
+
+
+@pytest.mark.parametrize("name", ["a.mp4", "a.gif"])
+def test_a_video_has_a_frame_for_each_observation(cart_pole, name, tmp_path, capsys):
+    encoder = pytest.importorskip("imageio_ffmpeg")
+    _, output, _ = command(capsys, "run", cart_pole, "--episodes", 1, "--video", tmp_path / name)
+    header, *frames = encoder.read_frames(str(tmp_path / name))
+    assert (header["size"], len(frames)) == ((600, 400), int(output.split()[2]) + 1)
+    assert frames[0] != frames[-1]
+
+
+def test_a_missing_encoder(cart_pole, tmp_path, capsys, monkeypatch):
+    monkeypatch.setitem(sys.modules, "imageio_ffmpeg", None)
+    status, _, error = command(capsys, "run", cart_pole, "--video", tmp_path / "a.mp4")
+    assert (status, "pip install imageio-ffmpeg" in error, list(tmp_path.iterdir())) == (
+        1,
+        True,
+        [],
+    )
+
+
+@pytest.mark.parametrize("name", ["inspect", "run"])
+def test_a_files_text_stays_text(cart_pole, name, tmp_path, capsys):
+    path = with_info(cart_pole, tmp_path, env_id="\x1b[2J\n[bold]", algorithm="\x07")
+    text = "".join(command(capsys, name, path)[1:])
+    assert "\\x1b[2J\\n[bold]" in text
+    assert not {"\x1b", "\x07"} & set(text)

@@ -1,0 +1,101 @@
+"""The ground floor, and the names of the package, each in a fresh process."""
+
+import json
+
+import numpy as np
+import pytest
+from gymnasium.spaces import Box, Dict, Discrete, Graph, Space, Text
+from hypothesis import given
+from stable_baselines3 import PPO
+
+import gym_specs as gs
+from gym_specs import sb3
+from gym_specs.convert import OneHotSpace
+from gym_specs.convert._plain import plain_space, spec_from_config, spec_to_config
+from tests.action_helpers import MaskedEnv
+from tests.agent_helpers import Tape, assert_repeats_without_torch, make_lively, needs_onnx, record
+from tests.helpers import ROOT, run_python, run_without_torch
+from tests.strategies import nested_spaces
+
+
+class Orders(Space):
+    def sample(self):
+        return str(self.np_random.choice(["go", "stop", "über"]))
+
+    def contains(self, x):
+        return isinstance(x, str)
+
+
+class Roads(Graph):
+    def sample(self):
+        return super().sample(num_nodes=3, num_edges=int(self.np_random.integers(1, 4)))
+
+
+@needs_onnx
+def test_a_graph_texts_a_one_hot_and_a_mask(tmp_path):
+    roads, light = Roads(Box(0, 1, (2,)), Discrete(2)), OneHotSpace([2, 3])
+    observation = Dict(roads=roads, word=Text(3), order=Orders(), light=light)
+    bare = Tape(MaskedEnv(Discrete(4), observation), lambda _, info: info["legal"])
+    env = sb3.adapt(bare, mask="legal", max_length=3, text_length=8)
+    model = make_lively(PPO(sb3.SpecPolicy, env, policy_kwargs=sb3.policy_kwargs(env), seed=0))
+    sb3.export_agent(model, tmp_path / "a.onnx", ignore=[Tape])
+    assert_repeats_without_torch(tmp_path / "a.onnx", record(model, 15))
+    script = "import gym_specs; print(gym_specs.load_agent(sys.argv[1]).observation_space['light'])"
+    assert run_without_torch(script, tmp_path / "a.onnx") == "OneHotSpace([2, 3])\n"
+
+
+@pytest.mark.parametrize(
+    ("call", "advice"),
+    [
+        ("load_agent('tests/fixtures/agent_v1.pt2')", "pip install torch"),
+        ("Bounded", "gym_specs.Bounded needs torch. Install"),
+    ],
+)
+def test_what_needs_torch_says_so(call, advice):
+    script = f"import gym_specs\ntry: gym_specs.{call}\nexcept ImportError as error: print(error)"
+    assert advice in run_without_torch(script)
+
+
+@needs_onnx
+def test_an_agent_loads_only_the_ground_floor_even_where_there_is_torch():
+    script = "import sys, gym_specs; gym_specs.load_agent(sys.argv[1]); print(*sys.modules)"
+    loaded = run_python("-c", script, ROOT / "tests/fixtures/agent_v1.onnx").split()
+    ours = {name.split(".")[1] for name in loaded if name.startswith("gym_specs.")}
+    assert {name for name in ours if not name.startswith("_")} == {"agent", "registration"}
+    assert "torch" not in loaded
+
+
+def test_a_fresh_import_gives_every_name_submodule_and_id():
+    script = """
+import json, gymnasium, gym_specs
+listed, ids = dir(gym_specs), [name for name in gymnasium.registry if "gym_specs/" in name]
+assert gym_specs.wrappers.vector.ScaleAction and gym_specs.convert.OneHotSpace
+from gym_specs import *
+print(json.dumps([listed, ids, [name for name in gym_specs.__all__ if name in globals()]]))
+"""
+    listed, ids, starred = json.loads(run_python("-c", script))
+    assert starred == gs.__all__
+    assert set(listed) >= {*gs.__all__, "agent", "nn", "scalers", "specs", "wrappers"}
+    assert all(hasattr(gs, name) for name in listed)
+    assert len(ids) == 17
+
+
+def test_a_step_of_a_package_that_is_not_loaded_yet_is_read():
+    config = {"type": "Unstack", "params": {}}
+    script = f"from gym_specs.pipeline import Step; print(Step.from_config({config}))"
+    assert run_python("-c", script) == "Unstack()\n"
+
+
+@given(nested_spaces)
+def test_a_files_space_is_that_of_its_spec(space):
+    spec = gs.from_space(space)
+    assert plain_space(spec) == gs.to_space(spec_from_config(spec_to_config(spec)))
+    assert gs.from_space(plain_space(spec)) == spec
+
+
+def test_a_one_hot_space_samples_what_its_mask_allows():
+    space = OneHotSpace([2, 3], seed=0)
+    drawn = {tuple(space.sample(np.int8([0, 1, 1, 0, 1]))) for _ in range(30)}
+    assert drawn == {(0, 1, 1, 0, 0), (0, 1, 0, 0, 1)}
+    with pytest.raises(ValueError, match="allows a category in each"):
+        space.sample(np.int8([0, 0, 1, 1, 1]))
