@@ -8,16 +8,113 @@ from gym_specs.registration import register_env
 
 __version__ = "0.3.0.dev0"
 
-_SUBMODULES = (
-    *("convert", "discretize", "export", "nn", "pipeline", "preprocessing", "sb3", "scalers"),
-    *("specs", "wrappers"),
+# Where the names below are looked for, in this order.
+_HOMES = (
+    *("specs", "convert", "discretize", "preprocessing", "scalers"),
+    *("wrappers", "wrappers._internal", "export"),
 )
+_SUBMODULES = {"nn", "pipeline", "sb3", *(home.partition(".")[0] for home in _HOMES)}
 
 if _typing.TYPE_CHECKING:
     from gym_specs import nn as nn
     from gym_specs import sb3 as sb3
     from gym_specs import wrappers as wrappers
-    from gym_specs._with_torch import *
+    from gym_specs.convert import (
+        action_spec,
+        from_data,
+        from_space,
+        make_composite_from_td,
+        observation_spec,
+        register_converter,
+        to_space,
+    )
+    from gym_specs.discretize import (
+        ActionDiscretizer,
+        CodebookSampler,
+        KMeansSampler,
+        LevelsSampler,
+        MuLawSampler,
+        QuantileSampler,
+        Sampler,
+        SamplingStrategy,
+        register_sampler,
+    )
+    from gym_specs.export import Conversion, conversion_of, export_agent
+    from gym_specs.preprocessing import (
+        Preprocessor,
+        compute_output_shape,
+        get_action_dim,
+        get_flattened_obs_dim,
+        get_obs_shape,
+        is_image_space,
+        is_image_space_channels_first,
+        preprocess_obs,
+        preprocess_transition,
+    )
+    from gym_specs.scalers import (
+        DictObservationScaler,
+        GraphObservationScaler,
+        IdentityObservationScaler,
+        MinMaxObservationScaler,
+        ObservationScaler,
+        OneOfObservationScaler,
+        PixelObservationScaler,
+        QuantileObservationScaler,
+        SequenceObservationScaler,
+        StandardObservationScaler,
+        TupleObservationScaler,
+        load_scaler,
+        register_observation_scaler,
+        scaler_for,
+        scaler_from_config,
+        scaler_from_lerobot,
+    )
+    from gym_specs.specs import (
+        Binary,
+        BinaryDiscreteTensorSpec,
+        Bounded,
+        BoundedContinuous,
+        BoundedDiscrete,
+        BoundedTensorSpec,
+        Categorical,
+        Choice,
+        Composite,
+        CompositeSpec,
+        DiscreteTensorSpec,
+        Graph,
+        LazyStackedCompositeSpec,
+        LazyStackedTensorSpec,
+        MultiCategorical,
+        MultiDiscreteTensorSpec,
+        MultiOneHot,
+        MultiOneHotDiscreteTensorSpec,
+        NonTensor,
+        NonTensorSpec,
+        OneHot,
+        OneHotDiscreteTensorSpec,
+        OneOf,
+        Sequence,
+        Spec,
+        SpecMetadata,
+        Stacked,
+        StackedComposite,
+        TensorSpec,
+        Text,
+        Tuple,
+        Unbounded,
+        UnboundedContinuous,
+        UnboundedContinuousTensorSpec,
+        UnboundedDiscrete,
+        UnboundedDiscreteTensorSpec,
+    )
+    from gym_specs.wrappers import (
+        DiscretizeAction,
+        MapObservation,
+        ScaleAction,
+        ScaleObservation,
+        TagObservation,
+    )
+    from gym_specs.wrappers._internal import adapt
 else:
 
     def __getattr__(name: str) -> object:
@@ -27,7 +124,8 @@ else:
         try:
             if name in _SUBMODULES:
                 return _importlib.import_module(f"gym_specs.{name}")
-            globals()[name] = getattr(_importlib.import_module("gym_specs._with_torch"), name)
+            homes = (_importlib.import_module(f"gym_specs.{home}") for home in _HOMES)
+            globals()[name] = next(getattr(home, name) for home in homes if hasattr(home, name))
         except ModuleNotFoundError as error:
             raise ModuleNotFoundError(
                 f"gym_specs.{name} needs {error.name}. Install gym-specs with its dependencies.",
@@ -38,7 +136,7 @@ else:
 
 def __dir__() -> list[str]:
     # Whoever walks these names should not wait for SB3.
-    return sorted({*globals(), *__all__, *(name for name in _SUBMODULES if name != "sb3")})
+    return sorted({*globals(), *__all__, *(_SUBMODULES - {"sb3"})})
 
 
 __all__ = [

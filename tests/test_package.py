@@ -23,7 +23,7 @@ LAYERS = [
     {"nn"},
     {"export"},
     {"sb3"},
-    {"_cli", "_with_torch"},
+    {"_cli"},
     {"__init__", "__main__"},
 ]
 HEIGHTS = {name: height for height, names in enumerate(LAYERS) for name in names}
@@ -73,6 +73,12 @@ def test_the_ground_floor_imports_no_torch_as_it_loads():
     names = [name.removesuffix(".__init__") for name in names if name != "gym_specs._tensors"]
     assert len(names) > 20
     run_without_torch(f"import {', '.join(names)}, gym_specs._cli")
+
+
+def test_the_names_that_load_late_are_those_that_a_type_checker_sees():
+    seen = {names[-1]: ".".join(names[:-1]) for names in imports(ROOT / "gym_specs/__init__.py")}
+    for name in gs.__all__:
+        assert getattr(gs, name) is getattr(importlib.import_module(seen[name]), name)
 
 
 def test_packages_meet_only_at_their_surfaces():

@@ -27,10 +27,11 @@ class NumberCheck:
     def __call__(self, value: Value, rows: Shape = ()) -> np.ndarray:
         """The array, if it has these leading axes. A lost fraction or an overflow is an error."""
         x = as_array(value)
-        check_shape(x.shape, rows + self.shape)
+        if rows or x.shape != self.shape:
+            check_shape(x.shape, rows + self.shape)
         if self._check_members is not None:
             self._check_members(x)
-        return convert(x, self._dtype)
+        return x if x.dtype is self._dtype else convert(x, self._dtype)
 
 
 def _check_of_members(space: Space) -> Callable[[np.ndarray], object] | None:

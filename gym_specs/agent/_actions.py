@@ -24,12 +24,15 @@ class ActionBuilder:
         self._space, self._has_branches = side.space, bool(side.host)
         self._form = opened_spaces(side.space)
         self._ports = {path: (n, port.dtype) for n, (path, port) in enumerate(side.ports.items())}
+        self._boxes = {
+            path for path, leaf in _tree.leaves(self._form) if isinstance(leaf, spaces.Box)
+        }
 
     def one(self, outputs: Sequence[np.ndarray], row: int = 0) -> Value:
         """The action in one row."""
-        if isinstance(self._form, Space):
-            return self._leaf(outputs, row, (), self._form)
-        action = _tree.build(lambda path, leaf: self._leaf(outputs, row, path, leaf), self._form)
+        if () in self._ports:
+            return self._leaf(outputs, row, ())
+        action = _tree.build(lambda path, _: self._leaf(outputs, row, path), self._form)
         return picked(self._space, action) if self._has_branches else action
 
     def batch(self, outputs: Sequence[np.ndarray]) -> Value:
@@ -47,11 +50,9 @@ class ActionBuilder:
 
         return _tree.build(column, as_tree(self._space))
 
-    def _leaf(
-        self, outputs: Sequence[np.ndarray], row: int, path: _tree.Path, leaf: Space
-    ) -> Value:
+    def _leaf(self, outputs: Sequence[np.ndarray], row: int, path: _tree.Path) -> Value:
         position, dtype = self._ports[path]
-        if not isinstance(leaf, spaces.Box):
+        if path not in self._boxes:
             return outputs[position].view(dtype)[row]  # onnxruntime's int64 is np.longlong.
         x = outputs[position][row, ...]  # A Box of shape () holds arrays, not scalars.
         require_finite(x, _FINITE)

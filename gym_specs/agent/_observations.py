@@ -43,7 +43,8 @@ class ObservationReader:
 
     def one(self, observation: Value) -> Inputs:
         """The inputs for one observation, as a batch of one."""
-        return self._joined(self._of_one(observation))
+        read = self._of_one(observation)
+        return read if () in self._leaves else self._joined(read)
 
     def batch(self, observations: Value) -> Inputs:
         """The inputs for a batch as Gymnasium lays it out. An error names the row."""

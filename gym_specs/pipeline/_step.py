@@ -94,8 +94,8 @@ class Step(ABC):
     @staticmethod
     def from_config(config: Mapping[str, Any]) -> Step:
         """The step that :meth:`to_config` described."""
-        if config["type"] not in _KINDS:  # The package that defines it may not be loaded yet.
-            importlib.import_module("gym_specs._with_torch")
+        if config["type"] not in _KINDS:  # Its package may not be loaded yet. Export loads all.
+            importlib.import_module("gym_specs.export")
         if config["type"] not in _KINDS:
             raise ValueError(
                 f"Unknown step {config['type']!r}. A newer gym-specs may have written it."
