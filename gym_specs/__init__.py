@@ -39,7 +39,7 @@ if _typing.TYPE_CHECKING:
         SamplingStrategy,
         register_sampler,
     )
-    from gym_specs.export import Conversion, conversion_of, export_agent
+    from gym_specs.export import Conversion, conversion_of, export_agent, register_wrapper
     from gym_specs.preprocessing import (
         Preprocessor,
         compute_output_shape,
@@ -225,6 +225,7 @@ __all__ = [
     "register_env",
     "register_observation_scaler",
     "register_sampler",
+    "register_wrapper",
     "scaler_for",
     "scaler_from_config",
     "scaler_from_lerobot",

@@ -162,7 +162,8 @@ def rewrite_manifest(path, target, change):
         import onnx
 
         model = onnx.load(path)
-        (entry,) = model.metadata_props
+        entry, _ = model.metadata_props
+        del model.metadata_props[1]  # The checksum.
         entry.value = change(entry.value)
         onnx.save(model, target)
         return

@@ -2,6 +2,7 @@ import gc
 import os
 import sys
 
+import gymnasium as gym
 import pytest
 import torch
 from hypothesis import HealthCheck, settings
@@ -52,3 +53,15 @@ def device(request):
 def _own_files(tmp_path, monkeypatch):
     monkeypatch.setenv("MINARI_DATASETS_PATH", str(tmp_path / "minari"))
     torch.manual_seed(0)
+
+
+@pytest.fixture
+def zoo(monkeypatch):
+    """rl-zoo's wrappers. What its import replaces in Gymnasium is put back after the test."""
+    for module in (gym.wrappers, gym.wrappers.common):
+        monkeypatch.setattr(module, "TimeLimit", module.TimeLimit)
+    wrappers = pytest.importorskip("rl_zoo3.wrappers")
+    monkeypatch.setattr(
+        gym.wrappers, "TimeLimit", sys.modules["rl_zoo3.gym_patches"].PatchedTimeLimit
+    )
+    return wrappers

@@ -11,7 +11,7 @@ from gymnasium.utils import RecordConstructorArgs
 
 from gym_specs import _config, _tree, specs
 from gym_specs._arrays import INTEGER_TYPES, Array, as_array, check_shape, require
-from gym_specs._host._masks import is_flat_mask
+from gym_specs._host._masks import as_rows, is_flat_mask
 from gym_specs._host._methods import METHOD, method_without_arguments
 from gym_specs._tree import Value
 from gym_specs.convert import action_spec
@@ -88,8 +88,8 @@ class PackingShell(ActionShell):
         if is_flat_mask(mask) and layout.width != len(mask) == self._translation.width:
             self._warn_once_of_order(self._translation.packed_layout)
             return mask
-        if (row := _as_row(mask, layout.width)) is not None:
-            mask = row
+        if (rows := as_rows(mask, 1, layout.width)) is not None:
+            mask = rows[0]
             self._warn_once_of_order(layout)
         # MaskablePPO takes a choice without options, as of an idle unit. Only mask= refuses it.
         return self._translation(layout.read(mask, may_be_empty=True))
@@ -98,15 +98,6 @@ class PackingShell(ActionShell):
         if self._doubts_order and layout.has_sorted_keys:
             self._doubts_order = False
             warn_of_order(layout)
-
-
-def _as_row(mask: Value, width: int) -> np.ndarray | None:
-    """The flags of an array of ``width`` numbers in any shape, as MaskablePPO reads them."""
-    try:
-        values = as_array(mask)
-    except (TypeError, ValueError):
-        return None
-    return values.ravel() != 0 if values.size == width else None
 
 
 def is_uniform(spec: Spec) -> bool:

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import functools
 import math
+import operator
 from collections.abc import Iterator, Mapping
 from reprlib import repr as brief
 from typing import Any, NamedTuple, SupportsFloat
@@ -10,6 +12,7 @@ from typing import Any, NamedTuple, SupportsFloat
 import gymnasium as gym
 import numpy as np
 from gymnasium.utils import RecordConstructorArgs
+from torch import Tensor
 
 from gym_specs import _tree, specs
 from gym_specs._host._segments import NUMBER, Segments
@@ -117,6 +120,23 @@ class SelectElements(ObservationShell):
                         "element, or another branch of its OneOf."
                     )
 
+    def _chooses_padding(self, rows: Mapping[str, Tensor], actions: Value) -> Tensor:
+        """The rows that :meth:`step` would refuse, for a batch in which each OneOf is opened."""
+        present = {c.segment: rows[mask] for mask, found in self._choices.items() for c in found}
+        slots = present_slots(self._segments, present)
+        is_open, flags = choosable(self._segments, slots, None, self._forks), []
+        for choice in self._forks_above:
+            leaf, count = _tree.get(actions, choice.path), present[choice.segment].sum(-1)
+            index = leaf.reshape(leaf.shape[0], -1)[:, choice.position].long() - choice.start
+            has_another_way = count > 0
+            for fork in self._forks_above[choice]:
+                branches = is_open[..., self._segments.slots_of(fork.branch)]
+                has_another_way = has_another_way | branches.any(-1)
+            flags.append((index >= count) & has_another_way)
+            for path, branch in _branches_above(self._action_spec, choice):
+                flags[-1] = flags[-1] & (_tree.get(actions, path) == branch)
+        return functools.reduce(operator.or_, flags)
+
     def _can_avoid(self, choice: _Choice) -> bool:
         """Whether a OneOf above a choice has a branch that needs no empty value."""
         rows = {
@@ -151,21 +171,25 @@ def _choices_of(action: Spec) -> Iterator[_Choice]:
         segment += math.prod(leaf._shape)
 
 
-def _forks_above(choice: _Choice, choices: list[_Choice], spec: Spec) -> list[Fork]:
-    """The way up from a choice through each OneOf of the action that it lies in."""
-    segments = {other.path: other.segment for other in choices}
+def _branches_above(spec: Spec, choice: _Choice) -> list[tuple[_tree.Path, int]]:
+    """For each OneOf that a choice lies in, the path of its index, and the branch."""
     taken = []
     for depth, key in enumerate(choice.path):
         if not isinstance(spec, specs.OneOf):
             spec = _tree.get(spec, (key,))
         elif key != BRANCH:
-            option = int(str(key))
-            taken.append((segments[(*choice.path[:depth], BRANCH)], option))
-            spec = spec.specs[option]
+            taken.append(((*choice.path[:depth], BRANCH), int(str(key))))
+            spec = spec.specs[taken[-1][1]]
+    return taken
+
+
+def _forks_above(choice: _Choice, choices: list[_Choice], spec: Spec) -> list[Fork]:
+    """The way up from a choice through each OneOf of the action that it lies in."""
+    segments = {other.path: other.segment for other in choices}
     forks, segment = [], choice.segment
-    for branch, option in reversed(taken):
-        forks.append(Fork(segment, branch, option))
-        segment = branch
+    for path, option in reversed(_branches_above(spec, choice)):
+        forks.append(Fork(segment, segments[path], option))
+        segment = segments[path]
     return forks
 
 

@@ -8,6 +8,7 @@ from pathlib import Path
 from gym_specs._host._spaces import Config
 from gym_specs.agent._internal import Manifest, manifest_of
 
+_FLAGS = {"needs_mask": "Needs a mask", "stochastic": "Can sample", "portable": "Portable"}
 _WRAPPERS = {
     "reproduced": "Wrappers in the file",
     "outside": "Wrappers that the environment needs",
@@ -26,6 +27,8 @@ def describe_file(path: Path) -> Config:
         "observation_space": " ".join(str(manifest.observation.space).split()),
         "action_space": " ".join(str(manifest.action.space).split()),
         "needs_mask": manifest.mask is not None,
+        "stochastic": manifest.noise is not None,
+        "portable": manifest.is_portable,
         "inputs": [port.to_config() for port in manifest.inputs],
         "outputs": [port.to_config() for port in manifest.outputs],
     }
@@ -38,7 +41,8 @@ def lines_of(report: Config) -> Iterator[str]:
     yield f"Algorithm: {report['algorithm'] or 'unknown'}"
     yield f"Observation: {report['observation_space']}"
     yield f"Action: {report['action_space']}"
-    yield f"Needs a mask: {'yes' if report['needs_mask'] else 'no'}"
+    for key, title in _FLAGS.items():
+        yield f"{title}: {'yes' if report[key] else 'no'}"
     for key, title in _WRAPPERS.items():
         if report[key]:
             yield f"{title}: {', '.join(report[key])}"

@@ -3,15 +3,12 @@
 from __future__ import annotations
 
 import gymnasium as gym
-import numpy as np
 from gymnasium import Space, spaces
 
-from gym_specs._host._spaces import members_of
+from gym_specs._host._spaces import members_of, same_leaf_space
 from gym_specs._tree import Key, entries
 from gym_specs.agent import Agent
 
-# Some versions of an environment write the largest float32 where others write inf.
-_AS_GOOD_AS_INF = 1e38
 _GYMNASIUMS = (
     *(spaces.Box, spaces.Discrete, spaces.MultiDiscrete, spaces.MultiBinary, spaces.Text),
     *(spaces.Dict, spaces.Tuple, spaces.Sequence, spaces.Graph, spaces.OneOf),
@@ -29,6 +26,11 @@ def check_fit(agent: Agent, env: gym.Env) -> None:
             f"The agent needs the wrappers {missing} around the environment. Register an id that "
             "has them and give it as ENV_ID, or play with load_agent in Python."
         )
+    if twice := [name for name in agent.info["reproduced"] if name in found]:
+        raise ValueError(
+            f"The environment has the wrappers {twice}, and the agent holds those already. Give "
+            "the ENV_ID of the bare environment."
+        )
     for what, ours, theirs in (
         ("observation", agent.observation_space, env.observation_space),
         ("action", agent.action_space, env.action_space),
@@ -45,19 +47,12 @@ def _fits(ours: Space, theirs: Space) -> bool:
         return True  # A file keeps too little of such a space. Each observation is still checked.
     if not isinstance(theirs, type(ours)):
         return False
-    if isinstance(ours, spaces.Box):
-        return ours.shape == theirs.shape and np.allclose(_bounds(ours), _bounds(theirs))
     if isinstance(ours, spaces.MultiBinary):  # Gymnasium tells 3 from (3,).
         return ours.shape == theirs.shape
     parts, others = _parts(ours), _parts(theirs)
     if not parts:
-        return ours == theirs
+        return same_leaf_space(ours, theirs)
     return parts.keys() == others.keys() and all(_fits(parts[k], others[k]) for k in parts)
-
-
-def _bounds(box: Space) -> np.ndarray:
-    assert isinstance(box, spaces.Box)
-    return np.array([box.low, box.high], float).clip(-_AS_GOOD_AS_INF, _AS_GOOD_AS_INF)
 
 
 def _parts(space: Space) -> dict[Key, Space]:

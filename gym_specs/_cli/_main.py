@@ -15,6 +15,7 @@ from typing import Any, NoReturn
 
 from gym_specs._cli._file_report import describe_file, lines_of
 from gym_specs._cli._run import run
+from gym_specs._cli._zoo import export_run
 from gym_specs._config import printable
 
 Add = Callable[..., object]
@@ -43,6 +44,7 @@ def _parser() -> argparse.ArgumentParser:
     parser = _Parser(prog="gym-specs")
     commands = parser.add_subparsers(required=True, dest="command")
     _add_inspect(_command(commands, "inspect", _inspect, _INSPECT))
+    _add_export(_command(commands, "export", _export, "write a run of rl-zoo as an agent's file"))
     _add_run(_command(commands, "run", _run, "let an agent's file play, and print its mean return"))
     return parser
 
@@ -66,6 +68,24 @@ def _add_inspect(add: Add) -> None:
     add("--json", action="store_true", help="print JSON for scripts")
 
 
+def _add_export(add: Add) -> None:
+    add(
+        "folder", metavar="RUN_FOLDER", type=Path, help="one that you trust, since it holds pickles"
+    )
+    add("file", metavar="FILE", type=Path, help="ends in .onnx or .pt2")
+    add("--best", action="store_true", help="take best_model.zip, and not the last model")
+    add("--portable", action="store_true", help="for old runtimes, browsers and C compilers")
+    add("--stochastic", action="store_true", help="let the agent sample its actions")
+    add("--outside", metavar="CLASS", help="start the agent outside the wrapper of this name")
+    add(
+        "--ignore",
+        metavar="CLASS",
+        action="append",
+        default=[],
+        help="a wrapper that changes nothing",
+    )
+
+
 def _add_run(add: Add) -> None:
     add("file", metavar="FILE", type=Path, help="an .onnx or .pt2 agent")
     add(
@@ -87,9 +107,9 @@ def _complain(kind: type, message: object) -> None:
 
 
 @contextlib.contextmanager
-def _running_users_code(*names: str | None) -> Iterator[None]:
-    """Finds the modules that these names begin with, and keeps standard output for our result."""
-    if any(":" in (name or "") for name in names) and os.getcwd() not in sys.path:
+def _running_users_code(uses_modules: bool) -> Iterator[None]:
+    """Keeps standard output for our result, and may find modules in the working folder."""
+    if uses_modules and os.getcwd() not in sys.path:
         sys.path.append(os.getcwd())  # Last, so that it hides no installed package.
     with contextlib.redirect_stdout(sys.stderr), warnings.catch_warnings():
         warnings.showwarning = lambda message, kind, *_, **__: _complain(kind, message)
@@ -107,7 +127,7 @@ def _inspect(args: argparse.Namespace) -> None:
     if given := [name for name in _FOR_ENVIRONMENTS if getattr(args, name)]:
         option = given[0].replace("_", "-")
         raise ValueError(f"--{option} is for an environment, and this is a file. Leave it out.")
-    with _running_users_code():
+    with _running_users_code(uses_modules=False):
         report = describe_file(Path(args.env_id).expanduser())
     if args.json:
         _print_json(report)
@@ -120,7 +140,7 @@ def _inspect_environment(args: argparse.Namespace) -> None:
     from gym_specs._cli._report import inspect_env
 
     counts = args.num_intervals
-    with _running_users_code(args.env_id, args.sampler):
+    with _running_users_code(uses_modules=":" in args.env_id + (args.sampler or "")):
         report = inspect_env(
             args.env_id,
             algorithm=args.algorithm,
@@ -136,8 +156,22 @@ def _inspect_environment(args: argparse.Namespace) -> None:
         render(report)
 
 
+def _export(args: argparse.Namespace) -> None:
+    with _running_users_code(uses_modules=True):
+        export_run(
+            args.folder.expanduser(),
+            args.file,
+            best=args.best,
+            outside=args.outside,
+            ignore=args.ignore,
+            portable=args.portable,
+            stochastic=args.stochastic,
+        )
+    print(f"Wrote {printable(args.file)}")
+
+
 def _run(args: argparse.Namespace) -> None:
-    with _running_users_code(args.env_id):
+    with _running_users_code(uses_modules=":" in (args.env_id or "")):
         returns = run(args.file, args.env_id, args.episodes, args.seed, args.video)
     episodes = "1 episode" if len(returns) == 1 else f"{len(returns)} episodes"
     print(f"Mean return: {returns.mean():.6g} +- {returns.std():.3g} over {episodes}")

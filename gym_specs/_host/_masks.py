@@ -42,6 +42,15 @@ def is_flat_mask(mask: Value) -> bool:
     return is_list and all(isinstance(flag, (Real, np.bool_)) for flag in mask)
 
 
+def as_rows(masks: Value, size: int, width: int) -> np.ndarray | None:
+    """The flags of an array of that many numbers in any shape, as MaskablePPO reads them."""
+    try:
+        values = as_array(masks)
+    except (TypeError, ValueError):
+        return None
+    return values.reshape(size, width) != 0 if values.size == size * width else None
+
+
 class FlatMask:
     """The flat mask of an action space: one flag for each option, in the order of the space.
 

@@ -7,7 +7,7 @@ from functools import cached_property
 
 import numpy as np
 
-from gym_specs._arrays import INT64, Array, Constants, is_tensor, library
+from gym_specs._arrays import FLOAT32, INT64, Array, Constants, cast, is_tensor, library
 from gym_specs._indices import Indices
 
 # The size of a segment that is a continuous number.
@@ -115,6 +115,10 @@ class Segments:
     def allows(self, indices: Array, allowed: Array) -> Array:
         """For each choice, whether a mask allows its index."""
         return self.has_option(self.one_hot(indices) & allowed)
+
+    def kept(self, indices: Array, allowed: Array) -> Array:
+        """The indices that a mask allows, and the first allowed one in the place of any other."""
+        return self.best(cast(self.one_hot(indices), FLOAT32), allowed)
 
     def has_option(self, allowed: Array) -> Array:
         """For each choice, whether a mask allows anything."""

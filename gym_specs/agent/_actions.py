@@ -27,6 +27,12 @@ class ActionBuilder:
         self._boxes = {
             path for path, leaf in _tree.leaves(self._form) if isinstance(leaf, spaces.Box)
         }
+        # A portable file has no float64.
+        self._narrowed = {
+            path: leaf
+            for path, leaf in _tree.leaves(self._form)
+            if path in self._boxes and leaf.dtype != side.ports[path].dtype
+        }
 
     def one(self, outputs: Sequence[np.ndarray], row: int = 0) -> Value:
         """The action in one row."""
@@ -46,7 +52,7 @@ class ActionBuilder:
             if isinstance(leaf, spaces.OneOf):
                 return tuple(_tree.get(action, path) for action in rows)
             position, dtype = self._ports[path]
-            return outputs[position].view(dtype)
+            return self._widened(path, outputs[position].view(dtype))
 
         return _tree.build(column, as_tree(self._space))
 
@@ -56,4 +62,9 @@ class ActionBuilder:
             return outputs[position].view(dtype)[row]  # onnxruntime's int64 is np.longlong.
         x = outputs[position][row, ...]  # A Box of shape () holds arrays, not scalars.
         require_finite(x, _FINITE)
-        return x
+        return self._widened(path, x) if self._narrowed else x
+
+    def _widened(self, path: _tree.Path, x: np.ndarray) -> np.ndarray:
+        """A bound that was rounded to float32 may lie outside the Box."""
+        box = self._narrowed.get(path)
+        return x if box is None else np.asarray(x.astype(box.dtype).clip(box.low, box.high))

@@ -72,6 +72,7 @@ class Agent:
         self._masks = None if manifest.mask is None else MaskReader(manifest.mask)
         self._actions = ActionBuilder(manifest.action)
         self._state: State | None = None
+        self._rng = np.random.default_rng()
 
     @property
     def info(self) -> dict[str, Any]:
@@ -82,6 +83,10 @@ class Agent:
         """Forget the frame history and the recurrent state, as a new episode starts."""
         self._state = None
 
+    def seed(self, seed: int | None = None) -> None:
+        """Make the samples of ``deterministic=False`` repeatable. None takes a fresh seed."""
+        self._rng = np.random.default_rng(seed)
+
     def __call__(
         self, observation: Value, mask: Value = None, *, deterministic: bool = True
     ) -> Value:
@@ -90,10 +95,11 @@ class Agent:
         :param observation: one observation of the bare environment, with no batch axis.
         :param mask: for an agent that was trained with masks, this step's mask, as the
             environment gives it. One that is a key of the observation need not be passed.
-        :param deterministic: False samples the action, for a file that can.
+        :param deterministic: False samples the action, for a file of ``stochastic=True``.
         :returns: a member of ``action_space``.
         :raises ValueError: for a wrong key, shape or index, a NaN or an inf, and for a mask that
-            is missing, is not expected or allows nothing. The bounds of a Box are not checked.
+            is missing, is not expected or allows nothing, or leaves ``selects=`` no element. The
+            bounds of a Box are not checked.
         :raises TypeError: for the wrong kind of object, such as a string in the place of numbers.
         """
         inputs = self._inputs_of_one(observation, mask)
@@ -119,7 +125,7 @@ class Agent:
             Sequence, a Graph or a OneOf in it, it is always a batch.
         :param state: what the last call returned. None starts every row's episode.
         :param episode_start: for each row, whether its episode starts with this observation.
-        :param deterministic: False samples the actions, for a file that can.
+        :param deterministic: False samples the actions, for a file of ``stochastic=True``.
         :param action_masks: as ``mask`` of a call, and for a batch one for each row.
         :returns: the action or the batch of them, and the next state, or None if there is none.
         :raises ValueError: as a call does, with the row, and for a state of another batch.
@@ -175,24 +181,43 @@ class Agent:
         deterministic: bool,
     ) -> tuple[list[np.ndarray], State | None]:
         """The outputs, and the next state. torch may insist on the order of the inputs."""
-        if deterministic is not True and not _config.flag("deterministic", deterministic):
-            raise ValueError("This agent cannot sample.")
-        ports = self._manifest.states
-        if not ports:
-            return self._runtime.run(self._outputs, inputs), None
-        if state is None:
-            state, starts = [port.zeros(size) for port in ports], np.ones(size, bool)
-        inputs.update((port.name, part) for port, part in zip(ports, state, strict=True))
-        inputs[EPISODE_START] = np.zeros(size, bool) if starts is None else starts
-        outputs = self._runtime.run(self._outputs, inputs)
-        return outputs, tuple(outputs[-len(ports) :])
+        manifest, ports = self._manifest, self._manifest.states
+        if manifest.noise is not None or deterministic is not True:
+            inputs.update(self._noise(size, _config.flag("deterministic", deterministic)))
+        if ports:
+            if state is None:
+                state, starts = [port.zeros(size) for port in ports], np.ones(size, bool)
+            inputs.update((port.name, part) for port, part in zip(ports, state, strict=True))
+            inputs[EPISODE_START] = np.zeros(size, bool) if starts is None else starts
+        if manifest.is_portable and size > 1:
+            outputs = self._run_row_by_row(inputs, size)
+        else:
+            outputs = self._runtime.run(self._outputs, inputs)
+        if manifest.checks_padding:
+            _refuse_padding(outputs.pop())
+        return outputs, tuple(outputs[-len(ports) :]) if ports else None
+
+    def _noise(self, size: int, is_deterministic: bool) -> Inputs:
+        port = self._manifest.noise
+        if is_deterministic:
+            return {} if port is None else {port.name: port.zeros(size)}
+        if port is None:
+            raise ValueError("This agent cannot sample. Export it with stochastic=True.")
+        return {port.name: self._rng.standard_normal((size, *port.shape), np.float32)}
+
+    def _run_row_by_row(self, inputs: Inputs, size: int) -> list[np.ndarray]:
+        rows = [
+            self._runtime.run(self._outputs, {name: x[row : row + 1] for name, x in inputs.items()})
+            for row in range(size)
+        ]
+        return [np.concatenate(column) for column in zip(*rows, strict=True)]
 
     def __getstate__(self) -> dict[str, Any]:
-        return {"runtime": self._runtime, "state": self._state}
+        return {"runtime": self._runtime, "state": self._state, "rng": copy.deepcopy(self._rng)}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         Agent.__init__(self, state["runtime"])
-        self._state = state["state"]
+        self._state, self._rng = state["state"], state["rng"]
 
     def __repr__(self) -> str:
         needs = [] if self._masks is None else ["needs a mask"]
@@ -200,6 +225,15 @@ class Agent:
             needs.append(f"needs the wrappers {outside}")
         text = ", ".join([f"{self.observation_space} -> {self.action_space}", *needs])
         return f"Agent({_config.printable(' '.join(text.split()))})"
+
+
+def _refuse_padding(flags: np.ndarray) -> None:
+    if flags.any():
+        row = f"In row {flags.argmax()}: " if len(flags) > 1 else ""
+        raise ValueError(
+            f"{row}The policy chooses an element that does not exist. A mask must leave selects= "
+            "an element, and only SpecPolicy and ActionHead know to avoid padding."
+        )
 
 
 def _starts(given: Value, size: int) -> np.ndarray | None:

@@ -16,9 +16,10 @@ from gym_specs._files import refuse_newer
 from gym_specs._host._spaces import Config, key_from_config, space_from_config
 
 FORMAT = "gym-specs-agent"
-VERSION = 1
+# A file that neither samples nor is portable has version 1, which 0.2.0 reads.
+VERSION = 2
 
-MASK, EPISODE_START = "mask", "episode_start"
+MASK, NOISE, EPISODE_START, CHOOSES_PADDING = "mask", "noise", "episode_start", "chooses_padding"
 _HOST_STEPS = ("TextIds", "Pad", "OpenBranches")
 
 
@@ -46,11 +47,13 @@ class Side(NamedTuple):
     :ivar space: the environment's own values.
     :ivar host: for each leaf that is no array, the parameters of the step that makes arrays of it.
     :ivar ports: by their paths in the value, once those steps are done.
+    :ivar exact: the names of those for which float32 is too coarse to round anything to it.
     """
 
     space: Space
     host: Mapping[_tree.Path, Config]
     ports: Mapping[_tree.Path, Port]
+    exact: Sequence[str]
 
     @staticmethod
     def from_config(config: Mapping[str, Any]) -> Side:
@@ -60,7 +63,7 @@ class Side(NamedTuple):
                 raise ValueError(f"Unknown step {kind!r}. A newer gym-specs may have written it.")
             host[_path(entry["path"])] = entry["step"]["params"]
         ports = {_path(entry["path"]): Port.from_config(entry) for entry in config["tensors"]}
-        return Side(space_from_config(config["spec"]), host, ports)
+        return Side(space_from_config(config["spec"]), host, ports, config.get("exact", ()))
 
 
 class Mask(NamedTuple):
@@ -69,27 +72,38 @@ class Mask(NamedTuple):
     :ivar space: the actions for which the environment gives its masks.
     :ivar key: the path at which the observation holds the mask, or None.
     :ivar source: the name of the method or of the key of ``info`` that gave it, if that is known.
+    :ivar is_loose: whether it went straight to MaskablePPO, which takes any numbers in any shape.
     """
 
     port: Port
     space: Space
     key: _tree.Path | None
     source: str | None
+    is_loose: bool
 
     @staticmethod
     def from_config(config: Mapping[str, Any]) -> Mask:
         key = None if config["key"] is None else _path(config["key"])
         space = space_from_config(config["spec"])
-        return Mask(Port.from_config(config), space, key, config.get("source"))
+        source, is_loose = config.get("source"), config.get("loose", False)
+        return Mask(Port.from_config(config), space, key, source, is_loose)
 
 
 class Manifest(NamedTuple):
-    """All that a caller must know about an agent's program."""
+    """All that a caller must know about an agent's program.
+
+    :ivar noise: the input of an agent that can sample.
+    :ivar checks_padding: whether an output says that a choice of ``selects=`` is no element.
+    :ivar is_portable: whether it takes one row at a time, and no float64.
+    """
 
     observation: Side
     action: Side
     mask: Mask | None
     states: tuple[Port, ...]
+    noise: Port | None
+    checks_padding: bool
+    is_portable: bool
     info: Config
 
     @property
@@ -97,13 +111,15 @@ class Manifest(NamedTuple):
         """In the order on which torch may insist."""
         ports = list(self.observation.ports.values())
         ports += [] if self.mask is None else [self.mask.port]
+        ports += [] if self.noise is None else [self.noise]
         return [*ports, *self.states, Port(EPISODE_START, (), BOOL)] if self.states else ports
 
     @property
     def outputs(self) -> list[Port]:
-        """The action's tensors, and then the next states."""
+        """The action's tensors, the next states, and last any flag."""
         next_states = [state._replace(name=f"next_{state.name}") for state in self.states]
-        return [*self.action.ports.values(), *next_states]
+        flags = [Port(CHOOSES_PADDING, (), BOOL)] if self.checks_padding else []
+        return [*self.action.ports.values(), *next_states, *flags]
 
     @staticmethod
     def from_json(text: str | None) -> Manifest:
@@ -121,6 +137,9 @@ class Manifest(NamedTuple):
                 Side.from_config(content["action"]),
                 None if content["mask"] is None else Mask.from_config(content["mask"]),
                 tuple(map(Port.from_config, content["states"])),
+                Port.from_config(content["noise"]) if "noise" in content else None,
+                content.get(CHOOSES_PADDING, False),
+                content.get("portable", False),
                 _unknown_info() | content.get("info", {}),
             )
         except (json.JSONDecodeError, LookupError, TypeError, AssertionError) as error:

@@ -10,7 +10,7 @@ import numpy as np
 from gymnasium import Space
 
 from gym_specs import _tree
-from gym_specs._arrays import as_array, check_batch
+from gym_specs._arrays import as_array, check_batch, require
 from gym_specs._host._checks import NumberCheck, require_finite
 from gym_specs._host._spaces import Config, as_tree
 from gym_specs._host._writers import writer_for
@@ -18,6 +18,11 @@ from gym_specs._tree import Function, Key, Value
 from gym_specs.agent._manifest import Port, Side
 
 Inputs = dict[str, np.ndarray]
+
+_EXACT = (
+    "numbers that its float32 Box can hold, since the scaler magnifies any rounding (if the "
+    "environment shows float64, declare that and export again)"
+)
 
 
 class ObservationReader:
@@ -32,7 +37,8 @@ class ObservationReader:
         for path in side.ports:
             above = next((path[:n] for n in range(len(path) + 1) if path[:n] in side.host), None)
             if above is None:
-                self._leaves[path] = _Numbers(_tree.get(tree, path), side.ports[path])
+                port = side.ports[path]
+                self._leaves[path] = _Numbers(_tree.get(tree, path), port, port.name in side.exact)
             elif above not in self._leaves:
                 ports = {
                     p[len(above) :]: port for p, port in side.ports.items() if _is_in(p, above)
@@ -92,12 +98,14 @@ def _with_spare(read: Function, spare: dict[Key, None], value: Value) -> Value:
 class _Numbers:
     """A leaf that is an array, and one input."""
 
-    def __init__(self, space: Space, port: Port) -> None:
-        self.port, self._check = port, NumberCheck(space, port.dtype)
+    def __init__(self, space: Space, port: Port, is_exact: bool) -> None:
+        self.port, self._check, self._is_exact = port, NumberCheck(space, port.dtype), is_exact
 
     def one(self, value: Value) -> Inputs:
         x = self._check(value)
         require_finite(x)
+        if self._is_exact:
+            require(x == as_array(value), as_array(value), _EXACT)
         return {self.port.name: x[None]}
 
     def batch(self, value: Value) -> Inputs:
@@ -105,6 +113,8 @@ class _Numbers:
             given = as_array(value)
             x = self._check(given, given.shape[:1])
             require_finite(x)
+            if self._is_exact:
+                require(x == given, given, _EXACT)
         except (ValueError, TypeError):
             if hasattr(value, "shape"):
                 check_batch(value.shape, self.port.shape)

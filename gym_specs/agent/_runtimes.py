@@ -12,6 +12,7 @@ from pathlib import Path
 import numpy as np
 
 from gym_specs._arrays import as_array, as_tensor
+from gym_specs.agent._checksum import CHECKSUM, warn_if_changed
 
 # The manifest's name: an extra file of a .pt2 archive, and a metadata key of an ONNX model.
 MANIFEST = "gym_specs_agent.json"
@@ -113,7 +114,9 @@ class OnnxRuntime(FileRuntime):
             raise ValueError(
                 f"It is truncated, or is no model that onnxruntime can run: {error}"
             ) from error
-        self.manifest = self._session.get_modelmeta().custom_metadata_map.get(MANIFEST)
+        metadata = self._session.get_modelmeta().custom_metadata_map
+        self.manifest = metadata.get(MANIFEST)
+        warn_if_changed(content, metadata.get(CHECKSUM))
 
     def run(self, outputs: list[str], inputs: dict[str, np.ndarray]) -> list[np.ndarray]:
         return self._session.run(outputs, inputs)

@@ -37,7 +37,10 @@ def single_action_space(env: AnyEnv) -> gym.Space:
 def _single(env: AnyEnv, name: str) -> gym.Space:
     # SB3's vector wrappers pass an unknown attribute on, past those that change the space.
     if is_sb3(env, "VecEnvWrapper") and f"single_{name}" not in vars(env):
-        return getattr(env, name)
+        space = getattr(env, name)
+        # An old VecNormalize comes back from its pickle with the spaces of the retired gym.
+        is_of_old_gym = type(space).__module__.startswith("gym.")
+        return _single(env.venv, name) if is_of_old_gym else space  # type: ignore[attr-defined]
     if isinstance(env, gym.Wrapper) and is_batch(env):
         return env.get_wrapper_attr(f"single_{name}")
     return getattr(env, f"single_{name}", getattr(env, name))

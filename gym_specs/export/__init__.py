@@ -2,5 +2,6 @@
 
 from gym_specs.export._agent import export_agent
 from gym_specs.export._conversion import Conversion, conversion_of
+from gym_specs.export._readers._registered import register_wrapper
 
-__all__ = ["Conversion", "conversion_of", "export_agent"]
+__all__ = ["Conversion", "conversion_of", "export_agent", "register_wrapper"]

@@ -4,14 +4,16 @@ from __future__ import annotations
 
 import os
 from collections.abc import Iterable
-from pathlib import Path
 from typing import Any
 
 import gymnasium as gym
+import numpy as np
+import torch
 from torch import nn
 
+from gym_specs import _tree
 from gym_specs._files import write_whole
-from gym_specs.agent._internal import MANIFEST, OnnxRuntime, TorchRuntime, require_extra, suffix_of
+from gym_specs.agent._internal import MANIFEST, OnnxRuntime, TorchRuntime
 from gym_specs.convert import from_space
 from gym_specs.convert._internal import AnyEnv, is_sb3, single_action_space
 from gym_specs.export._checks._rehearsal import EagerRuntime, Rehearsal
@@ -19,12 +21,16 @@ from gym_specs.export._files import as_archive, trace
 from gym_specs.export._fit import check_parts_fit, check_scaling_is_kept
 from gym_specs.export._info import info_of
 from gym_specs.export._masks import MaskWays
+from gym_specs.export._options import Options
 from gym_specs.export._players._module import ModulePlayer
 from gym_specs.export._players._player import Player
 from gym_specs.export._players._sb3 import Sb3Player
 from gym_specs.export._players._tracing import uncompiled
+from gym_specs.export._precision import ANY_SCALING, coarse_leaves
 from gym_specs.export._program import Program
 from gym_specs.export._stack import Stack, StackReader, fitted_to, without_keys
+from gym_specs.export._tensors import TensorPipeline
+from gym_specs.pipeline import Pipeline
 from gym_specs.specs._internal import CategoricalBase, Numeric
 
 
@@ -35,6 +41,8 @@ def export_agent(
     *,
     outside: type | None = None,
     ignore: Iterable[type] = (),
+    portable: bool = False,
+    stochastic: bool = False,
 ) -> None:
     """Write any torch module and all the wrappers of its environment as one file.
 
@@ -53,13 +61,16 @@ def export_agent(
     :param outside: a wrapper class. The agent takes what that wrapper shows, and so reproduces
         only the wrappers outside it.
     :param ignore: wrapper classes that change neither observations nor actions.
+    :param portable: write an ``.onnx`` that old runtimes and compilers take: opset 18, one row at a
+        time, static shapes and no float64.
+    :param stochastic: add the input ``noise``, with which the agent can sample its actions.
     :raises TypeError: for a wrapper that an agent cannot reproduce, or an actor that returns
         something else.
     :raises ValueError: for another suffix, actions that are not those of ``env``, a module that
         torch cannot trace, or a failed self-check. An older file at ``path`` is then as it was.
     :raises ImportError: for ``.onnx``, if the extra ``onnx`` is not installed.
     """
-    file = agent_file(path)
+    options = Options.checked(path, portable, stochastic)
     if not isinstance(actor, nn.Module):
         is_model = is_sb3(actor, "BaseAlgorithm")
         advice = "Use sb3.export_agent." if is_model else "Make it the forward of one."
@@ -71,29 +82,41 @@ def export_agent(
         check_action_space(policy.action_space)
         stack = fitted_to(policy, stack)
         check_scaling_is_kept(policy.observation_space, stack.layers)
-        write_agent(Sb3Player(policy), stack, file, reader.ignore)
+        write_agent(Sb3Player(policy), stack, options, reader.ignore)
         return
     check_parts_fit(actor, stack.layers)
-    write_agent(ModulePlayer(actor, single_action_space(env)), stack, file, reader.ignore)
+    write_agent(ModulePlayer(actor, single_action_space(env)), stack, options, reader.ignore)
 
 
-def agent_file(path: str | os.PathLike[str]) -> Path:
-    """The path of an agent, if its format is one that can be written here."""
-    file = Path(path).expanduser()
-    if suffix_of(file) == ".onnx":
-        require_extra("onnx", "onnxscript", "onnxruntime")
-    return file
-
-
-def write_agent(player: Player, stack: Stack, file: Path, ignore: tuple[type, ...]) -> None:
+def write_agent(player: Player, stack: Stack, options: Options, ignore: tuple[type, ...]) -> None:
     """Trace, check and write."""
     stack = without_keys(stack, player.unread_keys)
+    if options.is_portable:
+        _refuse_needed_float64(stack.observations)
     masks = MaskWays.of(stack, player.takes_mask)
-    program = Program(player.actor(), stack, masks, info_of(stack, player.name, ignore))
+    side = TensorPipeline("observation", stack.observations).side
     player.check_answer(stack.observations.target)
-    rehearsal = Rehearsal(player, stack, masks, program.observation_side)
-    as_file = _checked_onnx if suffix_of(file) == ".onnx" else _checked_archive
-    write_whole(file, as_file(program, rehearsal))
+    rehearsal = Rehearsal(player, stack, masks, side, options)
+    info = info_of(stack, player.name, ignore)
+    program = Program(player.actor(), stack, masks, rehearsal.first_observation, options, info)
+    if options.is_onnx:
+        write_whole(options.file, _checked_onnx(program, rehearsal, options.is_portable))
+    else:
+        write_whole(options.file, _checked_archive(program, rehearsal))
+
+
+def _refuse_needed_float64(observations: Pipeline) -> None:
+    coarse = coarse_leaves(observations, ANY_SCALING)
+    if wide := [
+        p
+        for p, leaf in _tree.leaves(observations.source)
+        if p in coarse and leaf.dtype is torch.float64
+    ]:
+        raise ValueError(
+            f"portable=True has no float64, and the observation{_tree.where(wide)} lies too far "
+            "from 0 for float32, as a timestamp does. Subtract an offset in the environment and "
+            "train again, or leave that option out."
+        )
 
 
 def check_action_space(space: gym.Space) -> None:
@@ -115,16 +138,25 @@ def _checked_archive(program: Program, rehearsal: Rehearsal) -> bytes:
     return content
 
 
-def _checked_onnx(program: Program, rehearsal: Rehearsal) -> bytes:
-    from gym_specs.export._onnx import as_model, without_outputs  # They need the extra.
+def _checked_onnx(program: Program, rehearsal: Rehearsal, is_portable: bool) -> bytes:
+    from gym_specs.export._onnx import as_model, finished  # They need the extra.
 
     example, scores = program.example(), program.show_scores()
     outputs = [*(port.name for port in program.manifest.outputs), *scores]
-    notes = {MANIFEST: program.manifest_text}
-    with_scores = as_model(trace(program, example), list(example), outputs, notes)
-    content = without_outputs(with_scores, scores)
-    rehearsal.check_actions(_opened(content))
-    rehearsal.check_scores(_opened(with_scores), scores)
+    traced = trace(program, example, is_static=is_portable)
+    with_scores = as_model(traced, list(example), outputs, program.manifest_text, is_portable)
+    content = finished(with_scores, scores, is_portable)
+    try:
+        rehearsal.check_actions(_opened(content))
+        rehearsal.check_scores(_opened(with_scores), scores)
+    except ValueError as error:
+        ports = (*program.manifest.inputs, *program.manifest.outputs)
+        if halves := [port.name for port in ports if port.dtype == np.float16]:
+            raise ValueError(
+                f"The self-check failed, so no file was written: {halves} are float16, which "
+                "onnxruntime rounds otherwise. Export to .pt2, or declare them as float32."
+            ) from error
+        raise
     return content
 
 

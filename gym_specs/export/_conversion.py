@@ -116,13 +116,13 @@ class Conversion:
     def decode_actions(self, actions: Value, mask: Value = None) -> Value:
         """What the bare environment receives.
 
-        :param actions: of the policy.
+        :param actions: of the policy. Where a wrapper smooths them, the rows are one episode.
         :param mask: for ``adapt(env, mask=...)``. In a score Box, the highest allowed score wins.
         :raises ValueError: for a wrong shape or index, a NaN or an inf, a forbidden choice, or a
             mask that allows nothing.
         """
         tensors = _read(self._policy_actions.side, actions)
-        context = Context(self._allowed(mask, common_size(tensors), may_be_empty=False))
+        context = _Episode(self._allowed(mask, common_size(tensors), may_be_empty=False))
         return self._decoded(self._policy_actions.nested(tensors), context, like=actions)
 
     def _decoded(self, actions: Value, context: Context, like: Value) -> Value:
@@ -196,6 +196,12 @@ class _Episode(Context):
         for row in later:
             states.append(step.next_state(states[-1], row))
         return torch.cat(states)
+
+    def last_action(self, blank: Tensor, wrapper: str) -> Tensor:
+        raise TypeError(
+            f"{wrapper} shows past actions, and observations alone do not tell those. Record what "
+            f"it shows, and pass outside={wrapper}."
+        )
 
 
 def _read(side: SpecSide, batch: Value) -> Mapping[str, Tensor]:

@@ -21,16 +21,14 @@ from gym_specs.export._players._tracing import traceable
 EXAMPLE_BATCH = 2
 
 
-def trace(module: nn.Module, example: Value) -> ExportedProgram:
-    """The program of a module with one argument, for any size of the batch."""
+def trace(module: nn.Module, example: Value, is_static: bool = False) -> ExportedProgram:
+    """The program of a module with one argument, for any size of the batch unless it is static."""
     batch = torch.export.Dim("batch")
-    shapes = _tree.build(lambda *_: {0: batch}, example)
+    shapes = None if is_static else (_tree.build(lambda *_: {0: batch}, example),)
     with traceable(), without_torch_chatter():
         module(example)  # What steps make on first use must not be made of a trace's tensors.
         try:
-            program = torch.export.export(
-                module, (example,), dynamic_shapes=(shapes,), strict=False
-            )
+            program = torch.export.export(module, (example,), dynamic_shapes=shapes, strict=False)
         except Exception as error:
             raise ValueError(
                 "torch.export cannot trace this policy. Its networks must take a batch of any "

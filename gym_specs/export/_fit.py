@@ -9,6 +9,7 @@ import torch
 from torch import nn
 
 from gym_specs import _tree
+from gym_specs._host._spaces import same_leaf_space
 from gym_specs.convert import from_space, to_space
 from gym_specs.convert._internal import (
     AnyEnv,
@@ -17,7 +18,7 @@ from gym_specs.convert._internal import (
     single_action_space,
     single_observation_space,
 )
-from gym_specs.export._layers import ASKED_OF_WORKERS, Layer, classes_in_workers, is_vec_env
+from gym_specs.export._layers import Layer, asked_of_workers, classes_in_workers, is_vec_env
 from gym_specs.nn import ActionHead, Encoder
 from gym_specs.specs import Spec
 from gym_specs.specs._internal import Numeric, is_scaled, looks_like_image
@@ -36,7 +37,7 @@ def check_same_spaces(observation: Spec, env: Layer, other: AnyEnv) -> None:
     theirs = dict(_tree.leaves(from_space(single_observation_space(other))))
     is_normalized = is_vec_env(other) or any(is_sb3(layer, "VecNormalize") for layer in layers(env))
     are_same = ours.keys() == theirs.keys() and all(
-        to_space(leaf) == to_space(theirs[path])
+        same_leaf_space(to_space(leaf), to_space(theirs[path]))
         or (is_normalized and is_normalized_image(leaf, theirs[path]))
         for path, leaf in ours.items()
     )
@@ -58,7 +59,7 @@ def check_against_workers(single: gym.Env, base: Layer) -> None:
     theirs = classes_in_workers(base)
     if theirs is None:
         return
-    for kind in ASKED_OF_WORKERS:
+    for kind in asked_of_workers():
         if (kind in theirs) != any(isinstance(layer, kind) for layer in layers(single)):
             has, lacks = ("The workers have", "env= has")
             if kind not in theirs:

@@ -1,6 +1,6 @@
 """What this package offers to the others, beside its public names."""
 
-from gym_specs.export._agent import agent_file, check_action_space, write_agent
+from gym_specs.export._agent import check_action_space, write_agent
 from gym_specs.export._checks._comparison import Question, check_against_predict, draw_where_defined
 from gym_specs.export._checks._sampling import sample
 from gym_specs.export._files import EXAMPLE_BATCH, as_archive, trace
@@ -12,6 +12,7 @@ from gym_specs.export._layers import (
     is_wrapper,
     name_of,
 )
+from gym_specs.export._options import Options
 from gym_specs.export._players._player import Player
 from gym_specs.export._players._sb3 import Sb3Player
 from gym_specs.export._readers._sb3 import stackers_of

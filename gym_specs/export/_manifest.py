@@ -3,15 +3,20 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass
 
+import torch
+
 from gym_specs import _tree
+from gym_specs._arrays import FLOAT32, FLOAT64
 from gym_specs._host._spaces import Config
 from gym_specs._tensors import NUMPY_DTYPES
-from gym_specs.agent._internal import FORMAT, VERSION, Port
+from gym_specs.agent._internal import FORMAT, NOISE, VERSION, Port
 from gym_specs.convert._internal import spec_to_config
-from gym_specs.pipeline import Leafwise
+from gym_specs.export._precision import coarse_leaves
+from gym_specs.pipeline import Leafwise, Pipeline
+from gym_specs.scalers._internal import Scale
 from gym_specs.specs import Spec
 
 
@@ -33,29 +38,31 @@ class SpecSide:
         form = self.host.output_spec(self.spec)
         return {name: _tree.get(form, path) for name, path in self.tensors.items()}
 
-    def to_config(self) -> Config:
+    def to_config(self, is_portable: bool = False) -> Config:
         tensors = []
         for name, leaf in self.tensor_specs().items():
             port = Port(name, leaf._shape, NUMPY_DTYPES[leaf._dtype])
-            tensors.append({**port.to_config(), "path": self.tensors[name]})
+            tensors.append({**port_config(port, is_portable), "path": self.tensors[name]})
         host = [{"path": path, "step": step.to_config()} for path, step in self.host.steps.items()]
         return {"spec": spec_to_config(self.spec), "host": host, "tensors": tensors}
 
 
-def manifest_text(
-    observation: SpecSide,
-    action: SpecSide,
-    mask: Config | None,
-    states: Sequence[Port],
-    info: Config,
-) -> str:
-    content = {
-        "format": FORMAT,
-        "version": VERSION,
-        "observation": observation.to_config(),
-        "action": action.to_config(),
-        "mask": mask,
-        "states": [state.to_config() for state in states],
-        "info": info,
-    }
-    return json.dumps(content)
+def port_config(port: Port, is_portable: bool) -> Config:
+    """A portable file has float32 in the place of float64."""
+    return (
+        port._replace(dtype=FLOAT32) if is_portable and port.dtype == FLOAT64 else port
+    ).to_config()
+
+
+def exact_inputs(side: SpecSide, observations: Pipeline) -> list[str]:
+    """The float32 inputs that a wrapper of ours would have got as float64, with another result."""
+    coarse, leaves = coarse_leaves(observations, (Scale,)), side.tensor_specs()
+    return [
+        n for n, path in side.tensors.items() if path in coarse and leaves[n].dtype is torch.float32
+    ]
+
+
+def manifest_text(content: Config) -> str:
+    """The lowest version that can hold this content."""
+    is_new = NOISE in content or "portable" in content
+    return json.dumps({"format": FORMAT, "version": VERSION if is_new else 1, **content})

@@ -14,6 +14,7 @@ from gym_specs._host._spaces import Config
 from gym_specs.agent._internal import MASK, Port
 from gym_specs.convert import action_spec
 from gym_specs.convert._internal import is_batch, layers, single_action_space, spec_to_config
+from gym_specs.export._layers import Layer
 from gym_specs.export._stack import Stack
 from gym_specs.pipeline.actions import MaskLayout, MaskTranslation
 from gym_specs.wrappers import ObserveMask, ReadMask
@@ -31,6 +32,8 @@ class Masking:
 
     def __init__(self, env: gym.Env) -> None:
         self.spec, self.key, self.source = action_spec(env), None, METHOD
+        #: Whether training read it strictly, as ``mask=`` of ``adapt`` does.
+        self.is_checked = any(isinstance(wrapper, ReadMask) for wrapper in layers(env))
         self._translations: list[MaskTranslation] = []
         for wrapper in layers(env):
             if isinstance(wrapper, PackingShell):
@@ -97,21 +100,35 @@ class MaskWays:
             "spec": spec_to_config(self.start.spec),
             "key": self.key_in(stack),
             "source": self.start.source,
+            "loose": self.to_observation is None and not self.start.is_checked,
         }
 
 
 def _way_to_policy(stack: Stack) -> Masking | None:
     start, *wrappers = stack.layers
+    as_it_is = Masking(_Acting(single_action_space(stack.layers[-1])))
     for wrapper in reversed(wrappers):
         if isinstance(wrapper, gym.Wrapper) and hasattr(wrapper, METHOD):
             is_ours = isinstance(wrapper, (ObserveMask, PackingShell, ReadMask))
-            return Masking(wrapper if is_ours else _Acting(wrapper.action_space))
+            way = Masking(wrapper) if is_ours else as_it_is
+            is_adapted = not way.is_checked and _gives(start, as_it_is.width, way.width)
+            return as_it_is if is_adapted else way
     if isinstance(start, gym.Env) and not is_batch(start):
         try:
             start.get_wrapper_attr(METHOD)
         except AttributeError:  # It was trained with use_masking=False.
             return None
-    return Masking(_Acting(single_action_space(start)))
+    return as_it_is
+
+
+def _gives(env: Layer, adapted_width: int, own_width: int) -> bool:
+    """Whether an environment's own masks are those of the adapted action already."""
+    if adapted_width == own_width or not isinstance(env, gym.Env):
+        return False
+    try:
+        return np.size(env.get_wrapper_attr(METHOD)()) == adapted_width
+    except Exception:  # Before a reset, its method may raise anything.
+        return not own_width
 
 
 class _Acting(gym.Env):

@@ -10,7 +10,9 @@ from onnx import GraphProto, NodeProto, TensorProto
 from onnxscript.optimizer import remove_unused_nodes
 from torch.export import ExportedProgram
 
+from gym_specs.agent._internal import BLANK, CHECKSUM, MANIFEST, with_checksum
 from gym_specs.export._files import without_torch_chatter
+from gym_specs.export._portable import OPSET, as_portable
 
 _NARROW = {
     TensorProto.BOOL,
@@ -30,7 +32,11 @@ _HAVE_THEIR_OWN = {"ArgMax", "ArgMin", "Equal", "Greater", "GreaterOrEqual", "Le
 
 
 def as_model(
-    program: ExportedProgram, inputs: list[str], outputs: list[str], metadata: dict[str, str]
+    program: ExportedProgram,
+    inputs: list[str],
+    outputs: list[str],
+    manifest: str,
+    is_portable: bool,
 ) -> bytes:
     """The content of an ``.onnx`` file."""
     try:
@@ -41,6 +47,7 @@ def as_model(
                 input_names=inputs,
                 output_names=outputs,
                 dynamo=True,
+                opset_version=OPSET if is_portable else None,
                 optimize=False,
                 verbose=False,
             )
@@ -53,20 +60,27 @@ def as_model(
     remove_unused_nodes(exported.model)
     model = onnx.shape_inference.infer_shapes(exported.model_proto)
     _widen_integers(model.graph)
+    if is_portable:
+        model = as_portable(model)
     _drop_notes(model.graph)
-    onnx.helper.set_model_props(model, metadata)
+    onnx.helper.set_model_props(model, {MANIFEST: manifest})
     return model.SerializeToString()
 
 
-def without_outputs(content: bytes, names: list[str]) -> bytes:
-    """The same model, less some of its outputs, and with a name for the batch axis."""
+def finished(content: bytes, spare_outputs: list[str], is_portable: bool) -> bytes:
+    """The same model less some outputs, with a name for any batch axis, and with its checksum."""
     model = onnx.load_from_string(content)
-    for output in [output for output in model.graph.output if output.name in names]:
+    for output in [output for output in model.graph.output if output.name in spare_outputs]:
         model.graph.output.remove(output)
     remove_unused_nodes(model)
-    for value in (*model.graph.input, *model.graph.output):
-        value.type.tensor_type.shape.dim[0].dim_param = "batch"
-    return model.SerializeToString()
+    if is_portable:  # A compiler needs the shape of every value.
+        model.graph.ClearField("value_info")
+        model = onnx.shape_inference.infer_shapes(model, data_prop=True)
+    else:
+        for value in (*model.graph.input, *model.graph.output):
+            value.type.tensor_type.shape.dim[0].dim_param = "batch"
+    model.metadata_props.add(key=CHECKSUM, value=BLANK)
+    return with_checksum(model.SerializeToString())
 
 
 def _widen_integers(graph: GraphProto) -> None:

@@ -2,21 +2,37 @@
 
 from __future__ import annotations
 
+import functools
+import operator
+
 import torch
 from torch import Tensor, nn
 
-from gym_specs._arrays import FLOAT32, as_array, spread
+from gym_specs._arrays import FLOAT32, Constants, clip, spread
 from gym_specs._host._spaces import Config
-from gym_specs._tensors import select
-from gym_specs.agent._internal import EPISODE_START, MASK, Manifest, Port
+from gym_specs._tensors import NUMPY_DTYPES, select
+from gym_specs._tree import Value
+from gym_specs.agent._internal import (
+    CHOOSES_PADDING,
+    EPISODE_START,
+    MASK,
+    NOISE,
+    Manifest,
+    ObservationReader,
+    Port,
+    Side,
+)
 from gym_specs.export._files import EXAMPLE_BATCH
-from gym_specs.export._manifest import manifest_text
+from gym_specs.export._manifest import exact_inputs, manifest_text, port_config
 from gym_specs.export._masks import Masking, MaskWays
+from gym_specs.export._options import Options
+from gym_specs.export._players._noise import Noise
 from gym_specs.export._players._player import Actor
 from gym_specs.export._players._tracing import traceable
 from gym_specs.export._stack import Stack
 from gym_specs.export._tensors import TensorPipeline
 from gym_specs.pipeline import Context, StatefulStep
+from gym_specs.pipeline.actions import is_continuous
 
 _SCORES = "scores"
 
@@ -25,52 +41,119 @@ class Program(nn.Module):
     """Computes ``actions.decode(policy(observations.encode(x)))`` for a batch.
 
     It takes and gives a dict of tensors, which ``manifest`` describes.
+
+    :param sample: an observation for which the policy is defined.
     """
 
-    def __init__(self, actor: Actor, stack: Stack, masks: MaskWays | None, info: Config) -> None:
+    def __init__(
+        self,
+        actor: Actor,
+        stack: Stack,
+        masks: MaskWays | None,
+        sample: Value,
+        options: Options,
+        info: Config,
+    ) -> None:
         super().__init__()
-        self.actor, self._shows_scores = actor, False
-        self._to_observation = None if masks is None else masks.to_observation
-        self._to_policy = None if masks is None else masks.to_policy
+        self.actor, self._masks, self._shows_scores = actor, masks, False
         self._observations = TensorPipeline("observation", stack.observations)
         self._actions = TensorPipeline("action", stack.actions)
-        observation, action = self._observations.side, self._actions.side
-        self.observation_side = observation
-        self._example = {
-            name: leaf.zero((EXAMPLE_BATCH,)) for name, leaf in observation.tensor_specs().items()
+        self.observation_side = self._observations.side
+        self._bounds = {
+            name: Constants(low=leaf._low, high=leaf._high)
+            for name, leaf in self._actions.side.tensor_specs().items()
+            if is_continuous(leaf)
         }
-        if masks is not None:
-            self._example[MASK] = torch.ones(EXAMPLE_BATCH, masks.start.width, dtype=torch.bool)
-        layouts = [(x.shape[1:], x.dtype) for x in map(as_array, self._first_states())]
-        layouts += [(shape, FLOAT32) for shape in self.actor.memory_shapes]
-        states = [Port(f"state/{n}", *layout) for n, layout in enumerate(layouts)]
-        mask = None if masks is None else masks.describe(stack)
-        self.manifest_text = manifest_text(observation, action, mask, states, info)
+        self._example = self._first_inputs(sample, 1 if options.is_portable else EXAMPLE_BATCH)
+        noise, history = Noise() if options.is_stochastic else None, self._history(self._example)
+        with traceable():
+            self._first_run(history, noise)
+        self.manifest_text = manifest_text(
+            {**self._describe(stack, history, noise, options), "info": info}
+        )
         self.manifest = Manifest.from_json(self.manifest_text)
+
+    def _first_inputs(self, sample: Value, rows: int) -> dict[str, Tensor]:
+        arrays = ObservationReader(Side.from_config(self.observation_side.to_config())).one(sample)
+        inputs = {name: torch.from_numpy(x.repeat(rows, 0)) for name, x in arrays.items()}
+        if self._masks is not None:
+            inputs[MASK] = torch.ones(rows, self._masks.start.width, dtype=torch.bool)
+        return inputs
+
+    def _first_run(self, history: _History, noise: Noise | None) -> None:
+        """Find the states and the noise by running it, and add them to the example."""
+        self._play(self._example, history, noise)
+        rows = len(next(iter(self._example.values())))
+        if noise is not None:
+            self._example[NOISE] = torch.zeros(rows, noise.width)
+        for position, state in enumerate(history.next_states):
+            self._example[f"state/{position}"] = torch.zeros(state.shape, dtype=state.dtype)
+        if history.next_states:
+            self._example[EPISODE_START] = torch.ones(rows, dtype=torch.bool)
+
+    def _describe(
+        self, stack: Stack, history: _History, noise: Noise | None, options: Options
+    ) -> Config:
+        states = [
+            Port(f"state/{position}", tuple(state.shape[1:]), NUMPY_DTYPES[state.dtype])
+            for position, state in enumerate(history.next_states)
+        ]
+        content: Config = {
+            "observation": self.observation_side.to_config(options.is_portable),
+            "action": self._actions.side.to_config(options.is_portable),
+            "mask": None if self._masks is None else self._masks.describe(stack),
+            "states": [port_config(state, options.is_portable) for state in states],
+        }
+        if exact := exact_inputs(self.observation_side, stack.observations):
+            content["observation"]["exact"] = exact
+        if noise is not None:
+            content[NOISE] = Port(NOISE, (noise.width,), FLOAT32).to_config()
+        if history.padding_flags:
+            content[CHOOSES_PADDING] = True
+        if options.is_portable:
+            content["portable"] = True
+        return content
 
     def example(self) -> dict[str, Tensor]:
         """Valid inputs, from which to trace."""
-        inputs = dict(self._example)
-        for state in self.manifest.states:
-            inputs[state.name] = torch.from_numpy(state.zeros(EXAMPLE_BATCH))
-        if self.manifest.states:
-            inputs[EPISODE_START] = torch.ones(EXAMPLE_BATCH, dtype=torch.bool)
-        return inputs
+        return dict(self._example)
 
     def forward(self, inputs: dict[str, Tensor]) -> dict[str, Tensor]:
-        states = [inputs[state.name] for state in self.manifest.states]
-        history = _History(_flags(self._to_observation, inputs), states, inputs.get(EPISODE_START))
-        observation = self._observations.encode(inputs, history)
-        memory = tuple(history.recall() for _ in self.actor.memory_shapes)
-        allowed = _flags(self._to_policy, inputs)
-        action, memory, scores = self.actor.with_scores(observation, memory, allowed)
-        outputs = self._actions.decode(action, history)
+        history = self._history(inputs)
+        noise = None if self.manifest.noise is None else Noise(inputs[NOISE])
+        outputs, scores = self._play(inputs, history, noise)
+        more = list(history.next_states)
+        if history.padding_flags:
+            more.append(functools.reduce(operator.or_, history.padding_flags))
         names = [port.name for port in self.manifest.outputs[len(outputs) :]]
-        outputs.update(zip(names, [*history.next_states, *memory], strict=True))
+        # Copies, since ONNX cannot give one value two names.
+        outputs.update((name, x.clone()) for name, x in zip(names, more, strict=True))
         if self._shows_scores:
-            # Copies, since ONNX cannot give one value two names.
             outputs.update({f"{_SCORES}/{i}": part.clone() for i, part in enumerate(scores)})
         return outputs
+
+    def _history(self, inputs: dict[str, Tensor]) -> _History:
+        count = sum(name.startswith("state/") for name in inputs)
+        states = [inputs[f"state/{position}"] for position in range(count)]
+        way = None if self._masks is None else self._masks.to_observation
+        return _History(_flags(way, inputs), states, inputs.get(EPISODE_START))
+
+    def _play(
+        self, inputs: dict[str, Tensor], history: _History, noise: Noise | None
+    ) -> tuple[dict[str, Tensor], list[Tensor]]:
+        """The action's tensors, and the scores behind it."""
+        observation = self._observations.encode(inputs, history)
+        first = inputs[next(iter(self._example))]
+        shapes = [(first.shape[0], *shape) for shape in self.actor.memory_shapes]
+        memory = tuple(history.recall(first.new_zeros(s, dtype=torch.float32)) for s in shapes)
+        allowed = _flags(None if self._masks is None else self._masks.to_policy, inputs)
+        action, memory, scores = self.actor.with_scores(observation, memory, allowed, noise)
+        history.next_states += memory
+        outputs = self._actions.decode(action, history)
+        for name, bounds in self._bounds.items():  # Rounding may have led just past one.
+            fixed = bounds.like(outputs[name])
+            outputs[name] = clip(outputs[name], fixed.low, fixed.high)
+        return outputs, scores
 
     def show_scores(self) -> list[str]:
         """From now on, also give the scores behind the action, under the names that it returns."""
@@ -78,14 +161,12 @@ class Program(nn.Module):
         with traceable():
             return [name for name in self(self.example()) if name.startswith(_SCORES)]
 
-    def _first_states(self) -> list[Tensor]:
-        history = _History(_flags(self._to_observation, self._example), [], None)
-        self._observations.encode(self._example, history)
-        return history.next_states
-
 
 class _History(Context):
-    """Hands out the states of one call in their order, and collects the steps' next ones."""
+    """Hands out the states of one call in their order, and collects the next ones.
+
+    Without ``is_start`` there are no states, and every row starts an episode.
+    """
 
     def __init__(
         self, allowed: Tensor | None, states: list[Tensor], is_start: Tensor | None
@@ -93,22 +174,30 @@ class _History(Context):
         super().__init__(allowed)
         self._states, self._is_start = iter(states), is_start
         self.next_states: list[Tensor] = []
+        # The positions of the next states that are actions, and still to come.
+        self._awaited: list[int] = []
 
     def state_of(self, step: StatefulStep, x: Tensor) -> Tensor:
         state = step.first_state(x)
         if self._is_start is not None:
-            state = self._at_start(state, step.next_state(next(self._states), x))
+            later = step.next_state(next(self._states), x)
+            state = select(spread(self._is_start, state), state, later)
         self.next_states.append(state)
         return state
 
-    def recall(self) -> Tensor:
-        """The next recurrent state, which is zero where an episode starts."""
-        state = next(self._states)
-        return self._at_start(torch.zeros_like(state), state)
+    def recall(self, blank: Tensor) -> Tensor:
+        """The next of the states as it is, and ``blank`` where an episode starts."""
+        if self._is_start is None:
+            return blank
+        return select(spread(self._is_start, blank), blank, next(self._states))
 
-    def _at_start(self, first: Tensor, later: Tensor) -> Tensor:
-        assert self._is_start is not None
-        return select(spread(self._is_start, first), first, later)
+    def last_action(self, blank: Tensor, wrapper: str) -> Tensor:
+        self._awaited.append(len(self.next_states))
+        self.next_states.append(blank)
+        return self.recall(blank)
+
+    def note_action(self, action: Tensor) -> None:
+        self.next_states[self._awaited.pop()] = action
 
 
 def _flags(way: Masking | None, inputs: dict[str, Tensor]) -> Tensor | None:

@@ -41,6 +41,7 @@ from gym_specs.export._layers import (
     name_of,
 )
 from gym_specs.export._readers import reader_of
+from gym_specs.export._readers._others import overwritten_space
 from gym_specs.export._readers._reading import Reading, casts, dtype_of, stateless
 from gym_specs.pipeline import CHANNELS_TO_FRONT, Chain, Leafwise, Pipeline, Regroup, Step
 from gym_specs.specs import Spec
@@ -71,17 +72,22 @@ class StackReader:
     None of them is changed or stepped.
 
     :param allows_blank: accept statistics that have seen nothing, as before any training.
+    :param has_trained: refuse those that have seen only a reset, too.
     """
 
     def __init__(
-        self, outside: type | None, ignore: Iterable[type], allows_blank: bool = False
+        self,
+        outside: type | None,
+        ignore: Iterable[type],
+        allows_blank: bool = False,
+        has_trained: bool = False,
     ) -> None:
         self.ignore = tuple(ignore) if isinstance(ignore, Iterable) else (ignore,)
         self.outside: tuple[Any, ...] = () if outside is None else (outside,)
         for option, given in (("outside", self.outside), ("ignore", self.ignore)):
             if not all(isinstance(kind, type) for kind in given):
                 raise TypeError(f"{option}= takes wrapper classes, such as Monitor, got {given}.")
-        self._allows_blank = allows_blank
+        self._allows_blank, self._has_trained = allows_blank, has_trained
         self._is_behind_workers = False
 
     def read(self, env: Layer, holder: Layer | None = None) -> Stack:
@@ -98,7 +104,12 @@ class StackReader:
 
     def _read_vectorized(self, vec_env: Layer, single: gym.Env | None) -> Stack:
         *wrappers, base = self._down_to_the_start(vec_env)
-        assert is_vec_env(base)
+        if not is_vec_env(base):
+            name = name_of(wrappers[-1])
+            raise TypeError(
+                f"{name} wraps a {name_of(base)}, which is no VecEnv, so its wrappers cannot be "
+                f"read. Pass outside={name}, and keep that around what the agent plays."
+            )
         if isinstance(base, self.outside):
             stack = _bare(base, _shown_by(base))
         elif (kind := converting_class(base, self.ignore)) and class_name(kind) == BATCH:
@@ -151,8 +162,10 @@ class StackReader:
         *wrappers, bare = self._down_to_the_start(env)
         self._require_outside_is(bare, wrappers)
         shares_space = holder is not None and holder.observation_space is bare.observation_space
-        stack = _bare(bare, before_normalizing(holder if shares_space else bare))
-        return self._wrapped(stack, wrappers)
+        shown = before_normalizing(holder if shares_space else bare)
+        if (space := overwritten_space(bare, wrappers)) is not None:
+            shown = from_space(space)
+        return self._wrapped(_bare(bare, shown), wrappers)
 
     def _down_to_the_start(self, env: Layer) -> list[Any]:
         found = []
@@ -182,7 +195,7 @@ class StackReader:
         return stack
 
     def _wrapped(self, stack: Stack, wrappers: list[Layer]) -> Stack:
-        for wrapper in reversed(wrappers):
+        for position, wrapper in reversed(list(enumerate(wrappers))):
             kind = converting_class(wrapper, self.ignore)
             if kind is not None:
                 if (reader := reader_of(kind)) is None:
@@ -191,7 +204,7 @@ class StackReader:
                 self._check_statistics(wrapper, reading)
                 stack = _extended(stack, reading)
             stack = replace(stack, layers=(*stack.layers, wrapper))
-            _check_shapes(stack, wrapper)
+            _check_shapes(stack, wrapper, wrappers[:position])
         return stack
 
     def _outermost_unknown(self, wrappers: list[Layer]) -> TypeError:
@@ -206,10 +219,12 @@ class StackReader:
                 f"{name_of(wrapper)} learns its statistics inside the worker processes, and those "
                 f"of env= are not theirs. {_IN_POLICY}, or with VecNormalize."
             )
-        if reading.is_blank and not (self._allows_blank and reading.observation_steps):
+        is_blank = reading.is_blank and not (self._allows_blank and reading.observation_steps)
+        if is_blank or (reading.has_only_reset and self._has_trained):
+            exception = "" if is_blank else " but the first"
             raise ValueError(
-                f"{name_of(wrapper)} has seen no observation, so its statistics are not those of "
-                f"the training. Use the wrapper that learned them. {_IN_POLICY}, to have "
+                f"{name_of(wrapper)} has seen no observation{exception}, so its statistics are not "
+                f"those of the training. Use the wrapper that learned them. {_IN_POLICY}, to have "
                 "them saved with the model."
             )
 
@@ -219,7 +234,7 @@ def _unknown(wrapper: Layer) -> TypeError:
     return TypeError(
         f"An agent cannot reproduce {name}. If it changes neither observations nor actions, pass "
         f"ignore=[{name}]. Otherwise pass outside={name}, and keep it and all inside it around "
-        "the environment that the agent plays."
+        "the environment that the agent plays. If it keeps no state, register_wrapper can teach it."
     )
 
 
@@ -300,9 +315,14 @@ def fitted_to(model: AnyEnv, stack: Stack) -> Stack:
     return _extended(stack, Reading([transposing]))
 
 
-def _check_shapes(stack: Stack, wrapper: Layer) -> None:
+def _check_shapes(stack: Stack, wrapper: Layer, outer: list[Layer]) -> None:
+    shown = overwritten_space(wrapper, outer)
     for what, pipeline, space in (
-        ("observation", stack.observations, single_observation_space(wrapper)),
+        (
+            "observation",
+            stack.observations,
+            single_observation_space(wrapper) if shown is None else shown,
+        ),
         ("action", stack.actions, single_action_space(wrapper)),
     ):
         if leaf_shapes(pipeline.target) != leaf_shapes(from_space(space)):

@@ -159,10 +159,21 @@ class Context:
 
     def __init__(self, allowed: Array | None = None) -> None:
         self.allowed = allowed
+        #: For each ``selects=`` whose action is still to come: its rows' flags, by their keys.
+        self.present_rows: list[dict[str, Array]] = []
+        #: For each whose action has come: which rows choose padding.
+        self.padding_flags: list[Array] = []
 
     def state_of(self, step: StatefulStep, x: Array) -> Array:
         """The state that ``x`` leads a step to. Each step asks once in a call, in a fixed order."""
         return step.first_state(x)
+
+    def last_action(self, blank: Array, wrapper: str) -> Array:
+        """The action that a wrapper got in the step before, or at an episode's start ``blank``."""
+        return blank
+
+    def note_action(self, action: Array) -> None:
+        """Keep an action for the next step, for the outermost wrapper that has asked for it."""
 
 
 def _field_to_config(value: Value) -> Any:

@@ -33,7 +33,6 @@ def cart_pole(tmp_path_factory):
 def with_info(path, folder, **info):
     def change(text):
         content = json.loads(text)
-        content.pop("checksum", None)
         return json.dumps({**content, "info": {**content["info"], **info}})
 
     rewrite_manifest(path, folder / path.name, change)

@@ -2,6 +2,7 @@
 
 import json
 import sys
+import warnings
 
 import numpy as np
 import pytest
@@ -153,7 +154,7 @@ def test_the_file_names_no_path_of_this_machine(path):
 @pytest.mark.parametrize(
     ("change", "message"),
     [
-        (lambda text: text.replace('"version": 1', '"version": 2'), "version 2.*Upgrade gym-specs"),
+        (lambda text: text.replace('"version": 1', '"version": 3'), "version 3.*Upgrade gym-specs"),
         (lambda text: text.replace('"version": 1', '"version": "1"'), "a version from 1 up"),
         (lambda text: text.replace('"states"', '"other"'), "manifest is damaged.*states"),
         (lambda text: text.replace("TextIds", "Tokens"), "Unknown step 'Tokens'"),
@@ -213,3 +214,17 @@ def test_a_stored_agent_of_version_1_acts_as_it_did(suffix):
         action = agent({**observation, "jobs": tuple(observation["jobs"])})["act"]
         assert action[0] == branch
         np.testing.assert_allclose(action[1], value, atol=1e-5)
+
+
+@needs_onnx
+def test_one_changed_bit_is_warned_of(tmp_path):
+    model = PPO("MlpPolicy", SpaceEnv())
+    sb3.export_agent(model, tmp_path / "a.onnx")
+    with warnings.catch_warnings():
+        warnings.simplefilter("error")
+        gs.load_agent(tmp_path / "a.onnx")
+    content = bytearray((tmp_path / "a.onnx").read_bytes())
+    content[content.index(model.policy.action_net.weight.detach().cpu().numpy().tobytes())] ^= 1
+    (tmp_path / "a.onnx").write_bytes(content)
+    with pytest.warns(UserWarning, match="has changed since its export"):
+        assert gs.load_agent(tmp_path / "a.onnx")([0, 0]) in (0, 1)

@@ -275,9 +275,9 @@ def test_outside_starts_the_agent_at_a_wrapper_and_idle_ones_are_passed_over(tmp
 
 
 def test_ignore_is_not_believed_against_the_spaces(tmp_path):
-    env = wrappers.TimeAwareObservation(gym.make("CartPole-v1"))
-    with pytest.raises(ValueError, match="TimeAwareObservation changes the observation space"):
-        sb3.export_agent(ppo(env), tmp_path / "a.pt2", ignore=[wrappers.TimeAwareObservation])
+    env = wrappers.TransformObservation(SpaceEnv(), lambda x: x[:1], spaces.Box(-1, 1))
+    with pytest.raises(ValueError, match="TransformObservation changes the observation space"):
+        sb3.export_agent(ppo(env), tmp_path / "a.pt2", ignore=[wrappers.TransformObservation])
 
 
 def test_a_loaded_model_needs_its_whole_stack(tmp_path):

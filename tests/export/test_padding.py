@@ -8,6 +8,7 @@ from torch import nn
 import gym_specs as gs
 from gym_specs import _tree, sb3
 from gym_specs.agent import load_agent
+from gym_specs.pipeline.padding import padding_pipeline
 from tests.strategies import examples
 from tests.varying import (
     GRAPH,
@@ -87,7 +88,8 @@ def test_onnx_scales_elements_inside_the_file_and_ignores_the_padding(tmp_path):
     with pytest.raises(ValueError, match="At 'jobs': Got 4 elements"):
         agent({**SHOPS[1], "jobs": SHOPS[1]["jobs"] * 2})
 
-    padded = [agent._manifest.observation.host.encode(value) for value in SHOPS]
+    pads = padding_pipeline(gs.from_space(SHOP), {"jobs": 3, "net": (4, 5)}, 256).steps[0]
+    padded = [pads.encode(value) for value in SHOPS]
     inputs = {
         _tree.text(("observation", *path)): np.stack([_tree.get(row, path) for row in padded])
         for path, _ in _tree.leaves(padded[0])

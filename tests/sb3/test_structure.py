@@ -13,7 +13,7 @@ from stable_baselines3.common.vec_env import DummyVecEnv, SubprocVecEnv, VecFram
 import gym_specs as gs
 from gym_specs import sb3
 from gym_specs.convert._layers import class_name
-from gym_specs.export._readers import GYMNASIUM_READERS, SB3_READERS
+from gym_specs.export._readers import GYMNASIUM_READERS, READERS_BY_NAME
 from gym_specs.wrappers._adapt._findings import findings
 from gym_specs.wrappers._structure._table import TABLE
 from tests.action_helpers import QUICK_PPO, QUICK_Q, MaskedEnv
@@ -43,7 +43,7 @@ def vectorized(env):
 
 
 def test_every_wrapper_that_export_reads_has_a_row():
-    assert set(TABLE) >= {*map(class_name, GYMNASIUM_READERS), *SB3_READERS}
+    assert set(TABLE) >= {*map(class_name, GYMNASIUM_READERS), *READERS_BY_NAME}
 
 
 @pytest.mark.parametrize(

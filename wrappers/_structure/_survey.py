@@ -130,7 +130,11 @@ class Survey:
         flags = [path for path in self._leaves if _tree.text(path).rpartition("/")[2] in MASKS]
         for name, row in TABLE.items() if gone else ():
             package, _, short = name.partition(".")
-            if package == "gymnasium" and has(getattr(gym.wrappers, short)):
+            if (
+                package == "gymnasium"
+                and hasattr(gym.wrappers, short)
+                and has(getattr(gym.wrappers, short))
+            ):
                 for structure in gone:
                     # Only a wrapper that keeps the keys leaves broken padding for a policy to see.
                     path = flags[0] if flags and structure is Structure.PADDING else ()
@@ -161,6 +165,8 @@ def _changes(wrapper: Any, name: str, path: _tree.Path, before: Leaves, after: L
         return wrapper.norm_obs and (not path or path[0] in wrapper.norm_obs_keys)
     if name == "stable_baselines3.VecExtractDictObs":
         return path == (wrapper.key,) or PADDED not in leaf.meta
+    if name == "gymnasium.TimeAwareObservation":
+        return wrapper.flatten
     if name != "gymnasium.FilterObservation":
         return True
     if PADDED not in leaf.meta:

@@ -55,19 +55,29 @@ _ALL_KEPT, _ALL_PLAIN = Row(KEPT, KEPT, KEPT, KEPT), Row(PLAIN, PLAIN, PLAIN, PL
 # Every wrapper of another library that export reads has a row.
 TABLE = {
     "gymnasium.ClipAction": _ALL_KEPT,
+    "gymnasium.DiscretizeAction": _ALL_KEPT,
     "gymnasium.DtypeObservation": _ALL_PLAIN,
     "gymnasium.FilterObservation": Row(PLAIN, BROKEN, BROKEN, KEPT),
     "gymnasium.FlattenObservation": _ALL_PLAIN,
     "gymnasium.FrameStackObservation": Row(KEPT, BROKEN, BROKEN, PLAIN),
+    "gymnasium.GrayscaleObservation": _ALL_PLAIN,
     "gymnasium.NormalizeObservation": _ALL_PLAIN,
     "gymnasium.RescaleAction": _ALL_KEPT,
     "gymnasium.RescaleObservation": _ALL_PLAIN,
     "gymnasium.ReshapeObservation": _ALL_PLAIN,
+    "gymnasium.ResizeObservation": _ALL_PLAIN,
+    "gymnasium.TimeAwareObservation": _ALL_PLAIN,
+    "minigrid.ImgObsWrapper": Row(PLAIN, KEPT, KEPT, KEPT),
+    "rl_zoo3.ActionSmoothingWrapper": _ALL_KEPT,
+    "rl_zoo3.HistoryWrapper": _ALL_PLAIN,
+    "rl_zoo3.MaskVelocityWrapper": _ALL_PLAIN,
+    "sb3_contrib.TimeFeatureWrapper": _ALL_KEPT,
     "stable_baselines3.VecExtractDictObs": Row(PLAIN, PLAIN, PLAIN, KEPT, BROKEN),
     "stable_baselines3.VecFrameStack": Row(KEPT, BROKEN, BROKEN, KEPT),
     "stable_baselines3.VecMonitor": Row(KEPT, KEPT, KEPT, KEPT, BROKEN),
     "stable_baselines3.VecNormalize": Row(CENTRED, BROKEN, BROKEN, BROKEN, CENTRED),
     "stable_baselines3.VecTransposeImage": _ALL_KEPT,
+    "stable_baselines3.WarpFrame": _ALL_PLAIN,
 }
 
 

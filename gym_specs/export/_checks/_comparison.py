@@ -78,7 +78,7 @@ def check_against_predict(
     A number that differs is excused only as far as the answer of ``play`` moves when the weights
     of its twin are shaken.
     """
-    with _left_as_it_is(player.network):
+    with left_as_it_is(player.network):
         # A GPU may multiply in TF32, whose rounding is a hundred times as coarse.
         is_on_cpu = all(weight.is_cpu for weight in player.network.parameters())
         expected = play(player if is_on_cpu else player.twin())
@@ -143,7 +143,7 @@ def _shake_weights(network: nn.Module, amount: float, rng: np.random.Generator) 
 
 
 @contextmanager
-def _left_as_it_is(network: nn.Module) -> Iterator[None]:
+def left_as_it_is(network: nn.Module) -> Iterator[None]:
     """``predict`` switches the policy to evaluation, perhaps in the middle of training."""
     modes = {module: module.training for module in network.modules()}
     try:

@@ -2,21 +2,30 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator, Sequence
 from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 import torch
+from torch import Tensor
 
 from gym_specs import _tree
 from gym_specs._arrays import as_array, as_tensor
 from gym_specs._tree import Value
 from gym_specs.agent import Agent
-from gym_specs.agent._internal import Runtime
-from gym_specs.export._checks._comparison import Question, check_against_predict, draw_where_defined
+from gym_specs.agent._internal import CHOOSES_PADDING, NOISE, Runtime
+from gym_specs.export._checks._comparison import (
+    Question,
+    check_against_predict,
+    draw_where_defined,
+    left_as_it_is,
+)
 from gym_specs.export._checks._sampling import sample
 from gym_specs.export._manifest import SpecSide
 from gym_specs.export._masks import MaskWays
+from gym_specs.export._options import Options
+from gym_specs.export._players._noise import Noise
 from gym_specs.export._players._player import Player
 from gym_specs.export._players._tracing import traceable
 from gym_specs.export._program import Program
@@ -38,19 +47,33 @@ class Rehearsal:
     """The self-check of an agent, on sampled observations that never come from the environment."""
 
     def __init__(
-        self, player: Player, stack: Stack, masks: MaskWays | None, side: SpecSide
+        self, player: Player, stack: Stack, masks: MaskWays | None, side: SpecSide, options: Options
     ) -> None:
+        self._options = options
         self._player, self._readings, self._masks = player, stack.readings, masks
         self._moments: list[_Moment] = []
+        self._shows_actions = any(reading.shows_actions for reading in stack.readings)
         actor, rng = player.actor(), np.random.default_rng(0)
         for length in _EPISODE_LENGTHS:
             # A whole episode is drawn again, since a stack of frames remembers each sample.
             draw = partial(self._episode, side, rng, length)
             self._moments += draw_where_defined(actor, draw, self._questions)
 
+    @property
+    def first_observation(self) -> Value:
+        """One for which the policy is defined."""
+        return self._moments[0].observation
+
     def check_actions(self, runtime: Runtime) -> None:
         """Raise unless the agent gives what the bare environment would get from the model."""
-        check_against_predict(self._play(Agent(runtime)), self._player, self._predicted_actions)
+        actions = self._play(_Recorder(runtime, []))
+        check_against_predict(actions, self._player, self._predicted_actions)
+        # Observations that show past actions were made for the deterministic ones.
+        if self._options.is_stochastic and not self._shows_actions:
+            recorder = _Recorder(runtime, [])
+            actions = self._play(recorder, deterministic=False)
+            sampled = partial(self._sampled_actions, recorder.noise)
+            check_against_predict(actions, self._player, sampled, "the sampled action")
 
     def check_scores(self, runtime: Runtime, names: list[str]) -> None:
         """Raise unless these outputs are the scores from which the policy chooses.
@@ -58,30 +81,36 @@ class Rehearsal:
         A policy may make one choice for all the samples, and so hide any fault in front of it.
         """
         recorder = _Recorder(runtime, names)
-        self._play(Agent(recorder))
+        self._play(recorder)
         check_against_predict(recorder.values, self._player, self._predicted_scores, "the scores")
 
     def _episode(
         self, side: SpecSide, rng: np.random.Generator, length: int, reach: float | None
     ) -> list[_Moment]:
-        moments = []
+        moments, state = [], None
         for step in range(length):
             observation = sample(side.spec, rng, side.host.steps, reach)
             mask = None if self._masks is None else self._masks.start.sample(rng)
             seen = self._through_wrappers(observation, mask, step == 0)
             moments.append(_Moment(observation, mask, step == 0, seen))
+            if self._shows_actions:
+                allowed = self._mask_argument(moments[-1])
+                with left_as_it_is(self._player.network):
+                    batch, state = self._player.predict(seen, state, step == 0, allowed)
+                self._received(batch[0], moments[-1])
         return moments
 
     def _questions(self, moments: list[_Moment]) -> list[Question]:
         return [(moment.seen, self._mask_argument(moment)) for moment in moments]
 
-    def _play(self, agent: Agent) -> list[Value]:
-        actions = []
+    def _play(self, runtime: Runtime, deterministic: bool = True) -> list[Value]:
+        agent, actions = Agent(runtime), []
+        agent.seed(0)
         for moment in self._moments:
             if moment.is_first:
                 agent.reset()
             try:
-                actions.append(agent(moment.observation, moment.mask))
+                actions.append(agent(moment.observation, moment.mask, deterministic=deterministic))
             except Exception as error:  # onnxruntime's errors share no narrower base.
                 raise ValueError(
                     "The self-check failed, so no file was written: the export refuses a sampled "
@@ -113,25 +142,40 @@ class Rehearsal:
         for moment in self._moments:
             allowed = self._mask_argument(moment)
             batch, state = player.predict(moment.seen, state, moment.is_first, allowed)
-            action = batch[0]
-            self._show(moment.mask)
-            for reading in reversed(self._readings):
-                action = reading.act(action)
-            actions.append(action)
+            actions.append(self._received(batch[0], moment))
         return actions
 
+    def _received(self, action: Value, moment: _Moment) -> Value:
+        """What the wrappers make of the policy's action."""
+        self._show(moment.mask)
+        for reading in reversed(self._readings):
+            if moment.is_first and reading.restart is not None:
+                reading.restart()
+            action = reading.act(action)
+        return action
+
+    def _sampled_actions(self, noise: list[np.ndarray], player: Player) -> list[Value]:
+        answers = self._answers(player, [Noise(as_tensor(row)) for row in noise])
+        pairs = zip(answers, self._moments, strict=True)
+        return [self._received(as_array(scores[-1])[0], moment) for scores, moment in pairs]
+
     def _predicted_scores(self, player: Player) -> list[Value]:
-        actor, values = player.actor(), []
+        noise = [Noise() if self._options.is_stochastic else None for _ in self._moments]
+        return [part for scores in self._answers(player, noise) for part in scores]
+
+    def _answers(self, player: Player, noise: Sequence[Noise | None]) -> Iterator[list[Tensor]]:
+        """For each moment, the scores of the untraced actor, and last its action."""
+        actor = player.actor()
         memory = blank = tuple(torch.zeros(1, *shape) for shape in actor.memory_shapes)
-        for moment in self._moments:
+        for moment, numbers in zip(self._moments, noise, strict=True):
             allowed = self._mask_argument(moment)
             _, memory, scores = actor.with_scores(
                 actor.as_tensors(moment.seen),
                 blank if moment.is_first else memory,
                 None if allowed is None else as_tensor(allowed),
+                numbers,
             )
-            values += scores
-        return values
+            yield scores
 
 
 class EagerRuntime(Runtime):
@@ -147,13 +191,20 @@ class EagerRuntime(Runtime):
 
 
 class _Recorder(Runtime):
-    """Asks a runtime for further outputs at each call, and keeps them."""
+    """Asks a runtime for further outputs at each call, and keeps them and the noise.
+
+    It lets a choice of padding pass, since the masks are drawn without regard to the elements.
+    """
 
     def __init__(self, runtime: Runtime, names: list[str]) -> None:
         self.manifest, self._runtime, self._names = runtime.manifest, runtime, names
         self.values: list[np.ndarray] = []
+        self.noise: list[np.ndarray] = []
 
     def run(self, outputs: list[str], inputs: dict[str, np.ndarray]) -> list[np.ndarray]:
         results = self._runtime.run([*outputs, *self._names], inputs)
         self.values += results[len(outputs) :]
+        self.noise += [inputs[NOISE]] if NOISE in inputs else []
+        if CHOOSES_PADDING in outputs:
+            results[outputs.index(CHOOSES_PADDING)] = np.zeros(1, bool)
         return results[: len(outputs)]

@@ -15,6 +15,7 @@ from gym_specs._tensors import NUMPY_DTYPES
 from gym_specs._tree import Value
 from gym_specs.convert import from_space
 from gym_specs.export._files import EXAMPLE_BATCH
+from gym_specs.export._players._noise import Noise, sampled
 from gym_specs.export._players._player import Actor, Memory, Player
 from gym_specs.export._players._tracing import frozen_copy, traceable, uncompiled
 from gym_specs.specs import Spec
@@ -72,9 +73,15 @@ class _ModuleActor(Actor):
         return _as_tensors(seen)
 
     def _choose(
-        self, observation: Value, memory: Memory, mask: Tensor | None
+        self, observation: Value, memory: Memory, mask: Tensor | None, noise: Noise | None
     ) -> tuple[Tensor, Memory]:
-        action = _action_in(self.module(observation))
+        answer = self.module(observation)
+        if noise is not None and not isinstance(answer, Distribution):
+            raise TypeError(
+                "stochastic=True needs a distribution, and the actor returns actions. Let it "
+                "return a Distribution, or leave that option out."
+            )
+        action = _action_in(answer) if noise is None else sampled(answer, noise)
         if not isinstance(self._spec, CategoricalBase):
             return action, memory
         if action.is_floating_point():  # The mode of a Bernoulli is NaN at a tie.

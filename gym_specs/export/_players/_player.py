@@ -14,6 +14,7 @@ from torch.overrides import TorchFunctionMode
 
 from gym_specs._arrays import Constants, is_tracing
 from gym_specs._tree import Value
+from gym_specs.export._players._noise import Noise
 from gym_specs.export._players._tracing import NoLazyGradients
 from gym_specs.specs import Spec
 
@@ -51,7 +52,7 @@ class Player(ABC):
 
 
 class Actor(nn.Module, ABC):
-    """A policy's deterministic action for batches of tensors, which ``torch.export`` can trace."""
+    """A policy's action for batches of tensors, which ``torch.export`` can trace."""
 
     def __init__(self, space: Space) -> None:
         super().__init__()
@@ -70,16 +71,23 @@ class Actor(nn.Module, ABC):
 
     @abstractmethod
     def _choose(
-        self, observation: Value, memory: Memory, mask: Tensor | None
+        self, observation: Value, memory: Memory, mask: Tensor | None, noise: Noise | None
     ) -> tuple[Tensor, Memory]:
         """As :meth:`forward`, before the actions get the shape and the bounds of their space."""
 
     def forward(
-        self, observation: Value, memory: Memory = (), mask: Tensor | None = None
+        self,
+        observation: Value,
+        memory: Memory = (),
+        mask: Tensor | None = None,
+        noise: Noise | None = None,
     ) -> tuple[Tensor, Memory]:
-        """The actions and the next memory. Memory has the batch first, and starts as zeros."""
+        """The actions and the next memory. Memory has the batch first, and starts as zeros.
+
+        With ``noise``, the actions are sampled.
+        """
         with NoLazyGradients() if is_tracing() else nullcontext():
-            action, memory = self._choose(observation, memory, mask)
+            action, memory = self._choose(observation, memory, mask, noise)
         # torch 2.9 loads weights that require gradients, whatever was saved.
         action = action.detach().reshape(-1, *self._shape)
         if self._bounds is not None:
@@ -87,11 +95,11 @@ class Actor(nn.Module, ABC):
         return action, memory
 
     def with_scores(
-        self, observation: Value, memory: Memory, mask: Tensor | None
+        self, observation: Value, memory: Memory, mask: Tensor | None, noise: Noise | None = None
     ) -> tuple[Tensor, Memory, list[Tensor]]:
         """Also the numbers behind the action: what it chooses from, and last the action itself."""
         with _Choices() as choices:
-            action, memory = self(observation, memory, mask)
+            action, memory = self(observation, memory, mask, noise)
         return action, memory, [*choices.scores, action]
 
     def _into_bounds(self, action: Tensor, bounds: Constants) -> Tensor:

@@ -13,8 +13,12 @@ from torch import Tensor, nn
 from gym_specs import _tree
 from gym_specs._arrays import Constants
 from gym_specs._tree import Value
+from gym_specs.convert import from_space
+from gym_specs.convert._internal import is_sb3
+from gym_specs.export._players._noise import Noise, sampled
 from gym_specs.export._players._player import Actor, Memory, Player
 from gym_specs.export._players._tracing import frozen_copy, uncompiled
+from gym_specs.pipeline.actions import MaskLayout
 
 
 class Sb3Player(Player):
@@ -64,29 +68,58 @@ class _Sb3Actor(Actor):
             self.memory_shapes = [(layers, width)] * 2
             policy._process_sequence = _process_one_step
         self.policy, self._takes_mask = policy, takes_mask
+        if takes_mask:
+            self._segments = MaskLayout(from_space(policy.action_space)).segments()
 
     def as_tensors(self, seen: Value) -> Value:
         return self.policy.obs_to_tensor(seen)[0]
 
     def _choose(
-        self, observation: Value, memory: Memory, mask: Tensor | None
+        self, observation: Value, memory: Memory, mask: Tensor | None, noise: Noise | None
     ) -> tuple[Tensor, Memory]:
+        options: dict[str, Any] = {"action_masks": mask} if self._takes_mask else {}
         if self.memory_shapes:
-            states = tuple(part.transpose(0, 1).contiguous() for part in memory)
-            no_starts = memory[0].new_zeros(memory[0].shape[0])
-            action, states = self.policy._predict(
-                observation, lstm_states=states, episode_starts=no_starts, deterministic=True
+            options["lstm_states"] = tuple(part.transpose(0, 1).contiguous() for part in memory)
+            options["episode_starts"] = memory[0].new_zeros(memory[0].shape[0])
+        if noise is None:
+            answer = self.policy._predict(observation, deterministic=True, **options)
+        else:
+            answer = self._distribution(observation, options)
+        if self.memory_shapes:
+            answer, states = answer
+            memory = tuple(part.transpose(0, 1).detach() for part in states)
+        action = answer if noise is None else _sampled(answer, noise)
+        if mask is not None:  # Logits that have overflowed would let a forbidden option win.
+            indices = action.reshape(mask.shape[0], -1).long()
+            action = self._segments.kept(indices, mask).reshape(action.shape).to(action.dtype)
+        return action, memory
+
+    def _distribution(self, observation: Value, options: dict[str, Any]) -> Any:
+        """SB3's, and for a recurrent policy also the next state."""
+        if hasattr(self.policy, "get_distribution"):
+            return self.policy.get_distribution(observation, **options)
+        actor = getattr(self.policy, "actor", None)
+        if actor is None or not hasattr(actor, "get_action_dist_params"):
+            raise TypeError(
+                f"stochastic=True needs a distribution, and {type(self.policy).__name__} has none. "
+                "Leave that option out."
             )
-            return action, tuple(part.transpose(0, 1).detach() for part in states)
-        if self._takes_mask:
-            return self.policy._predict(observation, deterministic=True, action_masks=mask), memory
-        return self.policy._predict(observation, deterministic=True), memory
+        mean, log_std, more = actor.get_action_dist_params(observation)
+        return actor.action_dist.proba_distribution(mean, log_std, **more)
 
     def _into_bounds(self, action: Tensor, bounds: Constants) -> Tensor:
         if not self.policy.squash_output:
             return super()._into_bounds(action, bounds)
         fixed = bounds.like(action)
         return fixed.low + 0.5 * (action + 1.0) * fixed.width
+
+
+def _sampled(distribution: Any, noise: Noise) -> Tensor:
+    """gSDE holds its marginal Gaussian, and MaskablePPO a list under another name."""
+    inner = getattr(distribution, "distributions", None) or distribution.distribution
+    action = sampled(inner, noise)
+    is_squashed = is_sb3(distribution, "SquashedDiagGaussianDistribution")
+    return action.tanh() if is_squashed or getattr(distribution, "bijector", None) else action
 
 
 def _process_one_step(

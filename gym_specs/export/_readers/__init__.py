@@ -2,15 +2,19 @@
 
 from gym_specs.convert._internal import class_name
 from gym_specs.export._readers._gymnasium import GYMNASIUM_READERS
+from gym_specs.export._readers._images import IMAGE_READERS
+from gym_specs.export._readers._others import OTHER_READERS
 from gym_specs.export._readers._own import OWN_READERS
 from gym_specs.export._readers._reading import Reader
+from gym_specs.export._readers._registered import REGISTERED_READERS
 from gym_specs.export._readers._sb3 import SB3_READERS
 from gym_specs.export._readers._vector import VECTOR_READERS
 
-# Those that can stand around one environment.
-SINGLE_READERS: dict[type, Reader] = OWN_READERS | GYMNASIUM_READERS
+_BY_CLASS: dict[type, Reader] = OWN_READERS | GYMNASIUM_READERS | VECTOR_READERS
+READERS_BY_NAME: dict[str, Reader] = SB3_READERS | IMAGE_READERS | OTHER_READERS
 
 
 def reader_of(kind: type) -> Reader | None:
     """The reader of exactly this class, if there is one."""
-    return SINGLE_READERS.get(kind) or VECTOR_READERS.get(kind) or SB3_READERS.get(class_name(kind))
+    by_class = REGISTERED_READERS.get(kind) or _BY_CLASS.get(kind)
+    return by_class or READERS_BY_NAME.get(class_name(kind))

@@ -10,8 +10,11 @@ import gymnasium as gym
 import numpy as np
 
 from gym_specs import _tree, specs
+from gym_specs._arrays import INT64
 from gym_specs._tree import Function, Key, Value
 from gym_specs.convert import from_space
+from gym_specs.discretize import ActionDiscretizer, LevelsSampler
+from gym_specs.discretize._internal import steps_of
 from gym_specs.export._readers._reading import (
     Reader,
     Reading,
@@ -20,13 +23,17 @@ from gym_specs.export._readers._reading import (
     has_seen_nothing,
     normalizing,
     stateless,
+    whole,
 )
-from gym_specs.export._steps._arithmetic import Clip, Inverse, Rescale
+from gym_specs.export._readers._replay import Replay
+from gym_specs.export._steps._arithmetic import Clip, Inverse, Normalize, Rescale
 from gym_specs.export._steps._flatten import Concatenate, OneHots, Renumber
 from gym_specs.export._steps._frames import StackFrames, Unstack
+from gym_specs.export._steps._memory import AddClock
 from gym_specs.pipeline import (
     AddAxis,
     AsNumbers,
+    Cast,
     Chain,
     Leafwise,
     Regroup,
@@ -39,11 +46,6 @@ from gym_specs.specs import Spec
 from gym_specs.specs._internal import CategoricalBase, Numeric
 
 
-def _whole(*steps: Step) -> list[Step]:
-    """Steps for a value that is one leaf."""
-    return [Leafwise({(): Chain(steps)})]
-
-
 def _normalize_observation(wrapper: gym.wrappers.NormalizeObservation, spec: Spec) -> Reading:
     still = copy.copy(wrapper)
     still.update_running_mean = False
@@ -53,17 +55,18 @@ def _normalize_observation(wrapper: gym.wrappers.NormalizeObservation, spec: Spe
 def standardized(wrapper: Any, convert: Function, spec: Spec) -> Reading:
     """A ``NormalizeObservation``, single or vector, whose ``convert`` does not learn."""
     return Reading(
-        _whole(normalizing(wrapper.obs_rms, wrapper.epsilon, spec)),
+        whole(normalizing(wrapper.obs_rms, wrapper.epsilon, spec)),
         stateless(convert),
         learns=wrapper.update_running_mean,
         is_blank=has_seen_nothing(wrapper.obs_rms),
+        has_only_reset=wrapper.obs_rms.count < getattr(wrapper, "num_envs", 1) + 1,
     )
 
 
 def _rescale(wrapper: gym.wrappers.RescaleObservation | gym.wrappers.RescaleAction) -> list[Step]:
     """Gymnasium keeps the two terms nowhere but in the function that applies them."""
     terms = inspect.getclosurevars(wrapper.func).nonlocals
-    return _whole(Rescale(np.array(terms["gradient"]), np.array(terms["intercept"])))
+    return whole(Rescale(np.array(terms["gradient"]), np.array(terms["intercept"])))
 
 
 def _rescale_observation(wrapper: gym.wrappers.RescaleObservation, spec: Spec) -> Reading:
@@ -77,18 +80,18 @@ def _rescale_action(wrapper: gym.wrappers.RescaleAction, spec: Spec) -> Reading:
 def _clip_action(wrapper: Any, spec: Spec) -> Reading:
     inner = wrapper.env.action_space
     step = Inverse(Clip(inner.low, inner.high), from_space(wrapper.action_space))
-    return Reading(action_steps=_whole(step), act=wrapper.action)
+    return Reading(action_steps=whole(step), act=wrapper.action)
 
 
 def _reshape_observation(wrapper: gym.wrappers.ReshapeObservation, spec: Spec) -> Reading:
     step = Reshape(spec._shape, from_space(wrapper.observation_space)._shape)
-    return Reading(_whole(step), stateless(wrapper.observation))
+    return Reading(whole(step), stateless(wrapper.observation))
 
 
 def _dtype_observation(wrapper: gym.wrappers.DtypeObservation, spec: Spec) -> Reading:
     declared = from_space(wrapper.observation_space)
     steps = (*_as_declared(spec, declared), *casts(spec, dtype_of(declared)))
-    return Reading(_whole(*steps), stateless(wrapper.observation))
+    return Reading(whole(*steps), stateless(wrapper.observation))
 
 
 def _as_declared(leaf: Spec, declared: Spec) -> tuple[Step, ...]:
@@ -110,7 +113,12 @@ def _filter_observation(wrapper: gym.wrappers.FilterObservation, spec: Spec) -> 
 
 
 def _flatten_observation(wrapper: gym.wrappers.FlattenObservation, spec: Spec) -> Reading:
-    declared = from_space(wrapper.env.observation_space)  # Its order and its dtypes count.
+    steps = _flattened(spec, from_space(wrapper.env.observation_space))
+    return Reading(steps, stateless(wrapper.observation))
+
+
+def _flattened(spec: Spec, declared: Spec) -> list[Step]:
+    """Gymnasium's ``flatten``, for which the order and the dtypes of the declared space count."""
     steps = {}
     for path, leaf in _tree.leaves(declared):
         with _tree.at(path):
@@ -118,7 +126,7 @@ def _flatten_observation(wrapper: gym.wrappers.FlattenObservation, spec: Spec) -
     vectors = [step.output_spec(_tree.get(spec, path)) for path, step in steps.items()]
     widths = tuple(vector.shape[0] for vector in vectors)
     joining = Concatenate(_tree.nesting_of(declared), widths, tuple(map(dtype_of, vectors)))
-    return Reading([Leafwise(steps), joining], stateless(wrapper.observation))
+    return [Leafwise(steps), joining]
 
 
 def _flattening(leaf: Spec, declared: Spec) -> tuple[Step, ...]:
@@ -148,7 +156,7 @@ def _frame_stack_observation(wrapper: gym.wrappers.FrameStackObservation, spec: 
         with _tree.at(path):
             stacking = _stacking(leaf, _tree.get(declared, path), wrapper.stack_size, padding)
         steps[path] = Chain(stacking)
-    return Reading([Leafwise(steps)], _Replay(wrapper).observe)
+    return Reading([Leafwise(steps)], Replay(wrapper).observe)
 
 
 def _stacking(leaf: Spec, declared: Spec, count: int, padding: Value) -> tuple[Step, ...]:
@@ -168,25 +176,29 @@ def _stacking(leaf: Spec, declared: Spec, count: int, padding: Value) -> tuple[S
     return *_as_declared(leaf, declared), *casts(leaf, dtype), AddAxis(leaf.ndim), stack
 
 
-class _Replay(gym.Env):
-    """Stands in for the environment, under a copy of a ``FrameStackObservation``."""
+def _time_aware_observation(wrapper: Any, spec: Spec) -> Reading:
+    counted = Cast(INT64, np.dtype(np.int32))
+    share = Normalize(np.array(0.0), np.array(float(wrapper.max_timesteps)), INT64)
+    steps: list[Step] = [AddClock(), Leafwise({(1,): share if wrapper.normalize_time else counted})]
+    before, time = _tree.nesting_of((spec, None)), object()
+    # The wrapper's own function says where the time goes.
+    places = wrapper._append_data_func(_tree.build(lambda path, _: [0, *path], spec), time)
+    sources = {path: (1,) if old is time else tuple(old) for path, old in _tree.leaves(places)}
+    steps.append(Regroup(before, _tree.nesting_of(places), sources))
+    if wrapper.flatten:
+        joined = inspect.getclosurevars(wrapper._obs_postprocess_func).nonlocals[
+            "observation_space"
+        ]
+        steps += _flattened(Chain(tuple(steps)).output_spec(spec), from_space(joined))
+    return Reading(steps, Replay(wrapper).observe)
 
-    def __init__(self, wrapper: gym.wrappers.FrameStackObservation) -> None:
-        self.observation_space = wrapper.env.observation_space
-        self._wrapper = copy.copy(wrapper)
-        self._wrapper.env = self
-        self._wrapper.obs_queue = copy.copy(wrapper.obs_queue)
-        self._wrapper.stacked_obs = copy.deepcopy(wrapper.stacked_obs)
 
-    def observe(self, observation: Value, is_first: bool) -> Value:
-        self._observation = observation
-        return self._wrapper.reset()[0] if is_first else self._wrapper.step(None)[0]
-
-    def reset(self, **_: Any) -> Any:
-        return self._observation, {}
-
-    def step(self, action: Value) -> Any:
-        return self._observation, 0.0, False, False, {}
+def _discretize_action(wrapper: Any, spec: Spec) -> Reading:
+    sampler = LevelsSampler(wrapper.bin_centers)
+    discretizer = ActionDiscretizer(
+        wrapper.env.action_space, None, wrapper.multidiscrete, sampler=sampler
+    )
+    return Reading(action_steps=steps_of(discretizer), act=wrapper.action)
 
 
 GYMNASIUM_READERS: dict[type, Reader] = {
@@ -199,4 +211,7 @@ GYMNASIUM_READERS: dict[type, Reader] = {
     gym.wrappers.RescaleAction: _rescale_action,
     gym.wrappers.RescaleObservation: _rescale_observation,
     gym.wrappers.ReshapeObservation: _reshape_observation,
+    gym.wrappers.TimeAwareObservation: _time_aware_observation,
 }
+if hasattr(gym.wrappers, "DiscretizeAction"):  # Gymnasium 1.0 lacks it.
+    GYMNASIUM_READERS[gym.wrappers.DiscretizeAction] = _discretize_action

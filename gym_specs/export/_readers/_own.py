@@ -10,6 +10,7 @@ from gym_specs.convert._internal import packing_of
 from gym_specs.discretize._internal import draws_at_random, steps_of
 from gym_specs.export._readers._reading import Reader, Reading, stateless
 from gym_specs.export._steps._masks import AddMask, ObeyMask
+from gym_specs.export._steps._selecting import FlagPadding, NoteRows
 from gym_specs.pipeline import Chain, Shift
 from gym_specs.specs import Spec
 from gym_specs.specs._internal import CategoricalBase
@@ -19,6 +20,11 @@ from gym_specs.wrappers._internal import ActionShell, ObservationShell
 
 def _observation_shell(wrapper: ObservationShell, spec: Spec) -> Reading:
     return Reading(wrapper._pipeline.steps, stateless(wrapper.observation))
+
+
+def _select_elements(wrapper: wrappers.SelectElements, spec: Spec) -> Reading:
+    steps = (*wrapper._pipeline.steps, NoteRows(tuple(wrapper._choices)))
+    return Reading(steps, action_steps=[FlagPadding(wrapper)])
 
 
 def _action_shell(wrapper: ActionShell, spec: Spec) -> Reading:
@@ -61,4 +67,5 @@ OWN_READERS: dict[type, Reader] = {
     ObserveMask: _observe_mask,
     wrappers.DiscretizeAction: _discretize_action,
     wrappers.ScaleObservation: _scale_observation,
+    wrappers.SelectElements: _select_elements,
 }

@@ -12,7 +12,7 @@ from gym_specs import _tree
 from gym_specs._tensors import NUMPY_DTYPES
 from gym_specs._tree import Function, Value
 from gym_specs.export._steps._arithmetic import Normalize
-from gym_specs.pipeline import Cast, Step
+from gym_specs.pipeline import Cast, Chain, Leafwise, Step
 from gym_specs.specs import Spec
 
 # Converts one observation, and is told whether that is the first of an episode.
@@ -36,9 +36,15 @@ class Reading:
     act: Function = _tree.unchanged
     # Tells those two conversions which flags the action mask has, if they depend on it.
     set_mask: Callable[[np.ndarray], None] | None = None
+    # Tells ``act`` that an episode starts, if it remembers.
+    restart: Callable[[], object] | None = None
+    # Whether ``observe`` shows the actions that ``act`` was given.
+    shows_actions: bool = False
     # Whether observations change its statistics, and whether these are still the initial ones.
     learns: bool = False
     is_blank: bool = False
+    # Whether they are those of one reset, and so of no training.
+    has_only_reset: bool = False
 
 
 # A reader gets the wrapper, and the spec of the observations that really reach it.
@@ -50,6 +56,7 @@ class RunningMoments(Protocol):
 
     mean: np.ndarray
     var: np.ndarray
+    count: float
 
 
 def dtype_of(leaf: Spec) -> np.dtype:
@@ -60,6 +67,11 @@ def dtype_of(leaf: Spec) -> np.dtype:
 def casts(leaf: Spec, dtype: np.dtype) -> tuple[Step, ...]:
     """The step into a dtype, or none if the leaf has it."""
     return () if dtype_of(leaf) == dtype else (Cast(dtype_of(leaf), dtype),)
+
+
+def whole(*steps: Step) -> list[Step]:
+    """Steps for a value that is one leaf."""
+    return [Leafwise({(): Chain(steps)})]
 
 
 def stateless(convert: Function) -> Observe:

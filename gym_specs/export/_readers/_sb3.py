@@ -47,6 +47,7 @@ def _vec_normalize(wrapper: Any, spec: Spec) -> Reading:
         stateless(partial(_on_batch_of_one, wrapper.normalize_obs)),
         learns=wrapper.training,
         is_blank=any(map(has_seen_nothing, moments.values())),
+        has_only_reset=any(part.count < wrapper.num_envs + 1 for part in moments.values()),
     )
 
 

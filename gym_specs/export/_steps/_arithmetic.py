@@ -62,7 +62,8 @@ class Rescale(Step):
         if dtype.kind != "f":  # Integers may wrap around.
             return specs.Unbounded(spec.shape, dtype=dtype)._labelled_as(spec)
         with np.errstate(over="ignore"):
-            low, high = self.encode(spec._low), self.encode(spec._high)
+            ends = self.encode(spec._low), self.encode(spec._high)
+        low, high = np.minimum(*ends), np.maximum(*ends)  # The gradient may be negative.
         return specs.Bounded(low, high, spec.shape, dtype=dtype)._labelled_as(spec)
 
     def encode(self, x: Array) -> Array:
@@ -103,6 +104,27 @@ class Clip(Step):
     @cached_property
     def _constants(self) -> Constants:
         return Constants(low=self.low, high=self.high)
+
+
+@dataclass(frozen=True, eq=False)
+class Multiply(Step):
+    """``x * factors``, in their dtype. What a factor of 0 hides is lost."""
+
+    factors: np.ndarray
+
+    def output_spec(self, spec: Spec) -> Spec:
+        return specs.Unbounded(spec.shape, dtype=self.factors.dtype)._labelled_as(spec)
+
+    def encode(self, x: Array) -> Array:
+        x = cast(as_numbers(x), self.factors.dtype)
+        return x * self._constants.like(x).factors
+
+    def decode(self, y: Array) -> Array:
+        return y
+
+    @cached_property
+    def _constants(self) -> Constants:
+        return Constants(factors=self.factors)
 
 
 @dataclass(frozen=True, eq=False)

@@ -68,6 +68,7 @@ class ObeyMask(Passing):
     """Holds a flat action of these segments to the mask. Without a mask, values pass.
 
     Of scores, the highest allowed one wins. A forbidden index is an error where it can be read.
+    In a graph, where only an overflow leads to one, it becomes the first allowed index.
     The other way round, a forbidden choice becomes the first allowed one, and is lost.
     """
 
@@ -100,11 +101,12 @@ class ObeyMask(Passing):
             return y
         if self.shift is None:
             return self._segments.obey(y, context.allowed)
-        if is_readable(y):
-            allowed = as_array(context.allowed)
-            indices = self.shift.encode(as_array(y)).reshape(*allowed.shape[:-1], -1)
-            is_allowed = self._segments.allows(indices, allowed)
-            require(is_allowed, indices, "a choice that the mask allows")
+        if not is_readable(y):
+            indices = self.shift.encode(y).reshape(y.shape[0], -1)
+            return self.shift.decode(self._segments.kept(indices, context.allowed).reshape(y.shape))
+        allowed = as_array(context.allowed)
+        indices = self.shift.encode(as_array(y)).reshape(*allowed.shape[:-1], -1)
+        require(self._segments.allows(indices, allowed), indices, "a choice that the mask allows")
         return y
 
     @cached_property

@@ -10,10 +10,10 @@ from stable_baselines3.common.base_class import BaseAlgorithm
 from stable_baselines3.common.vec_env import VecEnv
 
 from gym_specs.export._internal import (
+    Options,
     Sb3Player,
     Stack,
     StackReader,
-    agent_file,
     check_action_space,
     check_scaling_is_kept,
     fitted_to,
@@ -29,8 +29,10 @@ def export_agent(
     *,
     outside: type | None = None,
     ignore: Iterable[type] = (),
+    portable: bool = False,
+    stochastic: bool = False,
 ) -> None:
-    """Write the deterministic policy and all its wrappers as one file, for ``load_agent``.
+    """Write the policy and all its wrappers as one file, for ``load_agent``.
 
     The agent takes the bare environment's observation and gives its action. Before the file
     appears, the loaded agent must agree with ``predict`` and the wrappers on sampled observations.
@@ -43,19 +45,24 @@ def export_agent(
     :param outside: a wrapper class. The agent takes what that wrapper shows, and so reproduces
         only the wrappers outside it.
     :param ignore: wrapper classes that change neither observations nor actions.
-    :raises TypeError: for a wrapper that an agent cannot reproduce.
+    :param portable: write an ``.onnx`` that old runtimes and compilers take: opset 18, one row at a
+        time, static shapes and no float64.
+    :param stochastic: add the input ``noise``, with which the agent can sample its actions.
+    :raises TypeError: for a wrapper that an agent cannot reproduce, and for ``stochastic=True``
+        with a policy that has no distribution.
     :raises ValueError: for another suffix, an ``env`` that does not fit the model or has other
         wrappers than its own, statistics that are not those of the training, a policy that torch
         cannot trace, or a failed self-check. After any error, an older file at ``path`` is as it
         was.
     :raises ImportError: for ``.onnx``, if the extra ``onnx`` is not installed.
     """
-    file = agent_file(path)
+    options = Options.checked(path, portable, stochastic)
     player = player_of(model)
     check_action_space(model.action_space)
     # The wrappers of a model that has not trained yet have rightly seen nothing.
-    reader = StackReader(outside, ignore, allows_blank=env is None and not model.num_timesteps)
-    write_agent(player, _stack_of(model, env, reader), file, reader.ignore)
+    has_trained = model.num_timesteps > 0
+    reader = StackReader(outside, ignore, env is None and not has_trained, has_trained)
+    write_agent(player, _stack_of(model, env, reader), options, reader.ignore)
 
 
 def player_of(model: BaseAlgorithm) -> Sb3Player:

@@ -7,7 +7,7 @@ from itertools import takewhile
 import gymnasium as gym
 from gymnasium.vector import AsyncVectorEnv, SyncVectorEnv
 from stable_baselines3.common.base_class import BaseAlgorithm
-from stable_baselines3.common.on_policy_algorithm import OnPolicyAlgorithm
+from stable_baselines3.common.off_policy_algorithm import OffPolicyAlgorithm
 from stable_baselines3.common.vec_env import (
     DummyVecEnv,
     VecEnv,
@@ -15,7 +15,9 @@ from stable_baselines3.common.vec_env import (
     VecTransposeImage,
 )
 
-from gym_specs import _config
+from gym_specs import _config, _tree
+from gym_specs._tree import Value
+from gym_specs.convert import from_space
 from gym_specs.convert._internal import class_name, is_batch, layers, visible_layers
 from gym_specs.export._internal import (
     Layer,
@@ -24,6 +26,7 @@ from gym_specs.export._internal import (
     is_wrapper,
     name_of,
 )
+from gym_specs.specs._internal import Numeric
 
 
 def check_against_own(
@@ -81,12 +84,27 @@ def _conversions(found: list[Layer], ignore: tuple[type, ...]) -> list[tuple[str
 
 
 def warn_of_missing_vec_normalize(model: BaseAlgorithm, env: Layer) -> None:
-    """An on-policy model keeps an unnormalized observation only if it had a VecNormalize."""
-    had_one = isinstance(model, OnPolicyAlgorithm) and model._last_original_obs is not None
-    has_one = any(isinstance(layer, VecNormalize) for layer in layers(env))
-    if had_one and not has_one and model.get_vec_normalize_env() is None:
+    """Warn if the model's last observation shows that it had a VecNormalize, and now has none."""
+    if model.get_vec_normalize_env() or any(isinstance(w, VecNormalize) for w in layers(env)):
+        return
+    if isinstance(model, OffPolicyAlgorithm):  # It keeps an unnormalized observation in any case.
+        had_one = model.get_env() is None and _lies_outside(
+            model._last_obs, model.observation_space
+        )
+    else:
+        had_one = model._last_original_obs is not None
+    if had_one:
         _config.warn(
             "This model has no environment with a VecNormalize, but was trained behind one. Unless "
             "that had norm_obs=False, the agent's actions are wrong. Pass "
             "env=VecNormalize.load(...)."
         )
+
+
+def _lies_outside(batch: Value, space: gym.Space) -> bool:
+    """Whether a number of a batch lies outside its Box."""
+    for path, leaf in () if batch is None else _tree.leaves(from_space(space)):
+        x = _tree.get(batch, path)
+        if isinstance(leaf, Numeric) and ((x < leaf._low) | (x > leaf._high)).any():
+            return True
+    return False

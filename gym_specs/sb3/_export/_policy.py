@@ -15,7 +15,7 @@ from stable_baselines3.common.base_class import BaseAlgorithm
 from stable_baselines3.common.vec_env import VecFrameStack
 from torch import Tensor, nn
 
-from gym_specs import _tree, specs
+from gym_specs import _config, _tree, specs
 from gym_specs._arrays import Array, as_array, as_tensor, library
 from gym_specs._files import write_whole
 from gym_specs._tree import Function, Value
@@ -87,6 +87,11 @@ def export_policy(
     scaling = None if scaler is None else _Scaling(scaler, spec, model)
     program = _Program(player, discretizer, scaling)
     warn_of_what_is_left_out(model, path, discretizer, scaler)
+    if scaling is not None and scaling.scales_frames:
+        _config.warn(
+            "The program also scales the zeros that VecFrameStack shows before an episode's start, "
+            "which the training saw unscaled, so its first actions differ. Use sb3.export_agent."
+        )
     with torch.random.fork_rng(devices=[]):  # The "random" sampler draws.
         content = as_archive(trace(program, spec.zero((EXAMPLE_BATCH,))))
         _check(torch.export.load(io.BytesIO(content)).module(), program, player, spec)
@@ -132,13 +137,13 @@ class _Scaling(nn.Module):
             # adapt has flattened the keys.
             kept = _tree.leaves(without_dropped(scaler, take_routes(spec)))
             scaler = DictObservationScaler({_tree.text(path): leaf for path, leaf in kept})
-        self.scaler = scaler
+        self.scaler, self.scales_frames = scaler, False
         stacks, functions = _frame_stacks(model), {}
         for path, leaf in _tree.leaves(scaler):
             scale = partial(_scale, leaf)
             # A VecNormalize outside the stack has the statistics of all its frames.
             if path in stacks and _misfit(scale, _tree.get(spec, path)):
-                scale = partial(_scale_each_frame, leaf, *stacks[path])
+                scale, self.scales_frames = partial(_scale_each_frame, leaf, *stacks[path]), True
             elif model.get_env() is None and leaf.built and path in dict(_tree.leaves(spec)):
                 with _tree.at(path):
                     _check_fit_without_env(scale, _tree.get(spec, path))
