@@ -25,7 +25,8 @@ for call in calls:
 WEB = """
 const ort = require("onnxruntime-web"), fs = require("fs");
 const [model, calls] = process.argv.slice(1).map((path) => fs.readFileSync(path));
-const tensor = (x) => new ort.Tensor(x.dtype, x.values.map(x.dtype == "int64" ? BigInt : Number), x.shape);
+const tensor = (x) =>
+  new ort.Tensor(x.dtype, x.values.map(x.dtype == "int64" ? BigInt : Number), x.shape);
 ort.InferenceSession.create(model).then(async (session) => {
   for (const call of JSON.parse(calls)) {
     const outputs = await session.run(Object.fromEntries(call.map((x) => [x.name, tensor(x)])));
@@ -79,9 +80,13 @@ def c_array(name, dtype, values):
 
 def as_c(folder, path, calls, ports):
     """The compiler's function takes the inputs and then the outputs, in the order of the file."""
-    run(
-        folder / "c/bin/emx-onnx-cgen", "compile", path, folder / "agent.c", "--model-name", "agent"
-    )
+    options = [
+        "--model-name",
+        "agent",
+        "--large-weight-threshold",
+        0,
+    ]  # No weights in another file.
+    run(folder / "c/bin/emx-onnx-cgen", "compile", path, folder / "agent.c", *options)
     lines = ["#include <stdio.h>", '#include "agent.c"', "int main(void) {"]
     for call in calls:
         arrays = [(x["dtype"], x["values"]) for x in call]

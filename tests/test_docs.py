@@ -20,6 +20,7 @@ import yaml
 
 import gym_specs
 from gym_specs._cli import main
+from gym_specs._cli._main import _parser
 from tests.helpers import ROOT
 
 PAGES = [*sorted(ROOT.glob("*.rst")), *sorted(ROOT.glob("docs/*.rst"))]
@@ -45,6 +46,12 @@ def run_command(text, capsys):
     command, *expected = text.strip().splitlines()
     assert main(shlex.split(command.removeprefix("$ gym-specs"))) == 0
     assert capsys.readouterr().out.splitlines() == expected
+
+
+def parse_commands(text):
+    """The lines of a terminal whose files are not at hand."""
+    for program, *arguments in map(shlex.split, text.strip().splitlines()):
+        assert program == "pip" or _parser().parse_args(arguments).command
 
 
 def check_install(text):
@@ -77,6 +84,8 @@ def test_page(page, tmp_path, monkeypatch, capsys):
         pytest.importorskip("d3rlpy")
     if page.stem == "README" and "Taxi-v4" not in gym.registry:
         pytest.skip("this Gymnasium has Taxi-v3")
+    if ".onnx" in page.read_text(encoding="utf-8"):
+        pytest.importorskip("onnxscript")
     monkeypatch.chdir(tmp_path)
     monkeypatch.syspath_prepend(tmp_path)
     text, scope = page.read_text(encoding="utf-8"), {"__name__": page.stem}
@@ -85,6 +94,10 @@ def test_page(page, tmp_path, monkeypatch, capsys):
         "pycon": lambda code: run_session(code, scope),
         "console": lambda code: run_command(code, capsys),
         "bash": check_install,
+        "text": parse_commands,
+        # tests/runtimes.py makes the same calls, outside CI.
+        "javascript": str,
+        "c": str,
         "yaml": run_rl_zoo_wrappers,
         "json": load_scaler_file,
     }
