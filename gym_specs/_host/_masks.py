@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from functools import cached_property, partial
 from numbers import Real
 from reprlib import repr as brief
+from typing import Any
 
 import numpy as np
 from gymnasium import Space, spaces
@@ -161,6 +162,35 @@ class FlatMask:
         arrays or tensors of flags with any leading axes, and branches on no value.
         """
         return self._settle(flat)[0] if self._has_branches else flat
+
+    def allows(self, flat: np.ndarray, action: Value) -> bool:
+        """Whether a flat mask allows a member of the space."""
+        if self._sizes is not None:
+            indices = np.ravel(as_array(action) - getattr(self._space, "start", 0)).astype(int)
+            return bool(self._own.pick(flat, indices).all())
+        if self._is_one_of and not flat[action[0]]:
+            return False
+        taken = {action[0]: action[1]} if self._is_one_of else {k: action[k] for k in self._parts}
+        return all(p.allows(flat[place], taken[k]) for k, p, place in self._slices() if k in taken)
+
+    def sample(self, flat: np.ndarray, rng: np.random.Generator) -> Value:
+        """A random action that a flat mask allows. The space itself draws what has no options."""
+        space: Any = self._space
+        if isinstance(space, spaces.Discrete):
+            allowed = np.flatnonzero(flat)
+            return space.start + space.dtype.type(allowed[rng.integers(len(allowed))])
+        if self._sizes is not None:
+            indices = self._own.best(rng.random(self.width), flat).reshape(space.shape)
+            return (indices + getattr(space, "start", 0)).astype(space.dtype)
+        if self._nested is None:
+            space.seed(int(rng.integers(2**31)))
+            return space.sample()
+        flat = self.settle(flat)
+        drawn = {key: part.sample(flat[place], rng) for key, part, place in self._slices()}
+        if self._is_one_of:
+            branch = rng.choice(np.flatnonzero(flat[: self._own.slots]))
+            return branch, drawn[int(branch)]
+        return drawn if isinstance(self._nested, dict) else tuple(drawn.values())
 
     def _is_plain_row(self, mask: Value) -> bool:
         """A quick yes for the usual mask of one choice: bytes of 0 and 1, with some 1."""

@@ -32,16 +32,6 @@ def as_tree(space: Space) -> Value:
     return space if members is None else _tree.each(as_tree, members)
 
 
-def same_leaf_space(first: Space, second: Space) -> bool:
-    """Whether they are equal. Some versions of an environment write the largest float32 for inf."""
-    if not (isinstance(first, spaces.Box) and isinstance(second, spaces.Box)):
-        return first == second
-    ends = [np.array([s.low, s.high], float).clip(-1e38, 1e38) for s in (first, second)]
-    return (first.shape, first.dtype) == (second.shape, second.dtype) and np.allclose(
-        ends[0], ends[1]
-    )
-
-
 def box(low: np.ndarray, high: np.ndarray, bounded: Sequence[np.ndarray] | None = None) -> Space:
     """A Box. For integers, ``bounded`` says where the ends of the dtype are real bounds."""
     space = spaces.Box(low.copy(), high.copy(), low.shape, low.dtype.type)

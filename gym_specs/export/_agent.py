@@ -31,7 +31,7 @@ from gym_specs.export._program import Program
 from gym_specs.export._stack import Stack, StackReader, fitted_to, without_keys
 from gym_specs.export._tensors import TensorPipeline
 from gym_specs.pipeline import Pipeline
-from gym_specs.specs._internal import CategoricalBase, Numeric
+from gym_specs.specs._internal import CRITIC_ONLY, CategoricalBase, Numeric
 
 
 def export_agent(
@@ -91,6 +91,11 @@ def export_agent(
 def write_agent(player: Player, stack: Stack, options: Options, ignore: tuple[type, ...]) -> None:
     """Trace, check and write."""
     stack = without_keys(stack, player.unread_keys)
+    if any(leaf.meta.get(CRITIC_ONLY) for _, leaf in _tree.leaves(stack.observations.target)):
+        raise ValueError(
+            "This policy acts on the game's state, which an agent is not given. With state=True, "
+            "train sb3.SpecPolicy, which shows that to its critic alone."
+        )
     if options.is_portable:
         _refuse_needed_float64(stack.observations)
     masks = MaskWays.of(stack, player.takes_mask)

@@ -9,7 +9,7 @@ import torch
 from torch import nn
 
 from gym_specs import _tree
-from gym_specs._host._spaces import same_leaf_space
+from gym_specs._host._fit import same_leaf_space
 from gym_specs.convert import from_space, to_space
 from gym_specs.convert._internal import (
     AnyEnv,

@@ -5,6 +5,8 @@ from gym_specs.nn import GraphEncoder, SequenceEncoder
 from gym_specs.sb3._batches._adapt import adapt
 from gym_specs.sb3._export._agent import export_agent
 from gym_specs.sb3._export._policy import export_policy
+from gym_specs.sb3._games._adapt import adapt_agents
+from gym_specs.sb3._games._self_play import SelfPlayCallback
 from gym_specs.sb3._policies._extractor import SpecFeaturesExtractor
 from gym_specs.sb3._policies._factorized_dqn import FactorizedDQN
 from gym_specs.sb3._policies._policy_kwargs import policy_kwargs
@@ -18,11 +20,13 @@ from gym_specs.sb3._policies._spec_policy import SpecPolicy
 __all__ = [
     "FactorizedDQN",
     "GraphEncoder",
+    "SelfPlayCallback",
     "SequenceEncoder",
     "SpecFeaturesExtractor",
     "SpecPolicy",
     "UpdateScalerCallback",
     "adapt",
+    "adapt_agents",
     "export_agent",
     "export_policy",
     "get_scaler",

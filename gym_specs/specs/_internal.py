@@ -19,7 +19,7 @@ from gym_specs.specs._images import (
     looks_like_image,
     smallest_side_first,
 )
-from gym_specs.specs._metadata import as_tag, listed
+from gym_specs.specs._metadata import CRITIC_ONLY, as_tag, listed
 from gym_specs.specs._numeric import LARGEST_REAL_BOUND, Numeric
 from gym_specs.specs._objects import ObjectSpec
 from gym_specs.specs._one_hot import OneHotBase

@@ -8,6 +8,9 @@ from typing import Any
 
 from gym_specs.specs._types import TagsLike
 
+# The key in ``meta`` of a leaf that only a value function may see.
+CRITIC_ONLY = "gym_specs_critic_only"
+
 
 class SpecMetadata(enum.Enum):
     """The meaning of a leaf. PIXELS, STATE, TEXT and MASK exclude each other.

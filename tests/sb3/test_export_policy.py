@@ -112,7 +112,10 @@ def test_each_frame_is_scaled_if_the_stack_is_outside_the_scaling(tmp_path):
         sb3.export_policy(PPO.load(tmp_path / "model"), io.BytesIO(), scaler=inner.scaler)
     model = PPO.load(tmp_path / "model", model.get_env())
     with pytest.warns(UserWarning, match="also scales the zeros"):
-        action = run(model, np.float32([[1, 0, 8, 0, -1, 4]]), scaler=inner.scaler)
+        sb3.export_policy(model, tmp_path / "policy.pt2", scaler=inner.scaler)
+    action = torch.export.load(tmp_path / "policy.pt2").module()(
+        torch.tensor([[1.0, 0, 8, 0, -1, 4]])
+    )
     expected = model.predict(np.float32([[1, 0, 1, 0, -1, 0.5]]), deterministic=True)[0]
     np.testing.assert_allclose(action, expected, atol=1e-5)
 

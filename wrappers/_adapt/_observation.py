@@ -24,8 +24,7 @@ def check_environment(env: object) -> None:
     if any(kind.__module__.startswith("pettingzoo.") for kind in type(env).__mro__):
         raise TypeError(
             f"{type(env).__name__} is a PettingZoo environment, which has several agents, and "
-            "adapt takes one gymnasium.Env. Write a gymnasium.Env that plays one agent, with its "
-            "observation_space(agent) and action_space(agent), and moves the others in its step."
+            "adapt takes one gymnasium.Env. Use sb3.adapt_agents, with a function that makes it."
         )
     raise TypeError(
         f"Expected a gymnasium.Env or a VectorEnv, got {type(env).__name__}. Adapt each "

@@ -19,13 +19,24 @@ from gym_specs.convert._internal import layers
 from gym_specs.pipeline.actions import MaskTranslation
 from gym_specs.wrappers._batch._conversions import BatchActions, BatchObservations
 from gym_specs.wrappers._batch._masks import BatchMasks
-from gym_specs.wrappers._batch._rows import Finals, Info, either, ended_rows, require_dict
+from gym_specs.wrappers._batch._rows import (
+    IDLE_ROWS,
+    Finals,
+    Info,
+    either,
+    ended_rows,
+    require_dict,
+    row_of,
+    stacked,
+)
 from gym_specs.wrappers._batch._simulator import MODE_NAMES, AsVectorEnv, Autoreset, Simulator
 from gym_specs.wrappers._read_mask import ReadMask
 from gym_specs.wrappers._select_elements import SelectElements
 from gym_specs.wrappers._shell import MISSED_STEP, MissedStep
 
 Step = tuple[Value, Array, Array, Array, Info]
+# Takes a batch of adapted observations and any flags of their masks, and gives adapted actions.
+Policy = Callable[[Value, Array | None], Array]
 
 
 class Row(gym.Env):
@@ -69,7 +80,7 @@ class AdaptedBatch(VectorWrapper):
         self.action_space = batch_space(self.single_action_space, size)
         self._bare_spec = observation_spec(self._row)
         self._show = BatchObservations(self.template)
-        self._unpack = BatchActions(self.template, size)
+        self._unpack = BatchActions(self.template)
         self.masks = self._masks_of_template()
         if self.masks or any(isinstance(w, SelectElements) for w in layers(self.template)):
             self.required_mode()  # Only it tells which rows must obey.
@@ -111,7 +122,10 @@ class AdaptedBatch(VectorWrapper):
         if self.ignored_rows is not None and not self.simulator.resets_twice:
             kept = None if rows is None else ~placed(rows, device_of(self.ignored_rows))
             self.ignored_rows = None if kept is None else self.ignored_rows & kept
-        if self.masks is not None:
+        self.ignored_rows = info.get(IDLE_ROWS, self.ignored_rows)
+        if self.masks is not None and rows is None:
+            self.masks.read(observations, info, info.get(IDLE_ROWS))
+        elif self.masks is not None:
             self.masks.read_after_reset(observations, info, rows)
         return self._finish(observations), info
 
@@ -122,18 +136,28 @@ class AdaptedBatch(VectorWrapper):
         if self._has_missed_a_step:
             raise MissedStep(MISSED_STEP)
         allowed = None if self.masks is None else self.masks.allowed
-        bare = self._unpack(actions, self._shown, allowed, self.ignored_rows, self._device)
+        bare = self._unpack(
+            actions, self.num_envs, self._shown, allowed, self.ignored_rows, self._device
+        )
         observations, rewards, terminated, truncated, info = self.env.step(bare)
         self._has_missed_a_step = True
         require_dict(info)
         ended = ended_rows(terminated, truncated)
         if (finals := Finals.of(info, ended)) is not None:
             info = self._with_shown_finals(finals, observations, info)
-        if self.mode is Autoreset.NEXT_STEP:
-            self.ignored_rows = ended
+        self.ignored_rows = ended if self.mode is Autoreset.NEXT_STEP else info.get(IDLE_ROWS)
         if self.masks is not None:
-            self.masks.read(observations, info, None if self.mode is Autoreset.SAME_STEP else ended)
+            over = self.ignored_rows if self.mode is Autoreset.SAME_STEP else ended
+            self.masks.read(observations, info, over)
         return self._finish(observations), rewards, terminated, truncated, info
+
+    def answers(self, policy: Policy, observations: list[Value], masks: list[Value]) -> list[Value]:
+        """A policy's bare actions for some bare observations that are none of the batch's rows."""
+        size = len(observations)
+        allowed = None if self.masks is None else self.masks.of_rows(masks)
+        shown = self._show(stacked(self._bare_spec, observations), size, allowed)
+        bare = self._unpack(policy(shown, allowed), size, shown, allowed, None, None)
+        return [row_of(self._unpack.bare_spec, bare, row) for row in range(size)]
 
     def _finish(self, observations: Value) -> Value:
         allowed = None if self.masks is None else self.masks.allowed

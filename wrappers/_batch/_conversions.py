@@ -85,20 +85,20 @@ def _checked_leaf(size: int, device: torch.device | None, leaf: Spec, value: Val
 class BatchActions:
     """Checks and unpacks what ``template`` would for each row."""
 
-    def __init__(self, template: gym.Env, size: int) -> None:
+    def __init__(self, template: gym.Env) -> None:
         found = layers(template)
         self.packing = next((w for w in found if isinstance(w, PackingShell)), None)
         self._observer = next((w for w in found if isinstance(w, ObserveMask)), None)
         self._selector = next((w for w in found if isinstance(w, SelectElements)), None)
-        self._spec, self._bare_spec = action_spec(template), action_spec(found[-1])
-        self._shape = (size, *self._spec._shape)
+        self._spec, self.bare_spec = action_spec(template), action_spec(found[-1])
         self._filler = Constants(action=as_array(self._spec.zero()))
         # The pairs of a OneOf are Python objects, which only arrays turn into.
-        self._has_pairs = any(leaf.dtype is None for _, leaf in _tree.leaves(self._bare_spec))
+        self._has_pairs = any(leaf.dtype is None for _, leaf in _tree.leaves(self.bare_spec))
 
     def __call__(
         self,
         actions: Value,
+        size: int,
         shown: Value,
         allowed: Array | None,
         ignored: Array | None,
@@ -112,7 +112,7 @@ class BatchActions:
         x = as_numbers(actions)
         if isinstance(x, torch.Tensor):  # Arrays are checked here, where an error can name a row.
             x = placed(x.detach(), None if self._has_pairs or self._selector else device)
-        check_shape(x.shape, self._shape)
+        check_shape(x.shape, (size, *self._spec._shape))
         if ignored is not None:
             ignored = placed(ignored, device_of(x))
             filler = self._filler.like(x).action
@@ -123,7 +123,7 @@ class BatchActions:
             x = self._obeying(x, allowed if ignored is None else allowed | ignored[:, None])
         bare = x if self.packing is None else self.packing._unpack(x)
         if self._has_pairs:
-            bare = _tree.zip_leaves(_as_gymnasiums, self._bare_spec, bare)
+            bare = _tree.zip_leaves(_as_gymnasiums, self.bare_spec, bare)
         if self._selector is not None:
             self._refuse_padding(self._selector, bare, shown, ignored)
         return bare if device is None else all_placed(bare, device)
@@ -154,9 +154,9 @@ class BatchActions:
         def check(row: int) -> None:
             if ignored is None or not ignored[row]:
                 selector.observation({key: mask[row] for key, mask in masks.items()})
-                selector._refuse_padding(row_of(self._bare_spec, bare, row))
+                selector._refuse_padding(row_of(self.bare_spec, bare, row))
 
-        _tree.each_row(check, list(range(self._shape[0])))
+        _tree.each_row(check, list(range(len(next(iter(masks.values()))))))
 
 
 def _as_gymnasiums(leaf: Spec, batch: Value) -> Value:

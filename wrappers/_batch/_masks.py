@@ -38,11 +38,8 @@ class BatchMasks:
         """Take a step's masks. Rows whose episode is ``over`` may lack one, or allow nothing."""
         self._take(self._given(observations, info, over), over)
 
-    def read_after_reset(self, observations: Value, info: Info, rows: Array | None) -> None:
-        """Take those of the rows that were reset, by default all."""
-        if rows is None:
-            self.read(observations, info, None)
-            return
+    def read_after_reset(self, observations: Value, info: Info, rows: Array) -> None:
+        """Take those of the rows that were reset."""
         flat = self._given(observations, info, ~rows)
         is_new, old = (placed(x, device_of(flat)) for x in (rows, self._flat))
         self._take(library(flat).where(is_new[:, None], flat, old), ~rows)
@@ -61,6 +58,10 @@ class BatchMasks:
         if finals.are_objects:
             return self._translate(flat[placed(np.flatnonzero(finals.flags), device_of(flat))])
         return self._translate(flat)
+
+    def of_rows(self, masks: list[Value]) -> Array:
+        """The flags for a list of the environment's own masks."""
+        return self._translate(self._checked(masks, len(masks)))
 
     def _take(self, flat: Array, over: Array | None) -> None:
         with _tree.at((self._name,)):

@@ -17,6 +17,8 @@ from gym_specs.specs import Spec
 Info = dict[str, Any]
 FINAL_KEYS = ("final_obs", "final_observation")
 FINAL_INFO = "final_info"
+# Under this key, a simulator of ours says in which rows nobody is to act.
+IDLE_ROWS = "gym_specs/idle_rows"
 
 
 def stacked(spec: Spec, rows: Sequence[Value]) -> Value:

@@ -54,6 +54,7 @@ _ALL_KEPT, _ALL_PLAIN = Row(KEPT, KEPT, KEPT, KEPT), Row(PLAIN, PLAIN, PLAIN, PL
 
 # Every wrapper of another library that export reads has a row.
 TABLE = {
+    "gym_specs.WithState": _ALL_KEPT,
     "gymnasium.ClipAction": _ALL_KEPT,
     "gymnasium.DiscretizeAction": _ALL_KEPT,
     "gymnasium.DtypeObservation": _ALL_PLAIN,

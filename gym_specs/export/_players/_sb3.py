@@ -44,15 +44,15 @@ class Sb3Player(Player):
 
     def twin(self) -> Sb3Player:
         if self._is_bare:
-            return Sb3Player(self._frozen_policy())
+            return Sb3Player(self.frozen_policy())
         model = copy.copy(self._predictor)
-        model.policy = self._frozen_policy()
+        model.policy = self.frozen_policy()
         return Sb3Player(model)
 
     def actor(self) -> Actor:
-        return _Sb3Actor(self._frozen_policy(), self.takes_mask, self.is_recurrent)
+        return _Sb3Actor(self.frozen_policy(), self.takes_mask, self.is_recurrent)
 
-    def _frozen_policy(self) -> Any:
+    def frozen_policy(self) -> Any:
         policy: Any = frozen_copy(self.network)
         policy.set_training_mode(False)
         return policy

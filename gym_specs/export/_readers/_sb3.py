@@ -11,6 +11,7 @@ import numpy as np
 from gym_specs import _tree
 from gym_specs._arrays import FLOAT32
 from gym_specs._tree import Function, Value
+from gym_specs.convert import from_space
 from gym_specs.export._readers._reading import (
     Reader,
     Reading,
@@ -21,6 +22,7 @@ from gym_specs.export._readers._reading import (
 )
 from gym_specs.export._steps._arithmetic import Clip
 from gym_specs.export._steps._frames import StackFrames
+from gym_specs.export._steps._unseen import AddUnseen
 from gym_specs.pipeline import CHANNELS_TO_FRONT, Chain, Leafwise, Regroup, Step
 from gym_specs.specs import Spec
 
@@ -95,7 +97,14 @@ def _vec_extract_dict_obs(wrapper: Any, spec: Spec) -> Reading:
     return Reading([step], stateless(lambda observation: observation[wrapper.key]))
 
 
+def _with_state(wrapper: Any, spec: Spec) -> Reading:
+    leaf = from_space(wrapper.observation_space[wrapper.key])
+    member = leaf.to_numpy(leaf.zero())
+    return Reading([AddUnseen(wrapper.key, leaf)], stateless(lambda x: {**x, wrapper.key: member}))
+
+
 SB3_READERS: dict[str, Reader] = {
+    "gym_specs.WithState": _with_state,
     "stable_baselines3.VecExtractDictObs": _vec_extract_dict_obs,
     "stable_baselines3.VecFrameStack": _vec_frame_stack,
     "stable_baselines3.VecNormalize": _vec_normalize,

@@ -29,10 +29,17 @@ class BatchVecEnv(VecEnv):
     :ivar batch: the adapted ``VectorEnv`` inside.
     :ivar last_info: the ``info`` of the whole batch, from the newest step or reset. A row's own is
         built only where its episode ends.
-    :ivar idle_rows: what makes those, for a simulator that resets in the next step.
+    :ivar idle_rows: what makes those, for a simulator that resets in the next step, or in whose
+        rows a player may be absent.
     """
 
-    def __init__(self, batch: AdaptedBatch, has_finals: bool, may_tune_entropy: bool) -> None:
+    def __init__(
+        self,
+        batch: AdaptedBatch,
+        has_finals: bool,
+        may_tune_entropy: bool,
+        has_absent_rows: bool = False,
+    ) -> None:
         self.batch, self._simulator, self._mode = batch, batch.simulator, batch.required_mode()
         if not has_finals and self._mode is not Autoreset.SAME_STEP:
             raise ValueError(
@@ -43,7 +50,7 @@ class BatchVecEnv(VecEnv):
         # Whether autoreset= has overruled the simulator, so that each end must prove it right.
         self._is_disputed = self._simulator.stated_mode() not in (None, self._mode)
         self.idle_rows: IdleRows | None = None
-        if self._mode is Autoreset.NEXT_STEP:
+        if self._mode is Autoreset.NEXT_STEP or has_absent_rows:
             self.idle_rows = IdleRows(self._spec, Survey(batch).masks, may_tune_entropy)
         # A space of its own, since VecNormalize writes into it.
         space = to_space(self._spec if self.idle_rows is None else self.idle_rows.spec)
@@ -65,8 +72,8 @@ class BatchVecEnv(VecEnv):
         self._reset_seeds()
         self._reset_options()
         self._episodes.restart()
-        self._acted_on = self._seen(observations)
-        return self._with_idle_rows(self._seen(observations))
+        self._acted_on = self.seen(observations)
+        return self._with_idle_rows(self.seen(observations))
 
     def step_async(self, actions: np.ndarray) -> None:
         """Keep the actions for :meth:`step_wait`."""
@@ -76,7 +83,7 @@ class BatchVecEnv(VecEnv):
         """Step all rows, and begin a new episode in those that end."""
         observations, *numbers, self.last_info = self.batch.step(self._actions)
         rewards, terminated, truncated = map(self._column, numbers, (FLOAT64, bool, bool))
-        seen, ended, were_idle = self._seen(observations), terminated | truncated, self._are_idle
+        seen, ended, were_idle = self.seen(observations), terminated | truncated, self._are_idle
         infos: list[Info] = [{} for _ in range(self.num_envs)]
         if self.idle_rows is not None:
             self._end_idle_rows(self.idle_rows, ended, rewards, infos)
@@ -94,7 +101,7 @@ class BatchVecEnv(VecEnv):
             check_shape(column.shape, (self.num_envs,))
         return column.astype(dtype)
 
-    def _seen(self, observations: Value) -> Value:
+    def seen(self, observations: Value) -> Value:
         """A copy of a batch in the dtypes of its space, with the flag if there is one."""
         copied = _tree.zip_leaves(_copy_as_declared, self._spec, observations)
         return copied if self.idle_rows is None else self.idle_rows.with_flag(copied)
@@ -149,14 +156,14 @@ class BatchVecEnv(VecEnv):
         if finals is None:
             return lasts
         if finals.are_objects:
-            given = [self._seen(finals.values[row]) if has_one[row] else None for row in rows]
+            given = [self.seen(finals.values[row]) if has_one[row] else None for row in rows]
         else:
-            given = _rows_of(self._seen(finals.values), rows)
+            given = _rows_of(self.seen(finals.values), rows)
         return [given[n] if has_one[row] else lasts[n] for n, row in enumerate(rows)]
 
     def _reset_rows(self, ended: np.ndarray, seen: Value, device: Any) -> None:
         observations, _ = self.batch.reset(options={"reset_mask": placed(ended.copy(), device)})
-        fresh = self._seen(observations)
+        fresh = self.seen(observations)
         for path, leaf in _tree.leaves(seen):
             new = _tree.get(fresh, path)
             if self._is_disputed and not np.array_equal(new[~ended], leaf[~ended]):

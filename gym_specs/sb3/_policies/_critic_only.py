@@ -9,15 +9,16 @@ from gym_specs._tree import Key
 from gym_specs.nn._internal import Description
 from gym_specs.pipeline import without_route
 from gym_specs.pipeline.actions import SELECTED_BY
+from gym_specs.specs._internal import CRITIC_ONLY
 
 
 def names_for_critic(leaves: Mapping[str, Description], given: Key | list[Key]) -> list[str]:
-    """The names of the features that these keys name, or that lie below them."""
+    """The names of the features that these keys name, that lie below them, or are marked."""
     features = {}
     for name, description in leaves.items():
         if "MASK" not in description["tags"]:
             features[name] = _tree.text(without_route(description)[1].own_path((name,)))
-    named: set[str] = set()
+    named = {name for name in features if leaves[name]["meta"].get(CRITIC_ONLY)}
     for key in map(_tree.key_text, given if isinstance(given, (list, tuple, set)) else [given]):
         below = {name for name, own in features.items() if f"{own}/".startswith(f"{key}/")}
         if not below and key not in features:

@@ -54,8 +54,9 @@ def policy_kwargs(
         stacks padded leaves.
     """
     arguments = encoder_arguments(env, scaler, tags, encoders, adapters, check_finite)
-    if critic_only not in ((), [], None):  # Without it, the arguments of saved models stay equal.
-        arguments["critic_only"] = names_for_critic(arguments["leaves"], critic_only)
+    # Without any, the arguments of saved models stay equal.
+    if names := names_for_critic(arguments["leaves"], () if critic_only is None else critic_only):
+        arguments["critic_only"] = names
     kwargs: dict[str, Any] = {
         "features_extractor_class": SpecFeaturesExtractor,
         "features_extractor_kwargs": arguments,

@@ -20,6 +20,7 @@ from gym_specs.nn._internal import Selection, Selector
 from gym_specs.pipeline.actions import SELECTED_BY
 from gym_specs.sb3._policies._extractor import SpecFeaturesExtractor
 from gym_specs.sb3._policies._shared import TaggedMask, as_actions, layout_of, make_extractor
+from gym_specs.specs._internal import CRITIC_ONLY
 
 
 class SpecDistribution(CategoricalDistribution):
@@ -77,6 +78,11 @@ class SpecPolicy(ActorCriticPolicy):
             observation_space, action_space, kwargs.get("features_extractor_kwargs")
         )
         self.ordinal = self._head.checked_ordinal(ordinal)
+        leaves = _tree.leaves(from_space(observation_space))
+        marked = [_tree.text(path) for path, leaf in leaves if leaf.meta.get(CRITIC_ONLY)]
+        if marked and "features_extractor_class" not in kwargs:  # Without policy_kwargs.
+            given = kwargs.get("features_extractor_kwargs") or {}
+            kwargs["features_extractor_kwargs"] = {"critic_only": marked, **given}
         if (kwargs.get("features_extractor_kwargs") or {}).get("critic_only"):
             kwargs["share_features_extractor"] = False
         kwargs.setdefault("features_extractor_class", SpecFeaturesExtractor)

@@ -1,0 +1,167 @@
+"""What both kinds of game have in common, as a batch that resets in the same step."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import Any, NamedTuple, Protocol
+
+import numpy as np
+from gymnasium.vector import VectorEnv
+from gymnasium.vector.utils import batch_space
+
+from gym_specs._tree import Value
+from gym_specs.convert import action_spec
+from gym_specs.sb3._games._opponents import Opponent, Turn
+from gym_specs.sb3._games._seats import Game, Name, Seat
+from gym_specs.wrappers._internal import FINAL_INFO, FINAL_KEYS, Info, own_copy, stacked
+
+OTHERS = "others"
+
+
+class Rival(NamedTuple):
+    """Who plays the seats that are like the learners', in one game. None leaves it to others=."""
+
+    kind: str = OTHERS
+    opponent: Opponent | None = None
+
+
+class League(Protocol):
+    """Chooses the rival of each game, and hears how the learners did."""
+
+    def _draw(self) -> Rival: ...
+
+    def _report(self, rival: Rival, total: float, was_passed_over: bool) -> None: ...
+
+
+class Games(VectorEnv):
+    """Several games, with a row for each learner that may act.
+
+    A subclass plays. It tells :meth:`_show` and :meth:`_end` what happens in each row, and then
+    gives :meth:`_result`.
+
+    :param mask: the name under which each row's ``info`` must hold a mask, if it must.
+    """
+
+    autoreset_mode = "same_step"
+
+    def __init__(
+        self,
+        games: list[Game],
+        seats: Mapping[Name, Seat],
+        learners: list[Seat],
+        opponents: Mapping[Name, Opponent],
+        mask: str | None,
+        rows: int,
+    ) -> None:
+        self.games, self.num_envs = games, rows
+        self.metadata = dict(getattr(games[0], "metadata", {}))
+        self.render_mode = getattr(games[0], "render_mode", None)
+        self.single_observation_space = learners[0].observation_space
+        self.single_action_space = learners[0].action_space
+        self.observation_space = batch_space(self.single_observation_space, rows)
+        self.action_space = batch_space(self.single_action_space, rows)
+        #: The seats that a snapshot of the policy could take.
+        self.rival_seats = {name for name in opponents if seats[name].is_like(learners[0])}
+        self._seats, self._learners, self._opponents, self._mask = seats, learners, opponents, mask
+        self._spec, self._action_spec = learners[0].observation_spec, action_spec(self)
+        # What a row shows in which nobody is to act.
+        self._filler = self._spec.to_numpy(self._spec.zero())
+        self._rng = np.random.default_rng()
+        self._league: League | None = None
+        self._rivals = [Rival()] * len(games)
+        self._observations, self._masks = [self._filler] * rows, [None] * rows
+        self._returns = np.zeros(rows)
+        self._begin_step()
+
+    def join(self, league: League | None) -> None:
+        """Let a league choose the rivals of new games. With None, only others= plays from now "
+        "on."""
+        self._league, self._rivals = league, [Rival()] * len(self.games)
+
+    def _seeds(self, seed: int | None) -> list[int | None]:
+        """Consecutive ones for the games. Seats and random moves follow from the first."""
+        if seed is None:
+            return [None] * len(self.games)
+        self._rng = np.random.default_rng([seed, len(self.games)])  # Not a game's own stream.
+        return [seed + game for game in range(len(self.games))]
+
+    def _restart(self, game: int, seed: int | None, options: Info | None) -> Any:
+        self._rivals[game] = Rival() if self._league is None else self._league._draw()
+        for opponent in self._opponents.values():
+            opponent.forget(game)
+        return self.games[game].reset(seed=seed, options=options)
+
+    def _turn(self, game: int, name: Name, observation: Value, info: Info) -> Turn:
+        seat = self._seats[name]
+        return Turn(game, seat, observation, seat.mask_in(observation, info))
+
+    def _moves(self, turns: list[Turn]) -> list[Value]:
+        """The opponents' moves. Each is asked once."""
+        waiting: dict[Opponent, list[int]] = {}
+        for position, (game, seat, _, _) in enumerate(turns):
+            rival = self._rivals[game].opponent if seat.name in self.rival_seats else None
+            waiting.setdefault(rival or self._opponents[seat.name], []).append(position)
+        moves: dict[int, Value] = {}
+        for opponent, positions in waiting.items():
+            answers = opponent.moves([turns[position] for position in positions], self._rng)
+            moves.update(zip(positions, answers, strict=True))
+        return [moves[position] for position in range(len(turns))]
+
+    def _begin_step(self) -> None:
+        self._rewards = np.zeros(self.num_envs)
+        self._terminated, self._truncated = np.zeros((2, self.num_envs), bool)
+        self._finals = np.full(self.num_envs, None, object)
+        self._final_infos: list[Info | None] = [None] * self.num_envs
+
+    def _show(self, row: int, name: Name, observation: Value, info: Info) -> None:
+        """A learner is to act in this row."""
+        if self._mask is not None and self._mask not in info:
+            raise ValueError(
+                f"The info of {name!r} has no {self._mask!r}, and has {list(info)}. Give each "
+                "player that is to move a mask, or name its key as mask=."
+            )
+        self._observations[row] = observation
+        self._masks[row] = None if self._mask is None else info[self._mask]
+
+    def _pay(self, row: int, reward: float) -> None:
+        self._rewards[row] += reward
+        self._returns[row] += reward
+
+    def _end(
+        self, game: int, row: int, observation: Value, is_terminated: bool, info: Info
+    ) -> None:
+        """A learner's episode is over. Its game may reuse the arrays as it goes on."""
+        self._terminated[row], self._truncated[row] = is_terminated, not is_terminated
+        self._finals[row], self._final_infos[row] = own_copy(observation), own_copy(dict(info))
+        self._report(game, self._returns[row], was_passed_over=False)
+        self._returns[row] = 0
+
+    def _report(self, game: int, total: float, was_passed_over: bool) -> None:
+        if self._league is not None:
+            self._league._report(self._rivals[game], float(total), was_passed_over)
+
+    def _result(self, **more: Value) -> tuple[Value, np.ndarray, np.ndarray, np.ndarray, Info]:
+        info = {FINAL_KEYS[0]: self._finals, FINAL_INFO: self._final_infos, **more}
+        if self._mask is not None:
+            info[self._mask] = list(self._masks)
+        observations = stacked(self._spec, self._observations)
+        result = observations, self._rewards, self._terminated, self._truncated, info
+        self._begin_step()
+        return result
+
+    def render(self) -> Any:
+        """A frame for each game."""
+        frames = [game.render() for game in self.games]
+        return None if frames[0] is None else frames
+
+    def close_extras(self, **_: Any) -> None:
+        """Close the games."""
+        for game in self.games:
+            game.close()
+
+
+def left_without_an_end(name: Name) -> ValueError:
+    return ValueError(
+        f"The game has dropped {name!r} without terminating or truncating it, so its episode has "
+        "no end. Let the game set one of these."
+    )

@@ -1,0 +1,109 @@
+"""Games in which all players move at once: one row for each learner of each game."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import numpy as np
+
+from gym_specs._tree import Value
+from gym_specs.sb3._games._games import Games, left_without_an_end
+from gym_specs.sb3._games._opponents import Opponent
+from gym_specs.sb3._games._seats import Game, Name, Seat
+from gym_specs.wrappers._internal import IDLE_ROWS, Info, row_of
+
+
+class ParallelGames(Games):
+    """A learner that is dead, or not there yet, has an idle row. A game ends with its last learner.
+
+    :ivar on_end: called with a game's number once a learner has ended in it, before any reset.
+    """
+
+    def __init__(
+        self,
+        games: list[Game],
+        seats: Mapping[Name, Seat],
+        learners: list[Seat],
+        opponents: Mapping[Name, Opponent],
+        mask: str | None,
+    ) -> None:
+        super().__init__(games, seats, learners, opponents, mask, len(games) * len(learners))
+        self._rows = [
+            {seat.name: game * len(learners) + n for n, seat in enumerate(learners)}
+            for game in range(len(games))
+        ]
+        # For each game, the observation and the info of each player that is to move.
+        self._living: list[dict[Name, tuple[Value, Info]]] = [{} for _ in games]
+        self._are_idle = np.ones(self.num_envs, bool)
+        # What each learner got as it joined, before its first move.
+        self._early_rewards = np.zeros(self.num_envs)
+        self.on_end: Callable[[int], None] | None = None
+
+    def reset(self, *, seed: Any = None, options: Info | None = None) -> tuple[Value, Info]:
+        """Start all games."""
+        self._begin_step()
+        self._returns[:] = 0
+        for game, own_seed in enumerate(self._seeds(seed)):
+            self._new_game(game, own_seed, options)
+        observations, *_, info = self._result(**{IDLE_ROWS: self._are_idle.copy()})
+        return observations, info
+
+    def step(self, actions: Value) -> Any:
+        """Make the moves of all living players."""
+        moves: list[dict[Name, Value]] = [dict.fromkeys(living) for living in self._living]
+        turns = []
+        for game, living in enumerate(self._living):
+            for name, (observation, info) in living.items():
+                if name in self._rows[game]:
+                    moves[game][name] = row_of(self._action_spec, actions, self._rows[game][name])
+                else:
+                    turns.append(self._turn(game, name, observation, info))
+        for turn, move in zip(turns, self._moves(turns), strict=True):
+            moves[turn.game][turn.seat.name] = move
+        for game, own in enumerate(moves):
+            self._play(game, own)
+        return self._result(**{IDLE_ROWS: self._are_idle.copy()})
+
+    def _play(self, game: int, moves: dict[Name, Value]) -> None:
+        observations, rewards, terminated, truncated, infos = self.games[game].step(moves)
+        over = {name for flags in (terminated, truncated) for name in flags if flags[name]}
+        self._see(game, observations, infos, over)
+        rows, living, has_lost_one = self._rows[game], self._living[game], False
+        for name, row in rows.items():
+            if name not in moves:
+                self._early_rewards[row] = rewards.get(name, 0) if name in living else 0
+                continue
+            self._pay(row, self._early_rewards[row] + rewards.get(name, 0))
+            self._early_rewards[row] = 0
+            if name in over:
+                is_terminated, has_lost_one = bool(terminated.get(name)), True
+                self._end(game, row, observations.get(name), is_terminated, infos.get(name, {}))
+            elif name not in living:
+                raise left_without_an_end(name)
+        if has_lost_one and self.on_end is not None:
+            self.on_end(game)
+        if not living or (has_lost_one and living.keys().isdisjoint(rows)):
+            self._new_game(game)
+
+    def _new_game(self, game: int, seed: int | None = None, options: Info | None = None) -> None:
+        self._early_rewards[list(self._rows[game].values())] = 0
+        observations, infos = self._restart(game, seed, options)
+        self._see(game, observations, infos, over=set())
+
+    def _see(
+        self,
+        game: int,
+        observations: Mapping[Name, Value],
+        infos: Mapping[Name, Info],
+        over: set[Name],
+    ) -> None:
+        names = [name for name in self.games[game].agents if name in observations]
+        living = {n: (observations[n], infos.get(n, {})) for n in names if n not in over}
+        self._living[game] = living
+        for name, row in self._rows[game].items():
+            self._are_idle[row] = name not in living
+            if name in living:
+                self._show(row, name, *living[name])
+            else:
+                self._observations[row], self._masks[row] = self._filler, None

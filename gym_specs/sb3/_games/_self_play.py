@@ -1,0 +1,133 @@
+"""The policy's own past as its opponents."""
+
+from __future__ import annotations
+
+from collections import deque
+
+import numpy as np
+from stable_baselines3.common.base_class import BaseAlgorithm
+from stable_baselines3.common.callbacks import BaseCallback
+from stable_baselines3.common.vec_env import VecNormalize, VecTransposeImage
+
+from gym_specs import _config
+from gym_specs._arrays import Array
+from gym_specs._tree import Value
+from gym_specs.convert._internal import vec_layers
+from gym_specs.export._internal import Sb3Player, converting_class, name_of
+from gym_specs.sb3._batches._vec_env import BatchVecEnv
+from gym_specs.sb3._games._games import Games, Rival
+from gym_specs.sb3._games._opponents import Opponent, Turn
+from gym_specs.sb3._games._state import STATE_KEY, WithState
+
+
+class SelfPlayCallback(BaseCallback):
+    """Lets frozen snapshots of the policy play the other seats of :func:`adapt_agents`.
+
+    They take the seats that have the learners' spaces. A game uses the newest with probability
+    1/2, and otherwise any snapshot or ``others``. After ``learn``, only ``others`` plays. The log
+    has the learner's mean return against each kind, under ``self_play/``.
+
+    :param every: the number of steps between two snapshots.
+    :param keep: how many are kept, on the CPU. They are not saved with the model.
+    :param slips: the probability that a snapshot plays a random legal move. Otherwise it samples
+        its action, or if it is a Q-policy takes the best.
+    :raises ValueError: from ``learn``, if there is no such seat, for a recurrent policy, and behind
+        a wrapper that changes what the learner sees, such as ``VecNormalize``.
+    """
+
+    __module__ = "gym_specs.sb3"
+
+    def __init__(self, every: int = 16_384, keep: int = 8, slips: float = 0.2) -> None:
+        super().__init__()
+        self._every = _config.integer("every", every, 1)
+        self._slips = _config.number("slips", slips, least=0)
+        if self._slips > 1:
+            raise ValueError(f"slips is a probability, from 0 to 1, got {slips}.")
+        self._snapshots: deque[_Snapshot] = deque(maxlen=_config.integer("keep", keep, 1))
+        self._steps = self._passed_over = 0
+        self._rng: np.random.Generator | None = None
+
+    def _on_training_start(self) -> None:
+        self._env, self._games = _games_of(self.model)
+        self._rng = self._rng or np.random.default_rng(self.model.seed)
+        for snapshot in self._snapshots:
+            snapshot.env = self._env
+        self._games.join(self)
+
+    def _on_step(self) -> bool:
+        self._steps += self._env.num_envs
+        if self._steps >= self._every:
+            self._steps %= self._every
+            self._snapshots.append(_Snapshot(self.model, self._env, self._slips))
+        return True
+
+    def _on_training_end(self) -> None:
+        self._games.join(None)
+
+    def _draw(self) -> Rival:
+        assert self._rng is not None
+        count = len(self._snapshots)
+        position = count - 1 if self._rng.random() < 0.5 else int(self._rng.integers(-1, count))
+        if position < 0:
+            return Rival()
+        return Rival("newest" if position == count - 1 else "older", self._snapshots[position])
+
+    def _report(self, rival: Rival, total: float, was_passed_over: bool) -> None:
+        self._passed_over += was_passed_over
+        self.logger.record_mean(f"self_play/return_against_{rival.kind}", total)
+        self.logger.record("self_play/games_passed_over", self._passed_over)
+
+
+def _games_of(model: BaseAlgorithm) -> tuple[BatchVecEnv, Games]:
+    assert model.env is not None
+    *wrappers, env = vec_layers(model.env)
+    games = env.batch.simulator.base if isinstance(env, BatchVecEnv) else None
+    if not isinstance(games, Games):
+        raise TypeError("SelfPlayCallback needs the environment of sb3.adapt_agents.")
+    if not games.rival_seats:
+        raise ValueError(
+            "SelfPlayCallback has no seat for a snapshot: no other player has the learners' "
+            "spaces. Name fewer learners=, or leave the callback out."
+        )
+    player = Sb3Player(model)
+    if player.is_recurrent:
+        raise ValueError(
+            "SelfPlayCallback cannot keep the state of a recurrent policy. Give an exported agent "
+            "as others= instead."
+        )
+    for wrapper in wrappers:
+        is_off = isinstance(wrapper, VecNormalize) and not wrapper.norm_obs
+        is_unseen = isinstance(wrapper, WithState) and STATE_KEY in player.unread_keys
+        # A policy transposes images by itself.
+        if converting_class(wrapper) and not (
+            is_off or is_unseen or isinstance(wrapper, VecTransposeImage)
+        ):
+            raise ValueError(
+                f"Behind {name_of(wrapper)}, a snapshot would see other values than the learner. "
+                'Leave it out. To scale, use SpecPolicy and policy_kwargs(env, scaler="auto").'
+            )
+    return env, games
+
+
+class _Snapshot(Opponent):
+    """A frozen copy of the policy, behind the learner's own conversions."""
+
+    def __init__(self, model: BaseAlgorithm, env: BatchVecEnv, slips: float) -> None:
+        player = Sb3Player(model)
+        self.env, self._slips, self._takes_mask = env, slips, player.takes_mask
+        self._policy, self._unread = player.frozen_policy(), player.unread_keys
+
+    def moves(self, turns: list[Turn], rng: np.random.Generator) -> list[Value]:
+        observations, masks = [turn.observation for turn in turns], [turn.mask for turn in turns]
+        moves = self.env.batch.answers(self._actions, observations, masks)
+        for position in np.flatnonzero(rng.random(len(turns)) < self._slips):
+            moves[position] = turns[position].seat.random_move(masks[position], rng)
+        return moves
+
+    def _actions(self, shown: Value, allowed: Array | None) -> np.ndarray:
+        seen = self.env.seen(shown)
+        for key in self._unread:  # Such as the state, which is added further out.
+            space, size = self._policy.observation_space[key], len(next(iter(seen.values())))
+            seen.setdefault(key, np.zeros((size, *space.shape), space.dtype))
+        masks = {"action_masks": allowed} if self._takes_mask else {}
+        return self._policy.predict(seen, deterministic=False, **masks)[0]

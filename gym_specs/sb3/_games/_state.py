@@ -1,0 +1,81 @@
+"""``state=True``: each game's whole state, for the critic."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+from gymnasium import spaces
+from stable_baselines3.common.vec_env import VecEnv, VecEnvWrapper
+from stable_baselines3.common.vec_env.base_vec_env import VecEnvStepReturn
+
+from gym_specs import _tree
+from gym_specs._arrays import as_array, check_shape
+from gym_specs._tree import Value
+from gym_specs.convert import from_space, to_space
+from gym_specs.sb3._games._parallel import ParallelGames
+from gym_specs.sb3._games._seats import Game, Name
+from gym_specs.specs._internal import CRITIC_ONLY
+from gym_specs.wrappers._internal import into_dict
+
+STATE_KEY = "state"
+
+
+def state_space_of(game: Game, learners: list[Name]) -> spaces.Box:
+    """The Box of the ``state()`` of a game that has been reset."""
+    try:
+        state = np.atleast_1d(as_array(game.state()))
+    except (NotImplementedError, AttributeError, TypeError) as error:
+        raise ValueError(
+            f"state=True shows the critic of {learners} the game's state(), and this game has none "
+            f"that gives an array: {error!r}. Leave state= out."
+        ) from error
+    stated = getattr(game, "state_space", None)
+    if isinstance(stated, spaces.Box) and stated.shape == state.shape:
+        return stated
+    return spaces.Box(-np.inf, np.inf, state.shape)
+
+
+class WithState(VecEnvWrapper):
+    """Adds the leaf "state", which ``SpecPolicy`` gives to its value function alone."""
+
+    key = STATE_KEY
+
+    def __init__(self, venv: VecEnv, games: ParallelGames, box: spaces.Box) -> None:
+        spec: Any = from_space(venv.observation_space)
+        into_dict(spec, STATE_KEY, "Rename it")
+        spec[STATE_KEY] = from_space(box)
+        spec[STATE_KEY].meta[CRITIC_ONLY] = True
+        super().__init__(venv, to_space(spec))
+        self._games, self._box = games.games, box
+        self._rows_of_a_game = self.num_envs // len(self._games)
+        # For the games in which a learner has ended in this step, the state at that moment.
+        self._last_states: dict[int, np.ndarray] = {}
+        games.on_end = self._keep_last_state
+
+    def _state_of(self, game: int) -> np.ndarray:
+        state = np.atleast_1d(as_array(self._games[game].state()))
+        with _tree.at((STATE_KEY,)):
+            check_shape(state.shape, self._box.shape)
+        return state.astype(self._box.dtype)
+
+    def _keep_last_state(self, game: int) -> None:
+        self._last_states[game] = self._state_of(game)
+
+    def _with_states(self, observations: Value) -> Value:
+        states = np.stack([self._state_of(game) for game in range(len(self._games))])
+        return {**observations, STATE_KEY: states.repeat(self._rows_of_a_game, 0)}
+
+    def reset(self) -> Value:
+        """Start all games."""
+        return self._with_states(self.venv.reset())
+
+    def step_wait(self) -> VecEnvStepReturn:
+        """A last observation gets the state from before its game was reset."""
+        self._last_states.clear()
+        observations, rewards, dones, infos = self.venv.step_wait()
+        observations = self._with_states(observations)
+        for row in np.flatnonzero(dones).tolist():
+            last = self._last_states.get(row // self._rows_of_a_game, observations[STATE_KEY][row])
+            infos[row]["terminal_observation"][STATE_KEY] = last.copy()
+        return observations, rewards, dones, infos

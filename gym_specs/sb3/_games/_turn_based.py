@@ -1,0 +1,112 @@
+"""Games in which the players take turns: one row for each game."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import Any
+
+from gym_specs._tree import Value
+from gym_specs.sb3._games._games import Games, left_without_an_end
+from gym_specs.sb3._games._opponents import Opponent, Turn
+from gym_specs.sb3._games._seats import Game, Name, Seat
+from gym_specs.wrappers._internal import Info, row_of
+
+# In a row of one game. More than that says that the learners never get to move.
+_MOST_PASSED_OVER = 10_000
+
+
+class TurnBasedGames(Games):
+    """A step is the learner's move and the replies, and pays all that its seat got meanwhile.
+
+    :ivar drawn: for each game, the name of the seat that the learner has in this episode.
+    """
+
+    def __init__(
+        self,
+        games: list[Game],
+        seats: Mapping[Name, Seat],
+        learners: list[Seat],
+        opponents: Mapping[Name, Opponent],
+        mask: str | None,
+    ) -> None:
+        super().__init__(games, seats, learners, opponents, mask, rows=len(games))
+        self.drawn: list[Name] = [None] * len(games)
+        self._has_moved, self._passed_over = [False] * len(games), [0] * len(games)
+        # What each seat got before its first move.
+        self._early_rewards = [0.0] * len(games)
+
+    def reset(self, *, seed: Any = None, options: Info | None = None) -> tuple[Value, Info]:
+        """Start all games, and play each up to the learner's first move."""
+        self._begin_step()
+        self._returns[:] = 0
+        for game, own_seed in enumerate(self._seeds(seed)):
+            self._new_episode(game, own_seed, options)
+        self._play_the_others()
+        observations, *_, info = self._result()
+        return observations, info
+
+    def step(self, actions: Value) -> Any:
+        """Make the learner's move in each game, and play up to its next one."""
+        for game, env in enumerate(self.games):
+            env.step(row_of(self._action_spec, actions, game))
+            self._pay(game, self._early_rewards[game])
+            self._has_moved[game], self._early_rewards[game] = True, 0.0
+        self._play_the_others()
+        return self._result()
+
+    def _new_episode(self, game: int, seed: int | None = None, options: Info | None = None) -> None:
+        self.drawn[game] = self._learners[self._rng.integers(len(self._learners))].name
+        self._has_moved[game] = False
+        self._restart(game, seed, options)
+
+    def _play_the_others(self) -> None:
+        waiting = list(range(len(self.games)))
+        while turns := [turn for game in waiting if (turn := self._next_opponent(game))]:
+            for turn, move in zip(turns, self._moves(turns), strict=True):
+                self.games[turn.game].step(move)
+            waiting = [turn.game for turn in turns]
+
+    def _next_opponent(self, game: int) -> Turn | None:
+        """Go on, into new episodes if need be, until an opponent is to move, or the learner."""
+        env = self.games[game]
+        while True:
+            if not env.agents:
+                if self._has_moved[game]:
+                    raise left_without_an_end(self.drawn[game])
+                self._pass_over(game, 0.0)
+                continue
+            name = env.agent_selection
+            observation, reward, terminated, truncated, info = env.last()
+            is_over = terminated or truncated
+            if name != self.drawn[game]:
+                if not is_over:
+                    return self._turn(game, name, observation, info)
+                env.step(None)  # PettingZoo's way to remove a player that is done.
+            elif not is_over:
+                self._to_the_learner(game, observation, reward, info)
+                return None
+            elif self._has_moved[game]:
+                self._pay(game, reward)
+                self._end(game, game, observation, terminated, info)
+                self._new_episode(game)
+            else:
+                self._pass_over(game, reward)
+
+    def _to_the_learner(self, game: int, observation: Value, reward: float, info: Info) -> None:
+        self._show(game, self.drawn[game], observation, info)
+        self._passed_over[game] = 0
+        if self._has_moved[game]:
+            self._pay(game, reward)
+        else:
+            self._early_rewards[game] = reward
+
+    def _pass_over(self, game: int, reward: float) -> None:
+        """The game has ended before the learner's first move, so it holds no transition."""
+        self._report(game, reward, was_passed_over=True)
+        self._passed_over[game] += 1
+        if self._passed_over[game] >= _MOST_PASSED_OVER:
+            raise ValueError(
+                f"{_MOST_PASSED_OVER:,} games in a row have ended before {self.drawn[game]!r} "
+                "could move. Name learners= that take part."
+            )
+        self._new_episode(game)
