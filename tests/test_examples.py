@@ -4,6 +4,7 @@ import socket
 
 import pytest
 
+from gym_specs import load_agent
 from tests.helpers import ROOT, run_python
 
 pytestmark = pytest.mark.slow
@@ -35,6 +36,14 @@ def test_ppo_solves_minigrid():
 
 def test_a_batch_of_cart_poles_learns_to_the_time_limit(tmp_path):
     assert last_number(example("many_cart_poles", cwd=tmp_path)[-1]) > 300  # At random it is 10.
+
+
+def test_self_play_writes_the_tensors_that_its_page_gives(tmp_path):
+    example("self_play", "--steps", 4096, "--out", tmp_path / "a.onnx")
+    page, agent = (ROOT / "examples/self_play.html").read_text(), load_agent(tmp_path / "a.onnx")
+    tensors = re.findall(r'([\w/]+)"?: new ort.Tensor\("(\w+)", .*, (\[1, .*\])\),', page)
+    ports = agent._manifest.inputs
+    assert tensors == [(port.name, port.dtype.name, str([1, *port.shape])) for port in ports]
 
 
 def test_custom_sampler():

@@ -140,6 +140,9 @@ class ScaleObservation(_gym.vector.VectorWrapper, _Scaling):
         the errors.
     """
 
+    # Where the simulator's own tensors lie, if it has any, whatever this wrapper makes of them.
+    _inner_device: _torch.device | None = None
+
     def __init__(
         self,
         env: _gym.vector.VectorEnv,
@@ -162,10 +165,11 @@ class ScaleObservation(_gym.vector.VectorWrapper, _Scaling):
         mask = None
         if options is not None:
             options = dict(options)  # Gymnasium takes the mask out of the dict that it is given.
-            if "autoreset_mode" in self.env.metadata:  # Gymnasium 1.0 ignores the mask.
+            if hasattr(_gym.vector, "AutoresetMode"):  # Gymnasium 1.0 ignores the mask.
                 mask = options.get("reset_mask")
         observations, info = self.env.reset(seed=seed, options=options)  # type: ignore[arg-type]
         _require_dict(info)
+        self._inner_device = _device_of(observations)
         self._stream.check(observations)
         if self.learns:
             self._learn([(observations, mask)])

@@ -57,7 +57,9 @@ def _command(commands: Any, name: str, handle: Callable[..., None], summary: str
 
 def _add_inspect(add: Add) -> None:
     add(
-        "env_id", metavar="ENV_ID|FILE", help="a Gymnasium id, module:Id, or an .onnx or .pt2 agent"
+        "env_id",
+        metavar="ENV_ID|FILE",
+        help="an id of Gymnasium or PettingZoo, module:Id, or an .onnx or .pt2 agent",
     )
     add("--algorithm", metavar="NAME", help="show what the action becomes for PPO, SAC, DQN, ...")
     add("--num-intervals", type=_count, nargs="+", metavar="N", help="show this many action levels")
@@ -124,9 +126,7 @@ def _inspect(args: argparse.Namespace) -> None:
     if not args.env_id.lower().endswith((".onnx", ".pt2")):
         _inspect_environment(args)
         return
-    if given := [name for name in _FOR_ENVIRONMENTS if getattr(args, name)]:
-        option = given[0].replace("_", "-")
-        raise ValueError(f"--{option} is for an environment, and this is a file. Leave it out.")
+    _refuse_options(args, "a file")
     with _running_users_code(uses_modules=False):
         report = describe_file(Path(args.env_id).expanduser())
     if args.json:
@@ -135,23 +135,36 @@ def _inspect(args: argparse.Namespace) -> None:
         print(*map(printable, lines_of(report)), sep="\n")
 
 
+def _refuse_options(args: argparse.Namespace, what: str) -> None:
+    if given := [name for name in _FOR_ENVIRONMENTS if getattr(args, name)]:
+        option = given[0].replace("_", "-")
+        raise ValueError(f"--{option} is for a Gymnasium id, and this is {what}. Leave it out.")
+
+
 def _inspect_environment(args: argparse.Namespace) -> None:
-    from gym_specs._cli._render import render
+    from gym_specs._cli._game_report import inspect_game, kind_of_game
+    from gym_specs._cli._render import render, render_game
     from gym_specs._cli._report import inspect_env
 
     counts = args.num_intervals
     with _running_users_code(uses_modules=":" in args.env_id + (args.sampler or "")):
-        report = inspect_env(
-            args.env_id,
-            algorithm=args.algorithm,
-            num_intervals=counts[0] if counts and len(counts) == 1 else counts,
-            sampler=args.sampler,
-            steps=args.steps,
-            seed=args.seed,
-            plot=args.plot,
-        )
+        if kind := kind_of_game(args.env_id):
+            _refuse_options(args, "a game of PettingZoo")
+            report = inspect_game(args.env_id, kind)
+        else:
+            report = inspect_env(
+                args.env_id,
+                algorithm=args.algorithm,
+                num_intervals=counts[0] if counts and len(counts) == 1 else counts,
+                sampler=args.sampler,
+                steps=args.steps,
+                seed=args.seed,
+                plot=args.plot,
+            )
     if args.json:
         _print_json(report)
+    elif kind:
+        render_game(report)
     else:
         render(report)
 

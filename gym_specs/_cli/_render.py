@@ -29,6 +29,21 @@ def render(report: Json) -> None:
         _print_algorithm(console, report["algorithm"])
 
 
+def render_game(report: Json) -> None:
+    """Print a report of ``inspect_game``."""
+    console = Console()
+    console.print(Text(printable(report["id"]), "bold underline"))
+    console.print(
+        "The players take turns." if report["turn_based"] else "The players move at once."
+    )
+    for group in report["groups"]:
+        console.print(Text(f"\n{printable(', '.join(group['players']))}", "bold"))
+        for name in ("observation", "action"):
+            console.print(_as_tree(name, group[name]))
+        console.print("To train them with one policy:")
+        _print_code(console, group["lines"])
+
+
 def _print_sizes(console: Console, sizes: Json, steps: int) -> None:
     console.print(Text(f"\nSizes in {steps} random steps:", "bold"))
     for name, ranges in sizes["seen"].items():

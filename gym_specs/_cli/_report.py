@@ -63,6 +63,14 @@ def inspect_env(
     }
 
 
+def describe_spaces(observation: Spec, action: Spec) -> Json:
+    """The two specs of a report, where nothing was played."""
+    return {
+        "observation": _describe(observation, _about_observation(observation, {})),
+        "action": _describe(action, {}),
+    }
+
+
 def _about_sizes(sizes: SizesSeen) -> Json | None:
     """What was seen of sequences and graphs, or None if the space has none."""
     max_length = sizes.max_length()

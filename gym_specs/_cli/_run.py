@@ -48,8 +48,8 @@ def _id_in_file(agent: Agent) -> str:
         raise ValueError("The file names no environment. Give its ENV_ID after the file.")
     if env_id not in gym.registry or ":" in env_id:
         raise ValueError(
-            f"The file names {env_id!r}, which is not registered. Give ENV_ID after the file, as "
-            "module:Id with the module that registers it."
+            f"The file names {env_id!r}, which is not registered. Give ENV_ID after the file: the "
+            "id of the bare environment, as module:Id if a module must register it."
         )
     if info["env_had_arguments"]:
         _config.warn(
@@ -75,11 +75,11 @@ def _play(agent: Agent, env: gym.Env, seed: int, film: Film | None) -> float:
 
 
 def _mask_source(agent: Agent, env: gym.Env, first_info: dict[str, Any]) -> MaskSource:
-    """As ``mask=`` of ``adapt`` finds it. For a file of 0.2.0, the usual two names are tried."""
+    """As ``mask=`` of ``adapt`` finds it. Without a name of its own, the usual two are tried."""
     mask = agent._manifest.mask
     if mask is None or mask.key is not None:
         return lambda info: None
-    names = [METHOD, "action_mask"] if mask.source is None else [mask.source]
+    names: list[Any] = [METHOD, "action_mask"] if mask.source in (None, METHOD) else [mask.source]
     for name in names:
         if (method := method_without_arguments(env, name)) is not None:
             return lambda info: method()

@@ -8,6 +8,7 @@ from gym_specs.convert._layers import (
     as_single,
     class_name,
     is_batch,
+    is_ours,
     is_sb3,
     layers,
     require_env,

@@ -8,7 +8,7 @@ from typing import Any
 
 import gymnasium as gym
 import numpy as np
-import torch
+from gymnasium.wrappers import GrayscaleObservation
 from torch import nn
 
 from gym_specs import _tree
@@ -26,11 +26,9 @@ from gym_specs.export._players._module import ModulePlayer
 from gym_specs.export._players._player import Player
 from gym_specs.export._players._sb3 import Sb3Player
 from gym_specs.export._players._tracing import uncompiled
-from gym_specs.export._precision import ANY_SCALING, coarse_leaves
 from gym_specs.export._program import Program
 from gym_specs.export._stack import Stack, StackReader, fitted_to, without_keys
 from gym_specs.export._tensors import TensorPipeline
-from gym_specs.pipeline import Pipeline
 from gym_specs.specs._internal import CRITIC_ONLY, CategoricalBase, Numeric
 
 
@@ -96,8 +94,11 @@ def write_agent(player: Player, stack: Stack, options: Options, ignore: tuple[ty
             "This policy acts on the game's state, which an agent is not given. With state=True, "
             "train sb3.SpecPolicy, which shows that to its critic alone."
         )
-    if options.is_portable:
-        _refuse_needed_float64(stack.observations)
+    if options.is_portable and any(isinstance(w, GrayscaleObservation) for w in stack.layers[1:]):
+        raise ValueError(
+            "portable=True has no float64, whose rounding decides the grey levels of "
+            "GrayscaleObservation. Pass outside=GrayscaleObservation, or leave that option out."
+        )
     masks = MaskWays.of(stack, player.takes_mask)
     side = TensorPipeline("observation", stack.observations).side
     player.check_answer(stack.observations.target)
@@ -108,20 +109,6 @@ def write_agent(player: Player, stack: Stack, options: Options, ignore: tuple[ty
         write_whole(options.file, _checked_onnx(program, rehearsal, options.is_portable))
     else:
         write_whole(options.file, _checked_archive(program, rehearsal))
-
-
-def _refuse_needed_float64(observations: Pipeline) -> None:
-    coarse = coarse_leaves(observations, ANY_SCALING)
-    if wide := [
-        p
-        for p, leaf in _tree.leaves(observations.source)
-        if p in coarse and leaf.dtype is torch.float64
-    ]:
-        raise ValueError(
-            f"portable=True has no float64, and the observation{_tree.where(wide)} lies too far "
-            "from 0 for float32, as a timestamp does. Subtract an offset in the environment and "
-            "train again, or leave that option out."
-        )
 
 
 def check_action_space(space: gym.Space) -> None:

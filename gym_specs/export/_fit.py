@@ -20,6 +20,7 @@ from gym_specs.convert._internal import (
 )
 from gym_specs.export._layers import Layer, asked_of_workers, classes_in_workers, is_vec_env
 from gym_specs.nn import ActionHead, Encoder
+from gym_specs.pipeline import IDLE_KEY
 from gym_specs.specs import Spec
 from gym_specs.specs._internal import Numeric, is_scaled, looks_like_image
 
@@ -42,6 +43,10 @@ def check_same_spaces(observation: Spec, env: Layer, other: AnyEnv) -> None:
         for path, leaf in ours.items()
     )
     advice = "Give env= every wrapper that the model was trained behind, in the same order."
+    if (IDLE_KEY,) in theirs.keys() - ours.keys():
+        advice = (
+            "It was trained on a batch with idle rows, so give env= a batch, adapted as that was."
+        )
     if not are_same:
         raise ValueError(
             f"The environment shows {to_space(observation)}, but {called} has "

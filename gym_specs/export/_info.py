@@ -21,17 +21,21 @@ def info_of(stack: Stack, algorithm: str, ignore: tuple[type, ...]) -> Config:
     converting = [w for w in wrappers if is_wrapper(w) and converting_class(w)]
     loaded = {name: sys.modules.get(name) for name in _LIBRARIES}
     return {
-        **_environment(inside[0]),
+        **_environment([*inside, *wrappers]),
         "algorithm": algorithm,
         "versions": {name: str(module.__version__) for name, module in loaded.items() if module},
         "reproduced": [name_of(w) for w in converting if converting_class(w, ignore)],
-        "outside": [name_of(w) for w in inside if is_wrapper(w) and converting_class(w, ignore)],
+        "outside": [
+            name_of(w)
+            for w in inside
+            if is_wrapper(w) and (w is start or converting_class(w, ignore))
+        ],
         "ignored": [name_of(w) for w in converting if not converting_class(w, ignore)],
     }
 
 
-def _environment(bare: Layer) -> Config:
-    spec = vars(bare).get("spec")
+def _environment(inside_out: list[Layer]) -> Config:
+    spec = vars(inside_out[0]).get("spec")
     if not isinstance(spec, gym.envs.registration.EnvSpec):
         return {"env_id": None, "env_had_arguments": False}
     given = {**spec.kwargs}
@@ -40,6 +44,8 @@ def _environment(bare: Layer) -> Config:
         env_id = given.pop("base_id").rpartition(":")[2]
     for name in ("render_mode", "discretize", "scale", "num_envs", "vectorization_mode"):
         given.pop(name, None)
-    usual = gym.registry[env_id].kwargs if env_id in gym.registry else {}
-    differs = any(repr(value) != repr(usual.get(name)) for name, value in given.items())
+    usual = gym.registry.get(env_id, spec)
+    differs = any(repr(value) != repr(usual.kwargs.get(name)) for name, value in given.items())
+    limits = {vars(layer).get("_max_episode_steps") for layer in inside_out[1:]}
+    differs |= bool(limits - {None, usual.max_episode_steps})
     return {"env_id": env_id, "env_had_arguments": differs}

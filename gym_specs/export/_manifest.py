@@ -5,6 +5,7 @@ from __future__ import annotations
 import json
 from collections.abc import Mapping
 from dataclasses import dataclass
+from itertools import takewhile
 
 import torch
 
@@ -15,8 +16,8 @@ from gym_specs._tensors import NUMPY_DTYPES
 from gym_specs.agent._internal import FORMAT, NOISE, VERSION, Port
 from gym_specs.convert._internal import spec_to_config
 from gym_specs.export._precision import coarse_leaves
+from gym_specs.export._stack import Stack
 from gym_specs.pipeline import Leafwise, Pipeline
-from gym_specs.scalers._internal import Scale
 from gym_specs.specs import Spec
 
 
@@ -54,9 +55,11 @@ def port_config(port: Port, is_portable: bool) -> Config:
     ).to_config()
 
 
-def exact_inputs(side: SpecSide, observations: Pipeline) -> list[str]:
-    """The float32 inputs that a wrapper of ours would have got as float64, with another result."""
-    coarse, leaves = coarse_leaves(observations, (Scale,)), side.tensor_specs()
+def exact_inputs(side: SpecSide, stack: Stack) -> list[str]:
+    """The float32 inputs that a wrapper would have got as float64, with another result."""
+    inside = takewhile(lambda reading: not reading.narrows, stack.readings)
+    steps = [step for reading in inside for step in reading.observation_steps]
+    coarse, leaves = coarse_leaves(Pipeline(side.spec, steps)), side.tensor_specs()
     return [
         n for n, path in side.tensors.items() if path in coarse and leaves[n].dtype is torch.float32
     ]

@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import numpy as np
-from onnx import ModelProto, TensorProto, numpy_helper
+from onnx import GraphProto, ModelProto, NodeProto, TensorProto, numpy_helper
 from onnxscript import ir, optimizer
+
+from gym_specs.export._precision import is_too_coarse
 
 OPSET, IR_VERSION = 18, 8
 
@@ -17,6 +19,7 @@ def as_portable(model: ModelProto) -> ModelProto:
     optimizer.fold_constants(folded, onnx_shape_inference=True)
     optimizer.remove_unused_nodes(folded)
     model = ir.to_proto(folded)
+    _refuse_needed_float64(model.graph)
     _narrow_floats(model)
     for node in model.graph.node:
         has_graphs = any(attribute.HasField("g") for attribute in node.attribute)
@@ -29,6 +32,41 @@ def as_portable(model: ModelProto) -> ModelProto:
     model.opset_import.add(domain="", version=OPSET)
     model.ir_version = IR_VERSION
     return model
+
+
+def _refuse_needed_float64(graph: GraphProto) -> None:
+    """Look for a large offset in float64, from any wrapper or scaler, and the factor after it."""
+    tensors = {tensor.name: tensor for tensor in graph.initializer}
+    tensors |= {n.output[0]: n.attribute[0].t for n in graph.node if n.op_type == "Constant"}
+    doubles = {
+        name: abs(numpy_helper.to_array(tensor))
+        for name, tensor in tensors.items()
+        if tensor.data_type == TensorProto.DOUBLE
+    }
+    sources = {value.name: {value.name} for value in graph.input}
+    for node in graph.node:
+        inputs = set().union(*(sources.get(name, ()) for name in node.input))
+        sources.update(dict.fromkeys(node.output, inputs))
+        offset = next((doubles[name] for name in node.input if name in doubles), None)
+        if node.op_type not in ("Add", "Sub") or offset is None:
+            continue
+        with np.errstate(all="ignore"):
+            gap = np.spacing(offset.astype(np.float32))
+            is_refused = is_too_coarse(gap, gap * _factor_after(node, graph, doubles))
+        if is_refused:
+            raise ValueError(
+                f"portable=True has no float64, and {sorted(inputs)} lie near {offset.max():g}, "
+                "which is too far from 0 for float32, as a timestamp is. Subtract an offset in the "
+                "environment and train again, or leave that option out."
+            )
+
+
+def _factor_after(node: NodeProto, graph: GraphProto, doubles: dict[str, np.ndarray]) -> np.ndarray:
+    for later in graph.node:
+        if later.op_type in ("Mul", "Div") and node.output[0] in later.input:
+            for name in doubles.keys() & set(later.input):
+                return doubles[name] if later.op_type == "Mul" else 1 / doubles[name]
+    return np.ones(())
 
 
 def _narrow_floats(model: ModelProto) -> None:

@@ -12,14 +12,17 @@ from gym_specs.scalers._internal import Scale
 from gym_specs.specs import Spec
 from gym_specs.specs._internal import Numeric
 
-# The most that neighbours in float32 may differ once they are scaled.
-_MOST = 0.01
 
-ANY_SCALING = (Normalize, Rescale, Scale)
+def is_too_coarse(gap: np.ndarray, scaled_gap: np.ndarray) -> bool:
+    """Whether neighbours in float32 lie too far apart, before and after they are scaled.
+
+    A constant feature is scaled up a thousandfold, so a small gap gets more room.
+    """
+    return bool((((gap > 0.01) & (scaled_gap > 0.01)) | (scaled_gap > 0.1)).any())
 
 
-def coarse_leaves(pipeline: Pipeline, kinds: tuple[type[Step], ...]) -> set[_tree.Path]:
-    """The leaves of the source for which float32 is too coarse, in a step of these kinds.
+def coarse_leaves(pipeline: Pipeline) -> set[_tree.Path]:
+    """The leaves of the source for which float32 is too coarse.
 
     The self-check would not find them, since its samples lie near 0, and not near the statistics.
     """
@@ -27,7 +30,7 @@ def coarse_leaves(pipeline: Pipeline, kinds: tuple[type[Step], ...]) -> set[_tre
     for position, step in enumerate(pipeline.steps):
         for path, own in step.steps.items() if isinstance(step, Leafwise) else ():
             first = next(iter(unchained(own)), None)
-            if isinstance(first, kinds):
+            if isinstance(first, (Normalize, Rescale, Scale)):
                 before = Pipeline(pipeline.source, pipeline.steps[:position])
                 if _is_coarse(first, _tree.get(before.target, path)):
                     found.update(before.origins()[path])
@@ -40,4 +43,5 @@ def _is_coarse(step: Step, leaf: Spec) -> bool:
     with np.errstate(all="ignore"):
         middle = np.asarray(step.decode(np.zeros(leaf._shape)), FLOAT64)
         gap = np.spacing(middle.astype(FLOAT32))
-        return bool((abs(step.encode(middle + gap) - step.encode(middle - gap)) > 2 * _MOST).any())
+        scaled_gap = abs(step.encode(middle + gap) - step.encode(middle - gap)) / 2
+    return is_too_coarse(abs(gap), scaled_gap)

@@ -104,7 +104,7 @@ class Program(nn.Module):
             "mask": None if self._masks is None else self._masks.describe(stack),
             "states": [port_config(state, options.is_portable) for state in states],
         }
-        if exact := exact_inputs(self.observation_side, stack.observations):
+        if exact := exact_inputs(self.observation_side, stack):
             content["observation"]["exact"] = exact
         if noise is not None:
             content[NOISE] = Port(NOISE, (noise.width,), FLOAT32).to_config()

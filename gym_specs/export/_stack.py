@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import copy
 from collections.abc import Collection, Iterable
 from dataclasses import dataclass, replace
 from functools import partial
@@ -196,15 +197,16 @@ class StackReader:
 
     def _wrapped(self, stack: Stack, wrappers: list[Layer]) -> Stack:
         for position, wrapper in reversed(list(enumerate(wrappers))):
+            restored = _with_own_space(wrapper, wrappers[:position])
             kind = converting_class(wrapper, self.ignore)
             if kind is not None:
                 if (reader := reader_of(kind)) is None:
                     raise self._outermost_unknown(wrappers)
-                reading = reader(wrapper, stack.observations.target)
+                reading = reader(restored, stack.observations.target)
                 self._check_statistics(wrapper, reading)
                 stack = _extended(stack, reading)
             stack = replace(stack, layers=(*stack.layers, wrapper))
-            _check_shapes(stack, wrapper, wrappers[:position])
+            _check_shapes(stack, restored)
         return stack
 
     def _outermost_unknown(self, wrappers: list[Layer]) -> TypeError:
@@ -293,7 +295,7 @@ def _vectorized(stack: Stack) -> Stack:
             observation
         )
 
-    return _extended(stack, Reading([Leafwise(steps)], observe))
+    return _extended(stack, Reading([Leafwise(steps)], observe, narrows=True))
 
 
 def _as_dtype(dtype: np.dtype, value: Value) -> np.ndarray:
@@ -315,13 +317,21 @@ def fitted_to(model: AnyEnv, stack: Stack) -> Stack:
     return _extended(stack, Reading([transposing]))
 
 
-def _check_shapes(stack: Stack, wrapper: Layer, outer: list[Layer]) -> None:
-    shown = overwritten_space(wrapper, outer)
+def _with_own_space(wrapper: Any, outer: list[Layer]) -> Layer:
+    """The wrapper, or a copy of it if one further out has overwritten its space."""
+    if (space := overwritten_space(wrapper, outer)) is None:
+        return wrapper
+    restored = copy.copy(wrapper)
+    restored.observation_space = space
+    return restored
+
+
+def _check_shapes(stack: Stack, wrapper: Layer) -> None:
     for what, pipeline, space in (
         (
             "observation",
             stack.observations,
-            single_observation_space(wrapper) if shown is None else shown,
+            single_observation_space(wrapper),
         ),
         ("action", stack.actions, single_action_space(wrapper)),
     ):

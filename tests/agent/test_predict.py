@@ -200,3 +200,8 @@ def test_the_spaces_keep_their_tags(tmp_path):
         PPO("MlpPolicy", env, policy_kwargs=SMALL), tmp_path / "a.pt2", outside=type(env)
     )
     assert set(gs.from_space(agent.observation_space).metadata) == {gs.SpecMetadata.STATE}
+
+
+def test_another_time_limit_counts_as_an_argument(tmp_path):
+    model = PPO("MlpPolicy", gym.make("CartPole-v1", max_episode_steps=20))
+    assert exported(model, tmp_path / "a.pt2").info["env_had_arguments"]

@@ -187,3 +187,23 @@ def test_a_registered_function_is_held_against_the_method():
 def test_what_cannot_be_registered(kind, options, message):
     with pytest.raises(TypeError, match=message):
         gs.register_wrapper(kind, **options)
+
+
+def test_a_registered_wrapper_whose_space_is_overwritten():
+    class Halved(gym.ObservationWrapper):
+        def observation(self, observation):
+            return observation / 2
+
+    gs.register_wrapper(Halved, observation=lambda wrapper, x: x / 2)
+    conversion = gs.conversion_of(TimeFeatureWrapper(Halved(SpaceEnv()), 4))
+    assert conversion.encode_observations([[1, 1]] * 2).tolist() == [
+        [0.5, 0.5, 1],
+        [0.5, 0.5, 0.75],
+    ]
+
+
+def test_a_wrapper_that_leaves_the_action_space(zoo, tmp_path):
+    with pytest.raises(ValueError, match="which lies outside its Bounded"):
+        sb3.export_agent(
+            ppo(zoo.ActionSmoothingWrapper(acting(Box(1, 2)), 0.8)), tmp_path / "a.pt2"
+        )

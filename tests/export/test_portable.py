@@ -4,6 +4,7 @@ import json
 
 import numpy as np
 import pytest
+from gymnasium import wrappers
 from gymnasium.spaces import Box, Dict
 from stable_baselines3 import PPO
 
@@ -57,7 +58,7 @@ def with_timestamps(dtype):
 
 
 def test_onnx_timestamps_need_float64(tmp_path):
-    with pytest.raises(ValueError, match=r"no float64, and the observation at \['time'\] lies"):
+    with pytest.raises(ValueError, match=r"no float64, and \['observation/time'\] lie near 1.7e"):
         sb3.export_agent(with_timestamps(np.float64), tmp_path / "a.onnx", portable=True)
     with pytest.raises(ValueError, match=r"writes an \.onnx, got 'a\.pt2'"):
         sb3.export_agent(masked(), tmp_path / "a.pt2", portable=True)
@@ -71,3 +72,36 @@ def test_a_float32_box_that_shows_float64_timestamps(tmp_path):
         agent({"time": [1.7e9 + 20], "x": [0.1]})
     with pytest.raises(ValueError, match="At 'time': In row 1: .* export again"):
         agent.predict({"time": [[1.7e9], [1.7e9 + 20]], "x": [[0.1]] * 2})
+
+
+@pytest.mark.parametrize("spread", [30, 1e8])
+@pytest.mark.parametrize("dtype", [np.int64, np.float64])
+def test_onnx_timestamps_inside_the_policy_and_as_integers(dtype, spread, tmp_path):
+    env, scaler = (
+        SpaceEnv(Box(0, 2e9, (1,), dtype)),
+        gs.StandardObservationScaler(1.7e9 + 9, spread),
+    )
+    if dtype is np.int64:
+        model = PPO("MlpPolicy", gs.ScaleObservation(env, scaler))
+    else:
+        model = PPO("MlpPolicy", env, policy_kwargs=sb3.policy_kwargs(env, scaler))
+    if spread > 30:
+        assert exported(model, tmp_path / "a.onnx", portable=True)([10**9]) in (0, 1)
+        return
+    with pytest.raises(ValueError, match="too far from 0 for float32"):
+        sb3.export_agent(model, tmp_path / "a.onnx", portable=True)
+
+
+def test_onnx_grey_levels_need_float64(tmp_path):
+    env = wrappers.GrayscaleObservation(SpaceEnv(Box(0, 255, (2, 2, 3), np.uint8)))
+    with pytest.raises(ValueError, match="outside=GrayscaleObservation"):
+        sb3.export_agent(PPO("MlpPolicy", env), tmp_path / "a.onnx", portable=True)
+
+
+def test_rounding_is_refused_behind_gymnasiums_wrappers_and_not_for_a_constant(tmp_path):
+    ends = np.float32(-1), np.float32(1)
+    env = wrappers.RescaleObservation(SpaceEnv(Box(1.7e9 - 128, 1.7e9 + 128)), *ends)
+    with pytest.raises(ValueError, match="declare that and export again"):
+        exported(PPO("MlpPolicy", env), tmp_path / "a.pt2")([1.7e9 + 20])
+    env = gs.ScaleObservation(SpaceEnv(Box(0, 999)), gs.StandardObservationScaler(300.15, 0))
+    assert exported(PPO("MlpPolicy", env), tmp_path / "a.pt2")([300.15]) in (0, 1)

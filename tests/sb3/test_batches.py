@@ -309,3 +309,65 @@ def test_a_row_without_its_mask_is_named():
 
     with pytest.raises(ValueError, match="no key of the info of row 1"):
         gs.adapt(batch_of(lambda: Forgetful(Discrete(2))), mask="legal").reset(seed=0)
+
+
+class Counters(gym.vector.VectorEnv):
+    """Row ``n`` ends after ``n + 2`` steps, and nothing resets by itself. It states no mode."""
+
+    num_envs, single_observation_space, single_action_space = 2, Box(0, np.inf), Discrete(2)
+    observation_space = Box(0, np.inf, (2, 1))
+
+    def __init__(self, obeys=True):
+        self.metadata, self.obeys, self.counts = {}, obeys, np.zeros((2, 1), np.float32)
+
+    def reset(self, *, seed=None, options=None):
+        self.counts[options["reset_mask"] if options and self.obeys else ...] = 0
+        return self.counts, {}
+
+    def step(self, actions):
+        assert type(actions) is np.ndarray
+        self.counts += 1
+        return self.counts, np.ones(2), self.counts[:, 0] >= [2, 3], np.zeros(2, bool), {}
+
+
+def two_steps(env):
+    env.reset()
+    return [env.step([0, 0]) for _ in range(2)][-1]
+
+
+@needs_autoreset_modes
+def test_a_guessed_mode_must_prove_itself():
+    assert two_steps(sb3.adapt(Counters(), autoreset="disabled"))[0].tolist() == [[0], [2]]
+    with pytest.raises(ValueError, match="resets more rows than those of a reset_mask"):
+        two_steps(sb3.adapt(Counters(obeys=False), autoreset="disabled"))
+
+
+@needs_autoreset_modes
+@pytest.mark.parametrize("device", [None, "cpu"])
+@pytest.mark.parametrize("is_told_inside", [False, True])
+def test_a_scaler_between_counts_each_row_once_and_the_simulator_gets_arrays(
+    is_told_inside, device
+):
+    inner = gs.adapt(Counters(), autoreset="disabled") if is_told_inside else Counters()
+    scaling = gs.wrappers.vector.ScaleObservation(inner, "standard", device=device)
+    two_steps(sb3.adapt(scaling, autoreset=None if is_told_inside else "disabled"))
+    assert (scaling.scaler.count, scaling.scaler.mean.item()) == (7, pytest.approx(6 / 7))
+
+
+@needs_autoreset_modes
+def test_an_array_that_gymnasium_lets_the_reset_overwrite():
+    def make():
+        env, shown = SpaceEnv(), np.zeros(2, np.float32)
+        env._observe = lambda: shown
+        return gym.wrappers.TimeLimit(env, 2)
+
+    with pytest.warns(UserWarning, match="has overwritten the last observation"):
+        two_steps(sb3.adapt(batch_of(make, "same_step", 2)))
+
+
+def test_a_drawn_seed_fits_int32_and_a_single_environment_is_no_batch(tmp_path):
+    env = sb3.adapt(gym.make_vec("CartPole-v1", 2))
+    assert max(env.seed()[0] for _ in range(40)) < 2**31
+    ppo(env).save(tmp_path / "m")
+    with pytest.raises(ValueError, match="trained on a batch with idle rows"):
+        sb3.export_agent(PPO.load(tmp_path / "m"), tmp_path / "a.pt2", gym.make("CartPole-v1"))

@@ -11,7 +11,8 @@ import torch
 from gymnasium.vector import VectorEnv, VectorWrapper
 from gymnasium.vector.utils import batch_space
 
-from gym_specs._arrays import Array, as_array, as_numbers, device_of, placed
+from gym_specs import _config
+from gym_specs._arrays import Array, as_array, device_of, placed
 from gym_specs._host._methods import METHOD
 from gym_specs._tree import Value
 from gym_specs.convert import observation_spec
@@ -87,7 +88,7 @@ class AdaptedBatch(VectorWrapper):
         self.ignored_rows: Array | None = None
         self._shown: Value = None
         self._device: torch.device | None = None
-        self._has_missed_a_step = False
+        self._has_missed_a_step = self._has_warned = False
 
     def _masks_of_template(self) -> BatchMasks | None:
         reader = next((w for w in layers(self.template) if isinstance(w, ReadMask)), None)
@@ -114,11 +115,11 @@ class AdaptedBatch(VectorWrapper):
         if options is not None:
             options = dict(options)  # Gymnasium takes the mask out of the dict that it is given.
             if "reset_mask" in options and hasattr(gym.vector, "AutoresetMode"):
-                rows = as_numbers(options["reset_mask"])
+                rows = options["reset_mask"] = placed(options["reset_mask"], self._device)
         observations, info = self.env.reset(seed=seed, options=options)
         self._has_missed_a_step = True
         require_dict(info)
-        self._device = device_of(observations)
+        self._device = self.simulator.device_behind(observations)
         if self.ignored_rows is not None and not self.simulator.resets_twice:
             kept = None if rows is None else ~placed(rows, device_of(self.ignored_rows))
             self.ignored_rows = None if kept is None else self.ignored_rows & kept
@@ -144,6 +145,7 @@ class AdaptedBatch(VectorWrapper):
         require_dict(info)
         ended = ended_rows(terminated, truncated)
         if (finals := Finals.of(info, ended)) is not None:
+            self._warn_of_reuse(finals, truncated)
             info = self._with_shown_finals(finals, observations, info)
         self.ignored_rows = ended if self.mode is Autoreset.NEXT_STEP else info.get(IDLE_ROWS)
         if self.masks is not None:
@@ -164,6 +166,16 @@ class AdaptedBatch(VectorWrapper):
         self._shown = self._show(observations, self.num_envs, allowed)
         self._has_missed_a_step = False
         return self._shown
+
+    def _warn_of_reuse(self, finals: Finals, truncated: Array) -> None:
+        if self._has_warned or not isinstance(truncated, np.ndarray):
+            return
+        if self.simulator.has_overwritten(finals, np.flatnonzero(truncated)):
+            self._has_warned = True
+            _config.warn(
+                "An environment reuses its observation's array, so the reset in the same step has "
+                "overwritten the last observation. Let it return a copy, or use another mode."
+            )
 
     def _with_shown_finals(self, finals: Finals, observations: Value, info: Info) -> Info:
         if self.mode not in (None, Autoreset.SAME_STEP):

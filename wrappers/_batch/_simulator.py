@@ -9,10 +9,21 @@ from reprlib import repr as brief
 from typing import Any
 
 import gymnasium as gym
+import numpy as np
+import torch
 from gymnasium.vector import AsyncVectorEnv, SyncVectorEnv, VectorEnv, VectorWrapper
 
+from gym_specs import _tree
+from gym_specs._arrays import device_of
 from gym_specs._host._methods import method_without_arguments, needs_no_arguments
-from gym_specs.convert._internal import layers, single_action_space, single_observation_space
+from gym_specs._tree import Value
+from gym_specs.convert._internal import (
+    is_ours,
+    layers,
+    single_action_space,
+    single_observation_space,
+)
+from gym_specs.wrappers._batch._rows import Finals
 
 
 class Autoreset(enum.Enum):
@@ -70,7 +81,9 @@ class Simulator:
         return type(self.base).__name__
 
     def stated_mode(self) -> Autoreset | None:
-        """The mode that the simulator itself states, if any."""
+        """The mode that the simulator itself states, or that an inner ``adapt`` was given."""
+        if inner := [layer for layer in self._layers if is_ours(layer, "AdaptedBatch")]:
+            return inner[0].mode
         stated = getattr(self.base, "autoreset_mode", None)
         # ALE writes its mode into the dict that every class without its own inherits.
         if stated is None and self.base.metadata is not VectorEnv.metadata:
@@ -81,6 +94,33 @@ class Simulator:
         return (
             Autoreset.NEXT_STEP if is_of_version_1_0 and isinstance(self.base, VectorEnv) else None
         )
+
+    def device_behind(self, observations: Value) -> torch.device | None:
+        """Where it takes its actions, or None for arrays. Our scaler may have moved what it "
+        "shows."""
+        scalers = (layer for layer in self._layers if "_inner_device" in vars(layer))
+        return next((scaler._inner_device for scaler in scalers), device_of(observations))
+
+    @property
+    def is_bare(self) -> bool:
+        """Whether no vector wrapper lies around it."""
+        return not any(
+            isinstance(w, VectorWrapper) and type(w) is not AsVectorEnv for w in self._layers
+        )
+
+    def has_overwritten(self, finals: Finals, rows: np.ndarray) -> bool:
+        """Whether an environment has reset into the array of a row's last observation.
+
+        Gymnasium does not copy that. Only in this process can it be seen.
+        """
+        firsts = getattr(self.base, "_env_obs", None)
+        if firsts is None or not finals.are_objects:
+            return False
+        for row in rows:
+            arrays = {id(x) for _, x in _tree.leaves(firsts[row]) if isinstance(x, np.ndarray)}
+            if any(id(x) in arrays for _, x in _tree.leaves(finals.values[row])):
+                return True
+        return False
 
     @property
     def resets_twice(self) -> bool:

@@ -30,6 +30,9 @@ from gym_specs.export._players._player import Player
 from gym_specs.export._players._tracing import traceable
 from gym_specs.export._program import Program
 from gym_specs.export._stack import Stack
+from gym_specs.pipeline.actions import is_continuous
+from gym_specs.specs import Spec
+from gym_specs.specs._internal import Numeric
 
 _EPISODE_LENGTHS = (12, 8, 4)
 
@@ -49,7 +52,7 @@ class Rehearsal:
     def __init__(
         self, player: Player, stack: Stack, masks: MaskWays | None, side: SpecSide, options: Options
     ) -> None:
-        self._options = options
+        self._options, self._action_spec = options, stack.actions.source
         self._player, self._readings, self._masks = player, stack.readings, masks
         self._moments: list[_Moment] = []
         self._shows_actions = any(reading.shows_actions for reading in stack.readings)
@@ -152,6 +155,7 @@ class Rehearsal:
             if moment.is_first and reading.restart is not None:
                 reading.restart()
             action = reading.act(action)
+        _tree.zip_leaves(_refuse_far_outside, self._action_spec, action)
         return action
 
     def _sampled_actions(self, noise: list[np.ndarray], player: Player) -> list[Value]:
@@ -176,6 +180,19 @@ class Rehearsal:
                 numbers,
             )
             yield scores
+
+
+def _refuse_far_outside(leaf: Spec, action: Value) -> None:
+    """An agent gives only members, so it cannot repeat wrappers that leave the space."""
+    if not (isinstance(leaf, Numeric) and is_continuous(leaf)):
+        return
+    x = as_array(action)
+    if (abs(x - x.clip(leaf._low, leaf._high)) > 0.01 * (1 + abs(x))).any():
+        raise ValueError(
+            f"The wrappers give the environment the action {x.tolist()}, which lies outside its "
+            f"{leaf._summary()}, and an agent would not. Pass the action wrapper as outside=, or "
+            "put ClipAction inside it."
+        )
 
 
 class EagerRuntime(Runtime):

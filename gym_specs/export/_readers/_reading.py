@@ -40,6 +40,8 @@ class Reading:
     restart: Callable[[], object] | None = None
     # Whether ``observe`` shows the actions that ``act`` was given.
     shows_actions: bool = False
+    # Whether it gives every leaf the dtype of its space, as a vector environment does.
+    narrows: bool = False
     # Whether observations change its statistics, and whether these are still the initial ones.
     learns: bool = False
     is_blank: bool = False

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import Any
 
 import gymnasium as gym
@@ -11,7 +12,7 @@ from stable_baselines3.common.vec_env import VecEnv
 from stable_baselines3.common.vec_env.base_vec_env import VecEnvIndices, VecEnvStepReturn
 
 from gym_specs import _tree
-from gym_specs._arrays import FLOAT32, FLOAT64, as_array, check_shape, device_of, placed
+from gym_specs._arrays import FLOAT32, FLOAT64, as_array, check_shape
 from gym_specs._host._methods import METHOD
 from gym_specs._tensors import NUMPY_DTYPES
 from gym_specs._tree import Value
@@ -75,6 +76,10 @@ class BatchVecEnv(VecEnv):
         self._acted_on = self.seen(observations)
         return self._with_idle_rows(self.seen(observations))
 
+    def seed(self, seed: int | None = None) -> Sequence[int | None]:
+        """As SB3's, but a seed that it draws itself fits int32, as ALE needs it."""
+        return super().seed(int(np.random.randint(2**30)) if seed is None else seed)
+
     def step_async(self, actions: np.ndarray) -> None:
         """Keep the actions for :meth:`step_wait`."""
         self._actions = actions
@@ -92,7 +97,7 @@ class BatchVecEnv(VecEnv):
             timed_out = truncated & ~terminated & self._has_finals
             self._end_episodes(ended, timed_out, seen, infos)
             if self._mode is Autoreset.DISABLED:
-                self._reset_rows(ended, seen, device_of(observations))
+                self._reset_rows(ended, seen)
         return self._with_idle_rows(seen), rewards.astype(FLOAT32), ended | were_idle, infos
 
     def _column(self, given: Value, dtype: Any) -> np.ndarray:
@@ -161,12 +166,15 @@ class BatchVecEnv(VecEnv):
             given = _rows_of(self.seen(finals.values), rows)
         return [given[n] if has_one[row] else lasts[n] for n, row in enumerate(rows)]
 
-    def _reset_rows(self, ended: np.ndarray, seen: Value, device: Any) -> None:
-        observations, _ = self.batch.reset(options={"reset_mask": placed(ended.copy(), device)})
+    def _reset_rows(self, ended: np.ndarray, seen: Value) -> None:
+        observations, _ = self.batch.reset(options={"reset_mask": ended.copy()})
         fresh = self.seen(observations)
+        # A wrapper, such as a scaler that learns, may rightly show the other rows anew.
+        is_guess = self._simulator.stated_mode() is None and self._simulator.is_bare
+        must_prove = self._is_disputed or is_guess
         for path, leaf in _tree.leaves(seen):
             new = _tree.get(fresh, path)
-            if self._is_disputed and not np.array_equal(new[~ended], leaf[~ended]):
+            if must_prove and not np.array_equal(new[~ended], leaf[~ended], equal_nan=True):
                 raise self._wrong_mode("resets more rows than those of a reset_mask")
             leaf[ended] = new[ended]
 

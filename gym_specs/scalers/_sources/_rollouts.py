@@ -74,8 +74,8 @@ def random_batches_of_gymnasium(
 ) -> Iterator[tuple[Value, np.ndarray | None]]:
     """What one of Gymnasium's vector environments shows, with its new rows unless all are new."""
     actions = RandomActions(batch_space(envs.single_action_space, envs.num_envs), seed, choices)
-    mode = envs.metadata.get("autoreset_mode")
-    resets_itself = getattr(mode, "value", mode) != "Disabled"
+    mode = getattr(envs.unwrapped, "autoreset_mode", None) or envs.metadata.get("autoreset_mode")
+    resets_itself = str(getattr(mode, "value", mode)).lower() != "disabled"
     batch = envs.reset(seed=seed)[0]
     yield batch, None
     for _ in range(steps):
