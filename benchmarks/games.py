@@ -13,7 +13,7 @@ from stable_baselines3 import PPO
 from stable_baselines3.common.evaluation import evaluate_policy
 from torch import nn
 
-from examples.self_play import tic_tac_toe, train
+from examples.self_play import train, train_tic_tac_toe
 from gym_specs import load_agent, sb3
 
 connect_four = partial(pettingzoo.make, "aec", "classic/connect_four-v3")
@@ -46,7 +46,7 @@ def lost_lines(agent, own, other, is_to_move):
 
 
 def play_tic_tac_toe(steps, seed):
-    agent, empty = exported(train(tic_tac_toe, steps, seed)), np.zeros(9, bool)
+    agent, empty = exported(train_tic_tac_toe(steps, seed)), np.zeros(9, bool)
     first, second = (lost_lines(agent, empty, empty, starts) for starts in (True, False))
     return f"lost lines: {first} as first, {second} as second"
 

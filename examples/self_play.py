@@ -23,13 +23,18 @@ def train(make_env, steps, seed, encoders=None, callback=None, **options):
     return model.learn(steps, callback or sb3.SelfPlayCallback())
 
 
+def train_tic_tac_toe(steps, seed):
+    """Never to lose, it must also meet the positions that good play avoids."""
+    return train(tic_tac_toe, steps, seed, callback=sb3.SelfPlayCallback(slips=0.5), ent_coef=0.1)
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--steps", type=int, default=500_000)
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--out", default=Path(__file__).with_name("tic_tac_toe.onnx"))
     args = parser.parse_args()
-    sb3.export_agent(train(tic_tac_toe, args.steps, args.seed), args.out, portable=True)
+    sb3.export_agent(train_tic_tac_toe(args.steps, args.seed), args.out, portable=True)
     print("Wrote", args.out)
 
 

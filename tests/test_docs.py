@@ -78,12 +78,18 @@ def load_scaler_file(text):
     assert gym_specs.load_scaler("example.json").to_config() == json.loads(text)["scaler"]
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def as_case(page):
+    return pytest.param(page, id=page.name, marks=[pytest.mark.long] * (page.stem == "tutorial"))
+
+
+@pytest.mark.parametrize("page", list(map(as_case, PAGES)))
 def test_page(page, tmp_path, monkeypatch, capsys):
     if page.stem == "d3rlpy":
         pytest.importorskip("d3rlpy")
     if page.stem == "README" and "Taxi-v4" not in gym.registry:
         pytest.skip("this Gymnasium has Taxi-v3")
+    if page.stem == "games":
+        pytest.importorskip("mpe2")
     if ".onnx" in page.read_text(encoding="utf-8"):
         pytest.importorskip("onnxscript")
     monkeypatch.chdir(tmp_path)

@@ -7,7 +7,7 @@ import pytest
 from gym_specs import load_agent
 from tests.helpers import ROOT, run_python
 
-pytestmark = pytest.mark.slow
+pytestmark = [pytest.mark.slow, pytest.mark.long]
 
 
 def example(name, *args, cwd=ROOT):

@@ -16,6 +16,7 @@ from tests.helpers import ROOT, run_python
 
 pytestmark = [
     pytest.mark.slow,
+    pytest.mark.long,
     pytest.mark.skipif(not importlib.util.find_spec("rl_zoo3"), reason="it is optional"),
 ]
 QUICK = "n_timesteps: 32, n_steps: 16, batch_size: 16, n_epochs: 1, policy: MlpPolicy"

@@ -9,7 +9,7 @@ from gymnasium.spaces import Discrete
 from sb3_contrib import MaskablePPO
 from stable_baselines3 import PPO
 from stable_baselines3.common.evaluation import evaluate_policy
-from stable_baselines3.common.vec_env import VecFrameStack
+from stable_baselines3.common.vec_env import VecFrameStack, VecTransposeImage
 
 from gym_specs import sb3
 from gym_specs._cli import main
@@ -269,3 +269,54 @@ def test_inspect(capsys):
     report = json.loads(capsys.readouterr().out)
     assert [group["players"] for group in report["groups"]] == [["speaker_0"], ["listener_0"]]
     assert "learners=['listener_0']" in report["groups"][1]["lines"][0]
+
+
+def test_attributes_and_methods_are_those_of_each_rows_game():
+    env = sb3.adapt_agents(partial(Together, players=2), 2)
+    env.set_attr("risk", 0.5, indices=2)
+    assert env.get_attr("risk") == [0.2, 0.2, 0.5, 0.5]
+    assert (env.has_attr("risk"), env.has_attr("games")) == (True, False)
+    before = [len(episodes) for episodes in env.get_attr("episodes")]
+    assert len(env.env_method("reset")) == 4
+    assert [len(episodes) - 1 for episodes in env.get_attr("episodes")] == before
+
+
+def test_a_mask_that_comes_late_and_one_that_only_an_opponent_has():
+    class Late(Together):
+        def _info(self, name):
+            return super()._info(name) if self.time else {}
+
+    with pytest.raises(ValueError, match="first reset did not show.*mask='action_mask'"):
+        ppo(sb3.adapt_agents(Late, 4)).learn(16)
+
+    class Uneven(InTurns):
+        def observation_space(self, name):
+            return Box(0, 1e9 if name == "p0" else np.inf, (4,))
+
+        def _mask(self, name):
+            return np.ones(4, np.int8) if name == "p0" else super()._mask(name)
+
+        def _info(self, name):
+            return {} if name == "p0" else super()._info(name)
+
+    env = sb3.adapt_agents(Uneven, 2, learners="p0")
+    assert ppo(env).learn(32).observation_space.shape == (4,)
+
+
+def test_a_state_that_is_an_image_gets_its_channels_first():
+    class Watched(Together):
+        state_space = Box(0, 255, (5, 6, 3), np.uint8)
+
+        def state(self):
+            return np.full((5, 6, 3), [1, 2, 3], np.uint8)
+
+    model = ppo(sb3.adapt_agents(Watched, 1, state=True)).learn(16)
+    assert model.get_env().reset()["state"][0, :, 0, 0].tolist() == [1, 2, 3]
+    assert not isinstance(model.get_env(), VecTransposeImage)
+
+
+def test_a_game_without_possible_agents():
+    from pettingzoo.test.example_envs.generated_agents_env_v0 import env
+
+    with pytest.raises(TypeError, match="has no possible_agents"):
+        sb3.adapt_agents(env)

@@ -55,6 +55,6 @@ class IdleRows:
             self._warns = False
             _config.warn(
                 f"{self._idle_rows / self._rows:.0%} of the rows were idle, and they count when "
-                "SAC and its kin tune their entropy. Give those a fixed ent_coef, or use another "
-                "mode of autoreset. With any other algorithm, name it as algorithm= of adapt."
+                "SAC and its kin tune their entropy. Give those a fixed ent_coef. With any other "
+                "algorithm, name it as algorithm= when you adapt the environment."
             )

@@ -11,12 +11,12 @@ from gym_specs import _config
 from gym_specs._tree import Key
 from gym_specs.pipeline.actions import MASK_KEY
 from gym_specs.pipeline.padding import MaxLength
-from gym_specs.sb3._batches._vec_env import BatchVecEnv
 from gym_specs.sb3._games._opponents import Other, opponents_for
 from gym_specs.sb3._games._parallel import ParallelGames
 from gym_specs.sb3._games._seats import Game, Name, Seat, is_parallel, learners_among
 from gym_specs.sb3._games._state import WithState, state_space_of
 from gym_specs.sb3._games._turn_based import TurnBasedGames
+from gym_specs.sb3._games._vec_env import GamesVecEnv
 from gym_specs.specs._internal import TagsOption
 from gym_specs.wrappers._internal import (
     DEFAULT_LEVELS,
@@ -66,13 +66,19 @@ def adapt_agents(
     """
     games = _new_games(make_env, _config.integer("n_games", n_games, 1))
     first, moves_at_once = games[0], is_parallel(games[0])
+    if not hasattr(first, "possible_agents"):
+        raise TypeError(
+            f"{first} has no possible_agents, so its rows cannot be laid out. List there all "
+            "players that may ever join."
+        )
     seats = {name: Seat(first, name, mask or MASK_KEY) for name in first.possible_agents}
     team = learners_among(seats, learners)
     # Of several learners in a turn-based game, all but one need an opponent too.
     always_learning = team if moves_at_once or len(team) == 1 else []
     opponents = opponents_for(others, seats, [n for n in seats if seats[n] not in always_learning])
     infos = _first_infos(first, moves_at_once)
-    is_in_info = any(MASK_KEY in info for info in infos) and team[0].has_options
+    alike = (info for name, info in infos.items() if seats[name].is_like(team[0]))
+    is_in_info = team[0].has_options and any(MASK_KEY in info for info in alike)
     if mask is None and (team[0].mask_key or is_in_info):
         mask = MASK_KEY
     kind = ParallelGames if moves_at_once else TurnBasedGames
@@ -90,7 +96,7 @@ def adapt_agents(
         selects=selects,
     )
     may_tune_entropy = name_of(algorithm) in (None, *ENTROPY_TUNERS)
-    env: VecEnv = BatchVecEnv(batch, True, may_tune_entropy, has_absent_rows=moves_at_once)
+    env: VecEnv = GamesVecEnv(batch, True, may_tune_entropy, has_absent_rows=moves_at_once)
     if _config.flag("state", state):
         box = state_space_of(first, [seat.name for seat in team])
         if not isinstance(simulator, ParallelGames):
@@ -112,8 +118,8 @@ def _new_games(make_env: Callable[[], Game], count: int) -> list[Game]:
     return games
 
 
-def _first_infos(game: Game, moves_at_once: bool) -> list[Mapping[str, object]]:
+def _first_infos(game: Game, moves_at_once: bool) -> dict[Name, Mapping[str, object]]:
     """Only a reset tells whether the masks are in ``info``."""
     result = game.reset()
-    infos = (result[1] if moves_at_once else game.infos).values()
-    return [info for info in infos if isinstance(info, Mapping)]
+    infos = result[1] if moves_at_once else game.infos
+    return {name: infos.get(name, {}) for name in game.agents}

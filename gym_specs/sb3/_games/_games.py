@@ -11,6 +11,7 @@ from gymnasium.vector.utils import batch_space
 
 from gym_specs._tree import Value
 from gym_specs.convert import action_spec
+from gym_specs.pipeline.actions import MASK_KEY
 from gym_specs.sb3._games._opponents import Opponent, Turn
 from gym_specs.sb3._games._seats import Game, Name, Seat
 from gym_specs.wrappers._internal import FINAL_INFO, FINAL_KEYS, Info, own_copy, stacked
@@ -119,6 +120,12 @@ class Games(VectorEnv):
             raise ValueError(
                 f"The info of {name!r} has no {self._mask!r}, and has {list(info)}. Give each "
                 "player that is to move a mask, or name its key as mask=."
+            )
+        seat = self._seats[name]
+        if self._mask is None and not seat.mask_key and seat.has_options and MASK_KEY in info:
+            raise ValueError(
+                f"The info of {name!r} has a mask that the first reset did not show, so nothing "
+                f"would obey it. Pass mask={MASK_KEY!r}."
             )
         self._observations[row] = observation
         self._masks[row] = None if self._mask is None else info[self._mask]

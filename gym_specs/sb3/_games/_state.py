@@ -13,9 +13,10 @@ from gym_specs import _tree
 from gym_specs._arrays import as_array, check_shape
 from gym_specs._tree import Value
 from gym_specs.convert import from_space, to_space
+from gym_specs.pipeline import CHANNELS_TO_FRONT, Chain
 from gym_specs.sb3._games._parallel import ParallelGames
 from gym_specs.sb3._games._seats import Game, Name
-from gym_specs.specs._internal import CRITIC_ONLY
+from gym_specs.specs._internal import CRITIC_ONLY, channels_first, looks_like_image
 from gym_specs.wrappers._internal import into_dict
 
 STATE_KEY = "state"
@@ -44,7 +45,11 @@ class WithState(VecEnvWrapper):
     def __init__(self, venv: VecEnv, games: ParallelGames, box: spaces.Box) -> None:
         spec: Any = from_space(venv.observation_space)
         into_dict(spec, STATE_KEY, "Rename it")
-        spec[STATE_KEY] = from_space(box)
+        leaf = from_space(box)
+        # As adapt does it. Else SB3 would transpose all images, also those that are arranged.
+        is_transposed = looks_like_image(leaf) and not channels_first(leaf)
+        self._arrange = Chain((CHANNELS_TO_FRONT,) if is_transposed else ())
+        spec[STATE_KEY] = self._arrange.output_spec(leaf)
         spec[STATE_KEY].meta[CRITIC_ONLY] = True
         super().__init__(venv, to_space(spec))
         self._games, self._box = games.games, box
@@ -57,7 +62,7 @@ class WithState(VecEnvWrapper):
         state = np.atleast_1d(as_array(self._games[game].state()))
         with _tree.at((STATE_KEY,)):
             check_shape(state.shape, self._box.shape)
-        return state.astype(self._box.dtype)
+        return self._arrange.encode(state.astype(self._box.dtype))
 
     def _keep_last_state(self, game: int) -> None:
         self._last_states[game] = self._state_of(game)
