@@ -5,7 +5,7 @@ from functools import partial
 
 import numpy as np
 import pytest
-from gymnasium.spaces import Discrete
+from gymnasium.spaces import Box, Discrete
 from sb3_contrib import MaskablePPO
 from stable_baselines3 import PPO
 from stable_baselines3.common.evaluation import evaluate_policy
@@ -286,8 +286,10 @@ def test_a_mask_that_comes_late_and_one_that_only_an_opponent_has():
         def _info(self, name):
             return super()._info(name) if self.time else {}
 
+    env = sb3.adapt_agents(partial(Late, players=1, risk=0), 1)
+    env.reset()
     with pytest.raises(ValueError, match="first reset did not show.*mask='action_mask'"):
-        ppo(sb3.adapt_agents(Late, 4)).learn(16)
+        env.step([2])
 
     class Uneven(InTurns):
         def observation_space(self, name):

@@ -56,8 +56,8 @@ class SpecFeaturesExtractor(BaseFeaturesExtractor, LeafEncoders):
         if critic_only:
             raise TypeError(
                 f"critic_only={list(critic_only)} needs sb3.SpecPolicy, since other policies would "
-                "show those leaves to its actor. Use PPO(sb3.SpecPolicy, ...), or leave out that "
-                "option, or state=True."
+                "show those leaves to its actor. Use PPO(sb3.SpecPolicy, ...), or leave out "
+                "critic_only= and state=True."
             )
         super().__init__(observation_space, features_dim=1)
         self._has_callback = False
