@@ -119,6 +119,7 @@ def test_one_observation_gives_one_action_and_tensors_are_taken(agent):
     [
         ({"state": np.zeros(3)}, TypeError, "state= must be None or what predict returned"),
         ({"observation": np.zeros((3, 4))}, ValueError, r"At 'state/0'.*\(3, 8\), got \(2, 8\)"),
+        ({"state": [np.full((2, 8), np.nan)] * 3}, ValueError, "At 'state/0'.*got nan"),
         ({"episode_start": [True]}, ValueError, r"At 'episode_start'.*\(2,\), got \(1,\)"),
         ({"episode_start": [0, 2]}, ValueError, "At 'episode_start'.*0 and 1, got 2"),
         ({"observation": np.zeros((2, 5))}, ValueError, r"shape \(B, 4\), got \(2, 5\)"),
@@ -205,3 +206,14 @@ def test_the_spaces_keep_their_tags(tmp_path):
 def test_another_time_limit_counts_as_an_argument(tmp_path):
     model = PPO("MlpPolicy", gym.make("CartPole-v1", max_episode_steps=20))
     assert exported(model, tmp_path / "a.pt2").info["env_had_arguments"]
+
+
+def test_an_action_that_overflows_names_its_row(tmp_path):
+    class Growing(torch.nn.Module):
+        def forward(self, observations):
+            return observations**3
+
+    free = Box(-np.inf, np.inf)
+    gs.export_agent(Growing(), tmp_path / "a.pt2", SpaceEnv(free, free))
+    with pytest.raises(ValueError, match="In row 1: Expected a finite action"):
+        gs.load_agent(tmp_path / "a.pt2").predict([[2], [1e30]])

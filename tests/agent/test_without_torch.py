@@ -4,12 +4,24 @@ import json
 
 import numpy as np
 import pytest
-from gymnasium.spaces import Box, Dict, Discrete, Graph, Space, Text
+from gymnasium.spaces import (
+    Box,
+    Dict,
+    Discrete,
+    Graph,
+    MultiBinary,
+    MultiDiscrete,
+    Sequence,
+    Space,
+    Text,
+)
 from hypothesis import given
 from stable_baselines3 import PPO
 
 import gym_specs as gs
 from gym_specs import sb3
+from gym_specs._host._checks import NumberCheck
+from gym_specs._host._fit import fits
 from gym_specs.convert import OneHotSpace
 from gym_specs.convert._plain import plain_space, spec_from_config, spec_to_config
 from tests.action_helpers import MaskedEnv
@@ -99,3 +111,30 @@ def test_a_one_hot_space_samples_what_its_mask_allows():
     assert drawn == {(0, 1, 1, 0, 0), (0, 1, 0, 0, 1)}
     with pytest.raises(ValueError, match="allows a category in each"):
         space.sample(np.int8([0, 0, 1, 1, 1]))
+
+
+@pytest.mark.parametrize(
+    ("space", "value", "message"),
+    [
+        (MultiBinary(2), [0, 2], "from 0 to 1, got 2"),
+        (OneHotSpace([2]), [1, 1], "exactly one 1"),
+        (MultiDiscrete([2, 3], start=[1, 1]), [1, 0], r"from \[1, 1\] to \[2, 3\], got 0"),
+    ],
+)
+def test_flags_and_indices_are_checked(space, value, message):
+    with pytest.raises(ValueError, match=message):
+        NumberCheck(space)(value)
+
+
+@pytest.mark.parametrize(
+    ("ours", "same", "other"),
+    [
+        (MultiBinary(2), MultiBinary((2,)), MultiBinary(3)),
+        (Box(0, np.inf), Box(0, 3e38), Box(0, 9)),
+        (Dict(a=Discrete(2)), Dict(a=Discrete(2)), Dict(b=Discrete(2))),
+        (Sequence(Discrete(2)), Sequence(Discrete(2)), Sequence(Discrete(2), stack=True)),
+        (Graph(Discrete(2), None), Graph(Discrete(2), None), Graph(Discrete(2), Discrete(1))),
+    ],
+)
+def test_which_spaces_fit_a_files(ours, same, other):
+    assert (fits(ours, same), fits(ours, other)) == (True, False)

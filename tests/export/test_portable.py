@@ -105,3 +105,10 @@ def test_rounding_is_refused_behind_gymnasiums_wrappers_and_not_for_a_constant(t
         exported(PPO("MlpPolicy", env), tmp_path / "a.pt2")([1.7e9 + 20])
     env = gs.ScaleObservation(SpaceEnv(Box(0, 999)), gs.StandardObservationScaler(300.15, 0))
     assert exported(PPO("MlpPolicy", env), tmp_path / "a.pt2")([300.15]) in (0, 1)
+
+
+def test_onnx_gives_a_member_of_a_float64_box_at_its_bound(tmp_path):
+    model = PPO("MlpPolicy", SpaceEnv(action_space=Box(-0.3, 0.1, (1,), np.float64)))
+    model.policy.action_net.bias.data += 9
+    agent = exported(model, tmp_path / "a.onnx", portable=True)
+    assert agent([0, 0]).tolist() == agent.predict([[0, 0]])[0][0].tolist() == [0.1]

@@ -1,5 +1,7 @@
 """``stochastic=True``: samples fit the policy's own distribution, and zeros give its mode."""
 
+import copy
+
 import numpy as np
 import pytest
 import torch
@@ -119,6 +121,8 @@ def test_a_seed_repeats_the_samples(tmp_path):
     first, second = two_samples(1)
     assert first != second
     assert two_samples(1) == [first, second] != two_samples(2)
+    twin = copy.copy(agent)
+    assert twin(SEEN, deterministic=False).tolist() == agent(SEEN, deterministic=False).tolist()
 
 
 @pytest.mark.parametrize(

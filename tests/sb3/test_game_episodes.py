@@ -84,3 +84,7 @@ def test_drawn_games(kind, players, masks, risk, seed, data):
             totals += [sum(t[1] for t in episode)] if episode and episode[-1][3] else []
         assert (got, returns[row]) == (expected, totals)
         assert kind is Together or len(got) == 25
+        for story, moves in game.episodes[1:-1] if kind is Together else ():
+            # No game goes on once its last learner has ended.
+            has_moved = [not joint.keys().isdisjoint(learners) for joint in moves]
+            assert has_moved[-1] or not any(has_moved), story

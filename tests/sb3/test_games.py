@@ -322,3 +322,21 @@ def test_a_game_without_possible_agents():
 
     with pytest.raises(TypeError, match="has no possible_agents"):
         sb3.adapt_agents(env)
+
+
+def test_every_learners_seat_is_drawn():
+    marks = sb3.adapt_agents(tic_tac_toe, 64, seed=0).reset()["observation"].sum((1, 2, 3))
+    assert 20 < marks.sum() < 44  # The second seat starts with one mark on the board.
+
+
+@pytest.mark.parametrize("kind", [Together, InTurns])
+def test_a_game_that_drops_a_learner_without_an_end(kind):
+    class Dropping(kind):
+        def step(self, moves):
+            result, self.agents = super().step(moves), []
+            return result
+
+    env = sb3.adapt_agents(partial(Dropping, players=1, masks=None, risk=0), 1)
+    env.reset()
+    with pytest.raises(ValueError, match="has dropped 'p0' without terminating"):
+        env.step([0])

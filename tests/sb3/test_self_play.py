@@ -6,6 +6,7 @@ from functools import partial
 import numpy as np
 import pytest
 import torch
+from gymnasium.spaces import Discrete
 from sb3_contrib import RecurrentPPO
 from stable_baselines3 import PPO
 from stable_baselines3.common.logger import Logger
@@ -111,3 +112,13 @@ def test_the_log_counts_the_games_that_were_passed_over_and_no_snapshot_is_saved
 def test_what_is_refused(make, error, message):
     with pytest.raises(error, match=message):
         make().learn(16, sb3.SelfPlayCallback())
+
+
+def test_a_seat_with_other_spaces_stays_with_others():
+    class Uneven(InTurns):
+        def action_space(self, name):
+            return Discrete(5, start=1) if name == "p1" else super().action_space(name)
+
+    env = sb3.adapt_agents(partial(Uneven, masks=None), 4, learners="p0", others=lambda *_: 4)
+    fixed(env, 0).learn(256, sb3.SelfPlayCallback(every=4, slips=0))
+    assert {move for moves in moves_of_p1(env) for move in moves} == {4}
