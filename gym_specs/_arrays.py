@@ -7,13 +7,14 @@ from __future__ import annotations
 
 import math
 import sys
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from reprlib import repr as brief
 from types import ModuleType
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from gym_specs import _tree
 from gym_specs._tree import Function, Value
 
 if TYPE_CHECKING:
@@ -90,6 +91,16 @@ def map_numbers(function: Function, value: Value, kinds: type | tuple[type, ...]
         return value
     parts = [map_numbers(function, part, kinds) for part in value]
     return value._make(parts) if hasattr(value, "_make") else type(value)(parts)
+
+
+def stack_rows(rows: Sequence[Value]) -> Value:
+    """Nested numbers as one batch of new arrays."""
+    return _tree.build(lambda path, _: np.stack([_tree.get(row, path) for row in rows]), rows[0])
+
+
+def row_at(batch: Value, row: int) -> Value:
+    """One row of a nested batch of arrays, which shares their memory."""
+    return _tree.build(lambda _, leaf: leaf[row], batch)
 
 
 def device_of(value: Value) -> torch.device | None:

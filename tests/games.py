@@ -115,8 +115,7 @@ def _seen(game, name):
 
 
 def own_loop(game, story, moves):
-    """For each player, what PettingZoo's loop shows it: ``(seen, reward, terminated, "
-    "truncated)``."""
+    """For each player, each ``(seen, reward, terminated, truncated)`` of PettingZoo's loop."""
     shown, moves = {}, iter(moves)
     game.reset(options={"story": story})
     if isinstance(game, AECEnv):

@@ -11,7 +11,17 @@ import numpy as np
 from gymnasium.utils import RecordConstructorArgs
 
 from gym_specs import _tree, specs
-from gym_specs._arrays import FLOAT32, INT64, INTEGER_TYPES, as_array, check_shape, require
+from gym_specs._arrays import (
+    FLOAT32,
+    INT64,
+    INTEGER_TYPES,
+    Array,
+    as_array,
+    cast,
+    check_shape,
+    is_readable,
+    require,
+)
 from gym_specs._host._methods import METHOD
 from gym_specs._tree import Value
 from gym_specs.convert import action_spec, observation_spec, to_space
@@ -29,7 +39,7 @@ from gym_specs.wrappers._shell import (
     own_copy,
 )
 
-WHO_OBEYS = (
+_WHO_OBEYS = (
     "SB3's own policies do not read masks: use PPO(sb3.SpecPolicy, ...), sb3.FactorizedDQN or "
     "MaskablePPO, and in a loop of your own, nn.ActionHead. MaskablePPO needs sb3-contrib's "
     "MaskableEvalCallback and evaluate_policy, since SB3's own give it no mask."
@@ -91,16 +101,26 @@ class ObserveMask(ObservationShell):
             return action
         flat = as_array(action)
         check_shape(flat.shape, self._action._shape)
+        obeying = self._obeying(flat, self.allowed)
+        return action if isinstance(self._action, CategoricalBase) else obeying
+
+    def _obeying(self, x: Array, allowed: Array) -> Array:
+        """As :meth:`action`, for an action of the right shape or a batch, under these flags."""
         if not isinstance(self._action, CategoricalBase):
-            require(flat == flat, flat, "scores that are numbers")
-            return self._segments.obey(flat, self.allowed)
-        choices = self._action._indices.checked(flat).ravel()
-        if not self._segments.pick(self.allowed, choices).all():
+            require(x == x, x, "scores that are numbers")
+            return self._segments.obey(x, allowed)
+        indices = self._action._indices.checked(x).reshape((*allowed.shape[:-1], -1))
+        is_allowed = self._segments.allows(indices, allowed).all(-1)
+        if not is_readable(is_allowed):
+            require(is_allowed, x, "actions that the mask allows")
+        elif not is_allowed.all():
+            row = tuple(np.argwhere(~as_array(is_allowed))[0].tolist())  # () for one action.
+            where = f"In row {row[0]}: " if row else ""
             raise ValueError(
-                f"The mask {brief(self.allowed.astype(INT64).tolist())} forbids the action "
-                f"{brief(flat.tolist())}. {WHO_OBEYS}"
+                f"{where}The mask {brief(cast(allowed[row], INT64).tolist())} forbids the action "
+                f"{brief(x[row].tolist())}. {_WHO_OBEYS}"
             )
-        return action
+        return x
 
     def reset(
         self, *, seed: int | None = None, options: dict[str, Any] | None = None

@@ -31,6 +31,7 @@ from gym_specs.specs._internal import CPU as _CPU
 from gym_specs.wrappers._batch._rows import Finals as _Finals
 from gym_specs.wrappers._batch._rows import ended_rows as _ended_rows
 from gym_specs.wrappers._batch._rows import require_dict as _require_dict
+from gym_specs.wrappers._batch._rows import reset_mask_in as _reset_mask_in
 from gym_specs.wrappers._batch._rows import row_of as _row_of
 from gym_specs.wrappers._scale_observation import Scaling as _Scaling
 
@@ -162,11 +163,8 @@ class ScaleObservation(_gym.vector.VectorWrapper, _Scaling):
         self, *, seed: _Seed = None, options: dict[str, Any] | None = None
     ) -> tuple[_Value, dict[str, Any]]:
         """Reset the environments. With ``reset_mask``, only the new observations count."""
-        mask = None
-        if options is not None:
-            options = dict(options)  # Gymnasium takes the mask out of the dict that it is given.
-            if hasattr(_gym.vector, "AutoresetMode"):  # Gymnasium 1.0 ignores the mask.
-                mask = options.get("reset_mask")
+        mask = _reset_mask_in(options)
+        options = None if options is None else dict(options)  # Gymnasium takes the mask out.
         observations, info = self.env.reset(seed=seed, options=options)  # type: ignore[arg-type]
         _require_dict(info)
         self._inner_device = _device_of(observations)

@@ -13,7 +13,7 @@ import numpy as np
 from gymnasium import Space
 
 from gym_specs import _config, _tree
-from gym_specs._arrays import BOOL, as_array, check_shape, common_size, convert
+from gym_specs._arrays import BOOL, as_array, check_shape, convert
 from gym_specs._host._checks import require_finite
 from gym_specs._tree import Value
 from gym_specs.agent._actions import ActionBuilder
@@ -151,9 +151,7 @@ class Agent:
         return inputs
 
     def _inputs_of_batch(self, observations: Value, masks: Value) -> tuple[Inputs, int]:
-        inputs = self._observations.batch(observations)
-        if not (size := common_size(inputs)):
-            raise ValueError("Expected at least one row, got none.")
+        inputs, size = self._observations.batch(observations)
         if self._masks is not None:
             inputs[MASK] = self._masks.batch(observations, masks, size)
         elif masks is not None:

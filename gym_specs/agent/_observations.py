@@ -10,7 +10,7 @@ import numpy as np
 from gymnasium import Space
 
 from gym_specs import _tree
-from gym_specs._arrays import as_array, check_batch, require
+from gym_specs._arrays import as_array, check_batch, common_size, require
 from gym_specs._host._checks import NumberCheck, require_finite
 from gym_specs._host._spaces import Config, as_tree
 from gym_specs._host._writers import writer_for
@@ -52,9 +52,12 @@ class ObservationReader:
         read = self._of_one(observation)
         return read if () in self._leaves else self._joined(read)
 
-    def batch(self, observations: Value) -> Inputs:
-        """The inputs for a batch as Gymnasium lays it out. An error names the row."""
-        return self._joined(self._of_batch(observations))
+    def batch(self, observations: Value) -> tuple[Inputs, int]:
+        """The inputs for a batch as Gymnasium lays it out, and its size. An error names the row."""
+        inputs = self._joined(self._of_batch(observations))
+        if not (size := common_size(inputs)):
+            raise ValueError("Expected at least one row, got none.")
+        return inputs, size
 
     def is_one(self, value: Value) -> bool:
         """Whether a value is no batch. Only where all leaves have fixed shapes can that be told."""

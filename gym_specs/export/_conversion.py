@@ -18,9 +18,9 @@ from gym_specs._arrays import (
     common_size,
     device_of,
     require,
+    stack_rows,
 )
 from gym_specs._tree import Value
-from gym_specs.agent._internal import ObservationReader, Side
 from gym_specs.convert import action_spec, to_space
 from gym_specs.convert._internal import AnyEnv
 from gym_specs.export._manifest import SpecSide
@@ -206,11 +206,8 @@ class _Episode(Context):
 
 def _read(side: SpecSide, batch: Value) -> Mapping[str, Tensor]:
     """The checked tensors of a batch, on the CPU."""
-    arrays = ObservationReader(Side.from_config(side.to_config())).batch(batch)
-    tensors = {name: as_tensor(array) for name, array in arrays.items()}
-    if not common_size(tensors):
-        raise ValueError("Expected at least one row, got none.")
-    return tensors
+    arrays, _ = side.reader().batch(batch)
+    return {name: as_tensor(array) for name, array in arrays.items()}
 
 
 def _read_actions(side: SpecSide, batch: Value) -> Mapping[str, Tensor]:
@@ -221,8 +218,7 @@ def _read_actions(side: SpecSide, batch: Value) -> Mapping[str, Tensor]:
 
 
 def _opened(step: Step, pairs: Value) -> Value:
-    rows = _tree.each_row(step.encode, pairs)
-    return _tree.build(lambda path, _: [_tree.get(row, path) for row in rows], rows[0])
+    return stack_rows(_tree.each_row(step.encode, pairs))
 
 
 def _check_bounds(leaf: Spec, x: np.ndarray) -> None:

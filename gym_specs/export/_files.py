@@ -36,7 +36,7 @@ def trace(module: nn.Module, example: Value, is_static: bool = False) -> Exporte
             ) from error
     _drop_what_is_unused(program)
     for node in program.graph.nodes:
-        node.meta.pop("stack_trace", None)  # It would ship this machine's paths and source lines.
+        node.meta.pop("stack_trace", None)  # It holds the user's paths and source lines.
     keys = "".join(_tree.text(path) for path, _ in _tree.leaves(example))
     if set(keys) & set("'\"\\"):
         # Given examples, torch writes the keys into Python source without escaping them.

@@ -13,7 +13,7 @@ from gym_specs import _tree
 from gym_specs._arrays import FLOAT32, FLOAT64
 from gym_specs._host._spaces import Config
 from gym_specs._tensors import NUMPY_DTYPES
-from gym_specs.agent._internal import FORMAT, NOISE, VERSION, Port
+from gym_specs.agent._internal import FORMAT, NOISE, VERSION, ObservationReader, Port, Side
 from gym_specs.convert._internal import spec_to_config
 from gym_specs.export._precision import coarse_leaves
 from gym_specs.export._stack import Stack
@@ -38,6 +38,10 @@ class SpecSide:
         """The spec of each tensor, without the batch axis."""
         form = self.host.output_spec(self.spec)
         return {name: _tree.get(form, path) for name, path in self.tensors.items()}
+
+    def reader(self) -> ObservationReader:
+        """What an agent would check and convert these values with."""
+        return ObservationReader(Side.from_config(self.to_config()))
 
     def to_config(self, is_portable: bool = False) -> Config:
         tensors = []

@@ -113,7 +113,7 @@ def _widened(node: NodeProto, types: dict[str, int]) -> Iterator[NodeProto]:
 
 
 def _drop_notes(graph: GraphProto) -> None:
-    """torch's notes on each node hold this machine's paths."""
+    """torch's notes on each node hold the user's paths."""
     graph.ClearField("value_info")
     for part in (graph, *graph.node, *graph.input, *graph.output, *graph.initializer):
         part.ClearField("metadata_props")

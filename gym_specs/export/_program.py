@@ -18,9 +18,7 @@ from gym_specs.agent._internal import (
     MASK,
     NOISE,
     Manifest,
-    ObservationReader,
     Port,
-    Side,
 )
 from gym_specs.export._files import EXAMPLE_BATCH
 from gym_specs.export._manifest import exact_inputs, manifest_text, port_config
@@ -58,7 +56,6 @@ class Program(nn.Module):
         self.actor, self._masks, self._shows_scores = actor, masks, False
         self._observations = TensorPipeline("observation", stack.observations)
         self._actions = TensorPipeline("action", stack.actions)
-        self.observation_side = self._observations.side
         self._bounds = {
             name: Constants(low=leaf._low, high=leaf._high)
             for name, leaf in self._actions.side.tensor_specs().items()
@@ -74,7 +71,7 @@ class Program(nn.Module):
         self.manifest = Manifest.from_json(self.manifest_text)
 
     def _first_inputs(self, sample: Value, rows: int) -> dict[str, Tensor]:
-        arrays = ObservationReader(Side.from_config(self.observation_side.to_config())).one(sample)
+        arrays = self._observations.side.reader().one(sample)
         inputs = {name: torch.from_numpy(x.repeat(rows, 0)) for name, x in arrays.items()}
         if self._masks is not None:
             inputs[MASK] = torch.ones(rows, self._masks.start.width, dtype=torch.bool)
@@ -99,12 +96,12 @@ class Program(nn.Module):
             for position, state in enumerate(history.next_states)
         ]
         content: Config = {
-            "observation": self.observation_side.to_config(options.is_portable),
+            "observation": self._observations.side.to_config(options.is_portable),
             "action": self._actions.side.to_config(options.is_portable),
             "mask": None if self._masks is None else self._masks.describe(stack),
             "states": [port_config(state, options.is_portable) for state in states],
         }
-        if exact := exact_inputs(self.observation_side, stack):
+        if exact := exact_inputs(self._observations.side, stack):
             content["observation"]["exact"] = exact
         if noise is not None:
             content[NOISE] = Port(NOISE, (noise.width,), FLOAT32).to_config()

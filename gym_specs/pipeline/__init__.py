@@ -29,7 +29,7 @@ from gym_specs.pipeline._rules import (
     rule_for,
 )
 from gym_specs.pipeline._saved_routes import route_of_notes, take_routes, with_route, without_route
-from gym_specs.pipeline._step import Context, Origins, Passing, StatefulStep, Step
+from gym_specs.pipeline._step import AddsKey, Context, Origins, Passing, StatefulStep, Step
 from gym_specs.pipeline._text import TextIds
 from gym_specs.pipeline._values import AsNumbers, Cast, Label, Shift
 

@@ -10,7 +10,7 @@ from typing import Any
 from gym_specs import _tree, specs
 from gym_specs._arrays import FLOAT32, Array, as_numbers, cast, library
 from gym_specs._tree import Value
-from gym_specs.pipeline._step import Origins, Step
+from gym_specs.pipeline._step import AddsKey
 from gym_specs.specs import Spec
 
 # The key of the flag. A user's own leaf may have it too, so only its ``meta`` tells ours.
@@ -40,14 +40,12 @@ def without_idle_rows(batch: Mapping[str, Array], key: str) -> dict[str, Array]:
 
 
 @dataclass(frozen=True, eq=False)
-class AddIdleFlag(Step):
+class AddIdleFlag(AddsKey):
     """Adds the flag to a dict, for rows that are not idle.
 
     It is tagged MASK, so that nothing scales or encodes it. ``ndims`` has the number of axes of
     each other leaf, from which it counts the leading ones.
     """
-
-    works_by_leaf = True
 
     ndims: Mapping[_tree.Path, int]
 
@@ -56,19 +54,11 @@ class AddIdleFlag(Step):
         """The step for a flat Dict."""
         return AddIdleFlag({path: leaf.ndim for path, leaf in _tree.leaves(spec)})
 
-    def output_spec(self, spec: Spec) -> Spec:
-        result: Any = spec.clone()
-        result[IDLE_KEY] = specs.Bounded(0, 1, (1,), metadata="mask", meta={_IN_META: True})
-        return result
+    def added(self) -> tuple[str, Spec]:
+        return IDLE_KEY, specs.Bounded(0, 1, (1,), metadata="mask", meta={_IN_META: True})
 
     def encode(self, x: Value) -> Value:
         path = next(path for path in self.ndims if _tree.get(x, path) is not None)
         leaf = as_numbers(_tree.get(x, path))
         shape = (*leaf.shape[: leaf.ndim - self.ndims[path]], 1)
         return {**x, IDLE_KEY: cast(library(leaf).zeros(shape, device=leaf.device), FLOAT32)}
-
-    def decode(self, y: Value) -> Value:
-        return {key: part for key, part in y.items() if key != IDLE_KEY}
-
-    def origins(self, spec: Spec) -> Origins:
-        return {**{path: (path,) for path in spec.paths()}, (IDLE_KEY,): ()}

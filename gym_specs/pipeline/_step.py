@@ -113,11 +113,37 @@ class Step(ABC):
 class Passing(Step):
     """A step that changes at most the spec. Values pass both ways."""
 
+    def output_spec(self, spec: Any) -> Spec:
+        return spec
+
     def encode(self, x: Value) -> Value:
         return x
 
     def decode(self, y: Value) -> Value:
         return y
+
+
+class AddsKey(Step):
+    """A step that gives a dict one more leaf, which is made from none of the others."""
+
+    works_by_leaf = True
+
+    @abstractmethod
+    def added(self) -> tuple[str, Spec]:
+        """The key and the spec of that leaf."""
+
+    def output_spec(self, spec: Any) -> Spec:
+        result, (key, leaf) = spec.clone(), self.added()
+        result[key] = leaf
+        return result
+
+    def decode(self, y: Value) -> Value:
+        added, _ = self.added()
+        return {key: part for key, part in y.items() if key != added}
+
+    def origins(self, spec: Spec) -> Origins:
+        added, _ = self.added()
+        return {**{path: (path,) for path in spec.paths()}, (added,): ()}
 
 
 class StatefulStep(Step):

@@ -190,8 +190,7 @@ def test_an_agent_for_another_seat_and_a_missing_mask(tmp_path):
 
 
 def play(agent, game, **options):
-    """The number of moves of one whole game, all by the agent. PettingZoo ends on an illegal "
-    "one."""
+    """The number of moves that the agent makes in a game. An illegal one would end it."""
     game.reset(seed=0)
     moves = 0
     for _ in game.agent_iter():

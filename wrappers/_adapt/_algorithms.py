@@ -23,7 +23,7 @@ FORMS: dict[str, Form] = {
     "MaskablePPO": "multi_discrete",
 }
 Q_LEARNERS = ("DQN", "QRDQN", "FactorizedDQN")
-ENTROPY_TUNERS = ("SAC", "TQC", "CrossQ")
+_ENTROPY_TUNERS = ("SAC", "TQC", "CrossQ")
 _PACKAGES = ("stable_baselines3", "sb3_contrib", "gym_specs")
 
 
@@ -39,6 +39,11 @@ def form_for(algorithm: type | str | None) -> Form:
     """The form of action that an algorithm takes."""
     name = name_of(algorithm)
     return "any" if name is None else FORMS[name]
+
+
+def may_tune_entropy(algorithm: type | str | None) -> bool:
+    """Whether it is one that does, or is not known."""
+    return name_of(algorithm) in (None, *_ENTROPY_TUNERS)
 
 
 def name_of(algorithm: type | str | None) -> str | None:

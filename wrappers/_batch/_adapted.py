@@ -27,6 +27,7 @@ from gym_specs.wrappers._batch._rows import (
     either,
     ended_rows,
     require_dict,
+    reset_mask_in,
     row_of,
     stacked,
 )
@@ -35,7 +36,7 @@ from gym_specs.wrappers._read_mask import ReadMask
 from gym_specs.wrappers._select_elements import SelectElements
 from gym_specs.wrappers._shell import MISSED_STEP, MissedStep
 
-Step = tuple[Value, Array, Array, Array, Info]
+StepResult = tuple[Value, Array, Array, Array, Info]
 # Takes a batch of adapted observations and any flags of their masks, and gives adapted actions.
 Policy = Callable[[Value, Array | None], Array]
 
@@ -111,11 +112,10 @@ class AdaptedBatch(VectorWrapper):
         self, *, seed: Any = None, options: dict[str, Any] | None = None
     ) -> tuple[Value, Info]:
         """Reset all rows, or those of ``options["reset_mask"]``."""
-        rows = None
-        if options is not None:
-            options = dict(options)  # Gymnasium takes the mask out of the dict that it is given.
-            if "reset_mask" in options and hasattr(gym.vector, "AutoresetMode"):
-                rows = options["reset_mask"] = placed(options["reset_mask"], self._device)
+        rows = reset_mask_in(options)
+        if options is not None and rows is not None:  # A new dict: Gymnasium takes the mask out.
+            rows = placed(rows, self._device)
+            options = {**options, "reset_mask": rows}
         observations, info = self.env.reset(seed=seed, options=options)
         self._has_missed_a_step = True
         require_dict(info)
@@ -130,7 +130,7 @@ class AdaptedBatch(VectorWrapper):
             self.masks.read_after_reset(observations, info, rows)
         return self._finish(observations), info
 
-    def step(self, actions: Value) -> Step:
+    def step(self, actions: Value) -> StepResult:
         """Step all rows. An action that is refused steps none."""
         if self._shown is None:
             raise gym.error.ResetNeeded("Call reset() before the first step.")

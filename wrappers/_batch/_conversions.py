@@ -20,11 +20,10 @@ from gym_specs._arrays import (
     cast,
     check_shape,
     device_of,
-    is_readable,
     library,
     placed,
-    require,
     spread,
+    stack_rows,
 )
 from gym_specs._tree import Function, Value
 from gym_specs.convert import action_spec, observation_spec
@@ -33,10 +32,9 @@ from gym_specs.pipeline import Leafwise, Step
 from gym_specs.pipeline.actions import MASK_KEY
 from gym_specs.pipeline.padding import Pad
 from gym_specs.specs import Spec
-from gym_specs.specs._internal import CategoricalBase
 from gym_specs.wrappers._batch._rows import row_of
 from gym_specs.wrappers._flatten_action import PackingShell
-from gym_specs.wrappers._masks import WHO_OBEYS, ObserveMask
+from gym_specs.wrappers._masks import ObserveMask
 from gym_specs.wrappers._select_elements import SelectElements
 from gym_specs.wrappers._shell import ObservationShell
 
@@ -71,8 +69,7 @@ def _for_batches(step: Step) -> Function:
 
 
 def _pad_each(pad: Pad, batch: Sequence[Value]) -> Value:
-    rows = _tree.each_row(lambda value: pad.encode(all_placed(value, None)), batch)
-    return _tree.build(lambda path, _: np.stack([_tree.get(row, path) for row in rows]), rows[0])
+    return stack_rows(_tree.each_row(lambda value: pad.encode(all_placed(value, None)), batch))
 
 
 def _checked_leaf(size: int, device: torch.device | None, leaf: Spec, value: Value) -> Array:
@@ -118,33 +115,16 @@ class BatchActions:
             filler = self._filler.like(x).action
             filler = filler.to(x.dtype) if isinstance(x, torch.Tensor) else filler.astype(x.dtype)
             x = library(x).where(spread(ignored, x), filler, x)
-        if allowed is not None:
+        if self._observer is not None:
             allowed = placed(allowed, device_of(x))
-            x = self._obeying(x, allowed if ignored is None else allowed | ignored[:, None])
+            allowed = allowed if ignored is None else allowed | ignored[:, None]
+            x = self._observer._obeying(x, allowed)
         bare = x if self.packing is None else self.packing._unpack(x)
         if self._has_pairs:
             bare = _tree.zip_leaves(_as_gymnasiums, self.bare_spec, bare)
         if self._selector is not None:
             self._refuse_padding(self._selector, bare, shown, ignored)
         return bare if device is None else all_placed(bare, device)
-
-    def _obeying(self, x: Array, allowed: Array) -> Array:
-        assert self._observer is not None
-        segments = self._observer._segments
-        if not isinstance(self._spec, CategoricalBase):
-            require(x == x, x, "scores that are numbers")
-            return segments.obey(x, allowed)
-        indices = self._spec._indices.checked(x).reshape(len(x), segments.choices)
-        is_allowed = segments.allows(indices, allowed).all(-1)
-        if not is_readable(is_allowed):
-            require(is_allowed, x, "actions that the mask allows")
-        elif not is_allowed.all():
-            row = int(as_array(is_allowed).argmin())
-            raise ValueError(
-                f"In row {row}: The mask {as_array(allowed[row]).astype(int).tolist()} forbids the "
-                f"action {x[row].tolist()}. {WHO_OBEYS}"
-            )
-        return x
 
     def _refuse_padding(
         self, selector: SelectElements, bare: Value, shown: Value, ignored: np.ndarray | None

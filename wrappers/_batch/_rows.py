@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
+import gymnasium as gym
 import numpy as np
 import torch
 from torch import Tensor
@@ -58,6 +59,12 @@ def ended_rows(terminated: Array, truncated: Array) -> Array:
     """New flags, on the device of the given ones."""
     terminated = as_numbers(terminated)
     return (terminated != 0) | (placed(truncated, device_of(terminated)) != 0)
+
+
+def reset_mask_in(options: Mapping[str, Any] | None) -> Array | None:
+    """The rows that a reset with these options is for, or None for all, as in Gymnasium 1.0."""
+    is_obeyed = hasattr(gym.vector, "AutoresetMode")
+    return options.get("reset_mask") if options is not None and is_obeyed else None
 
 
 def require_dict(info: object) -> None:

@@ -96,8 +96,7 @@ class Simulator:
         )
 
     def device_behind(self, observations: Value) -> torch.device | None:
-        """Where it takes its actions, or None for arrays. Our scaler may have moved what it "
-        "shows."""
+        """Where it takes its actions, or None for arrays. Our scaler may show them elsewhere."""
         scalers = (layer for layer in self._layers if "_inner_device" in vars(layer))
         return next((scaler._inner_device for scaler in scalers), device_of(observations))
 

@@ -11,7 +11,7 @@ import torch
 from torch import Tensor
 
 from gym_specs import _tree
-from gym_specs._arrays import as_array, as_tensor
+from gym_specs._arrays import as_array, as_tensor, stack_rows
 from gym_specs._tree import Value
 from gym_specs.agent import Agent
 from gym_specs.agent._internal import CHOOSES_PADDING, NOISE, Runtime
@@ -128,7 +128,7 @@ class Rehearsal:
         self._show(mask)
         for reading in self._readings:
             observation = reading.observe(observation, is_first)
-        return _tree.build(lambda _, leaf: np.array(leaf)[None], observation)
+        return stack_rows([observation])
 
     def _show(self, mask: np.ndarray | None) -> None:
         for reading in self._readings:

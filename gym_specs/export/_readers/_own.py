@@ -6,7 +6,9 @@ import copy
 from functools import partial
 
 from gym_specs import _tree, wrappers
+from gym_specs._tree import Function
 from gym_specs.convert._internal import packing_of
+from gym_specs.discretize import ActionDiscretizer
 from gym_specs.discretize._internal import draws_at_random, steps_of
 from gym_specs.export._readers._reading import Reader, Reading, stateless
 from gym_specs.export._steps._masks import AddMask, ObeyMask
@@ -15,7 +17,7 @@ from gym_specs.pipeline import Chain, Shift
 from gym_specs.specs import Spec
 from gym_specs.specs._internal import CategoricalBase
 from gym_specs.wrappers import ObserveMask
-from gym_specs.wrappers._internal import ActionShell, ObservationShell
+from gym_specs.wrappers._internal import ActionShell, ObservationShell, Scaling
 
 
 def _observation_shell(wrapper: ObservationShell, spec: Spec) -> Reading:
@@ -31,19 +33,29 @@ def _action_shell(wrapper: ActionShell, spec: Spec) -> Reading:
     return Reading(action_steps=wrapper._pipeline.steps, act=wrapper.action)
 
 
-def _scale_observation(wrapper: wrappers.ScaleObservation, spec: Spec) -> Reading:
+def scaling(wrapper: Scaling, convert: Function) -> Reading:
+    """A ``ScaleObservation``, single or vector, whose ``convert`` does not learn."""
     if not wrapper.scaler.built:
         return Reading(learns=wrapper.learns, is_blank=True)
+    return Reading(wrapper._pipeline.steps, stateless(convert), learns=wrapper.learns)
+
+
+def discretizing(discretizer: ActionDiscretizer, act: Function) -> Reading:
+    """A ``DiscretizeAction``, single or vector."""
+    steps = steps_of(discretizer)
+    if draws_at_random(discretizer):  # A draw cannot be compared, and would move the generator on.
+        return Reading(action_steps=steps, act=Chain(tuple(steps)).decode)
+    return Reading(action_steps=steps, act=act)
+
+
+def _scale_observation(wrapper: wrappers.ScaleObservation, spec: Spec) -> Reading:
     still = copy.copy(wrapper)
     still.update = False
-    return Reading(wrapper._pipeline.steps, stateless(still.observation), learns=wrapper.learns)
+    return scaling(wrapper, still.observation)
 
 
 def _discretize_action(wrapper: wrappers.DiscretizeAction, spec: Spec) -> Reading:
-    steps = steps_of(wrapper.discretizer)
-    # A draw cannot be compared, and would move the wrapper's generator on.
-    act = Chain(tuple(steps)).decode if draws_at_random(wrapper.discretizer) else wrapper.action
-    return Reading(action_steps=steps, act=act)
+    return discretizing(wrapper.discretizer, wrapper.action)
 
 
 def _observe_mask(wrapper: ObserveMask, spec: Spec) -> Reading:

@@ -14,7 +14,7 @@ import numpy as np
 import torch
 
 from gym_specs import _tree
-from gym_specs._arrays import all_placed, as_array, as_tensor, device_of
+from gym_specs._arrays import all_placed, as_array, as_tensor, device_of, stack_rows
 from gym_specs._tree import Function, Value
 from gym_specs.convert import action_spec, observation_spec
 from gym_specs.export._checks._sampling import sample
@@ -106,7 +106,7 @@ def _checked(
         )
     rows = [sample(source, rng) for _ in range(_SAMPLES)]
     with torch.no_grad():
-        ours = function(_tree.build(lambda p, _: np.stack([_tree.get(r, p) for r in rows]), source))
+        ours = function(stack_rows(rows))
     for position, row in enumerate(rows):
         theirs = getattr(wrapper, method)(copy.deepcopy(row))
         for path, column in _tree.leaves(ours):

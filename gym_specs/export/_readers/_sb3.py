@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from gym_specs import _tree
-from gym_specs._arrays import FLOAT32
+from gym_specs._arrays import FLOAT32, row_at, stack_rows
 from gym_specs._tree import Function, Value
 from gym_specs.convert import from_space
 from gym_specs.export._readers._reading import (
@@ -28,8 +28,7 @@ from gym_specs.specs import Spec
 
 
 def _on_batch_of_one(convert: Function, observation: Value) -> Value:
-    batch = _tree.build(lambda _, leaf: np.asarray(leaf)[None], observation)
-    return _tree.build(lambda _, leaf: np.array(leaf[0]), convert(batch))
+    return row_at(convert(stack_rows([observation])), 0)
 
 
 def _vec_normalize(wrapper: Any, spec: Spec) -> Reading:

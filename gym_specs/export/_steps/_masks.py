@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
 
 import numpy as np
 
@@ -22,29 +21,25 @@ from gym_specs._arrays import (
 )
 from gym_specs._host._segments import Segments
 from gym_specs._tree import Value
-from gym_specs.pipeline import Context, Origins, Passing, Shift, Step
+from gym_specs.pipeline import AddsKey, Context, Passing, Shift
 from gym_specs.pipeline.actions import MASK_KEY
 from gym_specs.specs import Spec
 
 
 @dataclass(frozen=True, eq=False)
-class AddMask(Step):
+class AddMask(AddsKey):
     """Adds the leaf of an action mask, of ``width`` flags, to a dict.
 
     Without a mask it allows everything. It then counts the leading axes on the leaf at the path
     ``beside``, which has ``ndim`` axes of its own.
     """
 
-    works_by_leaf = True
-
     width: int
     beside: _tree.Path
     ndim: int
 
-    def output_spec(self, spec: Spec) -> Spec:
-        result: Any = spec.clone()
-        result[MASK_KEY] = specs.Bounded(0, 1, (self.width,), metadata="mask")
-        return result
+    def added(self) -> tuple[str, Spec]:
+        return MASK_KEY, specs.Bounded(0, 1, (self.width,), metadata="mask")
 
     def encode(self, x: Value) -> Value:
         leaf = as_numbers(_tree.get(x, self.beside))
@@ -55,12 +50,6 @@ class AddMask(Step):
         if context.allowed is None:
             return self.encode(x)
         return {**x, MASK_KEY: cast(context.allowed, FLOAT32)}
-
-    def decode(self, y: Value) -> Value:
-        return {key: part for key, part in y.items() if key != MASK_KEY}
-
-    def origins(self, spec: Spec) -> Origins:
-        return {**{path: (path,) for path in spec.paths()}, (MASK_KEY,): ()}
 
 
 @dataclass(frozen=True, eq=False)
@@ -77,9 +66,6 @@ class ObeyMask(Passing):
     shift: Shift | None
     # The choices that one index counts through, if it stands for several.
     factors: tuple[int, ...] = ()
-
-    def output_spec(self, spec: Spec) -> Spec:
-        return spec
 
     def encode_in(self, x: Array, context: Context) -> Array:
         if context.allowed is None:

@@ -95,9 +95,6 @@ class NoteAction(Passing):
 
     dtype: np.dtype
 
-    def output_spec(self, spec: Spec) -> Spec:
-        return spec
-
     def decode_in(self, y: Array, context: Context) -> Array:
         context.note_action(cast(as_numbers(y), self.dtype))
         return y

@@ -17,9 +17,6 @@ class _Watching(Passing):
 
     works_by_leaf = True
 
-    def output_spec(self, spec: Spec) -> Spec:
-        return spec
-
     def origins(self, spec: Spec) -> Origins:
         return {path: (path,) for path in spec.paths()}
 

@@ -10,6 +10,7 @@ from gymnasium import Space
 from torch import Tensor
 
 from gym_specs import _tree, specs
+from gym_specs._arrays import row_at, stack_rows
 from gym_specs._host._branches import BRANCH, picked
 from gym_specs._tree import Value
 from gym_specs.convert._internal import plain_space
@@ -50,25 +51,18 @@ class OpenBranches(Step):
             return x
         if not isinstance(x, list):
             return _open(self.spec, x)
-        rows = [self.encode(pair) for pair in x]
-        return _tree.build(
-            lambda path, _: np.stack([_tree.get(row, path) for row in rows]), opened(self.spec)
-        )
+        return stack_rows([self.encode(pair) for pair in x])
 
     def decode(self, y: Value) -> Value:
         if isinstance(y[BRANCH], Tensor):
             return y
         if np.ndim(y[BRANCH]) == 0:
             return picked(self._space, y)
-        return [self.decode(_row(y, position)) for position in range(len(y[BRANCH]))]
+        return [self.decode(row_at(y, position)) for position in range(len(y[BRANCH]))]
 
     @cached_property
     def _space(self) -> Space:
         return plain_space(self.spec)
-
-
-def _row(batch: Value, position: int) -> Value:
-    return _tree.build(lambda _, leaf: leaf[position], batch)
 
 
 def _open(spec: Spec, value: Value) -> Value:

@@ -15,10 +15,9 @@ from gym_specs.sb3._batches._vec_env import BatchVecEnv
 from gym_specs.specs._internal import TagsOption
 from gym_specs.wrappers._internal import (
     DEFAULT_LEVELS,
-    ENTROPY_TUNERS,
     ActionBounds,
     LevelCounts,
-    name_of,
+    may_tune_entropy,
 )
 from gym_specs.wrappers._internal import adapt as adapt_without_sb3
 
@@ -69,5 +68,4 @@ def adapt(
     )
     if not is_batch(env):
         return adapted
-    may_tune_entropy = name_of(algorithm) in (None, *ENTROPY_TUNERS)
-    return BatchVecEnv(adapted, has_finals, may_tune_entropy)
+    return BatchVecEnv(adapted, has_finals, may_tune_entropy(algorithm))

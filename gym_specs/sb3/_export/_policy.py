@@ -16,7 +16,7 @@ from stable_baselines3.common.vec_env import VecFrameStack
 from torch import Tensor, nn
 
 from gym_specs import _config, _tree, specs
-from gym_specs._arrays import Array, as_array, as_tensor, library
+from gym_specs._arrays import Array, as_array, as_tensor, library, stack_rows
 from gym_specs._files import write_whole
 from gym_specs._tree import Function, Value
 from gym_specs.convert import from_space
@@ -197,11 +197,11 @@ def _check(loaded: nn.Module, program: _Program, player: Player, spec: Spec) -> 
         return observations if program.scaling is None else program.scaling(observations)
 
     def questions(row: Value) -> list[Question]:
-        return [(as_seen(_tree.build(lambda _, leaf: np.array(leaf)[None], row)), None)]
+        return [(as_seen(stack_rows([row])), None)]
 
     draw = partial(sample, spec, rng, None)
     rows = [draw_where_defined(program.actor, draw, questions) for _ in range(_SAMPLES)]
-    batch = _tree.build(lambda path, _: np.stack([_tree.get(row, path) for row in rows]), spec)
+    batch = stack_rows(rows)
     actions = loaded(_tree.build(lambda _, leaf: as_tensor(leaf), batch))
     compares_intervals = discretizer is not None and draws_at_random(discretizer)
     if discretizer is not None and compares_intervals:

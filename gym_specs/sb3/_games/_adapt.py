@@ -11,6 +11,7 @@ from gym_specs import _config
 from gym_specs._tree import Key
 from gym_specs.pipeline.actions import MASK_KEY
 from gym_specs.pipeline.padding import MaxLength
+from gym_specs.sb3._games._games import Lineup
 from gym_specs.sb3._games._opponents import Other, opponents_for
 from gym_specs.sb3._games._parallel import ParallelGames
 from gym_specs.sb3._games._seats import Game, Name, Seat, is_parallel, learners_among
@@ -20,11 +21,10 @@ from gym_specs.sb3._games._vec_env import GamesVecEnv
 from gym_specs.specs._internal import TagsOption
 from gym_specs.wrappers._internal import (
     DEFAULT_LEVELS,
-    ENTROPY_TUNERS,
     ActionBounds,
     LevelCounts,
     adapt,
-    name_of,
+    may_tune_entropy,
 )
 
 
@@ -82,7 +82,7 @@ def adapt_agents(
     if mask is None and (team[0].mask_key or is_in_info):
         mask = MASK_KEY
     kind = ParallelGames if moves_at_once else TurnBasedGames
-    simulator = kind(games, seats, team, opponents, None if team[0].mask_key else mask)
+    simulator = kind(games, Lineup(seats, team, opponents, None if team[0].mask_key else mask))
     batch = adapt(
         simulator,
         tags,
@@ -95,8 +95,9 @@ def adapt_agents(
         max_length=max_length,
         selects=selects,
     )
-    may_tune_entropy = name_of(algorithm) in (None, *ENTROPY_TUNERS)
-    env: VecEnv = GamesVecEnv(batch, True, may_tune_entropy, has_absent_rows=moves_at_once)
+    env: VecEnv = GamesVecEnv(
+        batch, True, may_tune_entropy(algorithm), has_absent_rows=moves_at_once
+    )
     if _config.flag("state", state):
         box = state_space_of(first, [seat.name for seat in team])
         if not isinstance(simulator, ParallelGames):

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from abc import ABC, abstractmethod
 from collections.abc import Mapping
 from typing import Any, NamedTuple, Protocol
 
@@ -14,7 +15,7 @@ from gym_specs.convert import action_spec
 from gym_specs.pipeline.actions import MASK_KEY
 from gym_specs.sb3._games._opponents import Opponent, Turn
 from gym_specs.sb3._games._seats import Game, Name, Seat
-from gym_specs.wrappers._internal import FINAL_INFO, FINAL_KEYS, Info, own_copy, stacked
+from gym_specs.wrappers._internal import FINAL_INFO, FINAL_KEYS, Info, StepResult, own_copy, stacked
 
 OTHERS = "others"
 
@@ -34,26 +35,29 @@ class League(Protocol):
     def _report(self, rival: Rival, total: float, was_passed_over: bool) -> None: ...
 
 
-class Games(VectorEnv):
+class Lineup(NamedTuple):
+    """Who plays which seat.
+
+    :ivar mask: the name under which each learner's ``info`` must hold a mask, if it must.
+    """
+
+    seats: Mapping[Name, Seat]
+    learners: list[Seat]
+    opponents: Mapping[Name, Opponent]
+    mask: str | None
+
+
+class Games(VectorEnv, ABC):
     """Several games, with a row for each learner that may act.
 
     A subclass plays. It tells :meth:`_show` and :meth:`_end` what happens in each row, and then
-    gives :meth:`_result`.
-
-    :param mask: the name under which each row's ``info`` must hold a mask, if it must.
+    calls :meth:`_finish_step`.
     """
 
     autoreset_mode = "same_step"
 
-    def __init__(
-        self,
-        games: list[Game],
-        seats: Mapping[Name, Seat],
-        learners: list[Seat],
-        opponents: Mapping[Name, Opponent],
-        mask: str | None,
-        rows: int,
-    ) -> None:
+    def __init__(self, games: list[Game], lineup: Lineup, rows: int) -> None:
+        seats, learners, opponents, mask = lineup
         self.games, self.num_envs = games, rows
         self.metadata = dict(getattr(games[0], "metadata", {}))
         self.render_mode = getattr(games[0], "render_mode", None)
@@ -72,12 +76,26 @@ class Games(VectorEnv):
         self._rivals = [Rival()] * len(games)
         self._observations, self._masks = [self._filler] * rows, [None] * rows
         self._returns = np.zeros(rows)
+        # What each learner got before its first move, which joins its first step.
+        self._early_rewards = np.zeros(rows)
         self._begin_step()
 
     def join(self, league: League | None) -> None:
-        """Let a league choose the rivals of new games. With None, only others= plays from now "
-        "on."""
+        """Let a league choose the rivals of new games. With None, only others= plays."""
         self._league, self._rivals = league, [Rival()] * len(self.games)
+
+    def reset(self, *, seed: Any = None, options: Info | None = None) -> tuple[Value, Info]:
+        """Start all games, and play each up to a learner's first move."""
+        self._begin_step()
+        self._returns[:] = self._early_rewards[:] = 0
+        for game, own_seed in enumerate(self._seeds(seed)):
+            self._new_game(game, own_seed, options)
+        observations, *_, info = self._finish_step()
+        return observations, info
+
+    @abstractmethod
+    def _new_game(self, game: int, seed: int | None = None, options: Info | None = None) -> None:
+        """Start one game, by way of :meth:`_restart`."""
 
     def _seeds(self, seed: int | None) -> list[int | None]:
         """Consecutive ones for the games. Seats and random moves follow from the first."""
@@ -131,6 +149,7 @@ class Games(VectorEnv):
         self._masks[row] = None if self._mask is None else info[self._mask]
 
     def _pay(self, row: int, reward: float) -> None:
+        reward, self._early_rewards[row] = reward + self._early_rewards[row], 0
         self._rewards[row] += reward
         self._returns[row] += reward
 
@@ -147,8 +166,8 @@ class Games(VectorEnv):
         if self._league is not None:
             self._league._report(self._rivals[game], float(total), was_passed_over)
 
-    def _result(self, **more: Value) -> tuple[Value, np.ndarray, np.ndarray, np.ndarray, Info]:
-        info = {FINAL_KEYS[0]: self._finals, FINAL_INFO: self._final_infos, **more}
+    def _finish_step(self) -> StepResult:
+        info: Info = {FINAL_KEYS[0]: self._finals, FINAL_INFO: self._final_infos}
         if self._mask is not None:
             info[self._mask] = list(self._masks)
         observations = stacked(self._spec, self._observations)

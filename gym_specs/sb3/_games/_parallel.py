@@ -3,15 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping
-from typing import Any
 
 import numpy as np
 
 from gym_specs._tree import Value
-from gym_specs.sb3._games._games import Games, left_without_an_end
-from gym_specs.sb3._games._opponents import Opponent
-from gym_specs.sb3._games._seats import Game, Name, Seat
-from gym_specs.wrappers._internal import IDLE_ROWS, Info, row_of
+from gym_specs.sb3._games._games import Games, Lineup, left_without_an_end
+from gym_specs.sb3._games._seats import Game, Name
+from gym_specs.wrappers._internal import IDLE_ROWS, Info, StepResult, row_of
 
 
 class ParallelGames(Games):
@@ -20,15 +18,9 @@ class ParallelGames(Games):
     :ivar on_end: called with a game's number once a learner has ended in it, before any reset.
     """
 
-    def __init__(
-        self,
-        games: list[Game],
-        seats: Mapping[Name, Seat],
-        learners: list[Seat],
-        opponents: Mapping[Name, Opponent],
-        mask: str | None,
-    ) -> None:
-        super().__init__(games, seats, learners, opponents, mask, len(games) * len(learners))
+    def __init__(self, games: list[Game], lineup: Lineup) -> None:
+        learners = lineup.learners
+        super().__init__(games, lineup, rows=len(games) * len(learners))
         self._rows = [
             {seat.name: game * len(learners) + n for n, seat in enumerate(learners)}
             for game in range(len(games))
@@ -36,20 +28,9 @@ class ParallelGames(Games):
         # For each game, the observation and the info of each player that is to move.
         self._living: list[dict[Name, tuple[Value, Info]]] = [{} for _ in games]
         self._are_idle = np.ones(self.num_envs, bool)
-        # What each learner got as it joined, before its first move.
-        self._early_rewards = np.zeros(self.num_envs)
         self.on_end: Callable[[int], None] | None = None
 
-    def reset(self, *, seed: Any = None, options: Info | None = None) -> tuple[Value, Info]:
-        """Start all games."""
-        self._begin_step()
-        self._returns[:] = 0
-        for game, own_seed in enumerate(self._seeds(seed)):
-            self._new_game(game, own_seed, options)
-        observations, *_, info = self._result(**{IDLE_ROWS: self._are_idle.copy()})
-        return observations, info
-
-    def step(self, actions: Value) -> Any:
+    def step(self, actions: Value) -> StepResult:
         """Make the moves of all living players."""
         moves: list[dict[Name, Value]] = [dict.fromkeys(living) for living in self._living]
         turns = []
@@ -63,7 +44,12 @@ class ParallelGames(Games):
             moves[turn.game][turn.seat.name] = move
         for game, own in enumerate(moves):
             self._play(game, own)
-        return self._result(**{IDLE_ROWS: self._are_idle.copy()})
+        return self._finish_step()
+
+    def _finish_step(self) -> StepResult:
+        observations, rewards, terminated, truncated, info = super()._finish_step()
+        info[IDLE_ROWS] = self._are_idle.copy()
+        return observations, rewards, terminated, truncated, info
 
     def _play(self, game: int, moves: dict[Name, Value]) -> None:
         observations, rewards, terminated, truncated, infos = self.games[game].step(moves)
@@ -74,8 +60,7 @@ class ParallelGames(Games):
             if name not in moves:
                 self._early_rewards[row] = rewards.get(name, 0) if name in living else 0
                 continue
-            self._pay(row, self._early_rewards[row] + rewards.get(name, 0))
-            self._early_rewards[row] = 0
+            self._pay(row, rewards.get(name, 0))
             if name in over:
                 is_terminated, has_lost_one = bool(terminated.get(name)), True
                 self._end(game, row, observations.get(name), is_terminated, infos.get(name, {}))

@@ -2,14 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
-from typing import Any
-
 from gym_specs._tree import Value
-from gym_specs.sb3._games._games import Games, left_without_an_end
-from gym_specs.sb3._games._opponents import Opponent, Turn
-from gym_specs.sb3._games._seats import Game, Name, Seat
-from gym_specs.wrappers._internal import Info, row_of
+from gym_specs.sb3._games._games import Games, Lineup, left_without_an_end
+from gym_specs.sb3._games._opponents import Turn
+from gym_specs.sb3._games._seats import Game, Name
+from gym_specs.wrappers._internal import Info, StepResult, row_of
 
 # In a row of one game. More than that says that the learners never get to move.
 _MOST_PASSED_OVER = 10_000
@@ -21,40 +18,23 @@ class TurnBasedGames(Games):
     :ivar drawn: for each game, the name of the seat that the learner has in this episode.
     """
 
-    def __init__(
-        self,
-        games: list[Game],
-        seats: Mapping[Name, Seat],
-        learners: list[Seat],
-        opponents: Mapping[Name, Opponent],
-        mask: str | None,
-    ) -> None:
-        super().__init__(games, seats, learners, opponents, mask, rows=len(games))
+    def __init__(self, games: list[Game], lineup: Lineup) -> None:
+        super().__init__(games, lineup, rows=len(games))
         self.drawn: list[Name] = [None] * len(games)
         self._has_moved, self._passed_over = [False] * len(games), [0] * len(games)
-        # What each seat got before its first move.
-        self._early_rewards = [0.0] * len(games)
 
-    def reset(self, *, seed: Any = None, options: Info | None = None) -> tuple[Value, Info]:
-        """Start all games, and play each up to the learner's first move."""
-        self._begin_step()
-        self._returns[:] = 0
-        for game, own_seed in enumerate(self._seeds(seed)):
-            self._new_episode(game, own_seed, options)
-        self._play_the_others()
-        observations, *_, info = self._result()
-        return observations, info
-
-    def step(self, actions: Value) -> Any:
+    def step(self, actions: Value) -> StepResult:
         """Make the learner's move in each game, and play up to its next one."""
         for game, env in enumerate(self.games):
             env.step(row_of(self._action_spec, actions, game))
-            self._pay(game, self._early_rewards[game])
-            self._has_moved[game], self._early_rewards[game] = True, 0.0
-        self._play_the_others()
-        return self._result()
+            self._has_moved[game] = True
+        return self._finish_step()
 
-    def _new_episode(self, game: int, seed: int | None = None, options: Info | None = None) -> None:
+    def _finish_step(self) -> StepResult:
+        self._play_the_others()
+        return super()._finish_step()
+
+    def _new_game(self, game: int, seed: int | None = None, options: Info | None = None) -> None:
         self.drawn[game] = self._learners[self._rng.integers(len(self._learners))].name
         self._has_moved[game] = False
         self._restart(game, seed, options)
@@ -88,7 +68,7 @@ class TurnBasedGames(Games):
             elif self._has_moved[game]:
                 self._pay(game, reward)
                 self._end(game, game, observation, terminated, info)
-                self._new_episode(game)
+                self._new_game(game)
             else:
                 self._pass_over(game, reward)
 
@@ -109,4 +89,4 @@ class TurnBasedGames(Games):
                 f"{_MOST_PASSED_OVER:,} games in a row have ended before {self.drawn[game]!r} "
                 "could move. Name learners= that take part."
             )
-        self._new_episode(game)
+        self._new_game(game)

@@ -22,7 +22,7 @@ if hasattr(os, "register_at_fork"):  # A worker must not inherit it from another
 
 
 class Statistics:
-    """Owns the state that one or more scalers show, and counts its versions.
+    """Owns the state that one or more scalers show.
 
     Law: a state is never changed, only replaced. A change checks its input, computes the new state
     and swaps it in while it holds ``LOCK``. So readers need no lock, and a refused call leaves
@@ -31,8 +31,7 @@ class Statistics:
 
     def __init__(self, state: State) -> None:
         self.state = state
-        self.version = 0
-        # The buffers that show this version. While there are any, read through current().
+        # The buffers that show this state. While there are any, read through current().
         self.shown: list[Buffers] = []
         self.claims: weakref.WeakSet[ShapeClaim] = weakref.WeakSet()
         # Claims that outlive their holders. A copy has none.
@@ -54,7 +53,6 @@ class Statistics:
     def swap(self, state: State) -> None:
         """Replace the state by one that was checked. The caller holds ``LOCK``."""
         self.state = state
-        self.version += 1
         if self.shown:
             self.shown = []
 
