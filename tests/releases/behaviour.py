@@ -234,7 +234,7 @@ def _features(policy, observations):
     }
 
 
-def of_agent(agent, case):
+def of_agent(agent, case, deterministic=True):
     """Its spaces, and its actions in the bare environment over more than one episode."""
     env = case.make_env()
     bare = (env.envs[0] if hasattr(env, "envs") else env).unwrapped
@@ -243,10 +243,43 @@ def of_agent(agent, case):
         if has_ended:
             observation, _ = bare.reset()
             agent.reset()
-        actions.append(agent(observation, bare.legal() if hasattr(bare, "legal") else None))
+        mask = bare.legal() if hasattr(bare, "legal") else None
+        actions.append(agent(observation, mask, deterministic=deterministic))
         observation, _, has_ended, _, _ = bare.step(actions[-1])
     both = [of_space(agent.observation_space), of_space(agent.action_space)]
     return {"spaces": both, "actions": plain(actions)}
+
+
+def shown_in_own_loop(name):
+    env = cases.OWN_LOOPS[name]()
+    return gym.vector.utils.concatenate(
+        env.observation_space,
+        [env.reset()[0] for _ in range(4)],
+        gym.vector.utils.create_empty_array(env.observation_space, 4),
+    )
+
+
+def of_networks(networks, name):
+    """The features of an encoder, and what its head makes of them."""
+    (encoder, head), observations = networks, shown_in_own_loop(name)
+    with torch.no_grad():
+        features, embeddings = encoder.with_embeddings(observations)
+        distribution = head(features, observations, embeddings)
+        return plain([features, distribution.mode, distribution.log_prob(distribution.mode)])
+
+
+def of_conversion(conversion, name):
+    """What it makes of two bare observations, and of two actions in either direction."""
+    env, random = cases.OWN_LOOPS[name](), np.random.RandomState(0)
+    space = env.unwrapped.observation_space
+    rows = [draw(space, random) for _ in range(2)]
+    observations = gym.vector.utils.concatenate(
+        space, rows, gym.vector.utils.create_empty_array(space, 2)
+    )
+    bare = conversion.decode_actions(np.stack([draw(env.action_space, random) for _ in rows]))
+    return plain(
+        [conversion.encode_observations(observations), bare, conversion.encode_actions(bare)]
+    )
 
 
 def train(model, case):

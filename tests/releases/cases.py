@@ -23,6 +23,7 @@ from tests.releases.environments import (
     OBSERVATIONS,
     Masked,
     Mission,
+    ScriptedGame,
     ScriptedVector,
     box,
     doubled,
@@ -49,6 +50,18 @@ def masked(observation, action, **options):
 
 def selecting():
     return masked("jobs", "job_or_wait", max_length=3, selects="jobs")
+
+
+def next_step_batch():
+    return sb3.adapt(gym.vector.SyncVectorEnv([lambda: make("flat", "mixed")]), algorithm=PPO)
+
+
+def game_with_state():
+    return sb3.adapt_agents(ScriptedGame, 1, state=True, algorithm=PPO)
+
+
+def with_own_mask():
+    return adapted("own_mask", {"legal": "mask"})
 
 
 def vectorized(env):
@@ -185,9 +198,19 @@ MODELS = {
         lambda: sb3.adapt(gs.ScaleAction(make("rows", "box")), algorithm=SAC),
         lambda env: {**_small(env, scaler=_by_column()), "use_sde": False},
     ),
+    "spec_idle_critic_only": ModelCase(
+        PPO,
+        next_step_batch,
+        lambda env: _small(env, scaler="auto", critic_only="angle"),
+        learns_scaler=True,
+        policy=sb3.SpecPolicy,
+    ),
+    "spec_game_state": ModelCase(PPO, game_with_state, _small, policy=sb3.SpecPolicy),
+    "spec_own_mask": ModelCase(PPO, with_own_mask, _small, policy=sb3.SpecPolicy),
 }
 # Those whose policies are also pickled whole.
 POLICIES = ["spec_masked", "spec_ordinal", "spec_selects", "factorized_dqn", "ppo_padded"]
+POLICIES += ["spec_idle_critic_only", "spec_own_mask"]
 
 
 def _stacked_and_normalized():
@@ -206,7 +229,23 @@ AGENTS = {
         lambda env: {"net_arch": [8], "lstm_hidden_size": 4},
         policy="MlpLstmPolicy",
     ),
+    "stochastic": MODELS["spec_masked"],
+    "portable": ModelCase(PPO, _stacked_and_normalized, _small),
 }
+# The options of their export. A portable agent is only an .onnx.
+EXPORT_OPTIONS = {"stochastic": {"stochastic": True}, "portable": {"portable": True}}
+
+# The environments of the parts without SB3: an encoder, a head and a conversion for each.
+OWN_LOOPS = {"masked": lambda: masked("nested", "mixed"), "selecting": selecting}
+
+
+def networks(name):
+    env = OWN_LOOPS[name]()
+    encoder = gs.nn.Encoder(env, "auto")
+    return torch.nn.ModuleList(
+        [encoder, gs.nn.ActionHead(env, encoder.features_dim, encoder=encoder)]
+    )
+
 
 # Stacks on which policy_kwargs was right, and so must give the very same dict.
 STACKS = {
@@ -334,6 +373,7 @@ VECTOR_WRAPPERS = {
     "vector_discretize": lambda: wrappers.vector.DiscretizeAction(ScriptedVector(), 4),
     "vector_scale": lambda: wrappers.vector.ScaleObservation(ScriptedVector()),
     "vector_scale_action": lambda: wrappers.vector.ScaleAction(ScriptedVector()),
+    "adapt_batch": lambda: gs.adapt(ScriptedVector(), algorithm="DQN", autoreset="next_step"),
 }
 
 
@@ -343,6 +383,9 @@ class ScalerCase(NamedTuple):
     observation: str
     make_blank: Callable
     size: int = 0
+
+
+_LEROBOT_RANGE = {"type": "lerobot_range", "params": {"minimum": [0, 1, 2], "maximum": [4, 1, 6]}}
 
 
 def _of_elements(observation):
@@ -378,6 +421,7 @@ SCALERS = {
     "sequence": ScalerCase("cars", lambda: _of_elements("cars"), 20),
     "graph": ScalerCase("network", lambda: _of_elements("network"), 20),
     "one_of": ScalerCase("either", lambda: _of_elements("either"), 20),
+    "lerobot_range": ScalerCase("unbounded", lambda: gs.scaler_from_config(_LEROBOT_RANGE)),
 }
 
 

@@ -5,6 +5,7 @@ import numpy as np
 from gymnasium import spaces
 from gymnasium.envs.registration import EnvSpec
 from gymnasium.vector.utils import batch_space
+from pettingzoo import ParallelEnv
 
 
 class Mission(spaces.Space):
@@ -86,6 +87,7 @@ OBSERVATIONS = {
     "small": lambda: image(9, 5, 3),
     "gray": lambda: image(9, 6),
     "depth": lambda: spaces.Box(0, 4, (9, 5, 1)),
+    "own_mask": lambda: ordered(speed=unbounded(2), legal=box([0.1, 0, 0], [1, 0, 1])),
     "rows": lambda: unbounded(4, 2),
     "cars": lambda: spaces.Sequence(unbounded(2)),
     "network": lambda: spaces.Graph(unbounded(2), box([0], [4])),
@@ -204,6 +206,31 @@ class ScriptedVector(gym.vector.VectorEnv):
     def step(self, actions):
         self.received = actions
         return self._observe(), np.zeros(2), np.zeros(2, bool), np.zeros(2, bool), {}
+
+
+class ScriptedGame(ParallelEnv):
+    """A game of one player, whose state is the number of observations so far."""
+
+    possible_agents, metadata, render_mode = ("only",), {"name": "scripted"}, None
+
+    def __init__(self):
+        self._env, self.agents = Scripted("flat"), []
+
+    def observation_space(self, agent):
+        return self._env.observation_space
+
+    def action_space(self, agent):
+        return self._env.action_space
+
+    def state(self):
+        return np.float32([self._env.shown, 1])
+
+    def reset(self, seed=None, options=None):
+        self.agents = ["only"]
+        return tuple({"only": part} for part in self._env.reset())
+
+    def step(self, actions):
+        return tuple({"only": part} for part in self._env.step(actions["only"]))
 
 
 def make(observation="bounded", action="index", kind=Scripted):

@@ -88,11 +88,11 @@ def ids():
     return sorted(name for name in gym.registry if name.startswith("gym_specs/"))
 
 
-def flags():
-    """The options of ``gym-specs inspect``."""
+def flags(command):
+    """The options of one command of ``gym-specs``."""
     text = io.StringIO()
     with (
-        mock.patch.object(sys, "argv", ["gym-specs", "inspect", "--help"]),
+        mock.patch.object(sys, "argv", ["gym-specs", command, "--help"]),
         contextlib.redirect_stdout(text),
         contextlib.suppress(SystemExit),
     ):

@@ -118,6 +118,26 @@ def test_an_agent_file(folder, name, expected, tmp_path):
         assert_repeats_without_torch(path, [[(*moment, agent(*moment))]] * 2)
 
 
+@each("seeded_agents")
+def test_a_pickled_agent_samples_as_before(folder, name, expected):
+    pytest.importorskip("onnxruntime")
+    agent = unpickle(folder, "seeded_agents", name)
+    assert_close(behaviour.of_agent(agent, cases.AGENTS[name], deterministic=False), expected)
+
+
+@each("networks")
+def test_an_encoder_and_a_head(folder, name, expected):
+    assert_close(behaviour.of_networks(unpickle(folder, "networks", name), name), expected)
+    networks = cases.networks(name)
+    networks.load_state_dict(unpickle(folder, "networks", f"{name}_state_dict"))
+    assert_close(behaviour.of_networks(networks, name), expected)
+
+
+@each("conversions")
+def test_a_pickled_conversion(folder, name, expected):
+    assert_close(behaviour.of_conversion(unpickle(folder, "conversions", name), name), expected)
+
+
 def stored_policy_kwargs(expected):
     return {"features_extractor_class": sb3.SpecFeaturesExtractor, **expected["policy_kwargs"]}
 
@@ -229,7 +249,11 @@ def test_public_names_keep_their_arguments_and_defaults(folder):
 def test_ids_and_flags_stay(folder):
     release = read_json(folder / "release.json")
     assert set(release["ids"]) <= set(interface.ids())
-    assert set(release["flags"]) <= set(interface.flags())
+    for command, flags in {
+        "inspect": release["flags"],
+        **release.get("other_commands", {}),
+    }.items():
+        assert set(flags) <= set(interface.flags(command))
 
 
 @pytest.mark.parametrize(

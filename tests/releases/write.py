@@ -94,15 +94,34 @@ def write_agents(folder, results):
         model = new_model(case)
         behaviour.train(model, case)
         behaviour.set_weights(model.policy)
-        for file in (f"{name}.onnx", f"{name}.pt2"):
+        options = cases.EXPORT_OPTIONS.get(name, {})
+        for suffix in (".onnx",) if "portable" in options else (".onnx", ".pt2"):
+            file = name + suffix
             with tempfile.TemporaryDirectory() as scratch:
                 path = Path(scratch) / file
-                sb3.export_agent(model, path)
-                results["agents"][file] = behaviour.of_agent(gs.load_agent(path), case)
-                content = gzip.compress(path.read_bytes(), mtime=0)
+                sb3.export_agent(model, path, **options)
+                agent, content = gs.load_agent(path), gzip.compress(path.read_bytes(), mtime=0)
             (folder / "agents" / f"{file}.gz").write_bytes(content)
+            results["agents"][file] = behaviour.of_agent(agent, case)
             actions = results["agents"][file]["actions"]
             assert len(set(map(repr, actions))) > 1, f"{name} ignores its input"
+            if "stochastic" in options and suffix == ".onnx":
+                agent.seed(0)
+                write_pickle(folder / "seeded_agents" / f"{name}.pkl.gz", agent)
+                results["seeded_agents"][name] = behaviour.of_agent(agent, case, False)
+
+
+def write_own_loops(folder, results):
+    for name, make_env in cases.OWN_LOOPS.items():
+        networks = cases.networks(name)
+        networks[0].update_scaler(behaviour.shown_in_own_loop(name))
+        behaviour.set_weights(networks)
+        write_pickle(folder / "networks" / f"{name}.pkl.gz", networks)
+        write_pickle(folder / "networks" / f"{name}_state_dict.pkl.gz", networks.state_dict())
+        results["networks"][name] = behaviour.of_networks(networks, name)
+        conversion = gs.conversion_of(make_env())
+        write_pickle(folder / "conversions" / f"{name}.pkl.gz", conversion)
+        results["conversions"][name] = behaviour.of_conversion(conversion, name)
 
 
 def write_extractors(folder, results):
@@ -198,11 +217,13 @@ def main():
     write_extractors(folder, results)
     write_models(folder, results)
     write_agents(folder, results)
+    write_own_loops(folder, results)
     write_pickle(folder / "results.pkl.gz", dict(results))
     write_json(folder / "signatures.json", interface.signatures())
     versions = {name: version(name) for name in ("numpy", "stable-baselines3", "torch")}
     versions |= {"gymnasium": gym.__version__, "python": platform.python_version()}
-    about = {"written_with": versions, "ids": interface.ids(), "flags": interface.flags()}
+    about = {"written_with": versions, "ids": interface.ids(), "flags": interface.flags("inspect")}
+    about["other_commands"] = {name: interface.flags(name) for name in ("export", "run")}
     write_json(folder / "release.json", about)
 
 
