@@ -131,7 +131,7 @@ def team_return(player, game):
 
 
 RUNS = {
-    "tic_tac_toe": (play_tic_tac_toe, 500_000),
+    "tic_tac_toe": (play_tic_tac_toe, 1_000_000),
     "connect_four": (play_connect_four, 1_000_000),
     "spread": (partial(play_spread, bridge="ours"), 400_000),
     "spread_state": (partial(play_spread, bridge="state"), 400_000),

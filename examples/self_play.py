@@ -30,7 +30,7 @@ def train_tic_tac_toe(steps, seed):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--steps", type=int, default=500_000)
+    parser.add_argument("--steps", type=int, default=1_000_000)
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--out", default=Path(__file__).with_name("tic_tac_toe.onnx"))
     args = parser.parse_args()
