@@ -44,8 +44,9 @@ def _environment(inside_out: list[Layer]) -> Config:
         env_id = given.pop("base_id").rpartition(":")[2]
     for name in ("render_mode", "discretize", "scale", "num_envs", "vectorization_mode"):
         given.pop(name, None)
+    limits = {vars(layer).get("_max_episode_steps") for layer in inside_out[1:]}
+    limits.add(given.pop("max_episode_steps", None))  # make_vec hands it to a native batch.
     usual = gym.registry.get(env_id, spec)
     differs = any(repr(value) != repr(usual.kwargs.get(name)) for name, value in given.items())
-    limits = {vars(layer).get("_max_episode_steps") for layer in inside_out[1:]}
     differs |= bool(limits - {None, usual.max_episode_steps})
     return {"env_id": env_id, "env_had_arguments": differs}

@@ -203,9 +203,12 @@ def test_the_spaces_keep_their_tags(tmp_path):
     assert set(gs.from_space(agent.observation_space).metadata) == {gs.SpecMetadata.STATE}
 
 
-def test_another_time_limit_counts_as_an_argument(tmp_path):
-    model = PPO("MlpPolicy", gym.make("CartPole-v1", max_episode_steps=20))
-    assert exported(model, tmp_path / "a.pt2").info["env_had_arguments"]
+@pytest.mark.parametrize("make", [gym.make, gym.make_vec])
+@pytest.mark.parametrize("options", [{}, {"max_episode_steps": 20}])
+def test_only_another_time_limit_counts_as_an_argument(make, options, tmp_path):
+    env = sb3.adapt(make("CartPole-v1", **options))
+    model = PPO("MultiInputPolicy", env, policy_kwargs=sb3.policy_kwargs(env))
+    assert exported(model, tmp_path / "a.pt2").info["env_had_arguments"] == bool(options)
 
 
 def test_an_action_that_overflows_names_its_row(tmp_path):

@@ -40,9 +40,13 @@ def test_a_portable_onnx_is_plain_and_acts_as_the_model(make, tmp_path):
     assert not [n.op_type for n in graph.node if "Sequence" in n.op_type or "Random" in n.op_type]
 
 
-@pytest.mark.parametrize(("options", "version"), [({}, 1), ({"stochastic": True}, 2)])
+@pytest.mark.parametrize(
+    ("options", "version"), [({}, 1), ({"stochastic": True}, 2), ({"portable": True}, 2)]
+)
 def test_only_a_file_that_uses_something_new_has_version_2(options, version, tmp_path):
-    agent = exported(masked(), tmp_path / "a.pt2", **options)
+    agent = exported(
+        masked(), tmp_path / ("a.onnx" if "portable" in options else "a.pt2"), **options
+    )
     assert json.loads(agent._runtime.manifest)["version"] == version
 
 

@@ -3,6 +3,7 @@
 import gymnasium as gym
 import numpy as np
 import pytest
+import torch
 from gymnasium.spaces import Box, Dict, Discrete, Sequence
 from gymnasium.vector import AsyncVectorEnv, SyncVectorEnv
 from stable_baselines3 import PPO, SAC
@@ -13,7 +14,7 @@ from stable_baselines3.common.vec_env import VecFrameStack, VecMonitor, VecNorma
 
 import gym_specs as gs
 from gym_specs import sb3
-from tests.action_helpers import QUICK_PPO, QUICK_Q, TAXI, MaskedEnv
+from tests.action_helpers import QUICK_PPO, QUICK_Q, TAXI, MaskedEnv, always
 from tests.batches import MODES, Corridor, Fickle, Tensors, batch_of
 from tests.helpers import SpaceEnv, needs_autoreset_modes
 
@@ -371,3 +372,72 @@ def test_a_drawn_seed_fits_int32_and_a_single_environment_is_no_batch(tmp_path):
     ppo(env).save(tmp_path / "m")
     with pytest.raises(ValueError, match="trained on a batch with idle rows"):
         sb3.export_agent(PPO.load(tmp_path / "m"), tmp_path / "a.pt2", gym.make("CartPole-v1"))
+
+
+@needs_autoreset_modes
+def test_a_reset_of_some_rows_leaves_the_others_ignored():
+    envs = gs.adapt(batch_of(Corridor), algorithm=SAC)
+    envs.reset()
+    envs.step(np.float32([[1, 0]] * 3))
+    envs.reset(options={"reset_mask": np.array([True, False, False])})
+    with pytest.raises(ValueError, match="scores that are numbers"):
+        envs.step(np.full((3, 2), np.nan))
+    assert envs.step(np.float32([[0, 1], [np.nan] * 2, [np.nan] * 2]))[0].tolist() == [1, 0, 0]
+
+
+@needs_autoreset_modes
+def test_a_reset_of_some_rows_keeps_the_masks_of_the_others():
+    envs = gs.adapt(
+        batch_of(lambda: always(Discrete(3), np.int8([0, 1, 0])), "disabled"), mask="legal"
+    )
+    envs.reset()
+    shown, _ = envs.reset(options={"reset_mask": np.array([True, False, False])})
+    assert shown["action_mask"].tolist() == [[0, 1, 0]] * 3
+
+
+def test_an_idle_row_may_choose_padding():
+    def make():
+        return SpaceEnv(Sequence(Box(0, 1)), Discrete(60), 1)
+
+    venv = sb3.adapt(batch_of(make), max_length=60, selects="", algorithm=PPO)
+    venv.reset()
+    assert venv.step(0 * ONES)[0]["idle"].all()
+    assert not venv.step(59 * ONES)[0]["idle"].any()
+
+
+def test_a_dense_last_observation_counts_only_where_its_flag_is_set():
+    class Flagged(Tensors):
+        def step(self, action):
+            *result, info = super().step(action)
+            return *result, {**info, "_final_obs": torch.zeros(4, dtype=torch.bool)}
+
+    venv = sb3.adapt(Flagged())
+    venv.reset()
+    venv.step(np.ones(4, int))
+    with pytest.raises(ValueError, match="Row 0 was truncated"):
+        venv.step(np.ones(4, int))
+
+
+def test_an_episode_has_no_reward_of_a_filler_step_or_from_before_a_reset():
+    paying = gym.wrappers.vector.TransformReward(batch_of(Corridor), lambda rewards: rewards + 10)
+    venv = sb3.adapt(paying, algorithm=PPO)
+    venv.reset()
+    venv.step(ONES)
+    venv.reset()
+    steps = [venv.step(ONES) for _ in range(5)]
+    assert [step[1][0] for step in steps] == [10, 11, 0, 10, 11]
+    episodes = [steps[n][3][0]["episode"] for n in (1, 4)]
+    assert [(episode["r"], episode["l"]) for episode in episodes] == [(21, 2)] * 2
+
+
+def test_a_row_gets_only_the_info_that_it_gave():
+    class Proud(Corridor):
+        def step(self, action):
+            *result, _ = super().step(action)
+            return *result, {"is_success": True} if result[1] else {}
+
+    venv = sb3.adapt(batch_of(Proud), algorithm=PPO)
+    venv.reset()
+    venv.step(ONES)
+    infos = venv.step(np.array([0, 1, 0]))[3]
+    assert [info.get("is_success") for info in infos] == [None, True, None]
