@@ -396,13 +396,20 @@ def test_a_reset_of_some_rows_keeps_the_masks_of_the_others():
 
 
 def test_an_idle_row_may_choose_padding():
-    def make():
-        return SpaceEnv(Sequence(Box(0, 1)), Discrete(60), 1)
+    class LastJob(gym.Env):
+        observation_space = Sequence(Box(0, 1))
+        action_space = gym.spaces.OneOf([Discrete(3), Box(0, 1)])
 
-    venv = sb3.adapt(batch_of(make), max_length=60, selects="", algorithm=PPO)
+        def reset(self, *, seed=None, options=None):
+            return (np.float32([1]),), {}
+
+        def step(self, action):
+            return (), 1.0, True, False, {}
+
+    venv = sb3.adapt(batch_of(LastJob), max_length=3, selects="", algorithm=PPO)
+    first_job = np.zeros((3, *venv.action_space.shape), np.float32)
     venv.reset()
-    assert venv.step(0 * ONES)[0]["idle"].all()
-    assert not venv.step(59 * ONES)[0]["idle"].any()
+    assert [venv.step(first_job)[1].tolist() for _ in range(2)] == [[1, 1, 1], [0, 0, 0]]
 
 
 def test_a_dense_last_observation_counts_only_where_its_flag_is_set():

@@ -87,10 +87,27 @@ def test_what_is_unharmed_is_not():
         VecNormalize(VecFrameStack(vectorized(with_text()), 2), norm_obs_keys=["x"]),
         vec_env.VecExtractDictObs(VecNormalize(vectorized(with_text())), "x"),
         VecNormalize(vectorized(FilterObservation(padded(), ["x"]))),
+        FilterObservation(padded(), ["jobs/elements", "jobs/mask"]),
     ):
         kwargs = sb3.policy_kwargs(env)
         model = PPO(sb3.SpecPolicy, env, policy_kwargs=kwargs, device="cpu", **QUICK_PPO).learn(16)
         assert np.isfinite(model.policy.parameters_to_vector()).all()
+
+
+def test_an_unknown_wrapper_that_moves_the_flags_is_warned_of():
+    env = masked()
+    space = Dict({**env.observation_space.spaces, "action_mask": Box(0, 3, (3,))})
+    moved = gym.wrappers.TransformObservation(
+        env, lambda seen: {**seen, "action_mask": 1 + 2 * seen["action_mask"]}, space
+    )
+    with pytest.warns(UserWarning, match="TransformObservation drops the action mask"):
+        sb3.policy_kwargs(moved)
+
+
+def test_the_keys_that_are_advised_for_vec_normalize_hold_no_structure():
+    space = Dict(x=Box(0, 1, (2,)), word=Text(3))
+    with pytest.raises(ValueError, match=r"norm_obs_keys=\['x'\]"):
+        sb3.policy_kwargs(VecNormalize(vectorized(masked(space))))
 
 
 def test_text_behind_vec_normalize_is_refused():

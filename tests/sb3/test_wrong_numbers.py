@@ -211,15 +211,18 @@ def long_sequences(length):
 
 def test_long_sequences_have_the_results_of_the_written_out_attention(monkeypatch):
     def results(encoder):
-        features, weights = encoder(batch), list(encoder.parameters())
+        features, weights = encoder(batch)[0], list(encoder.parameters())
         slopes = torch.autograd.grad(features.square().sum(), weights, create_graph=True)
         curvature = torch.autograd.grad(sum(slope.square().sum() for slope in slopes), weights)
-        return features, torch.autograd.grad(encoder(batch).square().sum(), weights), curvature
+        return features, torch.autograd.grad(encoder(batch)[0].square().sum(), weights), curvature
 
-    encoder, batch = long_sequences(70)
+    # In float32, the second derivative cancels differently on each CPU.
+    whole, given = long_sequences(70)
+    encoder = whole.encoders[0].double()
+    batch = {"elements": given["elements"].double(), "mask": given["mask"]}
     fused = results(copy.deepcopy(encoder))
     monkeypatch.setattr(_attention, "_SHORT", 70)
-    torch.testing.assert_close(fused, results(encoder), rtol=1e-3, atol=1e-3)
+    torch.testing.assert_close(fused, results(encoder), rtol=1e-8, atol=1e-8)
 
 
 def test_a_long_sequence_keeps_no_tensor_of_all_pairs():

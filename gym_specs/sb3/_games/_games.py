@@ -87,7 +87,7 @@ class Games(VectorEnv, ABC):
     def reset(self, *, seed: Any = None, options: Info | None = None) -> tuple[Value, Info]:
         """Start all games, and play each up to a learner's first move."""
         self._begin_step()
-        self._returns[:] = self._early_rewards[:] = 0
+        self._returns[:] = 0
         for game, own_seed in enumerate(self._seeds(seed)):
             self._new_game(game, own_seed, options)
         observations, *_, info = self._finish_step()
