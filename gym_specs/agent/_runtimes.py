@@ -6,6 +6,7 @@ import importlib.util
 import io
 import os
 import sys
+import threading
 from abc import ABC, abstractmethod
 from pathlib import Path
 
@@ -79,12 +80,13 @@ class TorchRuntime(FileRuntime):
         if torch.device(device).type != "cpu":
             program = move_to_device_pass(program, torch.device(device))
         self._module = program.module()
+        self._lock = threading.Lock()  # torch 2.9 cannot check its inputs in two threads at once.
 
     def run(self, outputs: list[str], inputs: dict[str, np.ndarray]) -> list[np.ndarray]:
         import torch
 
         tensors = {name: as_tensor(array).to(self._device) for name, array in inputs.items()}
-        with torch.no_grad():
+        with self._lock, torch.no_grad():
             results = self._module(tensors)
         return [as_array(results[name]) for name in outputs]
 

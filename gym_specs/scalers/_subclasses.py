@@ -19,6 +19,8 @@ if TYPE_CHECKING:
     from gym_specs.scalers._base import ObservationScaler
 
 Method = Callable[[Any, Any], Any]
+# Under torch.compile, torch 2.9 says that it is exporting.
+_TELLS_EXPORT_FROM_COMPILE = torch.__version__ >= "2.13"
 
 
 def _is_built_in(cls: type) -> bool:
@@ -43,7 +45,8 @@ def derive_numpy_method(cls: type, name: str, through_torch: Method) -> None:
 
     @functools.wraps(own)
     def torch_method(self: Any, *args: Any, **kwargs: Any) -> Any:
-        if torch.compiler.is_exporting():  # It warns of side effects, and cannot reach NumPy.
+        # An export warns of side effects, and cannot reach NumPy.
+        if _TELLS_EXPORT_FROM_COMPILE and torch.compiler.is_exporting():
             return own(self, *args, **kwargs)
         outer, at_work.scaler = at_work.scaler, self
         try:
@@ -62,7 +65,8 @@ def derive_numpy_method(cls: type, name: str, through_torch: Method) -> None:
 class _AtWork(threading.local):
     """The scaler whose method this thread is in. torch.compile could not trace a ContextVar."""
 
-    scaler: object = None
+    def __init__(self) -> None:
+        self.scaler: object = None  # A default of the class is all that torch 2.9 would trace.
 
     def __reduce__(self) -> tuple[type, tuple[()]]:
         return _AtWork, ()  # cloudpickle saves a class of __main__ with its closures.

@@ -37,6 +37,7 @@ def taped(observation=ROW):
     bare, own = SpaceEnv(observation, WIDE, length=9), copy.deepcopy(observation)
     own.seed(0)
     bare._observe = own.sample  # Some wrappers overwrite the space of the environment.
+    bare.spec = gym.envs.registration.EnvSpec("Bare-v0")  # Gymnasium 1.0 reads the limit there.
     return Tape(wrappers.TimeLimit(bare, 6))
 
 
@@ -103,7 +104,9 @@ def test_a_resized_pixel_is_within_one_level_of_opencvs(before, after, channels)
     envs += [WarpFrame(bare, after[1], after[0])] if channels == (3,) else []
     for env in envs:
         (ours,) = gs.conversion_of(env).encode_observations(image[None])
-        np.testing.assert_allclose(ours.astype(int), env.observation(image), rtol=0, atol=1)
+        # Gymnasium 1.0 drops an axis of one channel, which its space has.
+        theirs = env.observation(image).reshape(env.observation_space.shape)
+        np.testing.assert_allclose(ours.astype(int), theirs, rtol=0, atol=1)
 
 
 @pytest.mark.parametrize("keep_dim", [False, True])

@@ -189,6 +189,12 @@ def test_an_agent_for_another_seat_and_a_missing_mask(tmp_path):
         sb3.adapt_agents(Together, mask="legal").reset()
 
 
+def require_ids_of_mpe():
+    pytest.importorskip("mpe2")
+    if "mpe/simple_spread-v4" not in pettingzoo.parallel_registry:
+        pytest.skip("this mpe2 registers no ids")
+
+
 def play(agent, game, **options):
     """The number of moves that the agent makes in a game. An illegal one would end it."""
     game.reset(seed=0)
@@ -236,7 +242,7 @@ def test_board_games_train_export_and_play(env_id, algorithm, least_moves, tmp_p
     ],
 )
 def test_teams_train_export_and_play(env_id, arguments, options, tmp_path):
-    pytest.importorskip("mpe2")
+    require_ids_of_mpe()
     make = partial(pettingzoo.make, id=env_id, max_cycles=6, **arguments)
     env = sb3.adapt_agents(partial(make, "parallel"), 1, **options)
     model = ppo(env).learn(16)
@@ -263,7 +269,7 @@ def test_inspect(capsys):
     assert "player_1, player_2" in output
     exec(output.splitlines()[-1].strip(), scope)
     assert scope["env"].reset()["action_mask"].shape == (8, 9)
-    pytest.importorskip("mpe2")
+    require_ids_of_mpe()
     assert main(["inspect", "mpe2:mpe/simple_speaker_listener-v4", "--json"]) == 0
     report = json.loads(capsys.readouterr().out)
     assert [group["players"] for group in report["groups"]] == [["speaker_0"], ["listener_0"]]

@@ -154,7 +154,7 @@ def test_adapt_names_pettingzoo():
     from pettingzoo import AECEnv, ParallelEnv
 
     for base in (AECEnv, ParallelEnv):
-        with pytest.raises(TypeError, match="Game is a PettingZoo .* plays one agent"):
+        with pytest.raises(TypeError, match="Game is a PettingZoo .* sb3.adapt_agents"):
             sb3.adapt(type("Game", (base,), {})())
 
 

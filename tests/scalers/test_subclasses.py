@@ -159,7 +159,9 @@ def test_a_local_subclass_reaches_a_worker():
     assert pickle.loads(cloudpickle.dumps(scaler)).transform_numpy([1.0]) == 5
 
 
-@pytest.mark.filterwarnings("error:.*side effects")
+@pytest.mark.filterwarnings(
+    "error:.*side effects" if torch.__version__ >= "2.13" else "ignore:.*side effects"
+)
 def test_a_subclass_compiles_whole_and_is_not_disturbed_by_another_thread():
     scaler = with_gain(Standard)(5.0, mean=0, std=1, eps=0)
     assert torch.compile(scaler, backend="eager", fullgraph=True)(ONE).item() == 5
