@@ -27,6 +27,7 @@ PARTS = [
     "overhead",
     "training",
     "batches",
+    "games",
     "sizes",
     "agents",
 ]

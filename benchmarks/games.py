@@ -13,6 +13,7 @@ from stable_baselines3 import PPO
 from stable_baselines3.common.evaluation import evaluate_policy
 from torch import nn
 
+from benchmarks.timing import Race
 from examples.self_play import train, train_tic_tac_toe
 from gym_specs import load_agent, sb3
 
@@ -94,7 +95,7 @@ def play_connect_four(steps, seed):
     return f"wins {shares[0]:.3f} against random moves, {shares[1]:.3f} against win or block"
 
 
-def play_spread(steps, seed, bridge):
+def spread_model(seed, bridge):
     from mpe2.simple_spread_v4 import parallel_env
 
     options = {"n_steps": 128, "batch_size": 256, "learning_rate": 1e-3, "gamma": 0.9}
@@ -105,16 +106,18 @@ def play_spread(steps, seed, bridge):
         env = supersuit.pettingzoo_env_to_vec_env_v1(parallel_env())
         env = supersuit.concat_vec_envs_v1(env, 8, num_cpus=1, base_class="stable_baselines3")
         set_random_seed(seed)  # Its bridge fails on seed=.
-        model = PPO("MlpPolicy", env, device="cpu", **options)
-    else:
-        env = sb3.adapt_agents(parallel_env, 8, state=bridge == "state", algorithm=PPO)
-        kwargs = sb3.policy_kwargs(env)
-        model = PPO(sb3.SpecPolicy, env, policy_kwargs=kwargs, seed=seed, device="cpu", **options)
-    start = time.process_time()
-    model.learn(steps)
-    rate = model.num_timesteps / (time.process_time() - start)
+        return PPO("MlpPolicy", env, device="cpu", **options)
+    env = sb3.adapt_agents(parallel_env, 8, state=bridge == "state", algorithm=PPO)
+    kwargs = sb3.policy_kwargs(env)
+    return PPO(sb3.SpecPolicy, env, policy_kwargs=kwargs, seed=seed, device="cpu", **options)
+
+
+def play_spread(steps, seed, bridge):
+    from mpe2.simple_spread_v4 import parallel_env
+
+    model = spread_model(seed, bridge).learn(steps)
     player = model if bridge == "supersuit" else exported(model)
-    return f"return {team_return(player, parallel_env()):.1f}, {rate:,.0f} steps a second"
+    return f"return {team_return(player, parallel_env()):.1f}"
 
 
 def team_return(player, game):
@@ -128,6 +131,15 @@ def team_return(player, game):
             observations, rewards, *_ = game.step(dict(zip(game.agents, actions, strict=True)))
             total += np.mean(list(rewards.values()))
     return total / 300
+
+
+def cases(device):
+    """For ``python -m benchmarks games``. A turn is one rollout of 8 games with 3 agents."""
+
+    def models():
+        return spread_model(0, "ours"), spread_model(0, "supersuit")
+
+    return [Race("PPO, simple_spread", "SuperSuit", 1, models, 128 * 8 * 3, seconds=30)]
 
 
 RUNS = {

@@ -36,8 +36,9 @@ def million_steps():
 
 def fit(name, rows):
     batches = itertools.cycle(np.random.default_rng(0).normal(size=(10, 10_000, 17)))
+    scaler = gs.scaler_from_config(name)  # This imports torch, which is not to be timed.
     start = time.perf_counter()
-    gs.scaler_from_config(name).fit(itertools.islice(batches, rows // 10_000))
+    scaler.fit(itertools.islice(batches, rows // 10_000))
     seconds = time.perf_counter() - start
     print(f"{name} fit on {rows:,} x 17: {seconds:.2f} s, peak {peak_megabytes():.1f} MB")
 
@@ -79,6 +80,8 @@ def limits():
         "flat actions": lambda: gs.ActionDiscretizer(box),
         "levels": lambda: gs.ActionDiscretizer(box, 10**12, True),
     }
+    for name in gs.__all__:  # They load on first use, and torch would not fit under the cap.
+        getattr(gs, name)
     pages = int(Path("/proc/self/statm").read_text().split()[0])
     cap = pages * resource.getpagesize() + 256 * 2**20
     resource.setrlimit(resource.RLIMIT_AS, (cap, cap))
