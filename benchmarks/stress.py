@@ -14,8 +14,24 @@ import gymnasium as gym
 import numpy as np
 from gymnasium import spaces
 
-import gym_specs as gs
 from benchmarks.environments import Idle
+
+# By name, so that torch loads now, and not under a clock or the cap on memory.
+from gym_specs import (
+    ActionDiscretizer,
+    Binary,
+    Categorical,
+    Choice,
+    DiscretizeAction,
+    OneHot,
+    Preprocessor,
+    ScaleObservation,
+    Unbounded,
+    from_data,
+    from_space,
+    scaler_from_config,
+    to_space,
+)
 
 
 def peak_megabytes():
@@ -23,8 +39,8 @@ def peak_megabytes():
 
 
 def million_steps():
-    env = gs.ScaleObservation(
-        gs.DiscretizeAction(gym.make("Pendulum-v1"), 5, sampler="random"), "standard"
+    env = ScaleObservation(
+        DiscretizeAction(gym.make("Pendulum-v1"), 5, sampler="random"), "standard"
     )
     env.reset(seed=0)
     for step in range(1, 1_000_001):
@@ -36,28 +52,29 @@ def million_steps():
 
 def fit(name, rows):
     batches = itertools.cycle(np.random.default_rng(0).normal(size=(10, 10_000, 17)))
-    scaler = gs.scaler_from_config(name)  # This imports torch, which is not to be timed.
     start = time.perf_counter()
-    scaler.fit(itertools.islice(batches, rows // 10_000))
+    scaler_from_config(name).fit(itertools.islice(batches, rows // 10_000))
     seconds = time.perf_counter() - start
     print(f"{name} fit on {rows:,} x 17: {seconds:.2f} s, peak {peak_megabytes():.1f} MB")
 
 
 def many_leaves():
+    from gym_specs import sb3  # The other parts measure their memory without SB3.
+
     def work(count):
         space = spaces.Dict({f"leaf{n}": spaces.Box(-1, 1, (3,)) for n in range(count)})
         env, value = Idle(space), space.sample()
-        spec, scaled = gs.from_space(space), gs.ScaleObservation(env, "standard")
-        discrete, planned = gs.DiscretizeAction(env, 3), gs.Preprocessor(space)
+        spec, scaled = from_space(space), ScaleObservation(env, "standard")
+        discrete, planned = DiscretizeAction(env, 3), Preprocessor(space)
         index, tags = discrete.action_space.sample(), dict.fromkeys(space.spaces, "state")
         return {
-            "convert and tag": lambda: gs.to_space(gs.from_space(space, tags)),
+            "convert and tag": lambda: to_space(from_space(space, tags)),
             "rand and is_in": lambda: spec.is_in(spec.rand()),
             "select": lambda: spec.select(*tags),
-            "wrap": lambda: gs.ScaleObservation(gs.DiscretizeAction(env, 3)),
+            "wrap": lambda: ScaleObservation(DiscretizeAction(env, 3)),
             "action and observation": lambda: (discrete.action(index), scaled.observation(value)),
             "preprocess": lambda: planned(value),
-            "adapt and policy_kwargs": lambda: gs.sb3.policy_kwargs(gs.sb3.adapt(env), "auto"),
+            "adapt and policy_kwargs": lambda: sb3.policy_kwargs(sb3.adapt(env), "auto"),
         }
 
     few, many = work(100), work(1000)
@@ -70,18 +87,16 @@ def limits():
     loop, box = {}, spaces.Box(-1, 1, (19,))
     loop["a"] = loop["b"] = loop
     cases = {
-        "members": lambda: gs.Binary(40).enumerate(),
-        "numbers": lambda: gs.OneHot(10**6).enumerate(),
-        "count": lambda: gs.Unbounded((10**6, 10**6), dtype=np.uint8).cardinality(),
-        "choice": lambda: gs.Choice([gs.Categorical(10**12)]).cardinality(),
-        "nesting of data": lambda: gs.from_data(loop),
-        "nesting of spaces": lambda: gs.from_space(loop),
-        "nesting of scalers": lambda: gs.scaler_from_config({"type": "dict", "params": loop}),
-        "flat actions": lambda: gs.ActionDiscretizer(box),
-        "levels": lambda: gs.ActionDiscretizer(box, 10**12, True),
+        "members": lambda: Binary(40).enumerate(),
+        "numbers": lambda: OneHot(10**6).enumerate(),
+        "count": lambda: Unbounded((10**6, 10**6), dtype=np.uint8).cardinality(),
+        "choice": lambda: Choice([Categorical(10**12)]).cardinality(),
+        "nesting of data": lambda: from_data(loop),
+        "nesting of spaces": lambda: from_space(loop),
+        "nesting of scalers": lambda: scaler_from_config({"type": "dict", "params": loop}),
+        "flat actions": lambda: ActionDiscretizer(box),
+        "levels": lambda: ActionDiscretizer(box, 10**12, True),
     }
-    for name in gs.__all__:  # They load on first use, and torch would not fit under the cap.
-        getattr(gs, name)
     pages = int(Path("/proc/self/statm").read_text().split()[0])
     cap = pages * resource.getpagesize() + 256 * 2**20
     resource.setrlimit(resource.RLIMIT_AS, (cap, cap))
