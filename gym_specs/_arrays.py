@@ -10,7 +10,7 @@ import sys
 from collections.abc import Mapping, Sequence
 from reprlib import repr as brief
 from types import ModuleType
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TypeAlias, TypeVar
 
 import numpy as np
 
@@ -20,8 +20,12 @@ from gym_specs._tree import Function, Value
 if TYPE_CHECKING:
     import torch
     from torch import Tensor
+    from typing_extensions import TypeIs
 
-# An ndarray or a tensor. A union would make the type checker reject every shared formula.
+ArrayOrTensor: TypeAlias = "np.ndarray | Tensor"
+# For a function that returns arrays for arrays, and tensors for tensors.
+ArrayT = TypeVar("ArrayT", np.ndarray, "Tensor")
+# An ndarray or a tensor, in a formula that the type checker cannot follow for both.
 Array = Any
 Shape = tuple[int, ...]
 
@@ -35,7 +39,7 @@ FLOAT32, FLOAT64 = np.dtype("float32"), np.dtype("float64")
 INTEGER_TYPES = frozenset({int, np.int64, np.int32})
 
 
-def is_tensor(value: object) -> bool:
+def is_tensor(value: object) -> TypeIs[Tensor]:
     """No value can be one before torch is imported."""
     if type(value) is np.ndarray:
         return False
