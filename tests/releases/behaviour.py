@@ -18,7 +18,7 @@ from stable_baselines3.common.preprocessing import preprocess_obs
 import gym_specs as gs
 from gym_specs import sb3
 from tests.releases import cases
-from tests.releases.environments import ACTIONS, draw, make
+from tests.releases.environments import ACTIONS, draw, make, stacked
 
 _WEIGHTS = np.random.RandomState(0).uniform(-1, 1, 211)
 _ATTRIBUTES = {
@@ -105,6 +105,23 @@ def of_env(env):
     return results
 
 
+def of_running_env(env):
+    """Its masks, what it shows and what the bare environment receives, past an episode's end."""
+    steps, random = [], np.random.RandomState(1)
+    is_batch = isinstance(env, gym.vector.VectorEnv)
+    for _ in range(8):
+        observation, _, ended, _, info = _step(env, lambda: draw(env.action_space, random))
+        step = {"observation": observation, "received": env.unwrapped.received}
+        if is_batch and ended.any():
+            step["final"] = list(info["final_obs"])
+        elif not is_batch and env.has_wrapper_attr("action_masks"):
+            step["mask"] = env.get_wrapper_attr("action_masks")()
+        steps.append(plain(step))
+        if not is_batch and ended:
+            env.reset()
+    return steps
+
+
 def of_adapted_spaces(pair):
     """The pair that ``adapt`` gave, as ``policy_kwargs`` reads it without the wrappers."""
     env = gym.Env()
@@ -176,8 +193,12 @@ def of_preprocessor(preprocessor, name):
 
 
 def shown_to_model(model, steps=4):
-    """A batch of what a model's environment shows, for fixed actions."""
-    env, random = model.get_env(), np.random.RandomState(0)
+    return shown_by_vec_env(model.get_env(), steps)
+
+
+def shown_by_vec_env(env, steps=4):
+    """A batch of what a ``VecEnv`` of one row shows, for fixed actions."""
+    random = np.random.RandomState(0)
     env.seed(0)
     shown = [plain(env.reset())]
     for _ in range(steps - 1):
@@ -250,13 +271,31 @@ def of_agent(agent, case, deterministic=True):
     return {"spaces": both, "actions": plain(actions)}
 
 
+def of_playing_agent(agent):
+    """Its actions in an episode that it has already begun."""
+    random = np.random.RandomState(0)
+    mask = (np.int8([1, 0, 1]), None) if isinstance(agent.action_space, spaces.OneOf) else None
+    return plain([agent(draw(agent.observation_space, random), mask) for _ in range(3)])
+
+
+def of_replay_buffer(buffer):
+    """Its transitions, and what its spaces still tell."""
+    pair = buffer.observation_space, buffer.action_space
+    arrays = buffer.observations, buffer.next_observations, buffer.actions, buffer.rewards
+    return {"size": buffer.size(), "arrays": plain(arrays), **of_adapted_spaces(pair)}
+
+
+def of_vec_normalize(env):
+    """What it shows as it goes on learning, and how ``policy_kwargs`` reads it."""
+    return {
+        "observations": shown_by_vec_env(env),
+        "policy_kwargs": sb3.policy_kwargs(env)["features_extractor_kwargs"],
+    }
+
+
 def shown_in_own_loop(name):
     env = cases.OWN_LOOPS[name]()
-    return gym.vector.utils.concatenate(
-        env.observation_space,
-        [env.reset()[0] for _ in range(4)],
-        gym.vector.utils.create_empty_array(env.observation_space, 4),
-    )
+    return stacked(env.observation_space, [env.reset()[0] for _ in range(4)])
 
 
 def of_networks(networks, name):
@@ -273,13 +312,21 @@ def of_conversion(conversion, name):
     env, random = cases.OWN_LOOPS[name](), np.random.RandomState(0)
     space = env.unwrapped.observation_space
     rows = [draw(space, random) for _ in range(2)]
-    observations = gym.vector.utils.concatenate(
-        space, rows, gym.vector.utils.create_empty_array(space, 2)
-    )
+    observations = stacked(space, rows)
     bare = conversion.decode_actions(np.stack([draw(env.action_space, random) for _ in rows]))
     return plain(
         [conversion.encode_observations(observations), bare, conversion.encode_actions(bare)]
     )
+
+
+def of_recorded_data(conversion, observations, actions, mask):
+    """What a conversion makes of an episode, in each direction that it has."""
+    bare = conversion.decode_actions(actions, mask)
+    results = {"decoded": bare}
+    for method, values in (("encode_observations", observations), ("encode_actions", bare)):
+        with contextlib.suppress(TypeError):  # Some wrappers have no inverse, or show past actions.
+            results[method] = getattr(conversion, method)(values, mask)
+    return plain(results)
 
 
 def train(model, case):

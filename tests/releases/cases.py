@@ -1,5 +1,6 @@
 """The objects that a release stores, by name. Add entries, and change none."""
 
+import pkgutil
 from collections.abc import Callable
 from functools import partial
 from typing import NamedTuple
@@ -11,6 +12,7 @@ from sb3_contrib import MaskablePPO, RecurrentPPO
 from stable_baselines3 import DQN, PPO, SAC
 from stable_baselines3.common.vec_env import (
     DummyVecEnv,
+    VecExtractDictObs,
     VecFrameStack,
     VecNormalize,
     VecTransposeImage,
@@ -22,8 +24,12 @@ from tests.releases.environments import (
     ACTIONS,
     OBSERVATIONS,
     Masked,
+    MaskedInInfo,
+    MaskedInObservation,
     Mission,
+    SameStepBatch,
     ScriptedGame,
+    ScriptedTurns,
     ScriptedVector,
     box,
     doubled,
@@ -58,6 +64,26 @@ def next_step_batch():
 
 def game_with_state():
     return sb3.adapt_agents(ScriptedGame, 1, state=True, algorithm=PPO)
+
+
+def same_step_batch():
+    return sb3.adapt(SameStepBatch("flat", "mixed", 1), mask="legal")
+
+
+def bare_next_step_batch():
+    return sb3.adapt(gym.vector.SyncVectorEnv([lambda: make("bounded", "box")]), algorithm=SAC)
+
+
+def game_with_turns():
+    return sb3.adapt_agents(ScriptedTurns, 1, learners="first", others=first_legal_move)
+
+
+def first_legal_move(observation, mask):
+    return np.argmax(mask)
+
+
+def masked_by_key():
+    return sb3.adapt(make("board", kind=MaskedInObservation), mask="action_mask")
 
 
 def with_own_mask():
@@ -207,10 +233,17 @@ MODELS = {
     ),
     "spec_game_state": ModelCase(PPO, game_with_state, _small, policy=sb3.SpecPolicy),
     "spec_own_mask": ModelCase(PPO, with_own_mask, _small, policy=sb3.SpecPolicy),
+    "spec_same_step": ModelCase(PPO, same_step_batch, _small_auto, True, policy=sb3.SpecPolicy),
+    "spec_game_turns": ModelCase(PPO, game_with_turns, _small, policy=sb3.SpecPolicy),
+    "sac_idle": ModelCase(
+        SAC, bare_next_step_batch, lambda env: {**_small_auto(env), "use_sde": False}, True
+    ),
 }
+# Those whose replay buffers are also saved.
+REPLAY_BUFFERS = ["factorized_dqn", "dqn_fitted_scaler", "sac_idle"]
 # Those whose policies are also pickled whole.
 POLICIES = ["spec_masked", "spec_ordinal", "spec_selects", "factorized_dqn", "ppo_padded"]
-POLICIES += ["spec_idle_critic_only", "spec_own_mask"]
+POLICIES += ["spec_idle_critic_only", "spec_own_mask", "spec_game_state", "sac_idle"]
 
 
 def _stacked_and_normalized():
@@ -234,9 +267,23 @@ AGENTS = {
 }
 # The options of their export. A portable agent is only an .onnx.
 EXPORT_OPTIONS = {"stochastic": {"stochastic": True}, "portable": {"portable": True}}
+# Those that are also pickled in the middle of an episode.
+PLAYING_AGENTS = ["stacked", "recurrent", "spec_selects"]
+
+# The environments inside a saved VecNormalize, and the keys that it normalizes.
+NORMALIZED = {
+    "masked": (lambda: vectorized(masked("flat", "mixed")), ["angle", "speed"]),
+    "idle": (next_step_batch, ["speed"]),
+}
 
 # The environments of the parts without SB3: an encoder, a head and a conversion for each.
-OWN_LOOPS = {"masked": lambda: masked("nested", "mixed"), "selecting": selecting}
+OWN_LOOPS = {
+    "masked": lambda: masked("nested", "mixed"),
+    "selecting": selecting,
+    "padded": lambda: adapted("plant", action="box", max_length=3),
+    "image": lambda: adapted("camera", {"camera": "pixels"}, "indices"),
+    "text": lambda: adapted("mission", action="start", text_length=20),
+}
 
 
 def networks(name):
@@ -246,6 +293,69 @@ def networks(name):
         [encoder, gs.nn.ActionHead(env, encoder.features_dim, encoder=encoder)]
     )
 
+
+def wrapped(env, name, *arguments):
+    """Behind another library's wrapper. Only the writer needs that library."""
+    return pkgutil.resolve_name(name)(env, *arguments)
+
+
+def _limited(observation, action="index"):
+    return gym.wrappers.TimeLimit(make(observation, action), 20)
+
+
+def _rescaled():
+    env = gym.wrappers.RescaleObservation(make("bounded", "box"), np.float32(0), np.float32(2))
+    env = gym.wrappers.RescaleAction(env, np.float32(-1), np.float32(1))
+    return gym.wrappers.NormalizeObservation(gym.wrappers.ClipAction(env))
+
+
+def _flattened():
+    env = gym.wrappers.FilterObservation(make("everything"), ["arm", "word", "dials", "flags"])
+    return gym.wrappers.FlattenObservation(env)
+
+
+def _reshaped():
+    env = gym.wrappers.ReshapeObservation(make("rows"), (2, 4))
+    return gym.wrappers.DtypeObservation(env, np.float64)
+
+
+def _grey_frames():
+    env = gym.wrappers.ResizeObservation(make("small"), (4, 4))
+    return gym.wrappers.FrameStackObservation(gym.wrappers.GrayscaleObservation(env), 2)
+
+
+def _without_velocity():
+    env = wrapped(gym.make("Pendulum-v1"), "rl_zoo3.wrappers:MaskVelocityWrapper")
+    return wrapped(env, "rl_zoo3.wrappers:ActionSmoothingWrapper", 0.25)
+
+
+# Stacks of which only the Conversion is stored, with its inputs.
+CONVERTED = {
+    "mask_by_method": lambda: masked("flat", "mixed"),
+    "mask_by_key": masked_by_key,
+    "mask_in_one_index": lambda: masked("flat", "mixed", algorithm=DQN),
+    "masked_frames": lambda: VecFrameStack(vectorized(masked("flat", "mixed")), 2),
+    "masked_selection": selecting,
+    "selection": lambda: adapted("jobs", max_length=3, selects="jobs"),
+    "normalized_frames": _stacked_and_normalized,
+    "transposed": lambda: VecTransposeImage(
+        VecExtractDictObs(vectorized(make("camera")), "camera")
+    ),
+    "scaled": lambda: gs.ScaleAction(gs.ScaleObservation(make("nested", "boxes"))),
+    "rescaled": _rescaled,
+    "flattened": _flattened,
+    "reshaped": _reshaped,
+    "grey_frames": _grey_frames,
+    "text_frames": lambda: sb3.adapt(gym.wrappers.FrameStackObservation(make("text"), 2)),
+    "time_aware": lambda: gym.wrappers.TimeAwareObservation(_limited("bounded")),
+    "time_feature": lambda: wrapped(
+        _limited("bounded"), "sb3_contrib.common.wrappers:TimeFeatureWrapper"
+    ),
+    "history": lambda: wrapped(_limited("bounded", "box"), "rl_zoo3.wrappers:HistoryWrapper"),
+    "smoothed": _without_velocity,
+    "idle": next_step_batch,
+    "game_state": game_with_state,
+}
 
 # Stacks on which policy_kwargs was right, and so must give the very same dict.
 STACKS = {
@@ -374,6 +484,39 @@ VECTOR_WRAPPERS = {
     "vector_scale": lambda: wrappers.vector.ScaleObservation(ScriptedVector()),
     "vector_scale_action": lambda: wrappers.vector.ScaleAction(ScriptedVector()),
     "adapt_batch": lambda: gs.adapt(ScriptedVector(), algorithm="DQN", autoreset="next_step"),
+}
+
+
+class Softened(gs.StandardObservationScaler):
+    """A user's subclass of a built-in scaler."""
+
+    def transform(self, x):
+        return torch.tanh(super().transform(x))
+
+
+def _selecting_batch():
+    return gs.adapt(SameStepBatch("jobs", "index", 2), mask="legal", max_length=3, selects="jobs")
+
+
+def _scaled_batch():
+    env = gs.adapt(SameStepBatch("nested", "mixed", 2), mask="legal")
+    return wrappers.vector.ScaleObservation(env, "standard")
+
+
+# Pickled in the middle of an episode, which goes on without a reset.
+RUNNING = {
+    "mask_by_method": lambda: masked("flat", "mixed"),
+    "mask_by_key": masked_by_key,
+    "mask_in_info": lambda: gs.adapt(make("flat", "start", MaskedInInfo), mask="allowed"),
+    "mask_in_one_index": lambda: masked("flat", "mixed", algorithm=DQN),
+    "masked_selection": selecting,
+    "selection": lambda: adapted("jobs", max_length=3, selects="jobs"),
+    "min_max": lambda: gs.ScaleObservation(make("unbounded"), fitted("min_max"), update=True),
+    "quantile": lambda: gs.ScaleObservation(make("unbounded"), fitted("quantile"), update=True),
+    "subclass": lambda: gs.ScaleObservation(make("unbounded"), Softened()),
+    "scaled_outside_mask": lambda: gs.ScaleObservation(masked("flat", "mixed"), "standard"),
+    "selecting_batch": _selecting_batch,
+    "scaled_batch": _scaled_batch,
 }
 
 

@@ -4,8 +4,8 @@ import gymnasium as gym
 import numpy as np
 from gymnasium import spaces
 from gymnasium.envs.registration import EnvSpec
-from gymnasium.vector.utils import batch_space
-from pettingzoo import ParallelEnv
+from gymnasium.vector.utils import batch_space, concatenate, create_empty_array, iterate
+from pettingzoo import AECEnv, ParallelEnv
 
 
 class Mission(spaces.Space):
@@ -88,6 +88,7 @@ OBSERVATIONS = {
     "gray": lambda: image(9, 6),
     "depth": lambda: spaces.Box(0, 4, (9, 5, 1)),
     "own_mask": lambda: ordered(speed=unbounded(2), legal=box([0.1, 0, 0], [1, 0, 1])),
+    "board": lambda: ordered(action_mask=spaces.MultiBinary(3), observation=unbounded(2)),
     "rows": lambda: unbounded(4, 2),
     "cars": lambda: spaces.Sequence(unbounded(2)),
     "network": lambda: spaces.Graph(unbounded(2), box([0], [4])),
@@ -189,6 +190,59 @@ class Masked(Scripted):
         return (np.arange(space.n) != 1 + self.shown % (space.n - 1)).astype(np.int8)
 
 
+class MaskedInInfo(Masked):
+    """Its mask is also the key "allowed" of ``info``."""
+
+    def reset(self, *, seed=None, options=None):
+        return super().reset(seed=seed)[0], {"allowed": self.legal()}
+
+    def step(self, action):
+        return *super().step(action)[:4], {"allowed": self.legal()}
+
+
+class MaskedInObservation(Masked):
+    """Its mask replaces the key "action_mask" of the observation."""
+
+    def _observe(self):
+        return {**super()._observe(), "action_mask": self.legal()}
+
+
+def stacked(space, rows):
+    """Members of a space, as a vector environment stacks them."""
+    return concatenate(space, rows, create_empty_array(space, len(rows)))
+
+
+class SameStepBatch(gym.vector.VectorEnv):
+    """Rows of :class:`Masked`, each of which is reset in the step that ends its episode."""
+
+    def __init__(self, observation, action, size):
+        self.rows = [Masked(observation, action) for _ in range(size)]
+        for position, row in enumerate(self.rows):
+            row.shown = 3 * position
+        self.num_envs, self.metadata, self.received = size, {"autoreset_mode": "same_step"}, None
+        self.single_observation_space = self.rows[0].observation_space
+        self.single_action_space = self.rows[0].action_space
+        self.observation_space = batch_space(self.single_observation_space, size)
+        self.action_space = batch_space(self.single_action_space, size)
+
+    def legal(self):
+        return [row.legal() for row in self.rows]
+
+    def reset(self, *, seed=None, options=None):
+        return stacked(self.single_observation_space, [row.reset()[0] for row in self.rows]), {}
+
+    def step(self, actions):
+        self.received = actions
+        pairs = zip(self.rows, iterate(self.action_space, actions), strict=True)
+        shown, rewards, ended, _, _ = map(list, zip(*(r.step(a) for r, a in pairs), strict=True))
+        ended, finals = np.array(ended), np.full(self.num_envs, None)
+        for position in np.flatnonzero(ended):
+            finals[position], shown[position] = shown[position], self.rows[position].reset()[0]
+        info = {"final_obs": finals, "_final_obs": ended} if ended.any() else {}
+        observations = stacked(self.single_observation_space, shown)
+        return observations, np.array(rewards), ended, np.zeros_like(ended), info
+
+
 class ScriptedVector(gym.vector.VectorEnv):
     """The like for vector wrappers: pickles of Gymnasium's own do not cross its versions."""
 
@@ -231,6 +285,42 @@ class ScriptedGame(ParallelEnv):
 
     def step(self, actions):
         return tuple({"only": part} for part in self._env.step(actions["only"]))
+
+
+class ScriptedTurns(AECEnv):
+    """A game in which two players take turns at one :class:`MaskedInObservation`."""
+
+    possible_agents, metadata, render_mode = ("first", "second"), {"name": "turns"}, None
+
+    def __init__(self):
+        self._env = MaskedInObservation("board")
+
+    def observation_space(self, agent):
+        return self._env.observation_space
+
+    def action_space(self, agent):
+        return self._env.action_space
+
+    def observe(self, agent):
+        return self._observation
+
+    def reset(self, seed=None, options=None):
+        self.agents, self.agent_selection = list(self.possible_agents), "first"
+        self._show(self._env.reset()[0], 0.0, False)
+
+    def step(self, action):
+        if self.terminations[self.agent_selection]:
+            self.agents.remove(self.agent_selection)
+        else:
+            self._show(*self._env.step(action)[:3])
+        self.agent_selection = "second" if self.agent_selection == "first" else "first"
+
+    def _show(self, observation, reward, has_ended):
+        self._observation = observation
+        self.rewards = self._cumulative_rewards = dict.fromkeys(self.agents, reward)
+        self.terminations = dict.fromkeys(self.agents, has_ended)
+        self.truncations = dict.fromkeys(self.agents, False)
+        self.infos = {agent: {} for agent in self.agents}
 
 
 def make(observation="bounded", action="index", kind=Scripted):

@@ -4,6 +4,7 @@ import functools
 import gzip
 import json
 import pickle
+from collections import defaultdict
 from pathlib import Path
 
 FOLDERS = sorted(path for path in Path(__file__).parent.glob("v*") if path.is_dir())
@@ -31,4 +32,8 @@ def read_json(path):
 @functools.cache
 def results(folder):
     """``{kind: {name: what the release gave}}``, in builtins and NumPy's arrays only."""
-    return read_pickle(folder / "results.pkl.gz")
+    merged = defaultdict(dict)
+    for path in sorted(folder.glob("results*.pkl.gz")):
+        for kind, cases in read_pickle(path).items():
+            merged[kind].update(cases)
+    return dict(merged)

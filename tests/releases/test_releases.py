@@ -1,5 +1,6 @@
 """Today's code opens what each release stored, and gives the results that the release gave."""
 
+import copy
 import gzip
 import importlib
 import pkgutil
@@ -9,6 +10,7 @@ import numpy as np
 import pytest
 import torch
 from gymnasium.envs.registration import EnvSpec
+from stable_baselines3.common.vec_env import VecNormalize
 
 import gym_specs as gs
 from gym_specs import sb3
@@ -16,8 +18,8 @@ from tests.agent_helpers import assert_repeats_without_torch
 from tests.releases import behaviour, cases, interface
 from tests.releases.storage import FOLDERS, read_json, read_pickle, results
 
-# New advice is no break.
-pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
+# New advice is no break. But SB3 only warns where a saved model names something that is gone.
+pytestmark = pytest.mark.filterwarnings("ignore::UserWarning", "error:Could not deserialize")
 
 each_release = pytest.mark.parametrize("folder", FOLDERS, ids=lambda folder: folder.name)
 
@@ -60,6 +62,13 @@ def unpickle(folder, kind, name):
     return read_pickle(folder / kind / f"{name}.pkl.gz")
 
 
+def unzipped(path, tmp_path):
+    """The file as the release wrote it."""
+    target = tmp_path / path.stem
+    target.write_bytes(gzip.decompress(path.read_bytes()))
+    return target
+
+
 def load_model(folder, name, env=None, **options):
     path = folder / "models" / f"{name}.zip"
     return cases.MODELS[name].algorithm.load(path, env, device="cpu", **options)
@@ -96,6 +105,32 @@ def test_a_model_goes_on_training(folder, name, expected):
         assert_close(behaviour.of_learnt_scaler(model), expected["learnt"])
 
 
+def test_a_name_that_a_model_lacks_is_noticed(monkeypatch):
+    monkeypatch.delattr(sb3, "SpecPolicy")
+    with pytest.raises(UserWarning, match="Could not deserialize object policy_class"):
+        load_model(FOLDERS[-1], "spec_masked")
+
+
+@each("replay_buffers")
+def test_a_model_goes_on_from_its_replay_buffer(folder, name, expected, tmp_path):
+    case = cases.MODELS[name]
+    model = load_model(folder, name, case.make_env())
+    model.load_replay_buffer(unzipped(folder / "replay_buffers" / f"{name}.pkl.gz", tmp_path))
+    buffer = model.replay_buffer
+    assert_close(behaviour.of_replay_buffer(buffer), expected)
+    assert buffer.observation_space == model.observation_space
+    assert buffer.action_space == model.action_space
+    behaviour.train(model, case)
+    assert buffer.size() == expected["size"] + 8
+
+
+@each("vec_normalize")
+def test_a_saved_vec_normalize(folder, name, expected, tmp_path):
+    make_env, _ = cases.NORMALIZED[name]
+    path = unzipped(folder / "vec_normalize" / f"{name}.pkl.gz", tmp_path)
+    assert_close(behaviour.of_vec_normalize(VecNormalize.load(path, make_env())), expected)
+
+
 @each("policies")
 def test_a_policy_pickled_whole(folder, name, expected):
     policy = unpickle(folder, "policies", name)
@@ -104,12 +139,11 @@ def test_a_policy_pickled_whole(folder, name, expected):
 
 @each("agents")
 def test_an_agent_file(folder, name, expected, tmp_path):
-    path = tmp_path / name
+    path = unzipped(folder / "agents" / f"{name}.gz", tmp_path)
     if path.suffix == ".onnx":
         pytest.importorskip("onnxruntime")
     elif torch.__version__ < read_json(folder / "release.json")["written_with"]["torch"]:
         pytest.skip("a .pt2 needs a torch as new as its writer's")
-    path.write_bytes(gzip.decompress((folder / "agents" / f"{name}.gz").read_bytes()))
     assert_close(behaviour.of_agent(gs.load_agent(path), cases.AGENTS[path.stem]), expected)
     if path.suffix == ".onnx":
         agent, env = gs.load_agent(path), cases.AGENTS[path.stem].make_env()
@@ -125,6 +159,12 @@ def test_a_pickled_agent_samples_as_before(folder, name, expected):
     assert_close(behaviour.of_agent(agent, cases.AGENTS[name], deterministic=False), expected)
 
 
+@each("playing_agents")
+def test_a_pickled_agent_goes_on_with_its_episode(folder, name, expected):
+    pytest.importorskip("onnxruntime")
+    assert_close(behaviour.of_playing_agent(unpickle(folder, "playing_agents", name)), expected)
+
+
 @each("networks")
 def test_an_encoder_and_a_head(folder, name, expected):
     assert_close(behaviour.of_networks(unpickle(folder, "networks", name), name), expected)
@@ -136,6 +176,13 @@ def test_an_encoder_and_a_head(folder, name, expected):
 @each("conversions")
 def test_a_pickled_conversion(folder, name, expected):
     assert_close(behaviour.of_conversion(unpickle(folder, "conversions", name), name), expected)
+
+
+@each("used_conversions")
+def test_a_conversion_pickled_after_its_use(folder, name, expected):
+    conversion = unpickle(folder, "used_conversions", name)
+    outputs = behaviour.of_recorded_data(conversion, **expected["data"])
+    assert_close({method: outputs[method] for method in expected["outputs"]}, expected["outputs"])
 
 
 def stored_policy_kwargs(expected):
@@ -194,6 +241,13 @@ def test_a_wrapper_built_today(folder, name, expected):
 @each("wrappers")
 def test_a_pickled_wrapper(folder, name, expected):
     assert_close(behaviour.of_env(unpickle(folder, "wrappers", name)), expected)
+
+
+@each("running")
+def test_a_pickled_environment_and_its_copy_go_on_with_the_episode(folder, name, expected):
+    env = unpickle(folder, "running", name)
+    assert_close(behaviour.of_running_env(copy.deepcopy(env)), expected)
+    assert_close(behaviour.of_running_env(env), expected)
 
 
 @each_release

@@ -15,11 +15,13 @@ import gymnasium as gym
 import numpy as np
 import torch
 from stable_baselines3.common.on_policy_algorithm import OnPolicyAlgorithm
+from stable_baselines3.common.vec_env import VecEnv, VecNormalize
 
 import gym_specs as gs
 from gym_specs import sb3
 from tests.releases import behaviour, cases, interface
-from tests.releases.storage import write_json, write_pickle
+from tests.releases.environments import draw, make, stacked
+from tests.releases.storage import read_pickle, write_json, write_pickle
 
 
 def new_model(case):
@@ -66,6 +68,15 @@ def save_compressed(model, path):
             target.writestr(name, source.read(name))
 
 
+def save_gzipped(save, path):
+    """The file that ``save`` writes, compressed."""
+    with tempfile.TemporaryDirectory() as scratch:
+        file = Path(scratch) / path.stem
+        save(file)
+        path.parent.mkdir(exist_ok=True)
+        path.write_bytes(gzip.compress(file.read_bytes(), mtime=0))
+
+
 def write_models(folder, results):
     for name, case in cases.MODELS.items():
         model, path = new_model(case), folder / "models" / f"{name}.zip"
@@ -82,6 +93,9 @@ def write_models(folder, results):
             write_pickle(folder / "policies" / f"{name}.pkl.gz", model.policy)
             outputs = behaviour.of_policy(model.policy, observations)
             results["policies"][name] = {"observations": observations, "outputs": outputs}
+        if name in cases.REPLAY_BUFFERS:
+            save_gzipped(model.save_replay_buffer, folder / "replay_buffers" / f"{name}.pkl.gz")
+            results["replay_buffers"][name] = behaviour.of_replay_buffer(model.replay_buffer)
         if case.learns_scaler:
             loaded = case.algorithm.load(path, case.make_env(), device="cpu")
             behaviour.train(loaded, case)
@@ -105,6 +119,9 @@ def write_agents(folder, results):
             results["agents"][file] = behaviour.of_agent(agent, case)
             actions = results["agents"][file]["actions"]
             assert len(set(map(repr, actions))) > 1, f"{name} ignores its input"
+            if name in cases.PLAYING_AGENTS and suffix == ".onnx":
+                write_pickle(folder / "playing_agents" / f"{name}.pkl.gz", agent)
+                results["playing_agents"][name] = behaviour.of_playing_agent(agent)
             if "stochastic" in options and suffix == ".onnx":
                 agent.seed(0)
                 write_pickle(folder / "seeded_agents" / f"{name}.pkl.gz", agent)
@@ -116,12 +133,68 @@ def write_own_loops(folder, results):
         networks = cases.networks(name)
         networks[0].update_scaler(behaviour.shown_in_own_loop(name))
         behaviour.set_weights(networks)
+        results["networks"][name] = behaviour.of_networks(networks, name)
         write_pickle(folder / "networks" / f"{name}.pkl.gz", networks)
         write_pickle(folder / "networks" / f"{name}_state_dict.pkl.gz", networks.state_dict())
-        results["networks"][name] = behaviour.of_networks(networks, name)
         conversion = gs.conversion_of(make_env())
         write_pickle(folder / "conversions" / f"{name}.pkl.gz", conversion)
         results["conversions"][name] = behaviour.of_conversion(conversion, name)
+
+
+def bare_of(env):
+    """A bare environment of the kind that a stack has at its bottom."""
+    bare = env.unwrapped
+    if hasattr(bare, "envs"):
+        return bare.envs[0].unwrapped
+    # Our batch and our game are both made of this one.
+    return make("flat") if isinstance(bare, VecEnv) else bare
+
+
+def recorded_data(env, bare):
+    """Three bare observations, their masks if it has any, and actions of the policy."""
+    random, observations, masks = np.random.RandomState(0), [], []
+    for _ in range(3):
+        observations.append(bare.reset(seed=len(observations))[0])
+        masks.append(bare.legal() if hasattr(bare, "legal") else None)
+    actions = [draw(env.action_space, random) for _ in masks]
+    if isinstance(env.action_space, gym.spaces.Discrete) and masks[0] is not None:
+        actions = [0] * len(masks)  # The one that no mask forbids.
+    return {
+        "observations": stacked(bare.observation_space, observations),
+        "actions": stacked(env.action_space, actions),
+        "mask": None if masks[0] is None else masks,
+    }
+
+
+def write_conversions(folder, results):
+    for name, make_env in cases.CONVERTED.items():
+        env = make_env()
+        learn = behaviour.shown_by_vec_env if isinstance(env, VecEnv) else behaviour.of_env
+        learn(env)
+        data = recorded_data(env, bare_of(make_env()))
+        conversion = gs.conversion_of(env)
+        outputs = behaviour.of_recorded_data(conversion, **data)
+        # After its use, so with whatever it has cached.
+        write_pickle(folder / "used_conversions" / f"{name}.pkl.gz", conversion)
+        results["used_conversions"][name] = {"data": data, "outputs": outputs}
+
+
+def write_vec_normalize(folder, results):
+    for name, (make_env, keys) in cases.NORMALIZED.items():
+        env, path = VecNormalize(make_env(), norm_obs_keys=keys), folder / "vec_normalize"
+        behaviour.shown_by_vec_env(env)
+        save_gzipped(env.save, path / f"{name}.pkl.gz")
+        loaded = read_pickle(path / f"{name}.pkl.gz")
+        loaded.set_venv(make_env())
+        results["vec_normalize"][name] = behaviour.of_vec_normalize(loaded)
+
+
+def write_running_envs(folder, results):
+    for name, make_env in cases.RUNNING.items():
+        env = make_env()
+        behaviour.of_env(env)
+        write_pickle(folder / "running" / f"{name}.pkl.gz", env)
+        results["running"][name] = behaviour.of_running_env(env)
 
 
 def write_extractors(folder, results):
@@ -186,16 +259,16 @@ def write_objects(folder, results):
         write_pickle(folder / kind / f"{name}.pkl.gz", thing)
         results[kind][name] = describe(thing, *arguments)
 
-    for name, make in cases.SPECS.items():
-        store("specs", name, make(), behaviour.of_spec)
-    for name, make in cases.SAMPLERS.items():
-        store("samplers", name, make(), behaviour.of_sampler)
-    for name, make in cases.DISCRETIZERS.items():
-        store("discretizers", name, make(), behaviour.of_discretizer)
-    for name, make in cases.PREPROCESSORS.items():
-        store("preprocessors", name, make(), behaviour.of_preprocessor, name)
-    for name, make in cases.ADAPTED.items():
-        env = make()
+    for name, build in cases.SPECS.items():
+        store("specs", name, build(), behaviour.of_spec)
+    for name, build in cases.SAMPLERS.items():
+        store("samplers", name, build(), behaviour.of_sampler)
+    for name, build in cases.DISCRETIZERS.items():
+        store("discretizers", name, build(), behaviour.of_discretizer)
+    for name, build in cases.PREPROCESSORS.items():
+        store("preprocessors", name, build(), behaviour.of_preprocessor, name)
+    for name, build in cases.ADAPTED.items():
+        env = build()
         store(
             "spaces", name, (env.observation_space, env.action_space), behaviour.of_adapted_spaces
         )
@@ -218,6 +291,9 @@ def main():
     write_models(folder, results)
     write_agents(folder, results)
     write_own_loops(folder, results)
+    write_conversions(folder, results)
+    write_vec_normalize(folder, results)
+    write_running_envs(folder, results)
     write_pickle(folder / "results.pkl.gz", dict(results))
     write_json(folder / "signatures.json", interface.signatures())
     versions = {name: version(name) for name in ("numpy", "stable-baselines3", "torch")}
