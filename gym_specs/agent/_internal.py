@@ -1,6 +1,6 @@
 """What this package offers to the others, beside its public names."""
 
-from gym_specs.agent._checksum import BLANK, CHECKSUM, with_checksum
+from gym_specs.agent._inputs import ObservationReader
 from gym_specs.agent._manifest import (
     CHOOSES_PADDING,
     EPISODE_START,
@@ -12,8 +12,9 @@ from gym_specs.agent._manifest import (
     Port,
     Side,
 )
-from gym_specs.agent._observations import ObservationReader
 from gym_specs.agent._runtimes import (
+    BLANK,
+    CHECKSUM,
     MANIFEST,
     OnnxRuntime,
     Runtime,
@@ -21,4 +22,5 @@ from gym_specs.agent._runtimes import (
     manifest_of,
     require_extra,
     suffix_of,
+    with_checksum,
 )

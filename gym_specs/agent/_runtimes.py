@@ -1,4 +1,4 @@
-"""The two kinds of agent file, opened and run."""
+"""Opening, checking and running the two kinds of agent file, ``.pt2`` and ``.onnx``."""
 
 from __future__ import annotations
 
@@ -7,16 +7,21 @@ import io
 import os
 import sys
 import threading
+import zlib
 from abc import ABC, abstractmethod
 from pathlib import Path
 
 import numpy as np
 
+from gym_specs import _config
 from gym_specs._arrays import as_array, as_tensor
-from gym_specs.agent._checksum import CHECKSUM, warn_if_changed
 
 # The manifest's name: an extra file of a .pt2 archive, and a metadata key of an ONNX model.
 MANIFEST = "gym_specs_agent.json"
+
+
+# The metadata key, and what stands in the value's place while the sum is taken.
+CHECKSUM, BLANK = "gym_specs_checksum", "crc32:????????"
 
 
 class Runtime(ABC):
@@ -161,4 +166,22 @@ def require_extra(*packages: str) -> None:
         raise ImportError(
             f"An .onnx agent needs the extra 'onnx'. Run 'pip install {' '.join(missing)}', or "
             "export to .pt2."
+        )
+
+
+def _sum_of(blank: bytes) -> str:
+    return f"crc32:{zlib.crc32(blank):08x}"
+
+
+def with_checksum(blank: bytes) -> bytes:
+    """A file whose metadata has ``BLANK``, with the sum in its place."""
+    return _sum_of(blank).encode().join(blank.rsplit(BLANK.encode(), 1))
+
+
+def warn_if_changed(content: bytes, stated: str | None) -> None:
+    """It is no error, since people quantize files."""
+    if stated and _sum_of(BLANK.encode().join(content.rsplit(stated.encode(), 1))) != stated:
+        _config.warn(
+            "This file has changed since its export, so the agent may act otherwise. Unless you "
+            "changed it, as by quantizing it, copy or export it again."
         )

@@ -20,11 +20,11 @@ from gym_specs._host._text import CharacterIds
 from gym_specs._indices import Indices
 from gym_specs._tree import Function, Value
 from gym_specs.convert._internal import is_stated
-from gym_specs.preprocessing._batches import is_vector_batch
 from gym_specs.specs import Spec
 from gym_specs.specs._internal import (
     CategoricalBase,
     Device,
+    ObjectSpec,
     brightest,
     holds_bytes,
     holds_indices,
@@ -159,7 +159,7 @@ def _plan_sequence(spec: specs.Sequence, options: Options) -> Function:
 
 def _sequence(spec: specs.Sequence, element: Function, value: Value) -> Value:
     """One sequence, or the tuple of them that a vector environment shows."""
-    if is_vector_batch(spec, value):
+    if _is_vector_batch(spec, value):
         return _tree.each(partial(_sequence_of_one_env, spec, element), value)
     return element(value) if spec.stack else spec._each_element(element, value)
 
@@ -247,3 +247,34 @@ def _stack_rows(rows: Value) -> Value:
         return torch.stack(parts) if isinstance(first, Tensor) else parts
 
     return _tree.build(stack, rows[0])
+
+
+def _is_vector_batch(spec: specs.Sequence, value: object) -> bool:
+    """Whether a value is a tuple of sequences, and cannot be read as one sequence."""
+    return type(value) is tuple and _has_axes(spec, value, 1) and not _has_axes(spec, value, 0)
+
+
+def _has_axes(spec: Spec, value: Value, count: int) -> bool:
+    """Whether a value has the spec's nesting, and ``count`` leading axes in each leaf."""
+    try:
+        verdicts = _tree.zip_leaves(lambda leaf, part: _leaf_has(leaf, part, count), spec, value)
+    except (ValueError, TypeError):
+        return False
+    return all(verdict for _, verdict in _tree.leaves(verdicts))
+
+
+def _leaf_has(leaf: Spec, value: Value, count: int) -> bool:
+    if isinstance(leaf, specs.Sequence):
+        if count:
+            return isinstance(value, (tuple, list)) and _all_have(leaf, value, count - 1)
+        if leaf.stack:
+            return _has_axes(leaf.feature_spec, value, 1)
+        return isinstance(value, tuple) and _all_have(leaf.feature_spec, value, 0)
+    if isinstance(leaf, ObjectSpec) and leaf.dtype is None:
+        axes, _ = leaf._measure(value)
+        return len(axes) == leaf.ndim + count
+    return np.ndim(value) == leaf.ndim + count
+
+
+def _all_have(spec: Spec, values: tuple[object, ...] | list[object], count: int) -> bool:
+    return all(_has_axes(spec, value, count) for value in values)

@@ -7,14 +7,14 @@ from __future__ import annotations
 
 import operator
 from collections.abc import Callable, Collection, Iterable
-from typing import Any
+from typing import Any, SupportsIndex, TypeAlias
 
 import numpy as np
 import torch
 
 from gym_specs._arrays import Shape, as_array
-from gym_specs.specs._types import ShapeLike
 
+ShapeLike: TypeAlias = SupportsIndex | Iterable[SupportsIndex]
 Operation = Callable[[np.ndarray, Shape], np.ndarray]
 
 

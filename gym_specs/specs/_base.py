@@ -5,26 +5,29 @@ from __future__ import annotations
 import copy
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from functools import cached_property
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple, TypeAlias, TypeVar, Union
 
 import numpy as np
 import torch
+from gymnasium import Space
+from torch import Tensor
 
 from gym_specs import _tree
-from gym_specs._arrays import Shape
+from gym_specs._arrays import Shape, as_array
 from gym_specs._tensors import NUMPY_DTYPES, TORCH_DTYPES
 from gym_specs._tree import Key, Value
 from gym_specs.specs import _axes
-from gym_specs.specs._axes import Operation, as_shape
+from gym_specs.specs._axes import Operation, ShapeLike, as_shape
 from gym_specs.specs._counting import MAX_MEMBERS, MAX_NUMBERS
-from gym_specs.specs._equality import same
-from gym_specs.specs._metadata import SpecMetadata, Tags, as_tag
-from gym_specs.specs._types import DType, ShapeLike, TagsLike
+from gym_specs.specs._metadata import SpecMetadata, Tags, TagsLike, as_tag
 
 S = TypeVar("S", bound="Spec")
 Device = torch.device | str | int | None
+DType: TypeAlias = torch.dtype | np.dtype | type | str | None
+Numbers: TypeAlias = float | np.generic | np.ndarray | Tensor | Sequence[Any]
+SpaceLike: TypeAlias = Union[Space, "Spec", Mapping[Key, "SpaceLike"], tuple["SpaceLike", ...]]
 Meta = Mapping[str, Any] | None
 CPU = torch.device("cpu")
 _NO_BATCH = ()  # Known by identity, which is quicker than to check a shape.
@@ -520,3 +523,23 @@ def uncached_attributes(owner: object) -> dict[str, Any]:
         for name, value in vars(owner).items()
         if not isinstance(getattr(kind, name, None), cached_property)
     }
+
+
+def same(a: Value, b: Value, depth: int = 0) -> bool:
+    """``a == b`` as one bool, even where arrays or tensors are inside."""
+    _tree.check_depth(depth)
+    if a is b:
+        return True
+    if isinstance(a, (np.ndarray, Tensor)) or isinstance(b, (np.ndarray, Tensor)):
+        return np.array_equal(_without_torch(a), _without_torch(b))
+    if isinstance(a, dict) and isinstance(b, dict):
+        return a.keys() == b.keys() and all(same(a[key], b[key], depth + 1) for key in a)
+    if isinstance(a, (list, tuple)) and type(a) is type(b):
+        return len(a) == len(b) and all(same(x, y, depth + 1) for x, y in zip(a, b, strict=True))
+    if isinstance(a, np.generic) or isinstance(b, np.generic):
+        return np.isscalar(a) and np.isscalar(b) and bool(a == b)
+    return bool(a == b)
+
+
+def _without_torch(value: Value) -> Value:
+    return as_array(value) if isinstance(value, Tensor) else value

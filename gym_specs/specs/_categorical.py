@@ -25,10 +25,10 @@ from gym_specs._arrays import (
 from gym_specs._config import integer
 from gym_specs._indices import Indices
 from gym_specs._tree import Value
-from gym_specs.specs._axes import as_shape, compact, ends_with
-from gym_specs.specs._base import Device, Meta, Spec, as_dtype
+from gym_specs.specs._axes import ShapeLike, as_shape, compact, ends_with
+from gym_specs.specs._base import Device, DType, Meta, Numbers, Spec, as_dtype
+from gym_specs.specs._metadata import TagsLike
 from gym_specs.specs._ranged import Ranged, rounded, show
-from gym_specs.specs._types import DType, Numbers, ShapeLike, TagsLike
 
 if TYPE_CHECKING:
     from gym_specs.specs._one_hot import OneHotBase

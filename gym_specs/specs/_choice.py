@@ -18,12 +18,11 @@ from gym_specs import _tree
 from gym_specs._arrays import Shape, as_array, as_tensor, require, take
 from gym_specs._tree import Key, Value
 from gym_specs.specs import _counting
-from gym_specs.specs._base import Layout, Meta, Spec, draw_below
-from gym_specs.specs._equality import same
+from gym_specs.specs._base import Layout, Meta, Spec, draw_below, same
+from gym_specs.specs._metadata import TagsLike
 from gym_specs.specs._numeric import Bounded, Unbounded
 from gym_specs.specs._objects import NonTensor, ObjectSpec
 from gym_specs.specs._ranged import refuse_nan
-from gym_specs.specs._types import TagsLike
 
 # For these, a set finds equal values.
 _PLAIN = (str, bytes, int, float, bool, type(None))

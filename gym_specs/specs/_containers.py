@@ -20,9 +20,9 @@ from gym_specs import _tree
 from gym_specs._arrays import Shape
 from gym_specs._tree import Key, Value
 from gym_specs.specs import _counting
-from gym_specs.specs._axes import Operation, as_shape, common_batch
-from gym_specs.specs._base import Device, Layouts, Meta, Spec
-from gym_specs.specs._types import DType, ShapeLike, TagsLike
+from gym_specs.specs._axes import Operation, ShapeLike, as_shape, common_batch
+from gym_specs.specs._base import Device, DType, Layouts, Meta, Spec
+from gym_specs.specs._metadata import TagsLike
 
 # A spec, or plain dicts and tuples of specs.
 Member = Spec | Mapping[Key, "Member"] | tuple["Member", ...]

@@ -1,15 +1,26 @@
 """What this package offers to the others, beside its public names."""
 
 from gym_specs.specs._axes import compact, ends_with
-from gym_specs.specs._base import CPU, Device, draw_below, uncached_attributes
+from gym_specs.specs._base import (
+    CPU,
+    Device,
+    DType,
+    Numbers,
+    SpaceLike,
+    draw_below,
+    same,
+    uncached_attributes,
+)
 from gym_specs.specs._categorical import CategoricalBase, holds_indices
 from gym_specs.specs._choice import Exactly
 from gym_specs.specs._containers import Container, leaf_shapes, map_leaves, nest, with_part
-from gym_specs.specs._equality import same
-from gym_specs.specs._images import (
+from gym_specs.specs._metadata import CRITIC_ONLY, TagsOption, as_tag, listed
+from gym_specs.specs._numeric import (
     IMAGE_KEYS,
+    LARGEST_REAL_BOUND,
     SCALED,
     WHITE,
+    Numeric,
     as_channels_first,
     brightest,
     channels_first,
@@ -19,19 +30,17 @@ from gym_specs.specs._images import (
     looks_like_image,
     smallest_side_first,
 )
-from gym_specs.specs._metadata import CRITIC_ONLY, as_tag, listed
-from gym_specs.specs._numeric import LARGEST_REAL_BOUND, Numeric
 from gym_specs.specs._objects import ObjectSpec
 from gym_specs.specs._one_hot import OneHotBase
-from gym_specs.specs._paths import (
+from gym_specs.specs._ranged import Ranged
+from gym_specs.specs._variable import (
     ELEMENT,
+    check_single,
     innermost,
     map_specs,
     resolve,
     resolve_all,
     spec_at,
     spec_parts,
+    varies,
 )
-from gym_specs.specs._ranged import Ranged
-from gym_specs.specs._types import DType, Numbers, SpaceLike, TagsOption
-from gym_specs.specs._variable import check_single, varies

@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 import enum
-from collections.abc import Iterable, Iterator, MutableSet
-from typing import Any
+from collections.abc import Iterable, Iterator, Mapping, MutableSet
+from typing import Any, TypeAlias
 
-from gym_specs.specs._types import TagsLike
+from gym_specs._tree import Key
 
 # The key in ``meta`` of a leaf that only a value function may see.
 CRITIC_ONLY = "gym_specs_critic_only"
@@ -23,6 +23,11 @@ class SpecMetadata(enum.Enum):
     ACTION = 2
     TEXT = 3
     MASK = 4
+
+
+TagsLike: TypeAlias = SpecMetadata | str | Iterable[SpecMetadata | str] | None
+#: What ``tags=`` accepts: tags for every leaf, or a dict from paths to tags.
+TagsOption: TypeAlias = TagsLike | Mapping[Key, TagsLike]
 
 
 def as_tag(tag: object) -> SpecMetadata:

@@ -18,10 +18,9 @@ from gym_specs._config import integer
 from gym_specs._host._text import check_text
 from gym_specs._tree import Function, Value
 from gym_specs.specs import _counting
-from gym_specs.specs._axes import AtLeast, as_shape, ends_with
-from gym_specs.specs._base import Device, Meta, Spec, draw_below
-from gym_specs.specs._equality import same
-from gym_specs.specs._types import ShapeLike, TagsLike
+from gym_specs.specs._axes import AtLeast, ShapeLike, as_shape, ends_with
+from gym_specs.specs._base import Device, Meta, Spec, draw_below, same
+from gym_specs.specs._metadata import TagsLike
 
 
 def _fill(shape: Shape, make: Callable[[], Value]) -> Value:

@@ -25,8 +25,8 @@ from gym_specs._arrays import (
 )
 from gym_specs._indices import MAX_EYE
 from gym_specs._tree import Value
-from gym_specs.specs._axes import Operation, ends_with
-from gym_specs.specs._base import Device, Meta, Spec, as_dtype
+from gym_specs.specs._axes import Operation, ShapeLike, ends_with
+from gym_specs.specs._base import Device, DType, Meta, Numbers, Spec, as_dtype
 from gym_specs.specs._categorical import (
     Categorical,
     CategoricalBase,
@@ -35,8 +35,8 @@ from gym_specs.specs._categorical import (
     as_sizes,
     shape_ending,
 )
+from gym_specs.specs._metadata import TagsLike
 from gym_specs.specs._ranged import refuse_nan
-from gym_specs.specs._types import DType, Numbers, ShapeLike, TagsLike
 
 _EXPECTED_FLAGS = (
     "0 or 1, as this has the shape of a one-hot (for indices, use "

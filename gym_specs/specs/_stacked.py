@@ -13,11 +13,9 @@ from gym_specs._arrays import Shape, as_tensor, leading_axes
 from gym_specs._tree import Key, Value
 from gym_specs.specs import _axes, _counting
 from gym_specs.specs._axes import Operation, common_batch
-from gym_specs.specs._base import Layout, Layouts, Meta, Spec
+from gym_specs.specs._base import Layout, Layouts, Meta, Spec, same
 from gym_specs.specs._containers import Composite
-from gym_specs.specs._equality import same
-from gym_specs.specs._metadata import SpecMetadata
-from gym_specs.specs._types import TagsLike
+from gym_specs.specs._metadata import SpecMetadata, TagsLike
 
 
 def stack(specs: Sequence[Spec], dim: int = 0) -> Spec:

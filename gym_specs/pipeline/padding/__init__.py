@@ -18,18 +18,20 @@ from gym_specs.pipeline.padding._form import (
     path_of_part,
     present,
 )
-from gym_specs.pipeline.padding._pad import PADDED, Pad, padding_pipeline
+from gym_specs.pipeline.padding._pad import (
+    PADDED,
+    Pad,
+    PaddedValue,
+    gathered,
+    gathered_routes,
+    padded_values,
+    padding_pipeline,
+    unpadded,
+)
 from gym_specs.pipeline.padding._sizes import (
     MaxLength,
     example_argument,
     levels,
     plain_max_length,
     resolve_sizes,
-)
-from gym_specs.pipeline.padding._values import (
-    PaddedValue,
-    gathered,
-    gathered_routes,
-    padded_values,
-    unpadded,
 )

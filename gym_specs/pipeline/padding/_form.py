@@ -14,13 +14,17 @@ from __future__ import annotations
 from collections.abc import Iterator
 from typing import NamedTuple
 
+import torch
 from torch import Tensor
 
 from gym_specs import _tree
-from gym_specs._arrays import BOOL, Array, cast, spread
+from gym_specs._arrays import BOOL, Array, Shape, cast, spread
+from gym_specs._host._writers import Sizes
 from gym_specs._tree import Key, Value
-from gym_specs.specs import Composite, Graph, OneOf, Sequence, Spec
-from gym_specs.specs._internal import Container
+from gym_specs.convert._internal import holds_strings
+from gym_specs.pipeline import TextIds
+from gym_specs.specs import Binary, Bounded, Composite, Graph, OneOf, Sequence, Spec
+from gym_specs.specs._internal import Container, OneHotBase, Ranged, nest
 
 SEQUENCE, GRAPH, ONE_OF = "sequence", "graph", "one_of"
 MASKS = frozenset({"mask", "node_mask", "edge_mask", "branch"})
@@ -121,3 +125,58 @@ def present(padded: Value, gates: tuple[Gate, ...]) -> Array:
         mask = mask if gate.column is None else mask[..., gate.column]
         passed = mask if passed is None else mask & spread(passed, mask)
     return passed
+
+
+def padded_spec(whole: Spec, sizes: Sizes, text_length: int) -> Spec:
+    """The arrays and masks of a spec whose levels have the ``sizes`` of their paths."""
+
+    def pad(spec: Spec, path: _tree.Path, axes: Shape) -> Spec:
+        if isinstance(spec, Sequence):
+            rows = (*axes, sizes[_tree.text(path)][0])
+            members = {"elements": pad(spec.feature_spec, path, rows), "mask": _flags(rows)}
+            return Composite(members, meta={KIND: SEQUENCE})
+        if isinstance(spec, Graph):
+            return pad_graph(spec, path, axes)
+        if isinstance(spec, OneOf):
+            branch = _flags((*axes, len(spec.specs)))
+            members = {"branch": branch, "branches": pad_members(spec, path, axes)}
+            return Composite(members, meta={KIND: ONE_OF})
+        if isinstance(spec, Container):
+            return pad_members(spec, path, axes)
+        leaf = _as_numbers(spec, text_length)
+        return leaf.expand(*axes, *leaf._shape) if axes else leaf.clone()
+
+    def pad_members(spec: Spec, path: _tree.Path, axes: Shape) -> Spec:
+        members = {}
+        for key, part in spec._named_parts():
+            with _tree.at((key,)):
+                members[key] = pad(part, (*path, key), axes)
+        return nest(members if isinstance(spec, Composite) else tuple(members.values()))
+
+    def pad_graph(spec: Graph, path: _tree.Path, axes: Shape) -> Spec:
+        nodes, edges = ((*axes, most) for most in sizes[_tree.text(path)])
+        members = {"nodes": pad(spec.node_spec, path, nodes), "node_mask": _flags(nodes)}
+        if spec.edge_spec is not None:
+            members["edges"] = pad(spec.edge_spec, path, edges)
+            members["edge_links"] = Bounded(0, nodes[-1] - 1, (*edges, 2), dtype=torch.int32)
+            members["edge_mask"] = _flags(edges)
+        return Composite(members, meta={KIND: GRAPH})
+
+    return pad(whole, (), ())
+
+
+def _as_numbers(leaf: Spec, text_length: int) -> Spec:
+    if isinstance(leaf, Ranged):
+        return leaf
+    if isinstance(leaf, OneHotBase):
+        return Binary(shape=leaf.shape)._labelled_as(leaf)
+    if holds_strings(leaf):
+        return TextIds.of(leaf, text_length).output_spec(leaf)
+    raise TypeError(
+        f"Padding needs arrays or text, and this holds a {leaf._summary()}. Turn it into a Box "
+        "with MapObservation, or leave the whole leaf out with drop=."
+    )
+
+
+def _flags(shape: Shape) -> Spec:
+    return Bounded(False, True, shape, dtype=torch.bool)
