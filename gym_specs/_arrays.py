@@ -19,6 +19,7 @@ from gym_specs._tree import Function, Value
 
 if TYPE_CHECKING:
     import torch
+    from numpy.typing import ArrayLike
     from torch import Tensor
     from typing_extensions import TypeIs
 
@@ -47,7 +48,7 @@ def is_tensor(value: object) -> TypeIs[Tensor]:
     return loaded is not None and isinstance(value, loaded.Tensor)
 
 
-def as_array(value: Value) -> np.ndarray:
+def as_array(value: object) -> np.ndarray:
     """Numbers as an array, which may share memory with ``value``."""
     if type(value) is np.ndarray and value.dtype.kind in "biuf":
         return value
@@ -68,7 +69,7 @@ def as_array(value: Value) -> np.ndarray:
     return array
 
 
-def as_tensor(value: Value) -> Tensor:
+def as_tensor(value: object) -> Tensor:
     """Numbers as a tensor of their own dtype, which may share memory with ``value``."""
     if is_tensor(value):
         return value
@@ -80,7 +81,7 @@ def as_tensor(value: Value) -> Tensor:
     return torch.from_numpy(array)
 
 
-def as_numbers(value: Value) -> Array:
+def as_numbers(value: object) -> Array:
     """A tensor stays on its device; anything else becomes an array."""
     return value if is_tensor(value) else as_array(value)
 
@@ -107,7 +108,7 @@ def row_at(batch: Value, row: int) -> Value:
     return _tree.build(lambda _, leaf: leaf[row], batch)
 
 
-def device_of(value: Value) -> torch.device | None:
+def device_of(value: object) -> torch.device | None:
     """The device of the first tensor in dicts and tuples, or None if there is none."""
     if is_tensor(value):
         return value.device
@@ -119,7 +120,7 @@ def device_of(value: Value) -> torch.device | None:
     return None
 
 
-def placed(x: Value, device: torch.device | None) -> Array:
+def placed(x: object, device: torch.device | None) -> Array:
     """Numbers as a tensor on a device, or for None as an array."""
     if device is None:
         return as_array(x)
@@ -147,12 +148,12 @@ def has_float64(device: torch.device) -> bool:
     return True
 
 
-def widest_float(x: Array) -> np.dtype:
+def widest_float(x: ArrayOrTensor) -> np.dtype:
     """float64, unless ``x`` lies on a device that lacks it."""
     return FLOAT32 if is_tensor(x) and not has_float64(x.device) else FLOAT64
 
 
-def refuse_masked(value: Value) -> None:
+def refuse_masked(value: object) -> None:
     """NumPy drops the mask when it converts a masked array, or a list of them."""
     if type(value) is np.ndarray:
         return
@@ -164,7 +165,7 @@ def refuse_masked(value: Value) -> None:
         )
 
 
-def library(x: Array) -> ModuleType:
+def library(x: ArrayOrTensor) -> ModuleType:
     return sys.modules["torch"] if is_tensor(x) else np
 
 
@@ -172,24 +173,24 @@ def torch_dtype(dtype: np.dtype) -> torch.dtype:
     return getattr(sys.modules["torch"], _NAME_OF[dtype.str])
 
 
-def cast(x: Array, dtype: np.dtype) -> Array:
+def cast(x: ArrayT, dtype: np.dtype) -> ArrayT:
     return x.to(torch_dtype(dtype)) if is_tensor(x) else x.astype(dtype, copy=False)
 
 
-def take(table: Array, index: Array | tuple[Array, ...]) -> Array:
+def take(table: ArrayT, index: ArrayT | tuple[ArrayT, ...]) -> ArrayT:
     """``table[index]``, which torch 2.9 lacks for unsigned integers wider than a byte."""
-    if type(table) is np.ndarray or table.dtype.is_signed or table.dtype.itemsize == 1:
+    if isinstance(table, np.ndarray) or table.dtype.is_signed or table.dtype.itemsize == 1:
         return table[index]
     return table.long()[index].to(table.dtype)
 
 
-def clip(x: Array, low: Array, high: Array) -> Array:
+def clip(x: ArrayT, low: ArrayT, high: ArrayT) -> ArrayT:
     """``x.clip(low, high)``, which ONNX lacks for a bound on each element."""
     xp = library(x)
     return xp.minimum(xp.maximum(x, low), high)
 
 
-def to_unit(pixels: Array, brightest: float) -> Array:
+def to_unit(pixels: ArrayT, brightest: float) -> ArrayT:
     """``pixels / brightest`` in float32, with one copy."""
     result = cast(pixels, FLOAT32)
     if result is pixels:
@@ -198,11 +199,11 @@ def to_unit(pixels: Array, brightest: float) -> Array:
     return result
 
 
-def is_bool(x: Array) -> bool:
+def is_bool(x: ArrayOrTensor) -> bool:
     return x.dtype is library(x).bool if is_tensor(x) else x.dtype.kind == "b"
 
 
-def is_float(x: Array) -> bool:
+def is_float(x: ArrayOrTensor) -> bool:
     return x.is_floating_point() if is_tensor(x) else x.dtype.kind == "f"
 
 
@@ -212,12 +213,12 @@ def is_tracing() -> bool:
     return loaded is not None and (loaded.compiler.is_compiling() or loaded.jit.is_tracing())
 
 
-def is_readable(x: Array) -> bool:
+def is_readable(x: ArrayOrTensor) -> bool:
     """Whether Python can look at the values without waiting for a device or breaking a trace."""
     return not is_tensor(x) or (x.is_cpu and not is_tracing())
 
 
-def require(ok: Array, values: Array, expected: str) -> None:
+def require(ok: ArrayOrTensor, values: ArrayOrTensor, expected: str) -> None:
     """Raise on the first value that is not ``ok``; on a device or in a trace, assert there."""
     if is_tensor(ok):
         if not is_readable(ok):
@@ -258,7 +259,7 @@ def check_batch(shape: tuple[int, ...], expected: tuple[int, ...]) -> None:
         )
 
 
-def common_size(batches: Mapping[str, Array]) -> int:
+def common_size(batches: Mapping[str, ArrayOrTensor]) -> int:
     """The number of rows that these batches have, each under its name."""
     (first, batch), *others = batches.items()
     for name, other in others:
@@ -317,7 +318,7 @@ def saturate(values: np.ndarray, dtype: np.dtype) -> np.ndarray:
 class _Named:
     """A SimpleNamespace that torch.compile can construct."""
 
-    def __init__(self, arrays: dict[str, Array]) -> None:
+    def __init__(self, arrays: Mapping[str, ArrayOrTensor]) -> None:
         for name, array in arrays.items():
             setattr(self, name, array)
 
@@ -329,7 +330,7 @@ class _Named:
 class Constants:
     """Arrays that are fixed at construction, served in the library and on the device of a value."""
 
-    def __init__(self, **arrays: Array) -> None:
+    def __init__(self, **arrays: ArrayLike | None) -> None:
         self._arrays = {name: np.array(value) for name, value in arrays.items()}
         self.numpy = _Named(self._arrays)
         self._tensors: dict[torch.device, _Named] = {}
@@ -348,7 +349,7 @@ class Constants:
         else:
             self._on_cpu = _Named({name: torch.from_numpy(a) for name, a in self._arrays.items()})
 
-    def like(self, x: Array) -> _Named:
+    def like(self, x: ArrayOrTensor) -> _Named:
         if type(x) is np.ndarray or not is_tensor(x):  # The first test saves a call.
             return self.numpy
         if x.is_cpu and self._on_cpu is not None:  # These serve a trace too.
@@ -380,6 +381,6 @@ class Constants:
         self._prepare_for_export()
 
 
-def spread(mask: Array, over: Array) -> Array:
+def spread(mask: ArrayT, over: ArrayT) -> ArrayT:
     """A mask of the first axes of an array, with axes of size 1 for the rest."""
     return mask[(..., *[None] * (over.ndim - mask.ndim))]

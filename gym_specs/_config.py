@@ -19,7 +19,7 @@ from gym_specs._tree import check_depth
 T = TypeVar("T")
 
 
-def plain(value: Any, depth: int = 0) -> Any:
+def plain(value: object, depth: int = 0) -> Any:
     """JSON data that compares equal to itself after a trip through JSON."""
     check_depth(depth)
     if isinstance(value, enum.Enum):
@@ -35,7 +35,7 @@ def plain(value: Any, depth: int = 0) -> Any:
     raise TypeError(f"{brief(value)} has no JSON form. Use numbers, strings, lists and dicts.")
 
 
-def construct(config: Any, types: Mapping[str, Callable[..., T]], what: str) -> T:
+def construct(config: object, types: Mapping[str, Callable[..., T]], what: str) -> T:
     """Build the object that a name or a ``{"type": ..., "params": {...}}`` dict describes."""
     if isinstance(config, str):
         config = {"type": config}
@@ -82,7 +82,7 @@ def number(name: str, value: Any, *, least: float = -math.inf, above: float = -m
     return result
 
 
-def integer(name: str, value: Any, least: int) -> int:
+def integer(name: str, value: object, least: int) -> int:
     """A Python int. A bool or a float is refused."""
     if hasattr(value, "tolist"):
         value = value.tolist()

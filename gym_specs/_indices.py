@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from functools import cached_property, lru_cache
 from reprlib import repr as brief
+from typing import TYPE_CHECKING
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -11,8 +12,9 @@ from numpy.typing import ArrayLike
 from gym_specs._arrays import (
     INT64,
     UINT64,
-    Array,
+    ArrayT,
     Constants,
+    Shape,
     cast,
     convert,
     is_bool,
@@ -25,6 +27,9 @@ from gym_specs._arrays import (
     torch_dtype,
     widest_float,
 )
+
+if TYPE_CHECKING:
+    from torch import Tensor
 
 # Up to this size, a single one-hot is a row of the identity matrix.
 MAX_EYE = 128
@@ -63,7 +68,7 @@ class Indices:
         first, last = self._start.tolist(), (self._start + (self.sizes - 1)).tolist()
         return f"a whole number from {brief(first)} to {brief(last)}"
 
-    def checked(self, x: Array) -> Array:
+    def checked(self, x: ArrayT) -> ArrayT:
         """Valid indices as int64, counted from zero."""
         if type(x) is not np.ndarray and is_tensor(x):  # The first test saves a call.
             return self._checked_tensor(x)
@@ -78,7 +83,7 @@ class Indices:
             require(~outside, x, self._expected)
         return index
 
-    def _checked_tensor(self, x: Array) -> Array:
+    def _checked_tensor(self, x: Tensor) -> Tensor:
         leading_axes(x.shape, self.shape)
         fixed = self.constants.like(x)
         index = x.long() - fixed.start
@@ -88,11 +93,11 @@ class Indices:
         require(ok, x, self._expected if is_readable(x) else "a whole index in range")
         return index
 
-    def one_hot(self, index: Array, dtype: np.dtype) -> Array:
+    def one_hot(self, index: ArrayT, dtype: np.dtype) -> ArrayT:
         """The one-hot form of indices that :meth:`checked` gave."""
         if self._is_small and not is_tensor(index):
             return _eye(self.width, dtype).take(index, 0)
-        batch = index.shape[: index.ndim - len(self.shape)]
+        batch: Shape = index.shape[: index.ndim - len(self.shape)]
         offsets = self.constants.like(index).offsets
         columns = index.reshape((*batch, len(offsets))) + offsets
         if is_tensor(index):
@@ -104,9 +109,9 @@ class Indices:
         result.ravel()[columns] = 1
         return result
 
-    def from_one_hot(self, x: Array) -> Array:
+    def from_one_hot(self, x: ArrayT) -> ArrayT:
         """The indices, counted from zero, of a valid one-hot form."""
-        batch = leading_axes(x.shape, (self.width,))
+        batch: Shape = leading_axes(x.shape, (self.width,))
         xp, fixed = library(x), self.constants.like(x)
         if not is_bool(x):
             wide = cast(x, widest_float(x))

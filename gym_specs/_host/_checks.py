@@ -24,7 +24,7 @@ class NumberCheck:
         self._dtype = np.dtype(space.dtype if dtype is None else dtype)
         self._check_members = _check_of_members(space)
 
-    def __call__(self, value: Value, rows: Shape = ()) -> np.ndarray:
+    def __call__(self, value: object, rows: Shape = ()) -> np.ndarray:
         """The array, if it has these leading axes. A lost fraction or an overflow is an error."""
         x = as_array(value)
         if rows or x.shape != self.shape:
@@ -52,7 +52,7 @@ def require_finite(x: np.ndarray, expected: str = "finite numbers") -> None:
         require(np.isfinite(x), x, expected)
 
 
-def branch_of(value: Value, count: int) -> int:
+def branch_of(value: object, count: int) -> int:
     """The checked index of a pair ``(index, value)``, among ``count`` branches."""
     if not isinstance(value, tuple) or len(value) != 2:
         raise TypeError(f"Expected a pair (index, value), got {brief(value)}.")
@@ -62,7 +62,7 @@ def branch_of(value: Value, count: int) -> int:
     return index
 
 
-def has_edges(value: Value, may_have: bool) -> bool:
+def has_edges(value: object, may_have: bool) -> bool:
     """Whether a graph has edges. Anything but a whole graph is an error."""
     if not isinstance(value, GraphInstance):
         raise TypeError(f"Expected a GraphInstance, got {brief(value)}.")
@@ -77,7 +77,7 @@ def count_rows(nesting: object, rows: Value) -> int:
     """The length of one of Gymnasium's batches, which all of its leaves must share."""
     counts: set[int] = set()
 
-    def count(_: object, part: Value) -> None:
+    def count(_: object, part: object) -> None:
         if isinstance(part, (str, Mapping)) or not hasattr(part, "__len__") or _is_scalar(part):
             raise TypeError(f"Expected rows along a leading axis, got {brief(part)}.")
         counts.add(len(part))
@@ -88,5 +88,5 @@ def count_rows(nesting: object, rows: Value) -> int:
     return max(counts, default=0)
 
 
-def _is_scalar(part: Value) -> bool:
+def _is_scalar(part: object) -> bool:
     return getattr(part, "ndim", None) == 0

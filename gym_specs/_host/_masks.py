@@ -15,6 +15,8 @@ from gym_specs import _tree
 from gym_specs._arrays import (
     BOOL,
     Array,
+    ArrayOrTensor,
+    ArrayT,
     as_array,
     check_shape,
     device_of,
@@ -31,7 +33,7 @@ from gym_specs._host._spaces import members_of
 from gym_specs._tree import Key, Value
 
 
-def _is_array(value: Value) -> bool:
+def _is_array(value: object) -> bool:
     return isinstance(value, np.ndarray) or is_tensor(value)
 
 
@@ -43,7 +45,7 @@ def is_flat_mask(mask: Value) -> bool:
     return is_list and all(isinstance(flag, (Real, np.bool_)) for flag in mask)
 
 
-def as_rows(masks: Value, size: int, width: int) -> np.ndarray | None:
+def as_rows(masks: object, size: int, width: int) -> np.ndarray | None:
     """The flags of an array of that many numbers in any shape, as MaskablePPO reads them."""
     try:
         values = as_array(masks)
@@ -115,7 +117,7 @@ class FlatMask:
             raise ValueError(f"Expected one mask for each of {size} rows, got {len(rows)}.")
         return np.stack(rows)
 
-    def require_actions(self, flat: Array, excused: Array | None = None) -> None:
+    def require_actions(self, flat: ArrayT, excused: ArrayOrTensor | None = None) -> None:
         """Refuse a batch of flat masks in which one leaves no action, unless its row is excused."""
         is_fine = self._settle(flat)[1][:, 0]
         if excused is not None:
@@ -155,7 +157,7 @@ class FlatMask:
                 return True
         return any(part.has_sorted_keys for part in self._parts.values())
 
-    def settle(self, flat: Array) -> Array:
+    def settle(self, flat: ArrayT) -> ArrayT:
         """Forbid each branch in which a choice has no option, and free that branch's own flags.
 
         The same actions stay allowed, and every choice can then be made by itself. It takes
@@ -192,7 +194,7 @@ class FlatMask:
             return branch, drawn[int(branch)]
         return drawn if isinstance(self._nested, dict) else tuple(drawn.values())
 
-    def _is_plain_row(self, mask: Value) -> bool:
+    def _is_plain_row(self, mask: object) -> bool:
         """A quick yes for the usual mask of one choice: bytes of 0 and 1, with some 1."""
         if type(mask) is not np.ndarray or mask.shape != self._shape_of_one_choice:
             return False
@@ -214,12 +216,13 @@ class FlatMask:
         for key, part in self._parts.items():
             yield from part._widths((*path, key))
 
-    def _settle(self, flat: Array) -> tuple[Array, Array]:
+    def _settle(self, flat: ArrayT) -> tuple[ArrayT, ArrayT]:
         """The settled flags, and in a last axis of size 1, whether they leave an action."""
         if not self._parts:
             return flat, self._own.has_option(flat).all(-1)[..., None]
         xp = library(flat)
-        flags, is_possible = {}, {}
+        flags: dict[Key, ArrayT] = {}
+        is_possible: dict[Key, ArrayT] = {}
         for key, part, columns in self._slices():
             if part.width:
                 flags[key], is_possible[key] = part._settle(flat[..., columns])

@@ -25,7 +25,7 @@ def method_without_arguments(env: gym.Env, name: str) -> Callable[[], Any] | Non
     return method if needs_no_arguments(method) else None
 
 
-def needs_no_arguments(method: Any) -> bool:
+def needs_no_arguments(method: Callable[..., object]) -> bool:
     """Whether it can be called as it is."""
     try:
         with suppress(ValueError):  # A method written in C may have no signature.

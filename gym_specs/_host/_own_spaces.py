@@ -12,7 +12,6 @@ from gymnasium.vector.utils import batch_space
 from gym_specs._arrays import INT8, as_array, require
 from gym_specs._host._segments import Segments
 from gym_specs._indices import Indices
-from gym_specs._tree import Value
 
 
 class OneHotSpace(spaces.MultiBinary):
@@ -35,7 +34,7 @@ class OneHotSpace(spaces.MultiBinary):
         width = int(self.nvec.sum())
         super().__init__((*batch, width) if batch else width, seed)
 
-    def sample(self, mask: Value = None, probability: Value = None) -> Value:
+    def sample(self, mask: object = None, probability: object = None) -> np.ndarray:
         """Draw one-hots. As in ``Discrete``, ``mask`` is 1 where a category may be drawn."""
         if probability is not None:
             raise ValueError("A one-hot space samples with mask= only, got probability=.")
@@ -52,7 +51,7 @@ class OneHotSpace(spaces.MultiBinary):
         require(has_option, mask, "a mask that allows a category in each one-hot")
         return segments.best(self.np_random.random(self.shape), mask != 0)
 
-    def contains(self, x: Value) -> bool:
+    def contains(self, x: object) -> bool:
         """Whether ``x`` has the space's shape and one 1 in each one-hot."""
         if not super().contains(x):
             return False
@@ -89,11 +88,11 @@ class ForeignValues(spaces.Space):
         """Objects have no flat form."""
         return False
 
-    def sample(self, mask: Value = None, probability: Value = None) -> Value:
+    def sample(self, mask: object = None, probability: object = None) -> str | None:
         """An empty string, or None, since no other member is known."""
         return "" if self.are_strings else None
 
-    def contains(self, x: Value) -> bool:
+    def contains(self, x: object) -> bool:
         """Whether it may be a member."""
         return isinstance(x, str) or not self.are_strings
 

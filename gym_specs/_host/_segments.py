@@ -7,7 +7,16 @@ from functools import cached_property
 
 import numpy as np
 
-from gym_specs._arrays import FLOAT32, INT64, Array, Constants, cast, is_tensor, library
+from gym_specs._arrays import (
+    FLOAT32,
+    INT64,
+    Array,
+    ArrayT,
+    Constants,
+    cast,
+    is_tensor,
+    library,
+)
 from gym_specs._indices import Indices
 
 # The size of a segment that is a continuous number.
@@ -65,14 +74,14 @@ class Segments:
         """The check of one index for each choice."""
         return Indices(self.options, np.zeros_like(self.options))
 
-    def split(self, row: Array) -> tuple[Array, Array]:
+    def split(self, row: ArrayT) -> tuple[ArrayT, ArrayT]:
         """The slots and the numbers of a row."""
         if not self.numbers or not self.choices:
             return row[..., : self.slots], row[..., self.slots :]
         fixed = self._columns.like(row)
         return row[..., fixed.slot_columns], row[..., fixed.number_columns]
 
-    def join(self, slots: Array, numbers: Array) -> Array:
+    def join(self, slots: ArrayT, numbers: ArrayT) -> ArrayT:
         """The inverse of :meth:`split`."""
         if not self.numbers or not self.choices:
             return slots if self.choices else numbers
@@ -84,24 +93,24 @@ class Segments:
         sizes = self.sizes.tolist()
         return slice(sum(sizes[:segment]), sum(sizes[: segment + 1]))
 
-    def table(self, slots: Array) -> Array:
+    def table(self, slots: ArrayT) -> ArrayT:
         """One line for each choice. A short one repeats its first slot, which wins any tie."""
         if self.is_even:
             return slots.reshape((*slots.shape[:-1], self.choices, self._most))
         return slots[..., self.constants.like(slots).table]
 
-    def best(self, scores: Array, allowed: Array | None = None) -> Array:
+    def best(self, scores: ArrayT, allowed: ArrayT | None = None) -> ArrayT:
         """The index of each choice's highest allowed score. A tie goes to the lowest."""
         if allowed is not None:
             scores = library(scores).where(self.or_all(allowed), scores, -np.inf)
         return self.table(scores).argmax(-1)
 
-    def one_hot(self, indices: Array) -> Array:
+    def one_hot(self, indices: ArrayT) -> ArrayT:
         """Flags that are true in the chosen slots."""
         fixed = self.constants.like(indices)
         return indices[..., fixed.owners] == fixed.ranks
 
-    def obey(self, row: Array, allowed: Array) -> Array:
+    def obey(self, row: ArrayT, allowed: ArrayT) -> ArrayT:
         """A row of a score Box, with each choice's highest allowed slot as a one-hot."""
         slots, numbers = self.split(row.clip(-1, 1))
         chosen = self.one_hot(self.best(slots, allowed))
@@ -112,11 +121,11 @@ class Segments:
         """The chosen slots of one action."""
         return slots[self.constants.numpy.offsets + indices]
 
-    def allows(self, indices: Array, allowed: Array) -> Array:
+    def allows(self, indices: ArrayT, allowed: ArrayT) -> ArrayT:
         """For each choice, whether a mask allows its index."""
         return self.has_option(self.one_hot(indices) & allowed)
 
-    def kept(self, indices: Array, allowed: Array) -> Array:
+    def kept(self, indices: ArrayT, allowed: ArrayT) -> ArrayT:
         """The indices that a mask allows, and the first allowed one in the place of any other."""
         return self.best(cast(self.one_hot(indices), FLOAT32), allowed)
 
@@ -124,6 +133,6 @@ class Segments:
         """For each choice, whether a mask allows anything."""
         return self.table(allowed).any(-1)
 
-    def or_all(self, allowed: Array) -> Array:
+    def or_all(self, allowed: ArrayT) -> ArrayT:
         """A mask in which a choice without any option, as after an episode, has them all."""
         return allowed | ~self.has_option(allowed)[..., self.constants.like(allowed).owners]

@@ -45,7 +45,7 @@ def box(low: np.ndarray, high: np.ndarray, bounded: Sequence[np.ndarray] | None 
     return space
 
 
-def choices(sizes: Value, start: Value, shape: Shape | None, dtype: np.dtype) -> Space:
+def choices(sizes: np.ndarray, start: np.ndarray, shape: Shape | None, dtype: np.dtype) -> Space:
     """A MultiDiscrete of a shape, or for None a Discrete."""
     most = np.max(sizes, initial=0)
     if most > limits(dtype)[1]:
@@ -117,6 +117,6 @@ def array_from_config(config: Mapping[str, Any]) -> np.ndarray:
     return np.array(config["values"], config["dtype"]).reshape(config["shape"])
 
 
-def key_from_config(key: Any) -> Hashable:
+def key_from_config(key: Hashable | list[Any]) -> Hashable:
     """A key or a path, whose tuples JSON has made lists."""
     return tuple(map(key_from_config, key)) if isinstance(key, list) else key

@@ -97,23 +97,23 @@ class _Numbers(Writer):
         self._checked, self._is_box = NumberCheck(space), isinstance(space, spaces.Box)
         self.size = math.prod(self._checked.shape)
 
-    def write(self, out: Arrays, at: Index, value: Value) -> None:
+    def write(self, out: np.ndarray, at: Index, value: Value) -> None:
         out[at] = self._checked(value, ())
 
-    def write_batch(self, out: Arrays, at: Index, batch: Value) -> None:
+    def write_batch(self, out: np.ndarray, at: Index, batch: Value) -> None:
         out[at][: len(batch)] = self._checked(batch, (len(batch),))
 
-    def write_each(self, out: Arrays, at: Index, values: Value) -> None:
+    def write_each(self, out: np.ndarray, at: Index, values: Value) -> None:
         try:
             self.write_batch(out, at, values)
         except (ValueError, TypeError):
             super().write_each(out, at, values)  # It names the element at fault.
 
-    def read(self, out: Arrays, at: Index) -> Value:
+    def read(self, out: np.ndarray, at: Index) -> Value:
         value = np.array(out[at])
         return value if self._is_box else value[()]
 
-    def read_batch(self, out: Arrays, at: Index, count: int) -> Value:
+    def read_batch(self, out: np.ndarray, at: Index, count: int) -> Value:
         return out[at][:count].copy()
 
 
@@ -123,12 +123,12 @@ class _Text(Writer):
     def __init__(self, ids: CharacterIds | ByteIds) -> None:
         self._ids, self.size = ids, ids.length
 
-    def write(self, out: Arrays, at: Index, value: Value) -> None:
+    def write(self, out: Arrays, at: Index, value: object) -> None:
         if not isinstance(value, str):
             raise TypeError(f"Expected a string, got {brief(value)}.")
         out[at] = self._ids(value)
 
-    def read(self, out: Arrays, at: Index) -> Value:
+    def read(self, out: Arrays, at: Index) -> str:
         return self._ids.text(out[at].tolist())
 
 
@@ -160,7 +160,7 @@ class _Members(Writer):
                 return
         super().write_each(out, at, values)  # It names the element at fault.
 
-    def _has_our_keys(self, value: Value) -> bool:
+    def _has_our_keys(self, value: object) -> bool:
         if isinstance(self.writers, tuple):
             return type(value) is tuple and len(value) == len(self.writers)
         return isinstance(value, Mapping) and value.keys() == self.writers.keys()
@@ -254,7 +254,7 @@ class _Graph(Writer):
         return GraphInstance(nodes, edges, out["edge_links"][at][:count].copy())
 
 
-def _checked_links(value: Value, nodes: int, edges: int) -> np.ndarray:
+def _checked_links(value: object, nodes: int, edges: int) -> np.ndarray:
     given = as_array(value)
     if not edges and not given.size:
         return given.reshape(0, 2)

@@ -237,7 +237,7 @@ def _refuse_padding(flags: np.ndarray) -> None:
         )
 
 
-def _starts(given: Value, size: int) -> np.ndarray | None:
+def _starts(given: object, size: int) -> np.ndarray | None:
     if given is None:
         return None
     with _tree.at((EPISODE_START,)):
@@ -285,7 +285,9 @@ class ActionBuilder:
 
         return _tree.build(column, as_tree(self._space))
 
-    def _leaf(self, outputs: Sequence[np.ndarray], row: int, path: _tree.Path) -> Value:
+    def _leaf(
+        self, outputs: Sequence[np.ndarray], row: int, path: _tree.Path
+    ) -> np.ndarray | np.generic:
         position, dtype = self._ports[path]
         if path not in self._boxes:
             return outputs[position].view(dtype)[row]  # onnxruntime's int64 is np.longlong.

@@ -111,14 +111,14 @@ class _Numbers:
     def __init__(self, space: Space, port: Port, is_exact: bool) -> None:
         self.port, self._check, self._is_exact = port, NumberCheck(space, port.dtype), is_exact
 
-    def one(self, value: Value) -> Inputs:
+    def one(self, value: object) -> Inputs:
         x = self._check(value)
         require_finite(x)
         if self._is_exact:
             require(x == as_array(value), as_array(value), _EXACT)
         return {self.port.name: x[None]}
 
-    def batch(self, value: Value) -> Inputs:
+    def batch(self, value: object) -> Inputs:
         try:
             given = as_array(value)
             x = self._check(given, given.shape[:1])

@@ -73,7 +73,7 @@ def _warn_of_unscaled(path: _tree.Path, low: float, top: float) -> None:
     )
 
 
-def _owner(value: Value) -> Value:
+def _owner(value: object) -> object:
     """The array that a view looks into."""
     return value.base if isinstance(value, np.ndarray) and value.base is not None else value
 

@@ -32,13 +32,13 @@ class SpecSpace(spaces.Space):
         """Objects have no flat form."""
         return False
 
-    def sample(self, mask: Value = None, probability: Value = None) -> Value:
+    def sample(self, mask: object = None, probability: object = None) -> Value:
         """A random member of the spec."""
         if mask is not None or probability is not None:
             raise ValueError("The space of a spec samples with no mask and no probability.")
         return self.spec.to_numpy(self.spec.rand(generator=_generator(self.np_random)))
 
-    def contains(self, x: Value) -> bool:
+    def contains(self, x: object) -> bool:
         """Whether ``x`` is one member of the spec."""
         return self.spec.is_in(x) and not self.spec._check(x)
 
@@ -75,7 +75,7 @@ class ForeignSpace(NonTensor):
     def _is_element(self, value: Value) -> bool:
         return not isinstance(self.example_data, str) and super()._is_element(value)
 
-    def _check_one(self, value: Value) -> None:
+    def _check_one(self, value: object) -> None:
         if not self.space.contains(value):
             raise ValueError(f"Expected a member of {brief(self.space)}, got {brief(value)}.")
 

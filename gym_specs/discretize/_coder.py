@@ -15,6 +15,7 @@ from gym_specs._arrays import (
     INT64,
     INTEGER_TYPES,
     Array,
+    ArrayT,
     Constants,
     as_array,
     as_numbers,
@@ -89,7 +90,7 @@ class Coder:
             warn(f"{name} has {size} actions, too many to explore. {FEWER_ACTIONS}")
         return size
 
-    def _values(self, index: Array) -> Array:
+    def _values(self, index: ArrayT) -> ArrayT:
         """The actions for checked indices."""
         if self._is_flat:
             if self._table.size and not isinstance(index, Tensor):

@@ -13,7 +13,7 @@ from gym_specs import _tree
 from gym_specs._arrays import (
     FLOAT64,
     INT64,
-    Array,
+    ArrayT,
     Constants,
     cast,
     convert,
@@ -138,18 +138,18 @@ class Grid:
         if repeated and warns:
             box.warn_of_repeats(f"Levels in the dimensions {brief(repeated)}")
 
-    def values(self, digits: Array) -> Array:
+    def values(self, digits: ArrayT) -> ArrayT:
         """The levels that valid digits stand for."""
         fixed = self._values.like(digits)
         return take(fixed.levels, digits + fixed.offsets)
 
-    def digits(self, values: Array) -> Array:
+    def digits(self, values: ArrayT) -> ArrayT:
         """For rows of float64 values, the nearest levels. A tie goes to the lower one."""
         xp, columns = library(values), []
         for dimension, finder in enumerate(self._finders):
             fixed = finder.like(values)
             column = values[:, dimension]
-            if xp is torch:
+            if isinstance(column, torch.Tensor):
                 column = column.contiguous()
             columns.append(fixed.digits[xp.searchsorted(fixed.borders, column)])
         return xp.stack(columns, -1)
@@ -187,7 +187,7 @@ class RandomGrid(Grid):
             offsets=self._offsets,
         )
 
-    def values(self, digits: Array) -> Array:
+    def values(self, digits: ArrayT) -> ArrayT:
         """A uniform draw from each interval."""
         xp, fixed = library(digits), self._intervals.like(digits)
         first, last = fixed.first[digits + fixed.offsets], fixed.last[digits + fixed.offsets]
@@ -196,7 +196,7 @@ class RandomGrid(Grid):
         step = xp.floor(share * (width + 1)) if self._is_integer else share * width
         return cast(xp.minimum(first + step, last), self._dtype)
 
-    def digits(self, values: Array) -> Array:
+    def digits(self, values: ArrayT) -> ArrayT:
         """For rows of float64 values, the intervals that hold them."""
         # A value between two neighbours of the Box's dtype belongs where it rounds to.
         return super().digits(library(values).round(values) if self._is_integer else values)
@@ -213,16 +213,16 @@ class Codebook:
         if len(np.unique(self._actions, axis=0)) < len(actions):
             box.warn_of_repeats("Actions in the codebook")
 
-    def values(self, digits: Array) -> Array:
+    def values(self, digits: ArrayT) -> ArrayT:
         """The actions that valid digits stand for."""
         actions = self._constants.like(digits).actions
         return take(actions, digits).reshape((*digits.shape[:-1], actions.shape[1]))
 
-    def digits(self, values: Array) -> Array:
+    def digits(self, values: ArrayT) -> ArrayT:
         """For rows of float64 values, the nearest actions by Euclidean distance."""
         actions = self._constants.like(values).wide
 
-        def nearest(chunk: Array) -> Array:
+        def nearest(chunk: ArrayT) -> ArrayT:
             return ((chunk[:, None] - actions) ** 2).sum(-1).argmin(-1)[:, None]
 
         rows = max(_CHUNK // self._actions.size, 1)

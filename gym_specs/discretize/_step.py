@@ -9,7 +9,7 @@ from functools import cached_property
 import numpy as np
 
 from gym_specs import _tree
-from gym_specs._arrays import Array
+from gym_specs._arrays import ArrayT
 from gym_specs.discretize._coder import Coder
 from gym_specs.discretize._discretizer import ActionDiscretizer
 from gym_specs.discretize._levels import Codebook, FlatBox, Grid, RandomGrid
@@ -46,10 +46,10 @@ class Discretize(Step):
     def output_spec(self, spec: Spec) -> Spec:
         return self._coder.spec.clone()
 
-    def encode(self, x: Array) -> Array:
+    def encode(self, x: ArrayT) -> ArrayT:
         return self._coder.encode(x)
 
-    def decode(self, y: Array) -> Array:
+    def decode(self, y: ArrayT) -> ArrayT:
         return self._coder.decode(y)
 
     @cached_property

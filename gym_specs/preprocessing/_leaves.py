@@ -14,7 +14,15 @@ from gymnasium.spaces import GraphInstance
 from torch import Tensor
 
 from gym_specs import _tree, specs
-from gym_specs._arrays import FLOAT32, as_array, as_tensor, is_readable, leading_axes, to_unit
+from gym_specs._arrays import (
+    FLOAT32,
+    ArrayOrTensor,
+    as_array,
+    as_tensor,
+    is_readable,
+    leading_axes,
+    to_unit,
+)
 from gym_specs._config import warn
 from gym_specs._host._text import CharacterIds
 from gym_specs._indices import Indices
@@ -24,6 +32,7 @@ from gym_specs.specs import Spec
 from gym_specs.specs._internal import (
     CategoricalBase,
     Device,
+    Numbers,
     ObjectSpec,
     brightest,
     holds_bytes,
@@ -89,7 +98,7 @@ class _Floats:
         if options.normalize_images and is_image(spec):
             self._brightest = brightest(spec)
 
-    def apply(self, value: Value) -> Tensor:
+    def apply(self, value: Numbers) -> Tensor:
         x = value if type(value) is Tensor else as_tensor(value)
         shape = self._shape
         if len(shape) != 1 or not x.ndim or x.shape[-1] != shape[0]:  # A vector skips the call.
@@ -117,14 +126,14 @@ def _plan_indices(spec: CategoricalBase, options: Options) -> Function:
     return partial(_one_hot, indices, options.device)
 
 
-def _one_hot(indices: Indices, device: torch.device | None, value: Value) -> Tensor:
-    if is_readable(value):  # On the CPU, NumPy checks and fills sooner.
-        index = indices.checked(as_array(value))
+def _one_hot(indices: Indices, device: torch.device | None, value: ArrayOrTensor) -> Tensor:
+    if is_readable(value):  # On the CPU, NumPy is faster than torch at this.
+        array = indices.checked(as_array(value))
         if device is None:
-            return torch.from_numpy(indices.one_hot(index, FLOAT32))
-        index = as_tensor(index)
+            return torch.from_numpy(indices.one_hot(array, FLOAT32))
+        index = as_tensor(array)
     else:
-        index = indices.checked(value)
+        index = indices.checked(as_tensor(value))
     return indices.one_hot(index.to(device), FLOAT32)
 
 
@@ -134,7 +143,9 @@ def _plan_text(spec: specs.Text, options: Options) -> Function:
     return partial(_text, spec, ids, options.device)
 
 
-def _text(spec: specs.Text, ids: CharacterIds, device: torch.device | None, value: Value) -> Tensor:
+def _text(
+    spec: specs.Text, ids: CharacterIds, device: torch.device | None, value: object
+) -> Tensor:
     strings = np.array(value, dtype=object)
     leading_axes(strings.shape, spec._shape)
     rows = np.array([ids(string) for string in strings.flat], np.int64)

@@ -16,7 +16,7 @@ from gym_specs.convert._internal import as_actions
 from gym_specs.preprocessing._cache import plan_for
 from gym_specs.preprocessing._leaves import Options, output_shape, plan, warn_of_untagged_images
 from gym_specs.specs import Spec
-from gym_specs.specs._internal import Device, SpaceLike
+from gym_specs.specs._internal import Device, Numbers, SpaceLike
 
 
 def preprocess_obs(
@@ -92,7 +92,7 @@ def preprocess_transition(
     state: Value,
     action: Value,
     next_state: Value,
-    done: Value,
+    done: Numbers,
     device: Device = None,
     scale: bool = False,
 ) -> tuple[Value, Value, Value, Tensor]:

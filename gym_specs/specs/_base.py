@@ -525,7 +525,7 @@ def uncached_attributes(owner: object) -> dict[str, Any]:
     }
 
 
-def same(a: Value, b: Value, depth: int = 0) -> bool:
+def same(a: object, b: object, depth: int = 0) -> bool:
     """``a == b`` as one bool, even where arrays or tensors are inside."""
     _tree.check_depth(depth)
     if a is b:

@@ -24,7 +24,6 @@ from gym_specs._arrays import (
 )
 from gym_specs._config import integer
 from gym_specs._indices import Indices
-from gym_specs._tree import Value
 from gym_specs.specs._axes import ShapeLike, as_shape, compact, ends_with
 from gym_specs.specs._base import Device, DType, Meta, Numbers, Spec, as_dtype
 from gym_specs.specs._metadata import TagsLike
@@ -195,7 +194,7 @@ class CategoricalBase(Ranged):
         device = self._device if generator is None else generator.device
         return self._best_allowed(torch.rand(shape, device=device, generator=generator))
 
-    def _check(self, value: Value) -> Shape:
+    def _check(self, value: Numbers) -> Shape:
         batch = Ranged._check(self, value)
         if self._mask is not None and not getattr(value, "is_meta", False):
             numbers = self._numbers(value)
@@ -204,7 +203,7 @@ class CategoricalBase(Ranged):
             require((chosen & flags).any(-1), numbers, "a category that the mask allows")
         return batch
 
-    def _project(self, value: Value) -> Tensor:
+    def _project(self, value: Numbers) -> Tensor:
         x = Ranged._project(self, value)
         if self._mask is None:
             return x
@@ -229,7 +228,7 @@ class CategoricalBase(Ranged):
         digits = self._digits(positions, flags.sum(-1))
         return self._encode(np.take_along_axis(table, digits[..., None], -1)[..., 0] + self._low)
 
-    def _to_numpy(self, encoded: Tensor) -> Value:
+    def _to_numpy(self, encoded: Tensor) -> np.ndarray:
         return as_array(encoded).astype(self._numpy_dtype)[()]
 
     @property

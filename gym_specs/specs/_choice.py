@@ -56,7 +56,7 @@ def _as_spec(choice: Value) -> Spec:
     return Exactly(copy.deepcopy(choice))
 
 
-def _holds(spec: Spec, value: Value) -> bool:
+def _holds(spec: Spec, value: object) -> bool:
     """Whether a value is one member, and no batch."""
     try:
         return spec._check(value) == ()
@@ -78,7 +78,7 @@ def _gap(member: Value, value: Value) -> float:
     return sum(_gap(ours, theirs) for _, (ours, theirs) in _tree.entries(pairs))
 
 
-def _gap_of_leaves(member: Value, value: Value) -> float:
+def _gap_of_leaves(member: object, value: object) -> float:
     try:
         ours, theirs = as_array(member).astype(float), as_array(value).astype(float)
     except (ValueError, TypeError):
@@ -142,21 +142,24 @@ class Choice(ObjectSpec):
         return Unbounded(self._shape, self._device, self._dtype)
 
     @cached_property
-    def _distinct(self) -> Tensor | list[Value]:
-        """The members, each once, though choices may overlap."""
+    def _distinct_rows(self) -> Tensor:
+        """The members of a choice of tensors, without the repeats of overlapping choices."""
+        self._check_enumerable()
+        rows = np.concatenate([as_array(choice.to("cpu").enumerate()) for choice in self._choices])
+        _, firsts = np.unique(rows.reshape(len(rows), -1), axis=0, return_index=True)
+        return self._frame._encode(rows[np.sort(firsts)])
+
+    def _check_enumerable(self) -> None:
         if sum(choice.cardinality() for choice in self._choices) > _counting.MAX_MEMBERS:
             raise ValueError(
                 "A Choice counts its members by listing them, and this one has more than "
                 f"{_counting.MAX_MEMBERS}. Ask each choice for its own cardinality()."
             )
-        return self._distinct_objects() if self._dtype is None else self._distinct_rows()
 
-    def _distinct_rows(self) -> Tensor:
-        rows = np.concatenate([as_array(choice.to("cpu").enumerate()) for choice in self._choices])
-        _, firsts = np.unique(rows.reshape(len(rows), -1), axis=0, return_index=True)
-        return self._frame._encode(rows[np.sort(firsts)])
-
+    @cached_property
     def _distinct_objects(self) -> list[Value]:
+        """The members of a choice of objects, without the repeats of overlapping choices."""
+        self._check_enumerable()
         members: list[Value] = []
         plain: set[object] = set()
         others: list[Spec] = []  # The earlier choices that are not in ``plain``.
@@ -231,10 +234,10 @@ class Choice(ObjectSpec):
     def _count_one(self) -> int | float:
         if any(choice.cardinality() == math.inf for choice in self._choices):
             return math.inf
-        return len(self._distinct)
+        return len(self._distinct_objects if self._dtype is None else self._distinct_rows)
 
     def _nth(self, position: int) -> Value:
-        return copy.deepcopy(self._distinct[position])
+        return copy.deepcopy(self._distinct_objects[position])
 
     # Choices of tensors, a batch at a time.
 
@@ -291,7 +294,7 @@ class Choice(ObjectSpec):
         if self._dtype is None:
             return super()._take(positions)
         digits = _counting.digits(positions, [self._count_one()] * math.prod(self._batch))
-        rows = take(self._distinct, torch.from_numpy(digits))
+        rows = take(self._distinct_rows, torch.from_numpy(digits))
         return rows.reshape(positions.shape + self._shape)
 
     def _named_parts(self) -> list[tuple[Key, Spec]]:

@@ -175,7 +175,7 @@ class NonTensor(ObjectSpec):
     def _rand_one(self, generator: torch.Generator | None) -> Value:
         return self._zero_one()
 
-    def _check_one(self, value: Value) -> None:
+    def _check_one(self, value: object) -> None:
         if self.data_type is not None and not isinstance(value, self.data_type):
             raise TypeError(f"Expected a {self.data_type}, got {brief(value)}.")
 
@@ -233,10 +233,10 @@ class Text(ObjectSpec):
         picks = torch.randint(len(self.charset), (length,), generator=generator, device=device)
         return "".join(self.charset[pick] for pick in picks.tolist())
 
-    def _check_one(self, value: Value) -> None:
+    def _check_one(self, value: object) -> None:
         check_text(value, self.charset, self.min_length, self.max_length)
 
-    def _project_one(self, value: Value) -> str:
+    def _project_one(self, value: object) -> str:
         if not isinstance(value, str):
             raise TypeError(f"Expected a string, got {brief(value)}.")
         known = "".join(character for character in value if character in self.charset)

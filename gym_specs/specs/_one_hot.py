@@ -12,7 +12,7 @@ from torch import Tensor
 
 from gym_specs._arrays import (
     BOOL,
-    Array,
+    ArrayOrTensor,
     Shape,
     as_array,
     as_numbers,
@@ -24,7 +24,6 @@ from gym_specs._arrays import (
     leading_axes,
 )
 from gym_specs._indices import MAX_EYE
-from gym_specs._tree import Value
 from gym_specs.specs._axes import Operation, ShapeLike, ends_with
 from gym_specs.specs._base import Device, DType, Meta, Numbers, Spec, as_dtype
 from gym_specs.specs._categorical import (
@@ -134,7 +133,7 @@ class OneHotBase(Spec):
     def _take(self, positions: np.ndarray) -> Tensor:
         return self._spread(self._index._take(positions))
 
-    def _check(self, value: Value) -> Shape:
+    def _check(self, value: Numbers) -> Shape:
         x = as_numbers(value)
         batch = leading_axes(x.shape, self._shape)
         if getattr(x, "is_meta", False):
@@ -146,7 +145,7 @@ class OneHotBase(Spec):
         self._index._check(self._index._indices.from_one_hot(as_array(x)))
         return batch
 
-    def _project(self, value: Value) -> Tensor:
+    def _project(self, value: Numbers) -> Tensor:
         """The allowed category with the highest entry."""
         x = as_tensor(value)
         leading_axes(x.shape, self._shape)
@@ -157,7 +156,7 @@ class OneHotBase(Spec):
         columns = torch.from_numpy(self._index._by_index(np.arange(self._shape[-1]), 0))
         return self._spread(self._index._best_allowed(scores.nan_to_num()[..., columns]))
 
-    def _encode(self, value: Value) -> Tensor:
+    def _encode(self, value: Numbers) -> Tensor:
         x = as_numbers(value)
         if self._is_index(x):
             return self._spread(self._index.encode(x))
@@ -165,7 +164,7 @@ class OneHotBase(Spec):
             x = as_tensor(convert(as_array(x), BOOL, _EXPECTED_FLAGS).copy())
         return x.to(self._device, self._dtype)
 
-    def _is_index(self, x: Array) -> bool:
+    def _is_index(self, x: ArrayOrTensor) -> bool:
         """Whether ``encode`` reads a value as indices. The values themselves never decide."""
         if ends_with(x.shape, self._shape) or not ends_with(x.shape, self._index._shape):
             return False

@@ -23,7 +23,6 @@ from gym_specs._arrays import (
     saturate,
 )
 from gym_specs._tensors import NUMPY_DTYPES
-from gym_specs._tree import Value
 from gym_specs.specs import _counting
 from gym_specs.specs._base import Numbers, Spec
 
@@ -115,7 +114,7 @@ class Ranged(Spec):
             array = rounded(array, self._dtype)
         return convert(array, self._low.dtype)
 
-    def _check(self, value: Value) -> Shape:
+    def _check(self, value: Numbers) -> Shape:
         if type(value) is Tensor:
             batch = leading_axes(value.shape, self._shape)
             if value.is_meta or (value.dtype is self._dtype and self._holds_few(value)):
@@ -144,7 +143,7 @@ class Ranged(Spec):
                 return False
         return True
 
-    def _project(self, value: Value) -> Tensor:
+    def _project(self, value: Numbers) -> Tensor:
         x = as_tensor(value)
         leading_axes(x.shape, self._shape)
         refuse_nan(x)
@@ -158,12 +157,12 @@ class Ranged(Spec):
         bounds = self._bounds.like(x)
         return x.clamp(bounds.low.to(x.dtype), bounds.high.to(x.dtype))
 
-    def _encode(self, value: Value) -> Tensor:
+    def _encode(self, value: Numbers) -> Tensor:
         if not isinstance(value, Tensor) or value.dtype is not self._dtype:
             value = as_tensor(convert(self._numbers(value), NUMPY_DTYPES[self._dtype]).copy())
         return value.to(self._device, self._dtype)
 
-    def _to_numpy(self, encoded: Tensor) -> Value:
+    def _to_numpy(self, encoded: Tensor) -> np.ndarray:
         return as_array(encoded).copy()
 
     def _spans(self) -> np.ndarray:

@@ -12,7 +12,16 @@ from torch import Tensor
 from torch.distributions.constraints import Constraint
 
 from gym_specs import _tree
-from gym_specs._arrays import Array, Shape, as_numbers, as_tensor, is_tracing, library, require
+from gym_specs._arrays import (
+    ArrayOrTensor,
+    ArrayT,
+    Shape,
+    as_numbers,
+    as_tensor,
+    is_tracing,
+    library,
+    require,
+)
 from gym_specs._host._segments import Segments
 
 # The log-probability of a forbidden option. It is finite, so that no 0 * inf makes an entropy NaN.
@@ -128,7 +137,7 @@ class Factors(torch.distributions.Distribution):
         means = _repeated(self.means, sample_shape)
         return self._shaped(means + self.log_std.exp() * torch.randn_like(means))
 
-    def log_prob(self, value: Array) -> Tensor:
+    def log_prob(self, value: ArrayOrTensor) -> Tensor:
         """``(B,)`` for a batch of actions, and likewise with the leading axes of a sample.
 
         :param value: an array or a tensor of any dtype. Of scores, the highest counts as chosen.
@@ -142,15 +151,14 @@ class Factors(torch.distributions.Distribution):
                 rows = self.segments.indices.checked(rows)
         return self._log_prob_of_rows(as_tensor(rows).to(self.means.device))
 
-    def _as_rows(self, value: Array) -> Array:
-        shape, expected = tuple(value.shape), (*self.batch_shape, *self.event_shape)
-        if (
-            self._takes_any_shape
-            and shape[:1] == expected[:1]
-            and math.prod(shape[1:]) == self._columns
-        ):
+    def _as_rows(self, value: ArrayT) -> ArrayT:
+        """Check the shape of actions, and flatten their event axes."""
+        shape: Shape = tuple(value.shape)
+        expected = (*self.batch_shape, *self.event_shape)
+        has_our_batch = self._takes_any_shape and shape[:1] == expected[:1]
+        if has_our_batch and math.prod(shape[1:]) == self._columns:
             return value.reshape(expected)
-        extra = len(shape) - len(expected)
+        extra: int = len(shape) - len(expected)
         if extra < 0 or shape[extra:] != expected:
             raise ValueError(
                 f"Expected the shape {expected}, one action of the adapted space for each row, got "
