@@ -6,58 +6,89 @@ them.
 
 from __future__ import annotations
 
+import importlib
 import pkgutil
 import sys
 from types import ModuleType
 
-# Each module that has moved, and where it is today. All names follow "gym_specs.".
+# Each "module:name" that a release could pickle and that has moved, and where it is today. All
+# names follow "gym_specs.".
 MOVED = {
-    "pipeline.actions._segments": "_host._segments",
-    "preprocessing._text": "pipeline._text",
-    "sb3._action_head": "nn._actions._layout",
-    "sb3._adapt": "wrappers._adapt._environment",
-    "sb3._distribution": "nn._actions._distribution",
-    "sb3._encoders": "nn._networks._leaf_encoders",
-    "sb3._extractor": "sb3._policies._extractor",
-    "sb3._factories": "nn._networks._factories",
-    "sb3._factorized_dqn": "sb3._policies._factorized_dqn",
-    "sb3._inputs": "nn._inputs._leaf",
-    "sb3._padded_encoders": "nn._networks._padded_encoders",
-    "sb3._padded_inputs": "nn._inputs._padded",
-    "sb3._policy_kwargs": "sb3._policies._policy_kwargs",
-    "sb3._scaling": "sb3._policies._scaler",
-    "sb3._selector": "nn._actions._selector",
-    "sb3._spec_policy": "sb3._policies._spec_policy",
-    "sb3._subtrees": "nn._networks._rows",
-    "scalers._actions": "scalers._applying._actions",
-    "scalers._buffers": "scalers._statistics._buffers",
-    "scalers._datasets": "scalers._sources._datasets",
-    "scalers._elements": "scalers._kinds._elements",
-    "scalers._fitted": "scalers._kinds._fitted",
-    "scalers._formula": "scalers._statistics._formula",
-    "scalers._lerobot": "scalers._formats._lerobot",
-    "scalers._nested": "scalers._kinds._nested",
-    "scalers._ranges": "scalers._kinds._ranges",
-    "scalers._settings": "scalers._statistics._settings",
-    "scalers._sketch": "scalers._statistics._sketch",
-    "scalers._standard": "scalers._kinds._standard",
-    "scalers._state": "scalers._statistics._state",
-    "scalers._stateless": "scalers._kinds._stateless",
-    "scalers._statistics": "scalers._statistics._owner",
-    "scalers._step": "scalers._applying._steps",
-    "scalers._stream": "scalers._applying._observations",
-    "scalers._summaries": "scalers._statistics._summaries",
-    "scalers._writes": "scalers._statistics._watch",
-}
-
-# The names that their module no longer has, and what a pickle gets for each.
-RENAMED = {
     "pipeline._routes:Move": "_compat:Retired",
+    "pipeline._text:ByteIds": "_host._text:ByteIds",
+    "pipeline._text:CharacterIds": "_host._text:CharacterIds",
+    "pipeline.actions._segments:Segments": "_host._segments:Segments",
+    "preprocessing._text:ByteIds": "_host._text:ByteIds",
+    "preprocessing._text:CharacterIds": "_host._text:CharacterIds",
     "sb3._action_head:ActionHead": "nn._actions._layout:ActionLayout",
+    "sb3._adapt:adapt": "sb3:adapt",
+    "sb3._distribution:Factors": "nn._actions._distribution:Factors",
     "sb3._distribution:SpecDistribution": "sb3._policies._spec_policy:SpecDistribution",
+    "sb3._encoders:_TextEncoder": "nn._networks._leaf_encoders:_TextEncoder",
+    "sb3._export:export_policy": "sb3:export_policy",
     "sb3._extractor:Selection": "nn._actions._selector:Selection",
+    "sb3._factories:Names": "nn._networks._factories:Names",
+    "sb3._factorized_dqn:FactorizedCnnPolicy": "sb3._policies._factorized_dqn:FactorizedCnnPolicy",
+    "sb3._factorized_dqn:FactorizedMultiInputPolicy": (
+        "sb3._policies._factorized_dqn:FactorizedMultiInputPolicy"
+    ),
+    "sb3._factorized_dqn:FactorizedPolicy": "sb3._policies._factorized_dqn:FactorizedPolicy",
+    "sb3._factorized_dqn:FactorizedQNetwork": "sb3._policies._factorized_dqn:FactorizedQNetwork",
+    "sb3._inputs:Input": "nn._inputs._leaf:Input",
+    "sb3._padded_encoders:OneOfEncoder": "nn._networks._padded_encoders:OneOfEncoder",
+    "sb3._padded_encoders:_Attention": "nn._networks._padded_encoders:_Attention",
+    "sb3._padded_encoders:_Round": "nn._networks._padded_encoders:_Round",
+    "sb3._padded_inputs:ElementInput": "nn._inputs._padded:ElementInput",
+    "sb3._padded_inputs:PaddedInput": "nn._inputs._padded:PaddedInput",
+    "sb3._padded_inputs:StructureInput": "nn._inputs._padded:StructureInput",
+    "sb3._policy_kwargs:policy_kwargs": "sb3:policy_kwargs",
+    "sb3._scaling:UpdateScalerCallback": "sb3:UpdateScalerCallback",
+    "sb3._scaling:get_scaler": "sb3:get_scaler",
+    "sb3._scaling:scaler_from_vec_normalize": "sb3:scaler_from_vec_normalize",
+    "sb3._selector:Selector": "nn._actions._selector:Selector",
+    "sb3._selector:_Scorer": "nn._actions._selector:_Scorer",
+    "sb3._subtrees:Members": "nn._networks._rows:Members",
+    "sb3._subtrees:Rows": "nn._networks._rows:Rows",
+    "scalers._actions:ActionScaling": "scalers._applying._actions:ActionScaling",
+    "scalers._actions:_decode": "scalers._applying._actions:_decode",
+    "scalers._datasets:Outline": "scalers._sources._datasets:Outline",
+    "scalers._elements:GraphObservationScaler": "scalers:GraphObservationScaler",
+    "scalers._elements:OneOfObservationScaler": "scalers:OneOfObservationScaler",
+    "scalers._elements:SequenceObservationScaler": "scalers:SequenceObservationScaler",
+    "scalers._fitted:FittedScaler": "scalers._kinds._fitted:FittedScaler",
+    "scalers._formula:Formula": "scalers._statistics._formula:Formula",
+    "scalers._lerobot:LeRobotRangeScaler": "scalers._formats._lerobot:LeRobotRangeScaler",
+    "scalers._lerobot:_LeRobotSettings": "scalers._formats._lerobot:_LeRobotSettings",
+    "scalers._lerobot:scaler_from_lerobot": "scalers:scaler_from_lerobot",
+    "scalers._nested:CompoundScaler": "scalers._kinds._nested:CompoundScaler",
+    "scalers._nested:DictObservationScaler": "scalers:DictObservationScaler",
+    "scalers._nested:NestedScaler": "scalers._kinds._nested:NestedScaler",
+    "scalers._nested:TupleObservationScaler": "scalers:TupleObservationScaler",
+    "scalers._ranges:MinMaxObservationScaler": "scalers:MinMaxObservationScaler",
+    "scalers._ranges:MinMaxSettings": "scalers._kinds._ranges:MinMaxSettings",
+    "scalers._ranges:QuantileObservationScaler": "scalers:QuantileObservationScaler",
+    "scalers._ranges:QuantileSettings": "scalers._kinds._ranges:QuantileSettings",
+    "scalers._sketch:Sketch": "scalers._statistics._sketch:Sketch",
+    "scalers._standard:StandardObservationScaler": "scalers:StandardObservationScaler",
+    "scalers._standard:StandardSettings": "scalers._kinds._standard:StandardSettings",
+    "scalers._state:Shares": "scalers._statistics._state:Shares",
+    "scalers._state:State": "scalers._statistics._state:State",
+    "scalers._stateless:IdentityObservationScaler": "scalers:IdentityObservationScaler",
+    "scalers._stateless:PixelObservationScaler": "scalers:PixelObservationScaler",
+    "scalers._stateless:_PixelSettings": "scalers._kinds._stateless:_PixelSettings",
+    "scalers._stateless:_read_settings": "scalers._kinds._stateless:_read_settings",
     "scalers._statistics:Extremes": "scalers._statistics._summaries:Extremes",
     "scalers._statistics:Moments": "scalers._statistics._summaries:Moments",
+    "scalers._statistics:ShapeClaim": "scalers._statistics._owner:ShapeClaim",
+    "scalers._statistics:Statistics": "scalers._statistics._owner:Statistics",
+    "scalers._step:ActionDecoder": "scalers._applying._steps:ActionDecoder",
+    "scalers._step:Scale": "scalers._applying._steps:Scale",
+    "scalers._step:ScaleActions": "scalers._applying._steps:ScaleActions",
+    "scalers._stream:Stream": "scalers._applying._observations:Stream",
+    "scalers._stream:_check_leaf": "_compat:Retired",
+    "scalers._stream:_move": "_compat:Retired",
+    "scalers._summaries:Extremes": "scalers._statistics._summaries:Extremes",
+    "scalers._summaries:Moments": "scalers._statistics._summaries:Moments",
     "wrappers._flatten_action:Packing": "_compat:Retired",
     "wrappers._leaves:_arrange": "_compat:Retired",
     "wrappers._leaves:_as_ids": "_compat:Retired",
@@ -78,19 +109,20 @@ class Retired:
 
 def restore_old_names(package: str) -> None:
     """Make the old names inside a package importable. Its ``__init__`` calls this last."""
-    prefix = package.removeprefix("gym_specs.") + "."
     for old, new in MOVED.items():
-        if old.startswith(prefix):
-            members = vars(pkgutil.resolve_name(f"gym_specs.{new}:"))
-            for name, member in members.items():
-                if not name.startswith("__"):
-                    vars(_module(old)).setdefault(name, member)
-    for old, new in RENAMED.items():
-        if old.startswith(prefix):
-            module, name = old.split(":")
+        module, name = f"gym_specs.{old}".split(":")
+        if f"{module}.".startswith(f"{package}."):
             setattr(_module(module), name, pkgutil.resolve_name(f"gym_specs.{new}"))
 
 
 def _module(name: str) -> ModuleType:
     """The module of an old name, which is new and empty unless the name is still in use."""
-    return sys.modules.setdefault(f"gym_specs.{name}", ModuleType(f"gym_specs.{name}"))
+    if name in sys.modules:
+        return sys.modules[name]
+    _module(name.rpartition(".")[0])  # pickle imports the parents too.
+    try:
+        return importlib.import_module(name)
+    except ModuleNotFoundError as error:
+        if error.name != name:
+            raise
+        return sys.modules.setdefault(name, ModuleType(name))
