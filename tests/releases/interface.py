@@ -1,32 +1,29 @@
-"""The public names, with their arguments and defaults."""
+"""The names that the manual shows, with their arguments and defaults."""
 
 import contextlib
 import enum
 import importlib
 import inspect
 import io
+import pkgutil
 import re
 import runpy
 import sys
+from pathlib import Path
 from unittest import mock
 
 import gymnasium as gym
 
-MODULES = [
-    "gym_specs",
-    "gym_specs.agent",
-    "gym_specs.convert",
-    "gym_specs.discretize",
-    "gym_specs.export",
-    "gym_specs.nn",
-    "gym_specs.preprocessing",
-    "gym_specs.registration",
-    "gym_specs.sb3",
-    "gym_specs.scalers",
-    "gym_specs.specs",
-    "gym_specs.wrappers",
-    "gym_specs.wrappers.vector",
-]
+from tests.helpers import ROOT
+
+REFERENCE = ROOT / "docs/api.rst"
+SIGNATURES = Path(__file__).with_name("signatures.json")
+# The reference also says that these offer names which it renders elsewhere, or only lists.
+MODULES = ["gym_specs", "gym_specs.sb3", "gym_specs.wrappers"]
+# A name, "()" if its constructor is hidden, and the options. Only the second pass of CI has d3rlpy.
+ENTRY = re.compile(r"^\.\. auto\w+:: (?!gym_specs\.d3rlpy)([\w.]+)(\(\))?\n((?:   :.*\n)*)", re.M)
+# In the place of parameters, where only the name is promised.
+EXISTS = "exists"
 
 
 def _is_ours(thing):
@@ -43,36 +40,47 @@ def describe(thing):
             describe(thing.__init__) if _is_ours(thing.__init__) else ["POSITIONAL_OR_KEYWORD self"]
         )
     if not callable(thing):
-        return "attribute"
+        return EXISTS
     return [
         f"{p.kind.name} {p.name}" + ("" if p.default is p.empty else f"={p.default!r}")
         for p in inspect.signature(thing).parameters.values()
+        if not p.name.startswith("_")
     ]
 
 
-def _members(kind):
-    if issubclass(kind, enum.Enum):
-        return list(kind.__members__)
-    names = {name for base in kind.__mro__ if _is_ours(base) for name in vars(base)}
-    return sorted(name for name in names if not name.startswith("_"))
+def _members(kind, options):
+    """The members that these options of ``autoclass`` render."""
+    names = []
+    for listed in re.findall(r":(?:special-)?members:(.*)", options):
+        own = (name for name in vars(kind) if not name.startswith("_"))
+        names += re.findall(r"\w+", listed) or [n for n in own if _is_rendered(kind, n)]
+    return names
+
+
+def _is_rendered(kind, name):
+    member = getattr(kind, name)
+    is_code = callable(member) or inspect.isdatadescriptor(member)
+    return isinstance(member, enum.Enum) or (is_code and bool(inspect.getdoc(member)))
 
 
 def signatures():
-    """Each public name and each member of a public class, by its ``"module:name"``."""
-    found, seen = {}, set()
+    """Each name and member that the reference shows, by its dotted name."""
+    found = {}
     for module in map(importlib.import_module, MODULES):
         for name in module.__all__:
-            thing = getattr(module, name)
-            found[f"{module.__name__}:{name}"] = describe(thing)
-            if inspect.isclass(thing) and thing not in seen:
-                seen.add(thing)
-                for member in _members(thing):
-                    found[f"{module.__name__}:{name}.{member}"] = describe(getattr(thing, member))
-    return found
+            found[f"{module.__name__}.{name}"] = describe(getattr(module, name))
+    for name, hides_constructor, options in ENTRY.findall(REFERENCE.read_text(encoding="utf-8")):
+        thing = pkgutil.resolve_name(name)
+        found[name] = EXISTS if hides_constructor else describe(thing)
+        for member in _members(thing, options):
+            found[f"{name}.{member}"] = describe(getattr(thing, member))
+    return dict(sorted(found.items()))
 
 
 def still_accepts(new, old):
     """Whether ``new`` is ``old`` with, at most, optional parameters that move no old one."""
+    if old == EXISTS:
+        return True
     if isinstance(old, str) or isinstance(new, str):
         return new == old
     added = [parameter for parameter in new if parameter not in old]

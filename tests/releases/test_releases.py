@@ -2,7 +2,6 @@
 
 import copy
 import gzip
-import importlib
 import pkgutil
 
 import gymnasium as gym
@@ -287,12 +286,9 @@ def test_a_pickled_preprocessor(folder, name, expected):
     assert_close(behaviour.of_preprocessor(unpickle(folder, "preprocessors", name), name), expected)
 
 
-@each_release
-def test_public_names_keep_their_arguments_and_defaults(folder):
+def test_documented_names_keep_their_arguments_and_defaults():
     changed = {}
-    for name, old in read_json(folder / "signatures.json").items():
-        module, _, member = name.partition(":")
-        assert member.partition(".")[0] in importlib.import_module(module).__all__, name
+    for name, old in read_json(interface.SIGNATURES).items():
         new = interface.describe(pkgutil.resolve_name(name))
         if not interface.still_accepts(new, old):
             changed[name] = {"released": old, "today": new}

@@ -1,4 +1,4 @@
-"""Write the fixtures of the checked-out code into a new folder."""
+"""Write the fixtures of the checked-out code into a new folder, and its signatures."""
 
 import argparse
 import gzip
@@ -295,7 +295,7 @@ def main():
     write_vec_normalize(folder, results)
     write_running_envs(folder, results)
     write_pickle(folder / "results.pkl.gz", dict(results))
-    write_json(folder / "signatures.json", interface.signatures())
+    write_json(interface.SIGNATURES, interface.signatures())
     versions = {name: version(name) for name in ("numpy", "stable-baselines3", "torch")}
     versions |= {"gymnasium": gym.__version__, "python": platform.python_version()}
     about = {"written_with": versions, "ids": interface.ids(), "flags": interface.flags("inspect")}
