@@ -22,6 +22,7 @@ import gym_specs
 from gym_specs._cli import main
 from gym_specs._cli._main import _parser
 from tests.helpers import ROOT
+from tests.releases.storage import FOLDERS
 
 PAGES = [*sorted(ROOT.glob("*.rst")), *sorted(ROOT.glob("docs/*.rst"))]
 BLOCK = re.compile(r"^\.\. code-block:: (\w+)\n(?:   :caption: (.+)\n)?\n((?:   .*\n|\n)+)", re.M)
@@ -128,6 +129,13 @@ def test_the_reference_has_every_public_name():
     words = set(re.findall(r"\w+", (ROOT / "docs/api.rst").read_text()))
     for module in (gym_specs, gym_specs.convert, gym_specs.wrappers, gym_specs.nn, gym_specs.sb3):
         assert set(module.__all__) <= words
+
+
+def test_the_changelog_has_each_release_newest_first():
+    headings = re.findall(r"^(.+)\n-+$", (ROOT / "CHANGELOG.rst").read_text(), re.MULTILINE)
+    releases = [heading for heading in headings if heading != "Unreleased"]
+    assert releases == sorted(releases, key=lambda name: list(map(int, name.split("."))))[::-1]
+    assert {folder.name[1:].replace("_", ".") for folder in FOLDERS} <= set(releases)
 
 
 def sources():
