@@ -1,6 +1,6 @@
-"""What lets one formula, and one check, serve NumPy arrays and tensors alike.
+"""Helpers that work on NumPy arrays and torch tensors alike.
 
-Agents run where there is no torch, so it is imported only once a tensor or a device is at hand.
+Agents run without torch, so it is imported only when a tensor or a device is passed in.
 """
 
 from __future__ import annotations
@@ -26,14 +26,14 @@ if TYPE_CHECKING:
 ArrayOrTensor: TypeAlias = "np.ndarray | Tensor"
 # For a function that returns arrays for arrays, and tensors for tensors.
 ArrayT = TypeVar("ArrayT", np.ndarray, "Tensor")
-# An ndarray or a tensor, in a formula that the type checker cannot follow for both.
+# An array or a tensor, where only the run-time value tells which. Prefer the two types above.
 Array = Any
 Shape = tuple[int, ...]
 
 # Pixel scalers store a dtype by its position here, so only append.
 _NAMES = "bool uint8 uint16 uint32 uint64 int8 int16 int32 int64 float16 float32 float64"
 DTYPES = tuple(map(np.dtype, _NAMES.split()))
-# By their codes, since torch.compile in torch 2.9 cannot hash a NumPy dtype.
+# Keyed by dtype code, because torch.compile in torch 2.9 cannot hash a NumPy dtype.
 _NAME_OF = {dtype.str: dtype.name for dtype in DTYPES}
 BOOL, INT8, INT64, UINT64 = map(np.dtype, ("bool", "int8", "int64", "uint64"))
 FLOAT32, FLOAT64 = np.dtype("float32"), np.dtype("float64")
@@ -41,7 +41,7 @@ INTEGER_TYPES = frozenset({int, np.int64, np.int32})
 
 
 def is_tensor(value: object) -> TypeIs[Tensor]:
-    """No value can be one before torch is imported."""
+    """``isinstance(value, torch.Tensor)``, without importing torch."""
     if type(value) is np.ndarray:
         return False
     loaded = sys.modules.get("torch")
@@ -49,7 +49,7 @@ def is_tensor(value: object) -> TypeIs[Tensor]:
 
 
 def as_array(value: object) -> np.ndarray:
-    """Numbers as an array, which may share memory with ``value``."""
+    """Convert numbers to an array, which may share memory with ``value``."""
     if type(value) is np.ndarray and value.dtype.kind in "biuf":
         return value
     if is_tensor(value):
@@ -70,7 +70,7 @@ def as_array(value: object) -> np.ndarray:
 
 
 def as_tensor(value: object) -> Tensor:
-    """Numbers as a tensor of their own dtype, which may share memory with ``value``."""
+    """Convert numbers to a tensor of the same dtype, which may share memory with ``value``."""
     if is_tensor(value):
         return value
     import torch
@@ -82,12 +82,12 @@ def as_tensor(value: object) -> Tensor:
 
 
 def as_numbers(value: object) -> Array:
-    """A tensor stays on its device; anything else becomes an array."""
+    """Return a tensor as it is, and convert anything else to an array."""
     return value if is_tensor(value) else as_array(value)
 
 
 def map_numbers(function: Function, value: Value, kinds: type | tuple[type, ...]) -> Value:
-    """Apply a function to the parts of these kinds, in dicts, tuples and graphs of any nesting."""
+    """Apply a function to each instance of ``kinds`` in nested dicts, lists and tuples."""
     if isinstance(value, kinds):
         return function(value)
     if isinstance(value, Mapping):
@@ -99,7 +99,7 @@ def map_numbers(function: Function, value: Value, kinds: type | tuple[type, ...]
 
 
 def stack_rows(rows: Sequence[Value]) -> Value:
-    """Nested numbers as one batch of new arrays."""
+    """Stack nested values into one nested batch of new arrays."""
     return _tree.build(lambda path, _: np.stack([_tree.get(row, path) for row in rows]), rows[0])
 
 
@@ -114,14 +114,16 @@ def device_of(value: object) -> torch.device | None:
         return value.device
     if isinstance(value, Mapping):
         value = tuple(value.values())
-    for part in value if type(value) is tuple else ():
+    if type(value) is not tuple:
+        return None
+    for part in value:
         if (device := device_of(part)) is not None:
             return device
     return None
 
 
 def placed(x: object, device: torch.device | None) -> Array:
-    """Numbers as a tensor on a device, or for None as an array."""
+    """Convert numbers to a tensor on ``device``, or to an array if that is None."""
     if device is None:
         return as_array(x)
     tensor = as_tensor(x)
@@ -136,7 +138,7 @@ def all_placed(value: Value, device: torch.device | None) -> Value:
 
 
 def has_float64(device: torch.device) -> bool:
-    """Apple's MPS has not."""
+    """Whether a device supports float64. Apple's MPS does not."""
     if device.type in ("cpu", "cuda", "meta"):
         return True
     import torch
@@ -154,7 +156,7 @@ def widest_float(x: ArrayOrTensor) -> np.dtype:
 
 
 def refuse_masked(value: object) -> None:
-    """NumPy drops the mask when it converts a masked array, or a list of them."""
+    """Raise for masked arrays, because ``np.asarray`` would silently drop the mask."""
     if type(value) is np.ndarray:
         return
     parts = value if isinstance(value, (list, tuple)) else [value]
@@ -166,6 +168,7 @@ def refuse_masked(value: object) -> None:
 
 
 def library(x: ArrayOrTensor) -> ModuleType:
+    """The module that handles ``x``: ``torch`` or ``numpy``."""
     return sys.modules["torch"] if is_tensor(x) else np
 
 
@@ -185,7 +188,7 @@ def take(table: ArrayT, index: ArrayT | tuple[ArrayT, ...]) -> ArrayT:
 
 
 def clip(x: ArrayT, low: ArrayT, high: ArrayT) -> ArrayT:
-    """``x.clip(low, high)``, which ONNX lacks for a bound on each element."""
+    """``x.clip(low, high)`` in a form that exports to ONNX with per-element bounds."""
     xp = library(x)
     return xp.minimum(xp.maximum(x, low), high)
 
@@ -219,7 +222,10 @@ def is_readable(x: ArrayOrTensor) -> bool:
 
 
 def require(ok: ArrayOrTensor, values: ArrayOrTensor, expected: str) -> None:
-    """Raise on the first value that is not ``ok``; on a device or in a trace, assert there."""
+    """Raise a ValueError that shows the first of ``values`` where ``ok`` is false.
+
+    On a device or in a trace the flags cannot be read, so an assertion is queued there instead.
+    """
     if is_tensor(ok):
         if not is_readable(ok):
             from gym_specs._tensors import assert_later
@@ -250,7 +256,7 @@ def check_shape(shape: tuple[int, ...], expected: tuple[int, ...]) -> None:
 
 
 def check_batch(shape: tuple[int, ...], expected: tuple[int, ...]) -> None:
-    """Refuse anything but one leading axis in front of a shape."""
+    """Raise unless ``shape`` is ``expected`` with exactly one batch axis in front."""
     if len(shape) != len(expected) + 1 or tuple(shape[1:]) != expected:
         wanted = ", ".join(["B", *map(str, expected)])
         raise ValueError(
@@ -260,7 +266,7 @@ def check_batch(shape: tuple[int, ...], expected: tuple[int, ...]) -> None:
 
 
 def common_size(batches: Mapping[str, ArrayOrTensor]) -> int:
-    """The number of rows that these batches have, each under its name."""
+    """The batch size that all of these named arrays share. Raises if they differ."""
     (first, batch), *others = batches.items()
     for name, other in others:
         if other.shape[0] != batch.shape[0]:
@@ -279,7 +285,7 @@ def limits(dtype: np.dtype) -> tuple[float, float]:
 
 
 def _as_whole(values: np.ndarray, dtype: np.dtype) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """The nearest whole numbers, and where they are under and over an integer dtype's range."""
+    """The rounded values, and flags for those below and above an integer dtype's range."""
     low, high = limits(dtype)
     if values.dtype.kind == "f":
         whole = np.rint(values.astype(FLOAT64))
@@ -305,7 +311,7 @@ def convert(values: np.ndarray, dtype: np.dtype, expected: str = "") -> np.ndarr
 
 
 def saturate(values: np.ndarray, dtype: np.dtype) -> np.ndarray:
-    """The nearest values of another dtype."""
+    """Convert to another dtype, clipping values that do not fit to its range."""
     if dtype.kind == "f":
         wide, top = values.astype(FLOAT64), float(np.finfo(dtype).max)
         return np.where(np.isinf(wide), wide, wide.clip(-top, top)).astype(dtype)
@@ -328,7 +334,10 @@ class _Named:
 
 
 class Constants:
-    """Arrays that are fixed at construction, served in the library and on the device of a value."""
+    """Constant arrays, cached as NumPy arrays and as tensors on each device.
+
+    ``constants.like(x).name`` is the array ``name`` in a form that can be combined with ``x``.
+    """
 
     def __init__(self, **arrays: ArrayLike | None) -> None:
         self._arrays = {name: np.array(value) for name, value in arrays.items()}
@@ -337,7 +346,7 @@ class Constants:
         self._prepare_for_export()
 
     def _prepare_for_export(self) -> None:
-        """A strict torch.export loses the values of arrays, and keeps those of tensors."""
+        """Make the CPU tensors now: strict torch.export keeps tensors, but loses arrays."""
         self._on_cpu: _Named | None = None
         if sys.modules.get("torch") is None or is_tracing():
             return
@@ -350,14 +359,16 @@ class Constants:
             self._on_cpu = _Named({name: torch.from_numpy(a) for name, a in self._arrays.items()})
 
     def like(self, x: ArrayOrTensor) -> _Named:
+        """The constants as arrays if ``x`` is an array, or else as tensors on its device."""
         if type(x) is np.ndarray or not is_tensor(x):  # The first test saves a call.
             return self.numpy
-        if x.is_cpu and self._on_cpu is not None:  # These serve a trace too.
+        if x.is_cpu and self._on_cpu is not None:  # These are safe to use in a trace.
             return self._on_cpu
         return self.on(x.device)
 
     def on(self, device: torch.device) -> _Named:
-        if is_tracing():  # What a trace makes must not outlive it.
+        """The constants as tensors on a device."""
+        if is_tracing():  # Tensors made during a trace must not be cached.
             return self._copy_to(device)
         if device not in self._tensors:
             import torch
@@ -382,5 +393,5 @@ class Constants:
 
 
 def spread(mask: ArrayT, over: ArrayT) -> ArrayT:
-    """A mask of the first axes of an array, with axes of size 1 for the rest."""
+    """Append axes of size 1 to a mask, so that it broadcasts against ``over``."""
     return mask[(..., *[None] * (over.ndim - mask.ndim))]

@@ -1,4 +1,4 @@
-"""Configuration as plain data, the way JSON and YAML deliver it."""
+"""Reading and checking options that may come from JSON or YAML, and issuing warnings."""
 
 from __future__ import annotations
 
@@ -20,7 +20,7 @@ T = TypeVar("T")
 
 
 def plain(value: object, depth: int = 0) -> Any:
-    """JSON data that compares equal to itself after a trip through JSON."""
+    """Convert a value to JSON data that a JSON round trip leaves unchanged."""
     check_depth(depth)
     if isinstance(value, enum.Enum):
         return value.name.lower()
@@ -61,7 +61,7 @@ def construct(config: object, types: Mapping[str, Callable[..., T]], what: str) 
 
 
 def function(given: Any) -> Any:
-    """What ``"module:name"`` names; anything else as it is."""
+    """Import the object that a ``"module:name"`` string names. Return anything else as it is."""
     if not isinstance(given, str):
         return given
     try:
@@ -71,7 +71,7 @@ def function(given: Any) -> Any:
 
 
 def number(name: str, value: Any, *, least: float = -math.inf, above: float = -math.inf) -> float:
-    """A finite float. Strings count, since YAML reads ``1e-3`` as one."""
+    """Check an option that is a finite float. Strings count, as YAML reads ``1e-3`` as one."""
     try:
         result = math.nan if isinstance(value, bool) else float(value)
     except (TypeError, ValueError, OverflowError):
@@ -83,7 +83,7 @@ def number(name: str, value: Any, *, least: float = -math.inf, above: float = -m
 
 
 def integer(name: str, value: object, least: int) -> int:
-    """A Python int. A bool or a float is refused."""
+    """Check an option that is an integer. A bool or a float is refused."""
     if hasattr(value, "tolist"):
         value = value.tolist()
     if isinstance(value, bool) or not isinstance(value, numbers.Integral) or int(value) < least:
@@ -92,7 +92,7 @@ def integer(name: str, value: object, least: int) -> int:
 
 
 def flag(name: str, value: object) -> bool:
-    """A bool. The string "false" is refused, not read as true."""
+    """Check an option that is a bool. The string "false" is refused, not read as true."""
     if value not in (True, False):
         raise TypeError(f"{name} must be True or False, got {brief(value)}.")
     return bool(value)
@@ -108,5 +108,5 @@ def warn(message: str, category: type[Warning] = UserWarning) -> None:
 
 
 def printable(text: object) -> str:
-    """Text with its control characters spelled out, so that no terminal or SVG file obeys them."""
+    """Escape control characters, so that the text is safe for a terminal or an SVG file."""
     return "".join(char if char.isprintable() else repr(char)[1:-1] for char in str(text))

@@ -1,4 +1,4 @@
-"""What the scaler file and the agent file have in common."""
+"""Atomic writes and version checks, for scaler files and agent files."""
 
 import os
 import shutil
@@ -7,33 +7,33 @@ from pathlib import Path
 
 
 def write_whole(path: Path, content: bytes) -> None:
-    """Write a file whole or not at all, so that an older one is never left damaged.
+    """Write a file atomically, so that a failure never damages an existing one.
 
-    An older file's permissions stay.
+    An existing file keeps its permissions.
     """
     try:
-        _write_through_a_draft(path.expanduser().resolve(), content)
-    except OSError as error:  # It would name the draft, which the user does not know.
+        _write_and_rename(path.expanduser().resolve(), content)
+    except OSError as error:  # Name the user's file in the error, not the temporary one.
         raise OSError(error.errno, error.strerror or str(error), str(path)) from None
 
 
-def _write_through_a_draft(target: Path, content: bytes) -> None:
-    draft = target.with_name(f".{uuid.uuid4().hex}.tmp")
+def _write_and_rename(target: Path, content: bytes) -> None:
+    temporary = target.with_name(f".{uuid.uuid4().hex}.tmp")
     target.parent.mkdir(parents=True, exist_ok=True)
     try:
-        with draft.open("xb") as file:
+        with temporary.open("xb") as file:
             if target.exists():
-                shutil.copymode(target, draft)
+                shutil.copymode(target, temporary)
             file.write(content)
             file.flush()
             os.fsync(file.fileno())
-        draft.replace(target)
+        temporary.replace(target)
     finally:
-        draft.unlink(missing_ok=True)
+        temporary.unlink(missing_ok=True)
 
 
 def refuse_newer(version: int, newest: int) -> None:
-    """Raise if a file's format is one that this release cannot know."""
+    """Raise if a file's format version is newer than this release can read."""
     if version > newest:
         raise ValueError(
             f"It has format version {version}, which is newer than {newest}. Upgrade gym-specs."

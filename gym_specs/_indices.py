@@ -41,9 +41,9 @@ def _eye(size: int, dtype: np.dtype) -> np.ndarray:
 
 
 class Indices:
-    """One index for each entry of ``sizes``, counted from ``start``.
+    """Validates and one-hot encodes indices that have ``sizes`` categories from ``start``.
 
-    The one-hot form lays their segments end to end, in row-major order, along one last axis.
+    The one-hot form concatenates the one-hots of all indices, in row-major order, on the last axis.
     """
 
     def __init__(self, sizes: ArrayLike, start: ArrayLike = 0) -> None:
@@ -69,7 +69,7 @@ class Indices:
         return f"a whole number from {brief(first)} to {brief(last)}"
 
     def checked(self, x: ArrayT) -> ArrayT:
-        """Valid indices as int64, counted from zero."""
+        """Check that indices are in range, and return them as int64, counted from zero."""
         if type(x) is not np.ndarray and is_tensor(x):  # The first test saves a call.
             return self._checked_tensor(x)
         if self.shape and x.shape != self.shape:
@@ -85,16 +85,16 @@ class Indices:
 
     def _checked_tensor(self, x: Tensor) -> Tensor:
         leading_axes(x.shape, self.shape)
-        fixed = self.constants.like(x)
-        index = x.long() - fixed.start
-        ok = (index >= 0) & (index < fixed.sizes)
+        constants = self.constants.like(x)
+        index = x.long() - constants.start
+        ok = (index >= 0) & (index < constants.sizes)
         if is_float(x):
             ok &= x == x.floor()
         require(ok, x, self._expected if is_readable(x) else "a whole index in range")
         return index
 
     def one_hot(self, index: ArrayT, dtype: np.dtype) -> ArrayT:
-        """The one-hot form of indices that :meth:`checked` gave."""
+        """The one-hot form of indices that :meth:`checked` returned."""
         if self._is_small and not is_tensor(index):
             return _eye(self.width, dtype).take(index, 0)
         batch: Shape = index.shape[: index.ndim - len(self.shape)]
@@ -110,16 +110,17 @@ class Indices:
         return result
 
     def from_one_hot(self, x: ArrayT) -> ArrayT:
-        """The indices, counted from zero, of a valid one-hot form."""
+        """Check a one-hot form, and return its indices, counted from zero."""
         batch: Shape = leading_axes(x.shape, (self.width,))
-        xp, fixed = library(x), self.constants.like(x)
+        xp, constants = library(x), self.constants.like(x)
         if not is_bool(x):
             wide = cast(x, widest_float(x))
             require((wide == 0) | (wide == 1), x, "a one-hot of 0 and 1")
             x = wide == 1
-        ones_so_far = x.cumsum(-1)[..., fixed.last]
-        require((ones_so_far == fixed.ordinal).all(-1), x, "exactly one 1 in each one-hot")
+        ones_so_far = x.cumsum(-1)[..., constants.last]
+        require((ones_so_far == constants.ordinal).all(-1), x, "exactly one 1 in each one-hot")
+        # Each one-hot adds the column of its 1 to a running sum, so differences give the columns.
         positions = xp.arange(self.width, device=x.device)
-        sums = (x * positions).cumsum(-1)[..., fixed.last]
+        sums = (x * positions).cumsum(-1)[..., constants.last]
         columns = xp.concatenate([sums[..., :1], sums[..., 1:] - sums[..., :-1]], -1)
-        return (columns - fixed.offsets).reshape((*batch, *self.shape))
+        return (columns - constants.offsets).reshape((*batch, *self.shape))

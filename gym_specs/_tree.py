@@ -1,4 +1,4 @@
-"""The one walk over nested values: mappings, plain tuples, and objects that stand for them."""
+"""Traversal of nested values (mappings, plain tuples and container specs), and their paths."""
 
 from __future__ import annotations
 
@@ -22,7 +22,7 @@ MAX_DEPTH = 32
 
 
 class Branch:
-    """An object that the walk enters as it enters a dict or a tuple."""
+    """Base class of objects that are traversed like the dict or tuple in their ``_members``."""
 
     _members: Any
 
@@ -35,11 +35,12 @@ def members(node: object) -> Members | None:
 
 
 def entries(children: Members) -> Iterator[tuple[Key, Value]]:
+    """The ``(key, child)`` pairs of a dict, or the ``(position, child)`` pairs of a tuple."""
     return enumerate(children) if isinstance(children, tuple) else iter(children.items())
 
 
 def keys_of(children: Members) -> Members:
-    """One level with each child replaced by its key, for a :func:`pair` that needs the keys."""
+    """A dict or tuple like ``children``, with each child replaced by its own key."""
     if isinstance(children, tuple):
         return tuple(range(len(children)))
     return {key: key for key in children}
@@ -67,7 +68,7 @@ def leaves(tree: object) -> Iterator[tuple[Path, Value]]:
 
 
 def build(fn: Callable[[Path, Value], Value], tree: object, path: Path = ()) -> Value:
-    """Plain dicts and tuples of ``fn(path, leaf)``."""
+    """Rebuild a tree as plain dicts and tuples, with ``fn(path, leaf)`` for each leaf."""
     check_depth(len(path))
     children = members(tree)
     if children is None:
@@ -78,7 +79,7 @@ def build(fn: Callable[[Path, Value], Value], tree: object, path: Path = ()) -> 
 
 
 def map_plain(fn: Function, tree: Value) -> Value:
-    """As :func:`build` without paths, for plain dicts and tuples. It is quick enough for a step."""
+    """A faster :func:`build` for plain dicts and tuples, whose ``fn`` gets no path."""
     if isinstance(tree, dict):
         return {key: map_plain(fn, member) for key, member in tree.items()}
     if type(tree) is tuple:
@@ -91,14 +92,14 @@ def nesting_of(tree: object) -> Nesting:
 
 
 def each(fn: Function, children: Members) -> Value:
-    """One level: a dict or tuple of ``fn(child)``."""
+    """A dict or tuple of ``fn(child)`` for the direct children. An error names the key."""
     return pair(lambda child, _: fn(child), children, children)
 
 
 def pair(
     fn: Callable[[Value, Value], Value], children: Members, value: Value, extra: bool = False
 ) -> Value:
-    """One level: ``fn(child, part)`` for the matching parts of a value, found by key.
+    """A dict or tuple of ``fn(child, value[key])`` for the direct children.
 
     With ``extra``, keys that only the value has are kept as they are.
     """
@@ -127,14 +128,16 @@ def _check_keys(children: Members, value: Value, extra: bool) -> None:
         if key not in given:
             with at((key,)):
                 raise ValueError(f"This key is missing; the value has {brief(list(given))}.")
-    for key in () if extra else given:
+    if extra:
+        return
+    for key in given:
         if key not in children:
             with at((key,)):
                 raise ValueError(f"This key is not expected; the keys are {brief(list(children))}.")
 
 
 def each_row(fn: Function, batch: Value) -> list[Value]:
-    """``fn`` of each of a tuple, a list or an array of values. An error names the row."""
+    """Apply ``fn`` to each row of a tuple, a list or an array. An error names the row."""
     is_sized = isinstance(batch, list) or type(batch) is tuple or getattr(batch, "ndim", 0) > 0
     if not is_sized:
         raise TypeError(
@@ -164,7 +167,7 @@ def zip_leaves(
 
 
 def plan(functions: Value, extra: bool = False) -> Function:
-    """Join a tree of functions into one picklable function of a nested value."""
+    """Combine a tree of functions into one picklable function of a nested value."""
     children = members(functions)
     if children is None:
         return functions
@@ -172,7 +175,7 @@ def plan(functions: Value, extra: bool = False) -> Function:
 
 
 def at_paths(functions: Mapping[Path, Function]) -> Function:
-    """One function of a nested value, which applies each of these at its path. The rest passes."""
+    """A function that applies each of ``functions`` at its path, and keeps the rest."""
     if not functions:
         return unchanged
     if () in functions:
@@ -199,7 +202,7 @@ def unchanged(value: Value) -> Value:
 
 
 def nesting_check(tree: object) -> Function:
-    """A function that returns a value of this nesting, and refuses any other."""
+    """A function that raises unless its argument is nested like ``tree``, and returns it."""
     return plan(build(lambda *_: unchanged, tree))
 
 
@@ -211,7 +214,7 @@ def get(value: Value, path: Path) -> Value:
 
 
 def replace(tree: Value, path: Path, fn: Function) -> Value:
-    """Plain copies of the branches along ``path``, with ``fn(node)`` at its end."""
+    """Replace the node at ``path`` by ``fn(node)``. Only the containers above it are copied."""
     if not path:
         return fn(tree)
     children = members(tree) or tuple(tree)
@@ -231,12 +234,15 @@ def key_text(key: Key) -> str:
 
 
 def where(paths: list[Path]) -> str:
-    """Paths for a message, or nothing for a bare value."""
+    """The phrase " at [...]" for an error message, or "" if the value is not nested."""
     return "" if paths == [()] else f" at {[text(path) for path in paths]}"
 
 
 def find(tree: object, key: Key) -> Path | None:
-    """The path that a key, a path or the text of a path names. A real key wins."""
+    """The path of a key, a path or a text such as ``"arm/0"``, or None.
+
+    A key that really contains a slash takes precedence over the text of a path.
+    """
     path = find_by_keys(tree, key)
     if path is None and isinstance(key, str):
         return next((path for path, _ in nodes(tree) if path and text(path) == key), None)
@@ -244,10 +250,11 @@ def find(tree: object, key: Key) -> Path | None:
 
 
 def find_by_keys(tree: object, key: Key) -> Path | None:
-    """As :func:`find`, without the text of a path, and so without a walk."""
+    """As :func:`find`, but faster, since it does not accept the text of a path."""
     if isinstance(key, list):  # A path that went through JSON.
         key = tuple(key)
-    for path in ((key,), key) if isinstance(key, tuple) else ((key,),):
+    candidates = [(key,), key] if isinstance(key, tuple) else [(key,)]
+    for path in candidates:
         node = tree
         for step in path:
             children = members(node) or ()
@@ -289,7 +296,7 @@ def resolve_all(tree: object, keys: Iterable[Key]) -> list[Path]:
 
 
 class at:
-    """Puts a path in front of the message of any error about a value."""
+    """A context manager that prefixes any ValueError or TypeError with a path."""
 
     def __init__(self, path: Path) -> None:
         self.path = path
@@ -303,6 +310,7 @@ class at:
 
 
 def _locate(error: Exception, path: Path) -> None:
+    """Prefix an error's message with a path, joined to any path that it has already."""
     inner, message = vars(error).get("_located", ((), str(error)))
     vars(error)["_located"] = (path + inner, message)
     error.args = (f"At {text(path + inner)!r}: {message}",)

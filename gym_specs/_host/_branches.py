@@ -1,4 +1,4 @@
-"""The pairs of a OneOf action, from a choice of branch beside a value for every branch."""
+"""OneOf actions, which a policy gives as a branch index and a value for every branch."""
 
 from __future__ import annotations
 
@@ -13,7 +13,7 @@ BRANCH = "branch"
 
 
 def picked(space: Space, value: Value) -> Value:
-    """One action, from ``{"branch": index, "0": ..., "1": ...}`` in the place of each OneOf."""
+    """Turn each ``{"branch": index, "0": ..., "1": ...}`` into a OneOf's ``(index, value)``."""
     if isinstance(space, spaces.OneOf):
         index = np.int64(value[BRANCH])
         return index, picked(space.spaces[index], value[str(index)])
@@ -21,10 +21,10 @@ def picked(space: Space, value: Value) -> Value:
     return value if members is None else _tree.pair(picked, members, value)
 
 
-def opened_spaces(space: Space) -> Value:
-    """The leaves of a space in plain dicts and tuples, in the nesting that :func:`picked` takes."""
+def expanded_spaces(space: Space) -> Value:
+    """A space as plain dicts and tuples, with each OneOf as :func:`picked` takes it."""
     if isinstance(space, spaces.OneOf):
-        branches = {str(index): opened_spaces(part) for index, part in enumerate(space.spaces)}
+        branches = {str(index): expanded_spaces(part) for index, part in enumerate(space.spaces)}
         return {BRANCH: spaces.Discrete(len(branches)), **branches}
     members = members_of(space)
-    return space if members is None else _tree.each(opened_spaces, members)
+    return space if members is None else _tree.each(expanded_spaces, members)

@@ -1,4 +1,4 @@
-"""What a value must be to fit a space. The bounds of a Box are not checked."""
+"""Checks that a value fits a space. The bounds of a Box are not checked."""
 
 from __future__ import annotations
 
@@ -17,24 +17,27 @@ from gym_specs._tree import Value
 
 
 class NumberCheck:
-    """Checks the shape and any indices or flags of a space's arrays, and gives them a dtype."""
+    """Checks the shape of a space's arrays and the range of any indices, and casts them."""
 
     def __init__(self, space: Space, dtype: np.dtype | None = None) -> None:
         self.shape: Shape = space.shape or ()
         self._dtype = np.dtype(space.dtype if dtype is None else dtype)
-        self._check_members = _check_of_members(space)
+        self._check_range = _range_check_for(space)
 
     def __call__(self, value: object, rows: Shape = ()) -> np.ndarray:
-        """The array, if it has these leading axes. A lost fraction or an overflow is an error."""
+        """Return the checked array. ``rows`` is the batch axes that it must have.
+
+        A cast that would lose a fraction or overflow is an error.
+        """
         x = as_array(value)
         if rows or x.shape != self.shape:
             check_shape(x.shape, rows + self.shape)
-        if self._check_members is not None:
-            self._check_members(x)
+        if self._check_range is not None:
+            self._check_range(x)
         return x if x.dtype is self._dtype else convert(x, self._dtype)
 
 
-def _check_of_members(space: Space) -> Callable[[np.ndarray], object] | None:
+def _range_check_for(space: Space) -> Callable[[np.ndarray], object] | None:
     if isinstance(space, OneHotSpace):
         return Indices(space.nvec).from_one_hot
     if isinstance(space, spaces.MultiBinary):
@@ -47,13 +50,13 @@ def _check_of_members(space: Space) -> Callable[[np.ndarray], object] | None:
 
 
 def require_finite(x: np.ndarray, expected: str = "finite numbers") -> None:
-    # For a few numbers, a search in the flags' bytes is three times as quick as all().
+    # For small arrays, searching the flags' bytes is three times as fast as all().
     if x.dtype.kind == "f" and b"\0" in np.isfinite(x).tobytes():
         require(np.isfinite(x), x, expected)
 
 
 def branch_of(value: object, count: int) -> int:
-    """The checked index of a pair ``(index, value)``, among ``count`` branches."""
+    """Check a OneOf's pair ``(index, value)`` against ``count`` branches, and return the index."""
     if not isinstance(value, tuple) or len(value) != 2:
         raise TypeError(f"Expected a pair (index, value), got {brief(value)}.")
     index = as_array(value[0]).tolist()
@@ -63,7 +66,7 @@ def branch_of(value: object, count: int) -> int:
 
 
 def has_edges(value: object, may_have: bool) -> bool:
-    """Whether a graph has edges. Anything but a whole graph is an error."""
+    """Whether a graph has edges. Raises for a malformed graph, or edges that it may not have."""
     if not isinstance(value, GraphInstance):
         raise TypeError(f"Expected a GraphInstance, got {brief(value)}.")
     if value.edges is None and value.edge_links is None:
@@ -74,7 +77,7 @@ def has_edges(value: object, may_have: bool) -> bool:
 
 
 def count_rows(nesting: object, rows: Value) -> int:
-    """The length of one of Gymnasium's batches, which all of its leaves must share."""
+    """The size of a nested Gymnasium batch. Raises unless all leaves have that size."""
     counts: set[int] = set()
 
     def count(_: object, part: object) -> None:

@@ -1,4 +1,4 @@
-"""Action masks, from the forms in which users write them to one row of flags."""
+"""Converts action masks from the forms in which users write them to one flat row of flags."""
 
 from __future__ import annotations
 
@@ -38,7 +38,7 @@ def _is_array(value: object) -> bool:
 
 
 def is_flat_mask(mask: Value) -> bool:
-    """Whether it is one row of numbers."""
+    """Whether a mask is a single row of numbers."""
     if _is_array(mask):
         return mask.ndim == 1 and mask.dtype != object
     is_list = isinstance(mask, (list, tuple)) and len(mask) > 0
@@ -46,7 +46,7 @@ def is_flat_mask(mask: Value) -> bool:
 
 
 def as_rows(masks: object, size: int, width: int) -> np.ndarray | None:
-    """The flags of an array of that many numbers in any shape, as MaskablePPO reads them."""
+    """Read masks as MaskablePPO does, as ``size * width`` numbers of any shape, or give None."""
     try:
         values = as_array(masks)
     except (TypeError, ValueError):
@@ -57,7 +57,7 @@ def as_rows(masks: object, size: int, width: int) -> np.ndarray | None:
 class FlatMask:
     """The flat mask of an action space: one flag for each option, in the order of the space.
 
-    A MultiBinary has two flags for each of its own, for "off" and "on". A OneOf has one for each
+    A MultiBinary has two flags for each element, for "off" and "on". A OneOf has one for each
     branch, and then the flags of every branch. A Box has none.
     """
 
@@ -65,7 +65,7 @@ class FlatMask:
         self._space, self._sizes = space, _sizes_of(space)
         self._is_one_of = isinstance(space, spaces.OneOf)
         members = tuple(space.spaces) if isinstance(space, spaces.OneOf) else members_of(space)
-        #: Those of the members of a container or of the branches of a OneOf, in their nesting.
+        #: The FlatMasks of a container's members or a OneOf's branches, in the same nesting.
         self._nested = None if members is None else _tree.each(FlatMask, members)
         self._parts: dict[Key, FlatMask] = dict(_tree.entries(self._nested or ()))
         own = [] if self._sizes is None else self._sizes.ravel().tolist()
@@ -76,7 +76,7 @@ class FlatMask:
         )
 
     def read(self, mask: Value, *, may_be_empty: bool = False) -> np.ndarray:
-        """A new flat mask from one that is nested or flat.
+        """Check one nested or flat mask, and return it as a new flat array of bools.
 
         :param may_be_empty: accept a mask that leaves no action, as a last observation's may.
         :raises ValueError: for a wrong length, nesting or value, or if no action is left.
@@ -89,47 +89,53 @@ class FlatMask:
         return flat
 
     def read_batch(self, masks: Value, size: int) -> Array:
-        """Flat masks, from a list or an array of ``size`` masks, or a dict or a tuple of batches.
+        """Convert a list or array of ``size`` masks, or a dict or tuple of batches, to flat masks.
 
-        They may allow nothing. Flat tensors stay on their device, and are checked there.
+        A mask may allow no action. Flat tensors stay on their device, and are checked there.
         """
         if masks is None:
             return np.ones((size, self.width), BOOL)
         if self._nested and _tree.members(masks) is not None:
-            read = _tree.pair(lambda part, given: part.read_batch(given, size), self._nested, masks)
-            blocks = [np.ones((size, self._own.slots), BOOL), *_values(read)]
-            device = device_of(tuple(blocks))
-            blocks = [placed(block, device) for block in blocks if block.shape[1]]
-            return (
-                library(blocks[0]).concatenate(blocks, -1) if blocks else np.ones((size, 0), BOOL)
-            )
+            return self._read_nested_batch(self._nested, masks, size)
         if _tree.members(masks) is not None:
             masks = _rows_of(masks)
-        is_array = _is_array(masks)
-        if is_array and masks.shape == (size, self.width) and self.is_flat(masks[0]):
-            are_flags = None if is_bool(masks) else (masks == 0) | (masks == 1)
-            if are_flags is not None and not is_readable(masks):
+        if _is_array(masks) and masks.shape == (size, self.width) and self.is_flat(masks[0]):
+            if is_bool(masks):
+                return masks != 0
+            are_flags = (masks == 0) | (masks == 1)
+            if not is_readable(masks):
                 require(are_flags, masks, "a mask of 0 and 1")
-            if are_flags is None or not is_readable(masks) or are_flags.all():
+                return masks != 0
+            if are_flags.all():  # Otherwise the loop below finds the bad row.
                 return masks != 0
         rows = _tree.each_row(partial(self.read, may_be_empty=True), masks)
         if len(rows) != size:
             raise ValueError(f"Expected one mask for each of {size} rows, got {len(rows)}.")
         return np.stack(rows)
 
+    def _read_nested_batch(self, parts: _tree.Members, masks: Value, size: int) -> Array:
+        """Concatenate the batches of the members, on the device of any that is a tensor."""
+        read = _tree.pair(lambda part, given: part.read_batch(given, size), parts, masks)
+        blocks = [np.ones((size, self._own.slots), BOOL), *_values(read)]
+        device = device_of(tuple(blocks))
+        blocks = [placed(block, device) for block in blocks if block.shape[1]]
+        if not blocks:
+            return np.ones((size, 0), BOOL)
+        return library(blocks[0]).concatenate(blocks, -1)
+
     def require_actions(self, flat: ArrayT, excused: ArrayOrTensor | None = None) -> None:
-        """Refuse a batch of flat masks in which one leaves no action, unless its row is excused."""
-        is_fine = self._settle(flat)[1][:, 0]
+        """Raise if a row of a batch of flat masks allows no action and is not ``excused``."""
+        is_valid = self._settle(flat)[1][:, 0]
         if excused is not None:
-            is_fine = is_fine | placed(excused, device_of(flat))
-        if not is_readable(is_fine):
-            require(is_fine, flat, "a mask that allows some action")
-        elif not is_fine.all():
-            rows = np.where(as_array(is_fine)[:, None], True, as_array(flat))
+            is_valid = is_valid | placed(excused, device_of(flat))
+        if not is_readable(is_valid):
+            require(is_valid, flat, "a mask that allows some action")
+        elif not is_valid.all():
+            rows = np.where(as_array(is_valid)[:, None], True, as_array(flat))
             _tree.each_row(self._require_an_action, rows)
 
     def is_flat(self, mask: Value) -> bool:
-        """Whether :meth:`read` takes a mask for the flat form."""
+        """Whether :meth:`read` treats a mask as flat, and not as Gymnasium's nested form."""
         if not is_flat_mask(mask):
             return False
         return not (self._is_binary and (len(mask),) == self._space.shape)
@@ -139,17 +145,17 @@ class FlatMask:
         return self._sizes is not None and isinstance(self._space, spaces.MultiBinary)
 
     def segments(self) -> Segments:
-        """The choices whose options the flags stand for."""
+        """The layout of the flags: one segment for each discrete choice."""
         inner = (part.segments().sizes for part in self._parts.values())
         return Segments(np.concatenate([self._own.sizes, *inner]))
 
     def order(self) -> str:
-        """The leaves with their numbers of flags, as a flat mask has them."""
+        """The leaves and their numbers of flags, in order, as text for an error message."""
         return ", ".join(f"{_tree.text(path)!r} ({width})" for path, width in self._widths(()))
 
     @cached_property
     def has_sorted_keys(self) -> bool:
-        """Whether the order may be Gymnasium's doing, which sorts the keys of a dict."""
+        """Whether some Dict's keys are sorted, so that Gymnasium may have reordered them."""
         keys = [key for key, part in self._parts.items() if part.width]
         if isinstance(self._nested, dict) and len(keys) > 1:
             can_be_sorted = {type(key) for key in keys} in ({str}, {int})
@@ -158,10 +164,10 @@ class FlatMask:
         return any(part.has_sorted_keys for part in self._parts.values())
 
     def settle(self, flat: ArrayT) -> ArrayT:
-        """Forbid each branch in which a choice has no option, and free that branch's own flags.
+        """Forbid each OneOf branch that has no valid action, and set the flags inside it to true.
 
-        The same actions stay allowed, and every choice can then be made by itself. It takes
-        arrays or tensors of flags with any leading axes, and branches on no value.
+        The same actions stay allowed, and each choice can then be sampled independently. It takes
+        arrays or tensors with any leading axes, and has no data-dependent control flow.
         """
         return self._settle(flat)[0] if self._has_branches else flat
 
@@ -172,11 +178,17 @@ class FlatMask:
             return bool(self._own.pick(flat, indices).all())
         if self._is_one_of and not flat[action[0]]:
             return False
-        taken = {action[0]: action[1]} if self._is_one_of else {k: action[k] for k in self._parts}
-        return all(p.allows(flat[place], taken[k]) for k, p, place in self._slices() if k in taken)
+        if self._is_one_of:
+            taken = {action[0]: action[1]}
+        else:
+            taken = {key: action[key] for key in self._parts}
+        for key, part, columns in self._slices():
+            if key in taken and not part.allows(flat[columns], taken[key]):
+                return False
+        return True
 
     def sample(self, flat: np.ndarray, rng: np.random.Generator) -> Value:
-        """A random action that a flat mask allows. The space itself draws what has no options."""
+        """A random action that a flat mask allows. A Box is sampled by the space itself."""
         space: Any = self._space
         if isinstance(space, spaces.Discrete):
             allowed = np.flatnonzero(flat)
@@ -188,14 +200,14 @@ class FlatMask:
             space.seed(int(rng.integers(2**31)))
             return space.sample()
         flat = self.settle(flat)
-        drawn = {key: part.sample(flat[place], rng) for key, part, place in self._slices()}
+        drawn = {key: part.sample(flat[columns], rng) for key, part, columns in self._slices()}
         if self._is_one_of:
             branch = rng.choice(np.flatnonzero(flat[: self._own.slots]))
             return branch, drawn[int(branch)]
         return drawn if isinstance(self._nested, dict) else tuple(drawn.values())
 
     def _is_plain_row(self, mask: object) -> bool:
-        """A quick yes for the usual mask of one choice: bytes of 0 and 1, with some 1."""
+        """Fast check for the usual mask: one choice, bytes of 0 and 1, and at least one 1."""
         if type(mask) is not np.ndarray or mask.shape != self._shape_of_one_choice:
             return False
         return mask.dtype.char in "?bB" and max(mask.tobytes()) == 1
@@ -205,6 +217,7 @@ class FlatMask:
         return (self.width,) if self._own.choices == 1 and not self._parts else None
 
     def _slices(self) -> Iterator[tuple[Key, FlatMask, slice]]:
+        """Each member's key and FlatMask, and its columns in the flat mask."""
         start = self._own.slots
         for key, part in self._parts.items():
             yield key, part, slice(start, start + part.width)
@@ -217,7 +230,7 @@ class FlatMask:
             yield from part._widths((*path, key))
 
     def _settle(self, flat: ArrayT) -> tuple[ArrayT, ArrayT]:
-        """The settled flags, and in a last axis of size 1, whether they leave an action."""
+        """The result of :meth:`settle`, and whether any action is left, with shape ``(..., 1)``."""
         if not self._parts:
             return flat, self._own.has_option(flat).all(-1)[..., None]
         xp = library(flat)
@@ -227,8 +240,8 @@ class FlatMask:
             if part.width:
                 flags[key], is_possible[key] = part._settle(flat[..., columns])
         if not self._is_one_of:
-            all_are = xp.concatenate(list(is_possible.values()), -1).all(-1)
-            return xp.concatenate(list(flags.values()), -1), all_are[..., None]
+            all_possible = xp.concatenate(list(is_possible.values()), -1).all(-1)
+            return xp.concatenate(list(flags.values()), -1), all_possible[..., None]
         branches = [flat[..., index : index + 1] for index in self._parts]
         for index in flags:
             branches[index] = branches[index] & is_possible[index]
@@ -246,9 +259,9 @@ class FlatMask:
                     "Allow at least one option, or end the episode."
                 )
             return
-        for key, part, place in self._slices():
+        for key, part, columns in self._slices():
             with _tree.at((key,)):
-                part._require_an_action(flat[place])
+                part._require_an_action(flat[columns])
 
     def _from_flat(self, mask: Value) -> np.ndarray:
         values = as_array(mask)
@@ -290,7 +303,7 @@ def _values(members: _tree.Members) -> list[Value]:
 
 
 def _rows_of(batches: Value) -> list[Value]:
-    """One nested mask for each row. A leaf that is None stays so."""
+    """Split nested batches into one nested mask per row. A leaf that is None stays None."""
     given = {path: leaf for path, leaf in _tree.leaves(batches) if leaf is not None}
     sizes = {_tree.text(path): len(leaf) for path, leaf in given.items()}
     if len(set(sizes.values())) != 1:
@@ -309,7 +322,7 @@ def _as_flags(values: np.ndarray) -> np.ndarray:
 
 
 def _from_multi_binary(shape: tuple[int, ...], values: np.ndarray) -> np.ndarray:
-    """Gymnasium's mask of a MultiBinary."""
+    """Flatten Gymnasium's mask of a MultiBinary."""
     expected = 'a mask of 0 for "off", 1 for "on" and 2 for "free"'
     check_shape(values.shape, shape)
     if values.dtype == BOOL:
@@ -319,7 +332,7 @@ def _from_multi_binary(shape: tuple[int, ...], values: np.ndarray) -> np.ndarray
 
 
 def _from_multi_discrete(sizes: np.ndarray, mask: Value) -> np.ndarray:
-    """Gymnasium's mask of a MultiDiscrete: tuples, nested as ``sizes`` is, of one row each."""
+    """Flatten Gymnasium's mask of a MultiDiscrete: tuples of rows, nested like ``sizes``."""
     if not sizes.ndim:
         values = as_array(mask)
         if values.shape != (sizes,):

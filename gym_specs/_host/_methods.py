@@ -26,7 +26,7 @@ def method_without_arguments(env: gym.Env, name: str) -> Callable[[], Any] | Non
 
 
 def needs_no_arguments(method: Callable[..., object]) -> bool:
-    """Whether it can be called as it is."""
+    """Whether a method can be called without arguments."""
     try:
         with suppress(ValueError):  # A method written in C may have no signature.
             inspect.signature(method).bind()

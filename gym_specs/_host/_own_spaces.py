@@ -15,7 +15,7 @@ from gym_specs._indices import Indices
 
 
 class OneHotSpace(spaces.MultiBinary):
-    """A ``MultiBinary`` that samples and contains only valid one-hots, end to end.
+    """A ``MultiBinary`` that samples and contains only valid, concatenated one-hots.
 
     :param nvec: the size of each one-hot.
     :param batch: axes in front of them.
@@ -77,7 +77,7 @@ def _batch_one_hots(space: OneHotSpace, n: int = 1) -> OneHotSpace:
 
 
 class ForeignValues(spaces.Space):
-    """Stands for a space that Gymnasium does not define. A file says only if it holds strings."""
+    """Placeholder for a custom space in an agent's file, which stores only if it holds strings."""
 
     def __init__(self, are_strings: bool) -> None:
         super().__init__()
@@ -93,7 +93,7 @@ class ForeignValues(spaces.Space):
         return "" if self.are_strings else None
 
     def contains(self, x: object) -> bool:
-        """Whether it may be a member."""
+        """Whether ``x`` could be a member, as far as the file tells."""
         return isinstance(x, str) or not self.are_strings
 
     def __eq__(self, other: object) -> bool:

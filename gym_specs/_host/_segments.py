@@ -1,4 +1,4 @@
-"""An action as a row of segments, each one number or one choice."""
+"""The layout of a flat action: a row of segments, each a continuous number or a discrete choice."""
 
 from __future__ import annotations
 
@@ -21,7 +21,7 @@ from gym_specs._indices import Indices
 
 # The size of a segment that is a continuous number.
 NUMBER = 0
-# All choices are laid out in one table, as wide as the largest, of at most this many cells.
+# The limit on the table of all choices, which is as wide as the largest choice.
 MAX_CELLS = 2**24
 
 
@@ -33,7 +33,8 @@ class Segments:
     has the slots and the numbers, in the order of the segments: a score Box is one. A *table*
     has the shape ``(choices, most options)``, so that one call serves all choices.
 
-    Every method takes arrays or tensors with any leading axes, and branches on no value.
+    The methods take arrays or tensors with any leading axes, and have no data-dependent control
+    flow, so they can be traced.
     """
 
     def __init__(self, sizes: Sequence[int] | np.ndarray) -> None:
@@ -62,7 +63,8 @@ class Segments:
             owners=owners,
             ranks=np.arange(self.slots) - offsets[owners],
         )
-        # Apart, since one may be empty, and torch.export cannot save such a constant.
+        # Kept separate, because one of these may be empty, and torch.export cannot save an empty
+        # constant.
         self._columns = Constants(
             slot_columns=slot_columns,
             number_columns=number_columns,
@@ -71,15 +73,15 @@ class Segments:
 
     @cached_property
     def indices(self) -> Indices:
-        """The check of one index for each choice."""
+        """The validator for an action that has one index for each choice."""
         return Indices(self.options, np.zeros_like(self.options))
 
     def split(self, row: ArrayT) -> tuple[ArrayT, ArrayT]:
         """The slots and the numbers of a row."""
         if not self.numbers or not self.choices:
             return row[..., : self.slots], row[..., self.slots :]
-        fixed = self._columns.like(row)
-        return row[..., fixed.slot_columns], row[..., fixed.number_columns]
+        constants = self._columns.like(row)
+        return row[..., constants.slot_columns], row[..., constants.number_columns]
 
     def join(self, slots: ArrayT, numbers: ArrayT) -> ArrayT:
         """The inverse of :meth:`split`."""
@@ -94,7 +96,10 @@ class Segments:
         return slice(sum(sizes[:segment]), sum(sizes[: segment + 1]))
 
     def table(self, slots: ArrayT) -> ArrayT:
-        """One line for each choice. A short one repeats its first slot, which wins any tie."""
+        """The slots as one line per choice. Short lines are padded with their first slot.
+
+        ``argmax`` takes the first of equal values, so it never picks the padding.
+        """
         if self.is_even:
             return slots.reshape((*slots.shape[:-1], self.choices, self._most))
         return slots[..., self.constants.like(slots).table]
@@ -107,18 +112,18 @@ class Segments:
 
     def one_hot(self, indices: ArrayT) -> ArrayT:
         """Flags that are true in the chosen slots."""
-        fixed = self.constants.like(indices)
-        return indices[..., fixed.owners] == fixed.ranks
+        constants = self.constants.like(indices)
+        return indices[..., constants.owners] == constants.ranks
 
     def obey(self, row: ArrayT, allowed: ArrayT) -> ArrayT:
-        """A row of a score Box, with each choice's highest allowed slot as a one-hot."""
+        """Mask a row of scores: each choice becomes the one-hot of its best allowed slot."""
         slots, numbers = self.split(row.clip(-1, 1))
         chosen = self.one_hot(self.best(slots, allowed))
         ones = chosen.to(slots.dtype) if is_tensor(chosen) else chosen.astype(slots.dtype)
         return self.join(ones, numbers)
 
     def pick(self, slots: np.ndarray, indices: np.ndarray) -> np.ndarray:
-        """The chosen slots of one action."""
+        """The entries of ``slots`` at the chosen indices of one action."""
         return slots[self.constants.numpy.offsets + indices]
 
     def allows(self, indices: ArrayT, allowed: ArrayT) -> ArrayT:
@@ -126,7 +131,7 @@ class Segments:
         return self.has_option(self.one_hot(indices) & allowed)
 
     def kept(self, indices: ArrayT, allowed: ArrayT) -> ArrayT:
-        """The indices that a mask allows, and the first allowed one in the place of any other."""
+        """Keep the indices that a mask allows, and replace any other by the first allowed one."""
         return self.best(cast(self.one_hot(indices), FLOAT32), allowed)
 
     def has_option(self, allowed: Array) -> Array:
@@ -134,5 +139,5 @@ class Segments:
         return self.table(allowed).any(-1)
 
     def or_all(self, allowed: ArrayT) -> ArrayT:
-        """A mask in which a choice without any option, as after an episode, has them all."""
+        """Allow every option of each choice that has none, as in an episode's last mask."""
         return allowed | ~self.has_option(allowed)[..., self.constants.like(allowed).owners]

@@ -1,4 +1,4 @@
-"""Spaces from the JSON form of specs, which ``convert/_plain.py`` writes, and their nesting."""
+"""Builds spaces from the JSON form of specs, which ``convert/_plain.py`` writes."""
 
 from __future__ import annotations
 
@@ -32,8 +32,10 @@ def as_tree(space: Space) -> Value:
     return space if members is None else _tree.each(as_tree, members)
 
 
-def box(low: np.ndarray, high: np.ndarray, bounded: Sequence[np.ndarray] | None = None) -> Space:
-    """A Box. For integers, ``bounded`` says where the ends of the dtype are real bounds."""
+def box_space(
+    low: np.ndarray, high: np.ndarray, bounded: Sequence[np.ndarray] | None = None
+) -> Space:
+    """Make a Box. For integers, ``bounded`` says where a limit of the dtype is a real bound."""
     space = spaces.Box(low.copy(), high.copy(), low.shape, low.dtype.type)
     if low.dtype.kind == "i":
         # Gymnasium overflows when it samples up to the end of int64, unless that end is "infinite".
@@ -45,8 +47,10 @@ def box(low: np.ndarray, high: np.ndarray, bounded: Sequence[np.ndarray] | None 
     return space
 
 
-def choices(sizes: np.ndarray, start: np.ndarray, shape: Shape | None, dtype: np.dtype) -> Space:
-    """A MultiDiscrete of a shape, or for None a Discrete."""
+def discrete_space(
+    sizes: np.ndarray, start: np.ndarray, shape: Shape | None, dtype: np.dtype
+) -> Space:
+    """Make a MultiDiscrete of ``shape``, or a Discrete if that is None."""
     most = np.max(sizes, initial=0)
     if most > limits(dtype)[1]:
         raise ValueError(
@@ -56,20 +60,20 @@ def choices(sizes: np.ndarray, start: np.ndarray, shape: Shape | None, dtype: np
         sizes, start = np.broadcast_to(sizes, shape), np.broadcast_to(start, shape)
         return spaces.MultiDiscrete(sizes, dtype.type, start=start)
     space: Any = spaces.Discrete(int(sizes), start=int(start))
-    # What Discrete(dtype=) does, which Gymnasium 1.0 lacks.
+    # Gymnasium 1.0 has no Discrete(dtype=), so set what it would set.
     space.dtype, space.n, space.start = dtype, dtype.type(space.n), dtype.type(space.start)
     return space
 
 
 def space_from_config(config: Mapping[str, Any]) -> Space:
     """The space of the spec that a config describes, with its tags and ``meta``."""
-    space = _of_numbers(config) if "dtype" in config else _of_objects(config)
+    space = _numeric_space(config) if "dtype" in config else _object_space(config)
     if config["tags"] or config["meta"]:
         setattr(space, ATTRIBUTE, {key: config[key] for key in ("tags", "guessed", "meta")})
     return space
 
 
-def _of_objects(config: Mapping[str, Any]) -> Space:
+def _object_space(config: Mapping[str, Any]) -> Space:
     kind = config["type"]
     if kind == "text":
         lengths = {key: config[key] for key in ("min_length", "max_length")}
@@ -91,7 +95,7 @@ def _of_objects(config: Mapping[str, Any]) -> Space:
     raise unknown_kind(kind)
 
 
-def _of_numbers(config: Mapping[str, Any]) -> Space:
+def _numeric_space(config: Mapping[str, Any]) -> Space:
     kind, shape, dtype = config["type"], tuple(config["shape"]), np.dtype(config["dtype"])
     if kind == "binary":
         return spaces.MultiBinary(shape[0] if len(shape) == 1 else shape)
@@ -99,14 +103,16 @@ def _of_numbers(config: Mapping[str, Any]) -> Space:
         return OneHotSpace(np.ravel(config["sizes"]).tolist(), shape[:-1])
     if kind in ("categorical", "multi_categorical"):
         is_one_index = kind == "categorical" and not shape
-        return choices(config["sizes"], config["start"], None if is_one_index else shape, dtype)
+        return discrete_space(
+            config["sizes"], config["start"], None if is_one_index else shape, dtype
+        )
     if kind == "bounded":
         ends = [array_from_config(config[end]) for end in ("low", "high")]
     elif kind == "unbounded":
         ends = [np.array(end, dtype) for end in limits(dtype)]
     else:
         raise unknown_kind(kind)
-    return box(np.broadcast_to(ends[0], shape), np.broadcast_to(ends[1], shape))
+    return box_space(np.broadcast_to(ends[0], shape), np.broadcast_to(ends[1], shape))
 
 
 def unknown_kind(kind: object) -> ValueError:
@@ -118,5 +124,5 @@ def array_from_config(config: Mapping[str, Any]) -> np.ndarray:
 
 
 def key_from_config(key: Hashable | list[Any]) -> Hashable:
-    """A key or a path, whose tuples JSON has made lists."""
+    """Restore a key or a path from JSON, which has turned its tuples into lists."""
     return tuple(map(key_from_config, key)) if isinstance(key, list) else key

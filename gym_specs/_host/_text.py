@@ -1,4 +1,4 @@
-"""Strings as ids of a fixed length, padded with 0, that are the same in every process."""
+"""Encodes strings as fixed-length ids, padded with 0, that are the same in every process."""
 
 from __future__ import annotations
 
@@ -19,7 +19,7 @@ def _checked_length(length: int) -> int:
 
 
 def check_text(text: object, charset: str, min_length: int, max_length: int) -> None:
-    """Refuse what a Text of these does not hold."""
+    """Raise unless ``text`` is a member of a Text space with these arguments."""
     if not isinstance(text, str) or not min_length <= len(text) <= max_length:
         raise ValueError(
             f"Expected a string of {min_length} to {max_length} characters, got {brief(text)}."
@@ -29,7 +29,7 @@ def check_text(text: object, charset: str, min_length: int, max_length: int) -> 
 
 
 class CharacterIds:
-    """A character's id is its position in the sorted charset, counted from 1."""
+    """Encodes a character as its position in the sorted charset, counted from 1."""
 
     def __init__(self, charset: Iterable[str], min_length: int, max_length: int) -> None:
         self._charset, self._min_length = "".join(sorted(set(charset))), min_length
@@ -51,9 +51,9 @@ class CharacterIds:
 
 
 class ByteIds:
-    """For strings of an unknown charset: each UTF-8 byte, plus 1."""
+    """Encodes strings of an unknown charset: the id of each UTF-8 byte is its value plus 1."""
 
-    highest = 0xF4 + 1
+    highest = 0xF4 + 1  # No byte of UTF-8 is above 0xF4.
 
     def __init__(self, length: int) -> None:
         self.length = _checked_length(length)

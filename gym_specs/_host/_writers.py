@@ -19,7 +19,8 @@ from gym_specs._host._spaces import as_tree, members_of
 from gym_specs._host._text import ByteIds, CharacterIds
 from gym_specs._tree import Key, Value
 
-# For the text of each path that has a Sequence or a Graph: the most elements or nodes, and edges.
+# For the path of each Sequence or Graph, as text: the maximum numbers of elements or nodes, and of
+# edges.
 Sizes = Mapping[str, Sequence[int]]
 # The position of one value along the leading axes of the padded arrays.
 Index = tuple[int, ...]
@@ -61,7 +62,7 @@ class Writer(ABC):
 
 
 def writer_for(space: Space, sizes: Sizes, text_length: int, path: _tree.Path = ()) -> Writer:
-    """The writer of a space whose levels have the ``sizes`` of their paths below ``path``."""
+    """The writer of the space at ``path``. ``sizes`` has the lengths to pad to."""
 
     def of_rows(part: Space) -> Writer:
         return writer_for(part, sizes, text_length, path)
@@ -74,13 +75,13 @@ def writer_for(space: Space, sizes: Sizes, text_length: int, path: _tree.Path = 
 
     if isinstance(space, spaces.Sequence):
         length, _ = sizes[_tree.text(path)]
-        return _Sequence(_Level(space.feature_space, of_rows, length, "elements"), space.stack)
+        return _Sequence(_PaddedRows(space.feature_space, of_rows, length, "elements"), space.stack)
     if isinstance(space, spaces.Graph):
         most_nodes, most_edges = sizes[_tree.text(path)]
-        nodes = _Level(space.node_space, of_rows, most_nodes, "nodes")
+        nodes = _PaddedRows(space.node_space, of_rows, most_nodes, "nodes")
         if space.edge_space is None:
             return _Graph(nodes, None)
-        return _Graph(nodes, _Level(space.edge_space, of_rows, most_edges, "edges"))
+        return _Graph(nodes, _PaddedRows(space.edge_space, of_rows, most_edges, "edges"))
     if isinstance(space, spaces.OneOf):
         return _OneOf(of_members(tuple(space.spaces)))
     if (members := members_of(space)) is not None:
@@ -91,7 +92,7 @@ def writer_for(space: Space, sizes: Sizes, text_length: int, path: _tree.Path = 
 
 
 class _Numbers(Writer):
-    """Checks the shape, the dtype and any indices, but not a Box's bounds."""
+    """Writes arrays. It checks their shape, dtype and any indices, but not a Box's bounds."""
 
     def __init__(self, space: Space) -> None:
         self._checked, self._is_box = NumberCheck(space), isinstance(space, spaces.Box)
@@ -107,7 +108,7 @@ class _Numbers(Writer):
         try:
             self.write_batch(out, at, values)
         except (ValueError, TypeError):
-            super().write_each(out, at, values)  # It names the element at fault.
+            super().write_each(out, at, values)  # The slow path names the bad element.
 
     def read(self, out: np.ndarray, at: Index) -> Value:
         value = np.array(out[at])
@@ -118,7 +119,7 @@ class _Numbers(Writer):
 
 
 class _Text(Writer):
-    """A string, as its ids."""
+    """Writes a string as its ids."""
 
     def __init__(self, ids: CharacterIds | ByteIds) -> None:
         self._ids, self.size = ids, ids.length
@@ -133,7 +134,7 @@ class _Text(Writer):
 
 
 class _Members(Writer):
-    """A dict or a tuple."""
+    """Writes a dict or a tuple, with one writer for each member."""
 
     def __init__(self, writers: dict[Key, Writer] | tuple[Writer, ...]) -> None:
         self.writers = writers
@@ -150,7 +151,7 @@ class _Members(Writer):
         _tree.pair(write_member, self._keys, batch)
 
     def write_each(self, out: Arrays, at: Index, values: Value) -> None:
-        if all(map(self._has_our_keys, values)):
+        if all(map(self._has_same_keys, values)):
             try:
                 for key, writer in _tree.entries(self.writers):
                     writer.write_each(out[key], at, [value[key] for value in values])
@@ -158,9 +159,9 @@ class _Members(Writer):
                 pass
             else:
                 return
-        super().write_each(out, at, values)  # It names the element at fault.
+        super().write_each(out, at, values)  # The slow path names the bad element.
 
-    def _has_our_keys(self, value: object) -> bool:
+    def _has_same_keys(self, value: object) -> bool:
         if isinstance(self.writers, tuple):
             return type(value) is tuple and len(value) == len(self.writers)
         return isinstance(value, Mapping) and value.keys() == self.writers.keys()
@@ -174,8 +175,8 @@ class _Members(Writer):
         )
 
 
-class _Level:
-    """Up to ``length`` rows and their mask: the elements, the nodes or the edges."""
+class _PaddedRows:
+    """Writes up to ``length`` elements, nodes or edges, and the mask of those present."""
 
     def __init__(
         self, space: Space, writer_of: Callable[[Space], Writer], length: int, name: str
@@ -184,7 +185,7 @@ class _Level:
         self._nesting, self._name = as_tree(space), name
         self.size = length * (self.writer.size + 1)
 
-    def mark(self, mask: np.ndarray, at: Index, count: int) -> None:
+    def set_mask(self, mask: np.ndarray, at: Index, count: int) -> None:
         if count > self.length:
             raise ValueError(
                 f"Got {count} {self._name}, and max_length allows {self.length}. Nothing is cut "
@@ -193,18 +194,18 @@ class _Level:
         mask[at][:count] = True
 
     def write_batch(self, out: Arrays, mask: np.ndarray, at: Index, batch: Value) -> int:
-        """Write the rows, and return how many they are."""
+        """Write the rows and their mask, and return the number of rows."""
         count = count_rows(self._nesting, batch)
-        self.mark(mask, at, count)
+        self.set_mask(mask, at, count)
         if count:
             self.writer.write_batch(out, at, batch)
         return count
 
 
 class _Sequence(Writer):
-    """The elements in their order, and their mask."""
+    """Writes a Sequence: its elements in order, and their mask."""
 
-    def __init__(self, elements: _Level, is_stacked: bool) -> None:
+    def __init__(self, elements: _PaddedRows, is_stacked: bool) -> None:
         self._is_stacked, self._elements, self.size = is_stacked, elements, elements.size
 
     def write(self, out: Arrays, at: Index, value: Value) -> None:
@@ -213,7 +214,7 @@ class _Sequence(Writer):
             return
         if not isinstance(value, (tuple, list, np.ndarray)) or isinstance(value, GraphInstance):
             raise TypeError(f"Expected a tuple of elements, got {brief(value)}.")
-        self._elements.mark(out["mask"], at, len(value))
+        self._elements.set_mask(out["mask"], at, len(value))
         if len(value):
             self._elements.writer.write_each(out["elements"], at, value)
 
@@ -224,9 +225,9 @@ class _Sequence(Writer):
 
 
 class _Graph(Writer):
-    """The nodes, the edges and their masks. It refuses a link to a node that does not exist."""
+    """Writes a Graph: nodes, edges, links and masks. A link to a missing node is an error."""
 
-    def __init__(self, nodes: _Level, edges: _Level | None) -> None:
+    def __init__(self, nodes: _PaddedRows, edges: _PaddedRows | None) -> None:
         self._nodes, self._edges = nodes, edges
         self.size = nodes.size + (0 if edges is None else edges.size + 2 * edges.length)
 
@@ -270,7 +271,7 @@ def _checked_links(value: object, nodes: int, edges: int) -> np.ndarray:
 
 
 class _OneOf(Writer):
-    """The one-hot of the branch, and its value. The other branches keep their padding."""
+    """Writes a OneOf: the branch as a one-hot, and its value. Other branches stay padding."""
 
     def __init__(self, branches: _Members) -> None:
         self._branches = branches

@@ -1,4 +1,4 @@
-"""An exported agent at work. An ``.onnx`` needs only NumPy, Gymnasium and onnxruntime."""
+"""Runs exported agents. An ``.onnx`` needs only NumPy, Gymnasium and onnxruntime."""
 
 from gym_specs.agent._agent import Agent, load_agent
 

@@ -14,11 +14,11 @@ from gymnasium import Space, spaces
 
 from gym_specs import _config, _tree
 from gym_specs._arrays import BOOL, as_array, check_shape, convert
-from gym_specs._host._branches import opened_spaces, picked
+from gym_specs._host._branches import expanded_spaces, picked
 from gym_specs._host._checks import require_finite
 from gym_specs._host._spaces import as_tree
 from gym_specs._tree import Value
-from gym_specs.agent._inputs import NOT_OBEYED, Inputs, MaskReader, ObservationReader
+from gym_specs.agent._inputs import MASK_NOT_EXPECTED, Inputs, MaskReader, ObservationReader
 from gym_specs.agent._manifest import EPISODE_START, MASK, Manifest, Side
 from gym_specs.agent._runtimes import RUNTIMES, Runtime, suffix_of
 
@@ -54,7 +54,7 @@ def load_agent(path: str | os.PathLike[str], device: torch.device | str = "cpu")
 
 
 class Agent:
-    """Takes what the bare environment shows, and returns what it accepts.
+    """A trained policy that takes the unwrapped environment's observations and gives its actions.
 
     :func:`load_agent` makes one. Calling it plays one episode at a time: call :meth:`reset`
     whenever the environment is reset. :meth:`predict` serves any number of episodes at once.
@@ -141,16 +141,20 @@ class Agent:
         if not self._manifest.states:
             state = episode_start = None
         elif state is not None:
-            state, episode_start = self._checked_state(state, size), _starts(episode_start, size)
+            state, episode_start = (
+                self._checked_state(state, size),
+                _checked_episode_starts(episode_start, size),
+            )
         outputs, next_state = self._run(inputs, size, state, episode_start, deterministic)
-        return self._actions.one(outputs) if is_one else self._actions.batch(outputs), next_state
+        actions = self._actions.one(outputs) if is_one else self._actions.batch(outputs)
+        return actions, next_state
 
     def _inputs_of_one(self, observation: Value, mask: Value) -> Inputs:
         inputs = self._observations.one(observation)
         if self._masks is not None:
             inputs[MASK] = self._masks.one(observation, mask)
         elif mask is not None:
-            raise ValueError(NOT_OBEYED)
+            raise ValueError(MASK_NOT_EXPECTED)
         return inputs
 
     def _inputs_of_batch(self, observations: Value, masks: Value) -> tuple[Inputs, int]:
@@ -158,7 +162,7 @@ class Agent:
         if self._masks is not None:
             inputs[MASK] = self._masks.batch(observations, masks, size)
         elif masks is not None:
-            raise ValueError(NOT_OBEYED)
+            raise ValueError(MASK_NOT_EXPECTED)
         return inputs, size
 
     def _checked_state(self, state: Sequence[np.ndarray], size: int) -> State:
@@ -181,7 +185,10 @@ class Agent:
         starts: np.ndarray | None,
         deterministic: bool,
     ) -> tuple[list[np.ndarray], State | None]:
-        """The outputs, and the next state. torch may insist on the order of the inputs."""
+        """Run the program, and return its outputs and the next state.
+
+        The inputs are added in the manifest's order, which torch may insist on.
+        """
         manifest, ports = self._manifest, self._manifest.states
         if manifest.noise is not None or deterministic is not True:
             inputs.update(self._noise(size, _config.flag("deterministic", deterministic)))
@@ -196,9 +203,11 @@ class Agent:
             outputs = self._runtime.run(self._outputs, inputs)
         if manifest.checks_padding:
             _refuse_padding(outputs.pop())
-        return outputs, tuple(outputs[-len(ports) :]) if ports else None
+        next_state = tuple(outputs[-len(ports) :]) if ports else None
+        return outputs, next_state
 
     def _noise(self, size: int, is_deterministic: bool) -> Inputs:
+        """The noise input, if the program has one: zeros, or standard normal draws to sample."""
         port = self._manifest.noise
         if is_deterministic:
             return {} if port is None else {port.name: port.zeros(size)}
@@ -237,7 +246,7 @@ def _refuse_padding(flags: np.ndarray) -> None:
         )
 
 
-def _starts(given: object, size: int) -> np.ndarray | None:
+def _checked_episode_starts(given: object, size: int) -> np.ndarray | None:
     if given is None:
         return None
     with _tree.at((EPISODE_START,)):
@@ -247,19 +256,19 @@ def _starts(given: object, size: int) -> np.ndarray | None:
 
 
 class ActionBuilder:
-    """Takes the outputs in the order of the manifest."""
+    """Builds the environment's actions from a program's outputs, in the manifest's order."""
 
     def __init__(self, side: Side) -> None:
         self._space, self._has_branches = side.space, bool(side.host)
-        self._form = opened_spaces(side.space)
+        self._expanded = expanded_spaces(side.space)
         self._ports = {path: (n, port.dtype) for n, (path, port) in enumerate(side.ports.items())}
         self._boxes = {
-            path for path, leaf in _tree.leaves(self._form) if isinstance(leaf, spaces.Box)
+            path for path, leaf in _tree.leaves(self._expanded) if isinstance(leaf, spaces.Box)
         }
-        # A portable file has no float64.
-        self._narrowed = {
+        # The Boxes whose dtype is wider than their output, as a portable file has no float64.
+        self._wider_boxes = {
             path: leaf
-            for path, leaf in _tree.leaves(self._form)
+            for path, leaf in _tree.leaves(self._expanded)
             if path in self._boxes and leaf.dtype != side.ports[path].dtype
         }
 
@@ -267,21 +276,21 @@ class ActionBuilder:
         """The action in one row."""
         if () in self._ports:
             return self._leaf(outputs, row, ())
-        action = _tree.build(lambda path, _: self._leaf(outputs, row, path), self._form)
+        action = _tree.build(lambda path, _: self._leaf(outputs, row, path), self._expanded)
         return picked(self._space, action) if self._has_branches else action
 
     def batch(self, outputs: Sequence[np.ndarray]) -> Value:
-        """All actions, as Gymnasium lays them out: arrays, and a tuple of the pairs of a OneOf."""
+        """All actions as a Gymnasium batch: arrays, and a tuple of pairs for a OneOf."""
         rows: list[Value] = []
         are_finite = all(np.isfinite(outputs[n]).all() for n, _ in self._ports.values())
-        if self._has_branches or not are_finite:  # An error then names its row.
+        if self._has_branches or not are_finite:  # Row by row, an error names its row.
             rows = _tree.each_row(lambda row: self.one(outputs, row), [*range(len(outputs[0]))])
 
         def column(path: _tree.Path, leaf: Space) -> Value:
             if isinstance(leaf, spaces.OneOf):
                 return tuple(_tree.get(action, path) for action in rows)
             position, dtype = self._ports[path]
-            return self._widened(path, outputs[position].view(dtype))
+            return self._to_box_dtype(path, outputs[position].view(dtype))
 
         return _tree.build(column, as_tree(self._space))
 
@@ -293,9 +302,9 @@ class ActionBuilder:
             return outputs[position].view(dtype)[row]  # onnxruntime's int64 is np.longlong.
         x = outputs[position][row, ...]  # A Box of shape () holds arrays, not scalars.
         require_finite(x, _FINITE)
-        return self._widened(path, x) if self._narrowed else x
+        return self._to_box_dtype(path, x) if self._wider_boxes else x
 
-    def _widened(self, path: _tree.Path, x: np.ndarray) -> np.ndarray:
-        """A bound that was rounded to float32 may lie outside the Box."""
-        box = self._narrowed.get(path)
+    def _to_box_dtype(self, path: _tree.Path, x: np.ndarray) -> np.ndarray:
+        """Cast to the Box's dtype and clip, as a bound rounded to float32 may lie outside."""
+        box = self._wider_boxes.get(path)
         return x if box is None else np.asarray(x.astype(box.dtype).clip(box.low, box.high))

@@ -26,31 +26,36 @@ _EXACT = (
 )
 
 
-NOT_OBEYED = (
+MASK_NOT_EXPECTED = (
     "This agent was trained without masks, and would not obey one. Leave the mask out, or train on "
     "sb3.adapt(env, mask=...)."
 )
 
 
 class ObservationReader:
-    """Checks shapes, indices and that all is finite, but not the bounds of a Box.
+    """Converts observations to a program's inputs.
 
-    What the program does not take may hold anything, and in a dict may be missing.
+    It checks shapes, indices and finiteness, but not the bounds of a Box. A leaf that the program
+    does not use may hold anything, and may be missing from a dict.
     """
 
     def __init__(self, side: Side) -> None:
         tree = as_tree(side.space)
-        self._leaves: dict[_tree.Path, _Numbers | _Objects] = {}
+        self._leaves: dict[_tree.Path, _ArrayLeaf | _PaddedLeaf] = {}
         for path in side.ports:
-            above = next((path[:n] for n in range(len(path) + 1) if path[:n] in side.host), None)
+            # The path of the string, Sequence, Graph or OneOf that this input is a part of, if any.
+            prefixes = (path[:depth] for depth in range(len(path) + 1))
+            above = next((prefix for prefix in prefixes if prefix in side.host), None)
             if above is None:
                 port = side.ports[path]
-                self._leaves[path] = _Numbers(_tree.get(tree, path), port, port.name in side.exact)
+                self._leaves[path] = _ArrayLeaf(
+                    _tree.get(tree, path), port, port.name in side.exact
+                )
             elif above not in self._leaves:
                 ports = {
-                    p[len(above) :]: port for p, port in side.ports.items() if _is_in(p, above)
+                    p[len(above) :]: port for p, port in side.ports.items() if _is_below(p, above)
                 }
-                self._leaves[above] = _Objects(_tree.get(tree, above), side.host[above], ports)
+                self._leaves[above] = _PaddedLeaf(_tree.get(tree, above), side.host[above], ports)
         self._of_one = self._plan(tree, (), lambda leaf: leaf.one)
         self._of_batch = self._plan(tree, (), lambda leaf: leaf.batch)
 
@@ -67,11 +72,11 @@ class ObservationReader:
         return inputs, size
 
     def is_one(self, value: Value) -> bool:
-        """Whether a value is no batch. Only where all leaves have fixed shapes can that be told."""
-        if any(isinstance(leaf, _Objects) for leaf in self._leaves.values()):
+        """Whether a value is a single observation. With a padded leaf, it is taken for a batch."""
+        if any(isinstance(leaf, _PaddedLeaf) for leaf in self._leaves.values()):
             return False
         path, leaf = next(iter(self._leaves.items()))
-        assert isinstance(leaf, _Numbers)
+        assert isinstance(leaf, _ArrayLeaf)
         try:
             return as_array(_tree.get(value, path)).ndim <= len(leaf.port.shape)
         except (LookupError, TypeError, ValueError):  # Reading it will say what is wrong.
@@ -84,29 +89,35 @@ class ObservationReader:
         return inputs
 
     def _plan(
-        self, node: Value, path: _tree.Path, method: Callable[[_Numbers | _Objects], Function]
+        self, node: Value, path: _tree.Path, method: Callable[[_ArrayLeaf | _PaddedLeaf], Function]
     ) -> Function:
+        """A function of a nested value that applies ``method(leaf)`` to each leaf in use."""
         if path in self._leaves:
             return method(self._leaves[path])
-        if not any(_is_in(leaf, path) for leaf in self._leaves):
+        if not any(_is_below(leaf, path) for leaf in self._leaves):
             return _tree.unchanged
         keys = _tree.keys_of(node)
         readers = _tree.each(lambda key: self._plan(node[key], (*path, key), method), keys)
-        spare = {key: None for key, read in _tree.entries(readers) if read is _tree.unchanged}
+        unused = {key: None for key, read in _tree.entries(readers) if read is _tree.unchanged}
         read = _tree.plan(readers)
-        return partial(_with_spare, read, spare) if spare and isinstance(keys, dict) else read
+        return (
+            partial(_read_with_defaults, read, unused)
+            if unused and isinstance(keys, dict)
+            else read
+        )
 
 
-def _is_in(path: _tree.Path, outer: _tree.Path) -> bool:
+def _is_below(path: _tree.Path, outer: _tree.Path) -> bool:
     return path[: len(outer)] == outer
 
 
-def _with_spare(read: Function, spare: dict[Key, None], value: Value) -> Value:
-    return read({**spare, **value} if isinstance(value, Mapping) else value)
+def _read_with_defaults(read: Function, unused: dict[Key, None], value: Value) -> Value:
+    """Read a dict, filling in the unused keys that it may lack."""
+    return read({**unused, **value} if isinstance(value, Mapping) else value)
 
 
-class _Numbers:
-    """A leaf that is an array, and one input."""
+class _ArrayLeaf:
+    """Reads a leaf that is an array, as one input."""
 
     def __init__(self, space: Space, port: Port, is_exact: bool) -> None:
         self.port, self._check, self._is_exact = port, NumberCheck(space, port.dtype), is_exact
@@ -128,16 +139,16 @@ class _Numbers:
         except (ValueError, TypeError):
             if hasattr(value, "shape"):
                 check_batch(value.shape, self.port.shape)
-            _tree.each_row(self.one, value)  # It names the row.
+            _tree.each_row(self.one, value)  # Raises an error that names the row.
             raise
         check_batch(x.shape, self.port.shape)
         return {self.port.name: x}
 
 
-class _Objects:
-    """A string, a Sequence, a Graph or a OneOf, and its inputs by their paths in the padded form.
+class _PaddedLeaf:
+    """Reads a string, a Sequence, a Graph or a OneOf, as the inputs of its padded form.
 
-    Their padding is zeros, since the program puts its own there.
+    They are padded with zeros, since the program overwrites the padding with its own values.
     """
 
     def __init__(self, space: Space, params: Config, ports: Mapping[_tree.Path, Port]) -> None:
@@ -146,17 +157,17 @@ class _Objects:
         self._writer, self._ports = writer_for(space, sizes, text_length), ports
 
     def one(self, value: Value) -> Inputs:
-        inputs = self._blank(1)
+        inputs = self._zeros(1)
         self._write(inputs, 0, value)
         return inputs
 
     def batch(self, values: Value) -> Inputs:
         count = len(_tree.each_row(_tree.unchanged, values))
-        inputs, rows = self._blank(count), iter(range(count))
+        inputs, rows = self._zeros(count), iter(range(count))
         _tree.each_row(lambda value: self._write(inputs, next(rows), value), values)
         return inputs
 
-    def _blank(self, rows: int) -> Inputs:
+    def _zeros(self, rows: int) -> Inputs:
         return {port.name: port.zeros(rows) for port in self._ports.values()}
 
     def _write(self, inputs: Inputs, row: int, value: Value) -> None:
@@ -168,7 +179,7 @@ class _Objects:
 
 
 def _nested(arrays: Mapping[_tree.Path, np.ndarray]) -> Value:
-    """Dicts, with positions as keys too. A container without arrays appears on demand."""
+    """Nest arrays by their paths, in dicts. Missing keys give empty dicts, for empty containers."""
     if () in arrays:
         return arrays[()]
 
@@ -182,7 +193,7 @@ def _nested(arrays: Mapping[_tree.Path, np.ndarray]) -> Value:
 
 
 class MaskReader:
-    """Reads the mask that is given, or else the one in the observation."""
+    """Converts action masks to a program's input, from the argument or from the observation."""
 
     def __init__(self, mask: Mask) -> None:
         self._flat, self._key, self._is_loose = FlatMask(mask.space), mask.key, mask.is_loose
@@ -192,12 +203,12 @@ class MaskReader:
         if mask is not None:
             return self._read(mask)[None]
         with _tree.at(self._key or ()):
-            return self._flat.read(self._found_in(observation))[None]
+            return self._flat.read(self._from_observation(observation))[None]
 
     def batch(self, observations: Value, masks: Value, size: int) -> np.ndarray:
         """The flags for a batch. An error names the row."""
         with _tree.at(self._key if masks is None and self._key else ()):
-            given = self._found_in(observations) if masks is None else masks
+            given = self._from_observation(observations) if masks is None else masks
             if self._is_loose and (rows := as_rows(given, size, self._flat.width)) is not None:
                 return rows
             flat = as_array(self._flat.read_batch(given, size))
@@ -210,7 +221,7 @@ class MaskReader:
             return rows[0]
         return self._flat.read(mask, may_be_empty=self._is_loose)
 
-    def _found_in(self, observation: Value) -> Value:
+    def _from_observation(self, observation: Value) -> Value:
         if self._key is None:
             raise ValueError(
                 "This agent was trained with masks. Pass the environment's own at each step, as "

@@ -42,12 +42,13 @@ class Port(NamedTuple):
 
 
 class Side(NamedTuple):
-    """The observation or the action, and the tensors that stand for it in the file.
+    """The observation side or the action side of an agent: its space and its tensors.
 
-    :ivar space: the environment's own values.
-    :ivar host: for each leaf that is no array, the parameters of the step that makes arrays of it.
-    :ivar ports: by their paths in the value, once those steps are done.
-    :ivar exact: the names of those for which float32 is too coarse to round anything to it.
+    :ivar space: the environment's own space.
+    :ivar host: for each leaf that is not an array, the parameters of the step that converts it.
+    :ivar ports: the tensors, by their paths in the value after those steps.
+    :ivar exact: the names of the ports whose values must fit float32 exactly, because the scaler
+        would magnify a rounding error.
     """
 
     space: Space
@@ -67,7 +68,7 @@ class Side(NamedTuple):
 
 
 class Mask(NamedTuple):
-    """The action mask of an agent that obeys one.
+    """The action mask input of an agent that was trained with masks.
 
     :ivar space: the actions for which the environment gives its masks.
     :ivar key: the path at which the observation holds the mask, or None.
@@ -90,10 +91,10 @@ class Mask(NamedTuple):
 
 
 class Manifest(NamedTuple):
-    """All that a caller must know about an agent's program.
+    """Describes the inputs and outputs of an agent's program.
 
-    :ivar noise: the input of an agent that can sample.
-    :ivar checks_padding: whether an output says that a choice of ``selects=`` is no element.
+    :ivar noise: the input of random numbers, if the agent can sample.
+    :ivar checks_padding: whether an extra output flags a ``selects=`` choice that hit padding.
     :ivar is_portable: whether it takes one row at a time, and no float64.
     """
 
@@ -108,22 +109,26 @@ class Manifest(NamedTuple):
 
     @property
     def inputs(self) -> list[Port]:
-        """In the order on which torch may insist."""
+        """The inputs in the order of the export, which torch may insist on."""
         ports = list(self.observation.ports.values())
-        ports += [] if self.mask is None else [self.mask.port]
-        ports += [] if self.noise is None else [self.noise]
-        return [*ports, *self.states, Port(EPISODE_START, (), BOOL)] if self.states else ports
+        if self.mask is not None:
+            ports.append(self.mask.port)
+        if self.noise is not None:
+            ports.append(self.noise)
+        if self.states:
+            ports += [*self.states, Port(EPISODE_START, (), BOOL)]
+        return ports
 
     @property
     def outputs(self) -> list[Port]:
-        """The action's tensors, the next states, and last any flag."""
+        """The action's tensors, then the next states, then the padding flag if there is one."""
         next_states = [state._replace(name=f"next_{state.name}") for state in self.states]
         flags = [Port(CHOOSES_PADDING, (), BOOL)] if self.checks_padding else []
         return [*self.action.ports.values(), *next_states, *flags]
 
     @staticmethod
     def from_json(text: str | None) -> Manifest:
-        """The manifest in a file's text, which is None if the file has none."""
+        """Parse a manifest. ``text`` is None for a file without one, which is an error."""
         if text is None:
             raise ValueError(
                 "It has no manifest, so sb3.export_agent did not write it. A file of "
@@ -147,7 +152,7 @@ class Manifest(NamedTuple):
 
 
 def _unknown_info() -> Config:
-    """What stands for the ``info`` of a file that has none."""
+    """The defaults for keys that a file's ``info`` lacks."""
     return {
         "env_id": None,
         "env_had_arguments": False,

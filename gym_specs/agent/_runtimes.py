@@ -20,7 +20,8 @@ from gym_specs._arrays import as_array, as_tensor
 MANIFEST = "gym_specs_agent.json"
 
 
-# The metadata key, and what stands in the value's place while the sum is taken.
+# An .onnx holds a checksum of its other bytes under this metadata key. BLANK is the placeholder
+# that the value has while the checksum is computed. A .pt2 is a zip, which has its own checksums.
 CHECKSUM, BLANK = "gym_specs_checksum", "crc32:????????"
 
 
@@ -36,7 +37,7 @@ class Runtime(ABC):
 
 
 class FileRuntime(Runtime):
-    """Runs the content of a file on a device, and is pickled as these two."""
+    """A runtime for the bytes of a file. It is pickled as those bytes and its device."""
 
     def __init__(self, content: bytes, device: str) -> None:
         self._content, self._device = content, device
@@ -47,7 +48,7 @@ class FileRuntime(Runtime):
 
 def manifest_in_archive(content: bytes) -> str | None:
     """The manifest of a ``.pt2``. To read it needs no torch, and unpickles nothing."""
-    import zipfile  # An .onnx should not wait for it.
+    import zipfile  # Imported here, so that an .onnx agent starts sooner.
 
     try:
         with zipfile.ZipFile(io.BytesIO(content)) as archive:
@@ -130,7 +131,7 @@ class OnnxRuntime(FileRuntime):
 
 
 def _thread_count() -> int:
-    """As many as torch uses, or would. With 0, onnxruntime chooses."""
+    """The number of threads that torch uses or would use. With 0, onnxruntime chooses."""
     if (torch := sys.modules.get("torch")) is not None:
         return torch.get_num_threads()
     stated = os.environ.get("OMP_NUM_THREADS", "")
@@ -143,9 +144,9 @@ RUNTIMES: dict[str, type[FileRuntime]] = {".pt2": TorchRuntime, ".onnx": OnnxRun
 def manifest_of(path: Path) -> str | None:
     """The text of a file's manifest, without torch."""
     suffix, content = suffix_of(path), path.read_bytes()
-    return (
-        manifest_in_archive(content) if suffix == ".pt2" else OnnxRuntime(content, "cpu").manifest
-    )
+    if suffix == ".pt2":
+        return manifest_in_archive(content)
+    return OnnxRuntime(content, "cpu").manifest
 
 
 def suffix_of(path: Path) -> str:
@@ -169,18 +170,22 @@ def require_extra(*packages: str) -> None:
         )
 
 
-def _sum_of(blank: bytes) -> str:
+def _checksum(blank: bytes) -> str:
     return f"crc32:{zlib.crc32(blank):08x}"
 
 
+def _replace_last(content: bytes, old: str, new: str) -> bytes:
+    return new.encode().join(content.rsplit(old.encode(), 1))
+
+
 def with_checksum(blank: bytes) -> bytes:
-    """A file whose metadata has ``BLANK``, with the sum in its place."""
-    return _sum_of(blank).encode().join(blank.rsplit(BLANK.encode(), 1))
+    """Replace the placeholder ``BLANK`` in a file by the file's checksum."""
+    return _replace_last(blank, BLANK, _checksum(blank))
 
 
 def warn_if_changed(content: bytes, stated: str | None) -> None:
-    """It is no error, since people quantize files."""
-    if stated and _sum_of(BLANK.encode().join(content.rsplit(stated.encode(), 1))) != stated:
+    """Warn if a file fails its checksum. It is not an error, since users quantize files."""
+    if stated and _checksum(_replace_last(content, stated, BLANK)) != stated:
         _config.warn(
             "This file has changed since its export, so the agent may act otherwise. Unless you "
             "changed it, as by quantizing it, copy or export it again."

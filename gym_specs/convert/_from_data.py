@@ -17,7 +17,7 @@ from gym_specs.specs._internal import nest
 
 
 def from_data(example: Value) -> Spec:
-    """The most tolerant spec of nested tensors, arrays, numbers and objects.
+    """Infer the loosest spec that holds an example of tensors, arrays, numbers and objects.
 
     A Python float counts as float64, an int as int64, and a list as an object.
 
@@ -37,7 +37,7 @@ def make_composite_from_td(data: Mapping[Key, Value]) -> Composite:
     """TorchRL's name for :func:`from_data`, for any mapping.
 
     :param data: one value, such as a ``TensorDict`` or a dict.
-    :returns: its most tolerant spec.
+    :returns: the loosest spec that holds it.
     :raises TypeError: if ``data`` is no mapping.
     """
     if not isinstance(data, Mapping):

@@ -1,4 +1,4 @@
-"""The spec of a function's results, with the meaning that its input had."""
+"""Infers the spec of a function's results, and carries over the tags of its input."""
 
 from __future__ import annotations
 
@@ -25,7 +25,7 @@ from gym_specs.specs._internal import (
 
 _ROUNDING = 1e-3
 # Pixels that were divided by their standard deviation stay far below this.
-_STANDARDIZED_REACH = 16
+_MAX_STANDARDIZED = 16
 
 
 def from_function(fn: Function, before: Spec) -> Spec:
@@ -33,12 +33,13 @@ def from_function(fn: Function, before: Spec) -> Spec:
     given = before.to_numpy(before.zero())
     sources = dict(_tree.leaves(before))
     inputs = {path: _tree.get(given, path) for path, s in sources.items() if s.dtype is not None}
-    by_memory = {id(_owner(value)): path for path, value in inputs.items()}
+    # A result that shares memory with an input comes from that leaf, even under another key.
+    by_memory = {id(_base_array(value)): path for path, value in inputs.items()}
     result = fn(given)
 
-    def with_meaning(path: _tree.Path, leaf: Spec) -> Spec:
+    def with_labels(path: _tree.Path, leaf: Spec) -> Spec:
         value = _tree.get(result, path)
-        origin = by_memory.get(id(_owner(value)), path)
+        origin = by_memory.get(id(_base_array(value)), path)
         source = sources.get(origin)
         if isinstance(source, CategoricalBase) and value is inputs[origin]:
             return source.clone()
@@ -46,23 +47,31 @@ def from_function(fn: Function, before: Spec) -> Spec:
             _carry_labels(source, leaf)
         return leaf
 
-    after = map_leaves(with_meaning, from_data(result))
-    images = {p: s for p, s in _tree.leaves(after) if is_image(s) and not holds_bytes(s)}
-    if images:
-        results = [result] + [
-            fn(_tree.zip_leaves(partial(_lit, share), before, before.to_numpy(before.zero())))
-            for share in (0.5, 1)
-        ]
-        for path, image in images.items():
-            values = np.concatenate([as_array(_tree.get(r, path)).ravel() for r in results])
-            low, top = float(values.min(initial=0)), float(values.max(initial=0))
-            # Negative values mean that fn has standardized the image.
-            if 1 + _ROUNDING < top < math.inf and low > -_ROUNDING * top:
-                image.meta[WHITE] = top
-                image.meta.pop(SCALED, None)
-            elif _STANDARDIZED_REACH < max(-low, top) < math.inf:
-                _warn_of_unscaled(path, low, top)
+    after = map_leaves(with_labels, from_data(result))
+    _measure_white(fn, before, after, result)
     return after
+
+
+def _measure_white(fn: Function, before: Spec, after: Spec, black_result: Value) -> None:
+    """Record the value of white in each image of ``after``, by trying ``fn`` on bright inputs."""
+    images = {
+        path: leaf for path, leaf in _tree.leaves(after) if is_image(leaf) and not holds_bytes(leaf)
+    }
+    if not images:
+        return
+    results = [black_result]
+    for share in (0.5, 1):
+        black = before.to_numpy(before.zero())
+        results.append(fn(_tree.zip_leaves(partial(_with_white_pixels, share), before, black)))
+    for path, image in images.items():
+        values = np.concatenate([as_array(_tree.get(result, path)).ravel() for result in results])
+        low, top = float(values.min(initial=0)), float(values.max(initial=0))
+        # Negative values mean that fn has standardized the image.
+        if 1 + _ROUNDING < top < math.inf and low > -_ROUNDING * top:
+            image.meta[WHITE] = top
+            image.meta.pop(SCALED, None)
+        elif _MAX_STANDARDIZED < max(-low, top) < math.inf:
+            _warn_of_unscaled(path, low, top)
 
 
 def _warn_of_unscaled(path: _tree.Path, low: float, top: float) -> None:
@@ -73,12 +82,13 @@ def _warn_of_unscaled(path: _tree.Path, low: float, top: float) -> None:
     )
 
 
-def _owner(value: object) -> object:
-    """The array that a view looks into."""
+def _base_array(value: object) -> object:
+    """The array that owns a view's memory, or else the value itself."""
     return value.base if isinstance(value, np.ndarray) and value.base is not None else value
 
 
 def _carry_labels(source: Numeric, leaf: Numeric) -> None:
+    """Copy an input's tags and ``meta`` to a result, except what ``fn`` may invalidate."""
     leaf._labelled_as(source)
     leaf.meta.pop(WHITE, None)
     if leaf.domain == "discrete":
@@ -89,8 +99,8 @@ def _carry_labels(source: Numeric, leaf: Numeric) -> None:
         leaf.metadata.clear()  # So that it is guessed anew.
 
 
-def _lit(share: float, spec: Spec, zero: Value) -> Value:
-    """An image with that share of its values white, scattered. Other leaves stay zero."""
+def _with_white_pixels(share: float, spec: Spec, zero: Value) -> Value:
+    """An image in which a random ``share`` of the values is white. Other leaves stay zero."""
     if not is_image(spec):
         return zero
     is_white = np.random.default_rng(0).random(spec._shape) < share

@@ -52,7 +52,7 @@ def action_spec(env: AnyEnv) -> Spec:
 
 
 def as_actions(space: SpaceLike) -> Spec:
-    """As :func:`from_space`, with the tag ACTION in the place of guesses."""
+    """As :func:`from_space`, but every leaf is tagged ACTION, and no tag is guessed."""
     spec = _convert(space, 0)
     for leaf in _tags.taggable(spec):
         if leaf.metadata._guessed:

@@ -25,15 +25,15 @@ from gym_specs.specs._internal import Numeric, OneHotBase, nest
 
 
 def array_to_config(array: np.ndarray) -> Config:
-    """JSON has no infinity, so such values are written as strings."""
+    """An array as JSON data. JSON has no infinity, so such values are written as strings."""
     values = [v if math.isfinite(v) else str(v) for v in array.ravel().tolist()]
     return {"dtype": array.dtype.name, "shape": list(array.shape), "values": values}
 
 
 def spec_to_config(spec: Spec) -> Config:
-    """The spec of a space, with its tags and as much of ``meta`` as is JSON.
+    """A spec as JSON data, with its tags and the entries of ``meta`` that JSON can hold.
 
-    Of a space that Gymnasium does not define, it keeps only whether the values are strings.
+    For a custom space, it stores only whether the values are strings.
     """
     meta = {}
     for key, value in spec.meta.items():
@@ -83,7 +83,7 @@ def _describe_numbers(spec: Spec) -> Config:
 
 
 def plain_space(spec: Spec) -> Space:
-    """The space that an agent's file gives for a spec, over which ``_host`` works."""
+    """The space that a spec has after a JSON round trip, which is what ``_host`` works on."""
     return space_from_config(spec_to_config(spec))
 
 

@@ -1,4 +1,4 @@
-"""A space for any spec, and a spec for any space."""
+"""Fallbacks: a space for a spec that Gymnasium cannot express, and a spec for a custom space."""
 
 from __future__ import annotations
 
@@ -54,7 +54,7 @@ def _generator(rng: np.random.Generator) -> torch.Generator:
 
 
 class ForeignSpace(NonTensor):
-    """Keeps a space of an unknown type, which samples and checks the members."""
+    """The spec of a custom space. It keeps that space, to sample and check members."""
 
     def __init__(self, space: spaces.Space) -> None:
         self.space = space

@@ -12,7 +12,7 @@ from gymnasium import Space, spaces
 
 from gym_specs import _tree, specs
 from gym_specs._host._own_spaces import OneHotSpace
-from gym_specs._host._spaces import box, choices
+from gym_specs._host._spaces import box_space, discrete_space
 from gym_specs.convert import _tags
 from gym_specs.convert._spaces import ForeignSpace, SpecSpace
 from gym_specs.specs import Spec
@@ -25,7 +25,7 @@ from gym_specs.specs._internal import (
     Ranged,
 )
 
-# For each registered space type, its way back from a spec.
+# For each registered space type, the user's function from a spec back to that space.
 RESTORERS: dict[type, Callable[[Any], Space] | None] = {}
 
 
@@ -48,10 +48,12 @@ def to_space(spec: Spec) -> Space:
     elif isinstance(spec, ForeignSpace):
         has_labels = _tags.is_stated(spec) or spec.meta or spec._record
         if not (has_labels or hasattr(spec.space, _tags.ATTRIBUTE)):
-            return spec.space  # A copy would not equal it, unless its class says so.
+            # A copy would not equal the original, unless its class defines __eq__.
+            return spec.space
         space = copy.deepcopy(spec.space)
     else:
-        space = (RESTORERS.get(spec._origin.get("type", Spec)) or _space_of)(spec)
+        restore = RESTORERS.get(spec._origin.get("type", Spec))
+        space = restore(spec) if restore else _space_of(spec)
     _tags.write(spec, space)
     return space
 
@@ -63,13 +65,15 @@ def _space_of(spec: Spec) -> Space:
 
 @_space_of.register(Numeric)
 def _box(spec: Numeric) -> Space:
-    return box(*spec._full_bounds(), spec._origin.get("bounded"))
+    return box_space(*spec._full_bounds(), spec._origin.get("bounded"))
 
 
 @_space_of.register(CategoricalBase)
 def _discrete(spec: CategoricalBase) -> Space:
     is_one_index = not (spec.ndim or isinstance(spec, specs.MultiCategorical))
-    return choices(spec._sizes, spec._low, None if is_one_index else spec._shape, spec._numpy_dtype)
+    return discrete_space(
+        spec._sizes, spec._low, None if is_one_index else spec._shape, spec._numpy_dtype
+    )
 
 
 @_space_of.register(specs.Binary)
@@ -122,10 +126,11 @@ def _one_of(spec: specs.OneOf) -> Space:
 
 @_space_of.register(specs.Choice)
 def _choice(spec: specs.Choice) -> Space:
+    """The smallest Box, Discrete or Text that holds all the choices, or else a SpecSpace."""
     options: list[Any] = spec._parts()
     if spec.dtype is not None:
         if not all(isinstance(choice, Ranged) for choice in options):
-            return _box(spec._frame)
+            return _box(spec._any_tensor)
         low = functools.reduce(np.minimum, (choice._low for choice in options))
         high = functools.reduce(np.maximum, (choice._high for choice in options))
         if all(type(choice) is specs.Categorical for choice in options):

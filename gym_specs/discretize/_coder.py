@@ -40,7 +40,7 @@ from gym_specs.discretize._levels import (
 from gym_specs.specs._internal import CategoricalBase, Numbers, ends_with
 
 MANY_ACTIONS = 65_536
-# All actions are laid out in a table while that takes no more than this many numbers.
+# All actions are precomputed if their table has at most this many numbers.
 MAX_TABLE_NUMBERS = 2**17
 
 
@@ -71,19 +71,21 @@ class Coder:
         self.spec.metadata.add(specs.SpecMetadata.ACTION)
         self._indices = index._indices
 
-        # The two commonest steps skip the general path. The first is an int in a table of actions.
-        self._table, self._table_rows = np.empty(0), 0
+        # decode_one has fast paths for the two commonest cases. The first is an int that indexes
+        # the table of all actions.
+        self._table = np.empty(0)
+        self._table_rows = 0
         is_fixed = not isinstance(levels, RandomGrid)
         if self._is_flat and is_fixed and size * box.size <= MAX_TABLE_NUMBERS:
             self._table = self._values(np.arange(size))
             if categorical and self._shape:
                 self._table_rows = size
-        # The second is a row of digits, for a Box of one axis.
+        # The second is one index per dimension, for a Box of one axis.
         is_row = categorical and not self._is_flat and len(self._shape) == 1
         self._digits_shape = self._shape if is_row else None
 
     def _size(self) -> int:
-        """The number of flat actions."""
+        """The number of flat actions. Warns if they are too many to explore."""
         size = count_flat_actions(self.levels.counts.tolist())
         if size > MANY_ACTIONS and isinstance(self.levels, Grid):
             name = self.box.name("The flat action space")
@@ -95,8 +97,8 @@ class Coder:
         if self._is_flat:
             if self._table.size and not isinstance(index, Tensor):
                 return np.asarray(self._table.take(index, 0))
-            fixed = self._radix.like(index)
-            index = index[..., None] // fixed.strides % fixed.counts
+            radix = self._radix.like(index)
+            index = index[..., None] // radix.strides % radix.counts
         values = self.levels.values(index)
         return values if len(self._shape) == 1 else values.reshape(values.shape[:-1] + self._shape)
 
@@ -129,7 +131,7 @@ class Coder:
     def encode(self, action: Numbers) -> Array:
         """The indices of the nearest levels. An action that is not finite is an error."""
         x = as_numbers(action)
-        if widest_float(x) is not FLOAT64:  # The borders between levels need it.
+        if widest_float(x) is not FLOAT64:  # The borders between levels need float64.
             return self.encode(x.cpu()).to(x.device)
         batch = leading_axes(x.shape, self._shape)
         wide = cast(x, FLOAT64)

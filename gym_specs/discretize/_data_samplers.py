@@ -1,4 +1,4 @@
-"""Samplers that bring their own values, given or learned from recorded actions."""
+"""Samplers whose values are given by the user, or learned from recorded actions."""
 
 from __future__ import annotations
 
@@ -16,7 +16,7 @@ from gym_specs.discretize._levels import Codebook, FlatBox, Grid
 from gym_specs.discretize._samplers import DEFAULT_INTERVALS, Intervals, Sampler, per_dimension
 from gym_specs.specs._internal import Numbers
 
-# Quantiles count as one level where they are nearer than this share of an even step.
+# Two quantiles count as the same level if they are closer than this fraction of an even step.
 _COINCIDENT = 0.01
 
 
@@ -107,19 +107,19 @@ class QuantileSampler(Sampler):
             for column, count in zip(columns, counts, strict=True)
         ]
         grid = Grid(box, levels, warns=False)
-        _warn_of_crowding(box, grid, np.ptp(columns, axis=1))
+        _warn_of_repeated_quantiles(box, grid, np.ptp(columns, axis=1))
         return grid
 
 
-def _warn_of_crowding(box: FlatBox, grid: Grid, recorded_ranges: np.ndarray) -> None:
+def _warn_of_repeated_quantiles(box: FlatBox, grid: Grid, recorded_ranges: np.ndarray) -> None:
     """Warn if quantiles coincide, as they do for a controller that mostly rests."""
-    crowded = []
+    repeated = []
     for dimension, levels in enumerate(grid.levels):
         even_step = recorded_ranges[dimension] / len(levels)
         if np.any(np.diff(levels.astype(FLOAT64)) <= _COINCIDENT * even_step):
-            crowded.append(dimension)
-    if crowded:
-        what = box.name(f"Levels in the dimensions {brief(crowded)}")
+            repeated.append(dimension)
+    if repeated:
+        what = box.name(f"Levels in the dimensions {brief(repeated)}")
         warn(
             f"{what} repeat, or nearly so, since many recorded actions are alike. Different "
             "indices then give the same action. Use KMeansSampler, or fewer intervals."

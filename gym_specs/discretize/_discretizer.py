@@ -87,7 +87,9 @@ class ActionDiscretizer(nn.Module):
                 levels = chosen._resolve(box, num_intervals)
                 self._coders[path] = Coder(box, levels, multidiscrete, categorical)
 
-        self._renaming = None if out_action_key is None else self._plan_renaming(out_action_key)
+        self._renaming: Renaming | None = None
+        if out_action_key is not None:
+            self._renaming = self._checked_renaming(out_action_key)
         #: What the agent chooses from, as a spec.
         self.spec = self._spec_of_indices()
         #: The same as a space.
@@ -143,7 +145,7 @@ class ActionDiscretizer(nn.Module):
         """
         for position, coder in enumerate(self._coders.values()):
             if isinstance(coder.levels, RandomGrid):
-                # A child stream: the environment draws from the parent, with the same seed.
+                # Use a child stream, since the environment gets the same seed.
                 stream = np.random.SeedSequence(seed, spawn_key=(position,))
                 coder.levels.rng = np.random.default_rng(stream)
 
@@ -173,7 +175,7 @@ class ActionDiscretizer(nn.Module):
 
         spec = map_leaves(of_leaf, self._inner)
         for path in self._coders:
-            for depth in range(len(path)):  # An index has none of its Box's batch axes.
+            for depth in range(len(path)):  # An index lacks the batch axes of its Box.
                 _tree.get(spec, path[:depth])._drop_batch_axes()
         if self._renaming is not None:
             parent, old, new = self._renaming
@@ -203,8 +205,8 @@ class ActionDiscretizer(nn.Module):
         rename_back = partial(_rename, parent, new, old)
         return partial(_in_turn, (check_keys, rename_back, self._plan(method)))
 
-    def _plan_renaming(self, new: Key) -> Renaming:
-        """Check ``out_action_key``."""
+    def _checked_renaming(self, new: Key) -> Renaming:
+        """Check ``out_action_key``, and return which key it renames."""
         path, *others = self._coders
         parent = _tree.get(self._inner, path[:-1])
         if others or not isinstance(parent, Composite):
@@ -243,6 +245,7 @@ def _rename(parent: _tree.Path, old: Key, new: Key, value: Value) -> Value:
 
 
 def _in_turn(steps: tuple[Function, ...], value: Value) -> Value:
+    """Apply functions one after the other. Unlike a closure, a partial of this pickles."""
     for step in steps:
         value = step(value)
     return value

@@ -1,4 +1,4 @@
-"""What a sampler resolves to: a map between digits and the flat values of one Box."""
+"""The levels that a sampler places in one Box, and the maps between them and their positions."""
 
 from __future__ import annotations
 
@@ -51,7 +51,7 @@ def count_flat_actions(counts: list[int]) -> int:
 
 
 class FlatBox:
-    """The Box under discretization, with one bound per dimension.
+    """A Box that is being discretized, flattened to one pair of bounds per dimension.
 
     ``has_flat_index`` says that one index will stand for all dimensions, so that a sampler can
     refuse too many actions before it places any level.
@@ -66,20 +66,20 @@ class FlatBox:
             raise ValueError(f"A Box of shape {spec._shape} has nothing to discretize.")
 
     def ranges(self) -> list[tuple[float, float]]:
-        """The bounds as Python numbers, for the samplers that divide them up."""
-        endless = self.spec._unbounded_dimensions()
+        """The ``(low, high)`` of each dimension as Python numbers. Raises if one is infinite."""
+        unbounded = self.spec._unbounded_dimensions()
         if self.is_integer:  # Past this, float64 cannot tell neighbours apart.
             ends = np.abs(np.stack([self.low, self.high]).astype(FLOAT64))
-            endless = sorted({*endless, *np.flatnonzero(ends.max(0) >= 2**52).tolist()})
-        if endless:
+            unbounded = sorted({*unbounded, *np.flatnonzero(ends.max(0) >= 2**52).tolist()})
+        if unbounded:
             raise ValueError(
-                f"The dimensions {brief(endless)} have no finite bounds to divide. Bound them, or "
-                "give the values with LevelsSampler, QuantileSampler or a codebook."
+                f"The dimensions {brief(unbounded)} have no finite bounds to divide. Bound them, "
+                "or give the values with LevelsSampler, QuantileSampler or a codebook."
             )
         return list(zip(self.low.tolist(), self.high.tolist(), strict=True))
 
-    def admit(self, values: np.ndarray, dimension: int | None = None) -> np.ndarray:
-        """The levels of one dimension, or whole actions, in the Box's dtype and checked."""
+    def checked_levels(self, values: np.ndarray, dimension: int | None = None) -> np.ndarray:
+        """Check one dimension's levels, or whole actions, and cast them to the Box's dtype."""
         if dimension is None:
             low, high, where = self.low, self.high, ""
         else:
@@ -92,7 +92,7 @@ class FlatBox:
         return levels
 
     def check_counts(self, counts: list[int]) -> None:
-        """Refuse numbers of levels, one for each dimension, that pass a limit."""
+        """Raise if these numbers of levels, one for each dimension, exceed a limit."""
         check_level_total(sum(counts))
         if self.has_flat_index:
             count_flat_actions(counts)
@@ -122,7 +122,7 @@ class Grid:
     """
 
     def __init__(self, box: FlatBox, levels: list[np.ndarray], warns: bool = True) -> None:
-        self.levels = [box.admit(row, dimension) for dimension, row in enumerate(levels)]
+        self.levels = [box.checked_levels(row, dimension) for dimension, row in enumerate(levels)]
         self.counts = np.array([len(row) for row in self.levels])
         self._offsets = np.cumsum(self.counts) - self.counts
         self._values = Constants(levels=np.concatenate(self.levels), offsets=self._offsets)
@@ -140,18 +140,18 @@ class Grid:
 
     def values(self, digits: ArrayT) -> ArrayT:
         """The levels that valid digits stand for."""
-        fixed = self._values.like(digits)
-        return take(fixed.levels, digits + fixed.offsets)
+        constants = self._values.like(digits)
+        return take(constants.levels, digits + constants.offsets)
 
     def digits(self, values: ArrayT) -> ArrayT:
         """For rows of float64 values, the nearest levels. A tie goes to the lower one."""
         xp, columns = library(values), []
         for dimension, finder in enumerate(self._finders):
-            fixed = finder.like(values)
+            constants = finder.like(values)
             column = values[:, dimension]
             if isinstance(column, torch.Tensor):
                 column = column.contiguous()
-            columns.append(fixed.digits[xp.searchsorted(fixed.borders, column)])
+            columns.append(constants.digits[xp.searchsorted(constants.borders, column)])
         return xp.stack(columns, -1)
 
     def to_config(self) -> dict[str, Any]:
@@ -171,7 +171,7 @@ class RandomGrid(Grid):
         super().__init__(box, middles)
         self.rng = np.random.default_rng()
         self._dtype, self._is_integer = box.dtype, box.is_integer
-        firsts = [box.admit(row, dimension) for dimension, row in enumerate(edges)]
+        firsts = [box.checked_levels(row, dimension) for dimension, row in enumerate(edges)]
         lasts = []
         for dimension, first in enumerate(firsts):
             if box.is_integer:
@@ -189,8 +189,11 @@ class RandomGrid(Grid):
 
     def values(self, digits: ArrayT) -> ArrayT:
         """A uniform draw from each interval."""
-        xp, fixed = library(digits), self._intervals.like(digits)
-        first, last = fixed.first[digits + fixed.offsets], fixed.last[digits + fixed.offsets]
+        xp, constants = library(digits), self._intervals.like(digits)
+        first, last = (
+            constants.first[digits + constants.offsets],
+            constants.last[digits + constants.offsets],
+        )
         share = torch.rand_like(first) if xp is torch else self.rng.random(first.shape)
         width = last - first
         step = xp.floor(share * (width + 1)) if self._is_integer else share * width
@@ -198,15 +201,15 @@ class RandomGrid(Grid):
 
     def digits(self, values: ArrayT) -> ArrayT:
         """For rows of float64 values, the intervals that hold them."""
-        # A value between two neighbours of the Box's dtype belongs where it rounds to.
+        # In an integer Box, a fraction belongs to the interval of the nearest integer.
         return super().digits(library(values).round(values) if self._is_integer else values)
 
 
 class Codebook:
-    """Whole actions, with one digit for all dimensions. Otherwise it serves as a :class:`Grid`."""
+    """A list of whole actions, with the interface of a :class:`Grid` that has a single digit."""
 
     def __init__(self, box: FlatBox, actions: np.ndarray) -> None:
-        self._actions = box.admit(actions)
+        self._actions = box.checked_levels(actions)
         self.levels = list(self._actions.T)
         self.counts = np.array([len(actions)])
         self._constants = Constants(actions=self._actions, wide=self._actions.astype(FLOAT64))

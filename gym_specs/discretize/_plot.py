@@ -1,4 +1,4 @@
-"""Pictures of levels."""
+"""Plots of a discretizer's levels, over histograms of recorded actions."""
 
 from __future__ import annotations
 
@@ -20,7 +20,7 @@ if TYPE_CHECKING:
 MAX_PANELS = 64
 
 _BINS = 40
-# An axis cannot show a range that is narrower than this share of its numbers.
+# matplotlib cannot show a range that is narrower than this fraction of its magnitude.
 _NARROWEST = 1e-9
 
 

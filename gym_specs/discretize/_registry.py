@@ -30,7 +30,7 @@ SamplerLike = Sampler | type[Sampler] | str | int | Callable[[int], Numbers] | M
 
 
 class PerBoxSampler(Sampler):
-    """A sampler for each Box, by the text of its path: the recorded form of several Boxes."""
+    """One sampler for each Box, by path. ``env.spec`` records several Boxes' levels as this."""
 
     def __init__(self, samplers: Mapping[str, SamplerLike]) -> None:
         self._samplers = samplers
@@ -103,7 +103,7 @@ def name_of(given: SamplerLike, sampler: Sampler) -> str:
 def recorded(
     given: SamplerLike, sampler: Sampler, resolved: Mapping[_tree.Path, Grid | Codebook]
 ) -> str | dict[str, Any]:
-    """A sampler as JSON data: its name, or else what it resolved to."""
+    """A sampler as JSON data for ``env.spec``: its name, or else the levels that it placed."""
     if isinstance(sampler, IntervalSampler) or isinstance(given, str):
         return name_of(given, sampler)
     configs = {_tree.text(path): levels.to_config() for path, levels in resolved.items()}

@@ -53,25 +53,27 @@ def per_dimension(num_intervals: Intervals, box: FlatBox) -> list[int]:
         counts = [integer("num_intervals", given, 1)] * box.size
     check_level_total(sum(counts))
     if box.is_integer:
-        counts = _within_integers(counts, box, is_default=given is None)
+        counts = _limit_to_integer_range(counts, box, is_default=given is None)
     box.check_counts(counts)
     return counts
 
 
-def _within_integers(counts: list[int], box: FlatBox, is_default: bool) -> list[int]:
-    """No more levels than an integer Box has values. Only the default is lowered to fit."""
-    room = [high - low + 1 for low, high in zip(box.low.tolist(), box.high.tolist(), strict=True)]
-    for dimension, (count, most) in enumerate(zip(counts, room, strict=True)):
+def _limit_to_integer_range(counts: list[int], box: FlatBox, is_default: bool) -> list[int]:
+    """Allow no more levels than an integer Box has values: lower the default, or raise."""
+    available = [
+        high - low + 1 for low, high in zip(box.low.tolist(), box.high.tolist(), strict=True)
+    ]
+    for dimension, (count, most) in enumerate(zip(counts, available, strict=True)):
         if count > most and not is_default:
             raise ValueError(
                 f"Dimension {dimension} holds only {most} integers, so num_intervals must be at "
                 f"most {most}, got {count}."
             )
-    return list(map(min, counts, room))
+    return list(map(min, counts, available))
 
 
 def _between(low: float, high: float, points: np.ndarray) -> np.ndarray:
-    """Points of [0, 1] in a range. The ends, and a zero, come out exact."""
+    """Map points of [0, 1] to ``[low, high]``, so that both bounds and zero come out exact."""
     values = low * (1 - points) + high * points
     rounding = 4 * np.finfo(FLOAT64).eps * min(abs(low), abs(high))
     return np.where(abs(values) <= rounding, 0.0, values).clip(low, high)
@@ -97,7 +99,7 @@ class Sampler:
         raise NotImplementedError(f"{type(self).__name__} must override custom_arange(n).")
 
     def _resolve(self, box: FlatBox, num_intervals: Intervals) -> Grid | Codebook:
-        """The levels of one Box. A sampler that brings its own values overrides this."""
+        """Place the levels of one Box. A sampler with values of its own overrides this."""
         ranges, counts = box.ranges(), per_dimension(num_intervals, box)
         points = {count: self._points(count) for count in counts}
         levels = [_between(*ends, points[n]) for ends, n in zip(ranges, counts, strict=True)]
@@ -114,7 +116,7 @@ class Sampler:
 
 
 class FunctionSampler(Sampler):
-    """A user's function in the place of ``custom_arange``."""
+    """A sampler whose ``custom_arange`` is a user's function."""
 
     def __init__(self, function: Callable[[int], Numbers]) -> None:
         self._function = function
@@ -152,14 +154,14 @@ class MuLawSampler(Sampler):
 
 
 class IntervalSampler(Sampler):
-    """Cuts the range into equal intervals. Integers are shared out among them."""
+    """Cuts the range into equal intervals, and takes the point that ``strategy`` names."""
 
     def __init__(self, strategy: SamplingStrategy) -> None:
         self.strategy = strategy
 
     def _resolve(self, box: FlatBox, num_intervals: Intervals) -> Grid:
         cuts = list(zip(box.ranges(), per_dimension(num_intervals, box), strict=True))
-        place = _among_integers if box.is_integer else _among_floats
+        place = _points_in_integer_intervals if box.is_integer else _points_in_float_intervals
 
         def points(strategy: SamplingStrategy) -> list[np.ndarray]:
             return [place(low, high, count, _HALVES[strategy]) for (low, high), count in cuts]
@@ -169,13 +171,13 @@ class IntervalSampler(Sampler):
         return Grid(box, points(self.strategy))
 
 
-def _among_floats(low: float, high: float, count: int, halves: int) -> np.ndarray:
+def _points_in_float_intervals(low: float, high: float, count: int, halves: int) -> np.ndarray:
     """In each of ``count`` equal intervals, the point that is ``halves`` half-widths in."""
     return _between(low, high, (2 * np.arange(count) + halves) / (2 * count))
 
 
-def _among_integers(low: float, high: float, count: int, halves: int) -> np.ndarray:
-    """Likewise for whole numbers, each of which belongs to one interval."""
+def _points_in_integer_intervals(low: float, high: float, count: int, halves: int) -> np.ndarray:
+    """The same for integers, each of which belongs to exactly one interval."""
     steps = np.arange(count + 1, dtype=object)  # Python's integers, as the products may pass int64.
     members = high - low + 1
     edges = low + (2 * steps * members + count) // (2 * count)  # steps * members / count, rounded.

@@ -20,7 +20,7 @@ from gym_specs.specs._internal import Numeric
 
 @dataclass(frozen=True, eq=False)
 class Discretize(Step):
-    """The values of a Box to the indices of their nearest levels. What lies between is lost.
+    """Encodes the values of a Box as the indices of their nearest levels, which is lossy.
 
     ``levels`` has one array for each dimension. In a codebook, the n-th entries of all of them
     make up the n-th action.
@@ -34,7 +34,7 @@ class Discretize(Step):
 
     @staticmethod
     def of(coder: Coder) -> Discretize:
-        """The step of a coder. Where that draws from intervals, the step gives their middles."""
+        """The step for a coder. For the "random" sampler, it gives the middles of the intervals."""
         return Discretize(
             coder.box.spec,
             tuple(coder.levels.levels),
@@ -56,7 +56,7 @@ class Discretize(Step):
     def _coder(self) -> Coder:
         box = FlatBox(self.box, ())
         with warnings.catch_warnings():
-            warnings.simplefilter("ignore")  # The discretizer has said all this already.
+            warnings.simplefilter("ignore")  # The discretizer has already given these warnings.
             levels: Grid | Codebook
             if self.is_codebook:
                 levels = Codebook(box, np.stack(self.levels, axis=1))
@@ -82,5 +82,5 @@ def steps_of(discretizer: ActionDiscretizer) -> list[Step]:
 
 
 def draws_at_random(discretizer: ActionDiscretizer) -> bool:
-    """Whether it draws each action anew, where its steps give the middle of the interval."""
+    """Whether a discretizer uses the "random" sampler, which its steps do not reproduce."""
     return any(isinstance(coder.levels, RandomGrid) for coder in discretizer._coders.values())

@@ -1,4 +1,4 @@
-"""The plans that :func:`preprocess_obs` keeps between calls.
+"""The cache of :func:`preprocess_obs`. A *plan* is the function that preprocesses one space.
 
 Spaces and their tags are mutable, and tell nobody when they change. So each call takes a
 *fingerprint*: a copy of just those facts about the space that a plan depends on. A plan is used
@@ -44,24 +44,25 @@ class _Entry(NamedTuple):
 
     fingerprint: Fingerprint
     plan: Function
-    # Removes this entry when the space goes. Plain dicts and tuples cannot be watched.
-    watch: weakref.ref[object] | None
+    # Removes this entry when the space is collected. None for dicts and tuples, which have no weak
+    # references.
+    finalizer: weakref.ref[object] | None
 
 
 class _NoFingerprint(Exception):
-    """The space has a part that might change unseen, so its plan is never kept."""
+    """The space has a part whose changes cannot be detected, so its plan is not cached."""
 
 
-# By the space's id. Another space may come to have that id, but then the fingerprint decides.
+# Keyed by the space's id. If a new space reuses an id, the fingerprint tells them apart.
 _entries: dict[_PlanKey, _Entry] = {}
-_storing = threading.Lock()
+_lock = threading.Lock()
 
 
 def plan_for(space: SpaceLike, normalize_images: bool, device: Device) -> Function:
-    """The plan for a space as it is now: the kept one if that still holds, or else a new one."""
+    """The plan for a space: the cached one if the space is unchanged, or else a new one."""
     try:
         current = fingerprint(space)
-    except (_NoFingerprint, RecursionError):  # Planning gives the error for endless nesting.
+    except (_NoFingerprint, RecursionError):  # from_space raises the error for endless nesting.
         current = None
     key = (id(space), normalize_images, device)
     entry = _entries.get(key)
@@ -70,33 +71,36 @@ def plan_for(space: SpaceLike, normalize_images: bool, device: Device) -> Functi
 
     spec, options = from_space(space), Options.of(normalize_images, device)
     warn_of_untagged_images(spec, options)
-    made = plan(spec, options)
+    new_plan = plan(spec, options)
     if current is not None and not _plan_holds_a_space(spec) and not is_tracing():
-        _store(key, space, current, made)
-    return made
+        _store(key, space, current, new_plan)
+    return new_plan
 
 
-def _store(key: _PlanKey, space: object, current: Fingerprint, made: Function) -> None:
+def _store(key: _PlanKey, space: object, current: Fingerprint, new_plan: Function) -> None:
     forget = _entries.pop  # The space may outlive this module's globals.
     try:
-        watch = weakref.ref(space, lambda _: forget(key, None))
+        finalizer = weakref.ref(space, lambda _: forget(key, None))
     except TypeError:
-        watch = None
-    with _storing:
+        finalizer = None
+    with _lock:
         if len(_entries) >= MAX_PLANS:
             _entries.clear()
-        _entries[key] = _Entry(current, made, watch)
+        _entries[key] = _Entry(current, new_plan, finalizer)
 
 
 def _plan_holds_a_space(spec: Spec) -> bool:
-    """The plan of a sequence, a graph or a union holds its spec, and so any foreign space in it."""
+    """Whether caching the plan would keep a custom space alive.
+
+    The plan of a Sequence, a Graph or a OneOf refers to its spec, and so to any space in that.
+    """
     if isinstance(spec, Container):
         return any(_plan_holds_a_space(member) for member in spec._parts())
     inner = (part for part in spec._descendants() if part is not spec)
     return any(isinstance(part, ForeignSpace) for part in inner)
 
 
-# singledispatch alone would take longer than preprocessing a Box does.
+# The handlers of _read by type, since singledispatch takes longer than preprocessing a Box.
 _readers: dict[type, Callable[[Any], Fingerprint]] = {}
 
 
@@ -117,11 +121,11 @@ def _read(space: object) -> Fingerprint:
     raise _NoFingerprint
 
 
-def _copy(array: np.ndarray) -> Fingerprint:
+def _snapshot(array: np.ndarray) -> Fingerprint:
     return array.shape, array.dtype, array.tobytes()
 
 
-def _image_facts(meta: Mapping[str, Any]) -> list[object]:
+def _image_meta(meta: Mapping[str, Any]) -> list[object]:
     return [meta.get(key) for key in IMAGE_KEYS] if meta else []
 
 
@@ -134,12 +138,12 @@ def _foreign(space: spaces.Space) -> Fingerprint:
 def _box(space: spaces.Box) -> Fingerprint:
     labels = getattr(space, ATTRIBUTE, None)
     is_no_image = labels is None or (labels["tags"] == ["STATE"] and not labels["meta"])
-    if is_no_image and space.dtype.char != "B":  # Only bytes may be pixels without saying so.
+    if is_no_image and space.dtype.char != "B":  # Only uint8 can be an image without a tag.
         return "Box", space._shape, space.low.shape
-    box = ("Box", space._shape, space.dtype, _copy(space.low), _copy(space.high))
+    box = ("Box", space._shape, space.dtype, _snapshot(space.low), _snapshot(space.high))
     if labels is None:
         return box
-    return box, list(labels["tags"]), labels["guessed"], _image_facts(labels["meta"])
+    return box, list(labels["tags"]), labels["guessed"], _image_meta(labels["meta"])
 
 
 @_read.register(spaces.Discrete)
@@ -149,7 +153,7 @@ def _discrete(space: spaces.Discrete) -> Fingerprint:
 
 @_read.register(spaces.MultiDiscrete)
 def _multi_discrete(space: spaces.MultiDiscrete) -> Fingerprint:
-    return "MultiDiscrete", _copy(space.nvec), _copy(space.start)
+    return "MultiDiscrete", _snapshot(space.nvec), _snapshot(space.start)
 
 
 @_read.register(spaces.MultiBinary)
@@ -159,7 +163,7 @@ def _multi_binary(space: spaces.MultiBinary) -> Fingerprint:
 
 @_read.register(OneHotSpace)
 def _one_hot(space: OneHotSpace) -> Fingerprint:
-    return "OneHotSpace", space.shape, _copy(space.nvec)
+    return "OneHotSpace", space.shape, _snapshot(space.nvec)
 
 
 @_read.register(spaces.Text)
@@ -216,10 +220,10 @@ def _container(spec: Container) -> Fingerprint:
 
 @_read.register(Numeric)
 def _numeric(spec: Numeric) -> Fingerprint:
-    numbers = ("Numeric", spec._shape, spec.dtype, _copy(spec._low), _copy(spec._high))
-    return numbers, spec.metadata._tags, spec.metadata._guessed, _image_facts(spec.meta)
+    numbers = ("Numeric", spec._shape, spec.dtype, _snapshot(spec._low), _snapshot(spec._high))
+    return numbers, spec.metadata._tags, spec.metadata._guessed, _image_meta(spec.meta)
 
 
 @_read.register(CategoricalBase)
 def _categorical(spec: CategoricalBase) -> Fingerprint:
-    return type(spec), spec._shape, _copy(spec._sizes), _copy(spec._low)
+    return type(spec), spec._shape, _snapshot(spec._sizes), _snapshot(spec._low)

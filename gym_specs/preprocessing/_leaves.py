@@ -42,14 +42,14 @@ from gym_specs.specs._internal import (
 
 
 class Options(NamedTuple):
-    """What a caller asked of preprocessing. Without a device, results stay where inputs are."""
+    """The options of preprocessing. Without a device, results stay where the inputs are."""
 
     normalize_images: bool
     device: torch.device | None
 
     @classmethod
     def of(cls, normalize_images: bool, device: Device) -> Options:
-        """From the arguments as users give them."""
+        """Make the options from a user's arguments."""
         return cls(normalize_images, None if device is None else torch.device(device))
 
 
@@ -70,7 +70,7 @@ def output_shape(spec: Spec) -> tuple[int, ...] | None:
 
 
 def warn_of_untagged_images(spec: Spec, options: Options) -> None:
-    """Warn of bytes that may be pixels, but are not divided since they have not three axes."""
+    """Warn of uint8 leaves that may be images, but lack the three axes to be guessed so."""
     if not options.normalize_images:
         return
     for path, leaf in _tree.leaves(spec):
@@ -90,7 +90,7 @@ def _plan_leaf(spec: Spec, options: Options) -> Function:
 
 
 class _Floats:
-    """Numbers as float32, with pixels divided by the value of white."""
+    """Converts numbers to float32, and divides pixels by the value of white."""
 
     def __init__(self, spec: Spec, options: Options) -> None:
         self._shape, self._device = spec._shape, options.device
@@ -104,7 +104,7 @@ class _Floats:
         if len(shape) != 1 or not x.ndim or x.shape[-1] != shape[0]:  # A vector skips the call.
             leading_axes(x.shape, shape)
         if self._device is not None:
-            # Narrow, so that pixels cross as bytes, and no device needs float64.
+            # Move pixels as bytes, and float64 as float32, which every device supports.
             is_wide = x.dtype is torch.float64
             x = (x.float() if is_wide else x).to(self._device)
         if self._brightest != 1:
@@ -154,7 +154,7 @@ def _text(
 
 @_plan_leaf.register(specs.Stacked)
 def _plan_stack(spec: specs.Stacked, options: Options) -> Function:
-    """Like the Tuple that such a spec converts to."""
+    """Preprocess a Stacked spec like the Tuple space that it converts to."""
     return partial(_stack, spec, _tree.plan(tuple(plan(part, options) for part in spec.specs)))
 
 
@@ -205,7 +205,7 @@ def _graph(
 
 @_plan_leaf.register(specs.OneOf)
 class _Branches:
-    """``(one_hot, branch_0, branch_1, ...)``, with zeros for the branches that are not taken."""
+    """Converts a OneOf to ``(one_hot, branch_0, ...)``, with zeros for inactive branches."""
 
     def __init__(self, spec: specs.OneOf, options: Options) -> None:
         self._spec, self._device = spec, options.device
@@ -261,31 +261,36 @@ def _stack_rows(rows: Value) -> Value:
 
 
 def _is_vector_batch(spec: specs.Sequence, value: object) -> bool:
-    """Whether a value is a tuple of sequences, and cannot be read as one sequence."""
+    """Whether a value is a vector environment's tuple of sequences, and not one sequence.
+
+    Both may be tuples, so the nesting and the number of axes decide, never the values.
+    """
     return type(value) is tuple and _has_axes(spec, value, 1) and not _has_axes(spec, value, 0)
 
 
 def _has_axes(spec: Spec, value: Value, count: int) -> bool:
     """Whether a value has the spec's nesting, and ``count`` leading axes in each leaf."""
     try:
-        verdicts = _tree.zip_leaves(lambda leaf, part: _leaf_has(leaf, part, count), spec, value)
+        matches = _tree.zip_leaves(
+            lambda leaf, part: _leaf_has_axes(leaf, part, count), spec, value
+        )
     except (ValueError, TypeError):
         return False
-    return all(verdict for _, verdict in _tree.leaves(verdicts))
+    return all(match for _, match in _tree.leaves(matches))
 
 
-def _leaf_has(leaf: Spec, value: Value, count: int) -> bool:
+def _leaf_has_axes(leaf: Spec, value: Value, count: int) -> bool:
     if isinstance(leaf, specs.Sequence):
         if count:
-            return isinstance(value, (tuple, list)) and _all_have(leaf, value, count - 1)
+            return isinstance(value, (tuple, list)) and _all_have_axes(leaf, value, count - 1)
         if leaf.stack:
             return _has_axes(leaf.feature_spec, value, 1)
-        return isinstance(value, tuple) and _all_have(leaf.feature_spec, value, 0)
+        return isinstance(value, tuple) and _all_have_axes(leaf.feature_spec, value, 0)
     if isinstance(leaf, ObjectSpec) and leaf.dtype is None:
         axes, _ = leaf._measure(value)
         return len(axes) == leaf.ndim + count
     return np.ndim(value) == leaf.ndim + count
 
 
-def _all_have(spec: Spec, values: tuple[object, ...] | list[object], count: int) -> bool:
+def _all_have_axes(spec: Spec, values: tuple[object, ...] | list[object], count: int) -> bool:
     return all(_has_axes(spec, value, count) for value in values)

@@ -69,7 +69,7 @@ class Preprocessor(nn.Module):
         self._plan = plan(self._spec, self._options)
 
     def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> Preprocessor:
-        """What ``to`` calls. There are no tensors to move, only the given device to follow."""
+        """The hook behind ``to``. There are no tensors to move, so it only updates the device."""
         if self._options.device is not None:
             device = fn(torch.empty(0, device=self._options.device)).device
             self._options = self._options._replace(device=device)

@@ -1,4 +1,4 @@
-"""Questions about shapes. Those that SB3 also asks have its signatures."""
+"""The shapes and sizes of spaces. Functions that SB3 also has keep its signatures."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""What a value is and means."""
+"""Specs: the shape, dtype and members of a value, and tags for what it means."""
 
 from gym_specs.specs._aliases import (
     BinaryDiscreteTensorSpec,

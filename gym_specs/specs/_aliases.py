@@ -18,7 +18,7 @@ from gym_specs.specs._stacked import Stacked, StackedComposite
 
 
 class _Alias(ABCMeta):
-    """The class of a name that stands for another class of specs, its base.
+    """The metaclass of an alias, which is another name for the spec class that it derives from.
 
     Calling an alias constructs the base, so no instance of an alias exists, and ``isinstance``
     takes the base's instances as its own. An alias has ``_deprecated`` or ``_default_dtype`` in its
@@ -87,21 +87,23 @@ class UnboundedDiscrete(Unbounded, metaclass=_Alias):
     _default_dtype = torch.int64
 
 
-def _former(name: str, current: type) -> type:
+def _deprecated_alias(name: str, current: type) -> type:
     """A deprecated alias of ``current``."""
     doc = f"Deprecated name of :class:`{current.__name__}`."
     return _Alias(name, (current,), {"_deprecated": True, "__doc__": doc, "__module__": __name__})
 
 
-BinaryDiscreteTensorSpec = _former("BinaryDiscreteTensorSpec", Binary)
-BoundedTensorSpec = _former("BoundedTensorSpec", Bounded)
-CompositeSpec = _former("CompositeSpec", Composite)
-DiscreteTensorSpec = _former("DiscreteTensorSpec", Categorical)
-LazyStackedCompositeSpec = _former("LazyStackedCompositeSpec", StackedComposite)
-LazyStackedTensorSpec = _former("LazyStackedTensorSpec", Stacked)
-MultiDiscreteTensorSpec = _former("MultiDiscreteTensorSpec", MultiCategorical)
-MultiOneHotDiscreteTensorSpec = _former("MultiOneHotDiscreteTensorSpec", MultiOneHot)
-NonTensorSpec = _former("NonTensorSpec", NonTensor)
-OneHotDiscreteTensorSpec = _former("OneHotDiscreteTensorSpec", OneHot)
-UnboundedContinuousTensorSpec = _former("UnboundedContinuousTensorSpec", UnboundedContinuous)
-UnboundedDiscreteTensorSpec = _former("UnboundedDiscreteTensorSpec", UnboundedDiscrete)
+BinaryDiscreteTensorSpec = _deprecated_alias("BinaryDiscreteTensorSpec", Binary)
+BoundedTensorSpec = _deprecated_alias("BoundedTensorSpec", Bounded)
+CompositeSpec = _deprecated_alias("CompositeSpec", Composite)
+DiscreteTensorSpec = _deprecated_alias("DiscreteTensorSpec", Categorical)
+LazyStackedCompositeSpec = _deprecated_alias("LazyStackedCompositeSpec", StackedComposite)
+LazyStackedTensorSpec = _deprecated_alias("LazyStackedTensorSpec", Stacked)
+MultiDiscreteTensorSpec = _deprecated_alias("MultiDiscreteTensorSpec", MultiCategorical)
+MultiOneHotDiscreteTensorSpec = _deprecated_alias("MultiOneHotDiscreteTensorSpec", MultiOneHot)
+NonTensorSpec = _deprecated_alias("NonTensorSpec", NonTensor)
+OneHotDiscreteTensorSpec = _deprecated_alias("OneHotDiscreteTensorSpec", OneHot)
+UnboundedContinuousTensorSpec = _deprecated_alias(
+    "UnboundedContinuousTensorSpec", UnboundedContinuous
+)
+UnboundedDiscreteTensorSpec = _deprecated_alias("UnboundedDiscreteTensorSpec", UnboundedDiscrete)

@@ -19,9 +19,9 @@ Operation = Callable[[np.ndarray, Shape], np.ndarray]
 
 
 class AtLeast(Shape):
-    """The first batch axes of a value that may have more.
+    """The known batch axes of a value that may have more.
 
-    An empty list hides the axes after its own, and a list that is one object may be a batch too.
+    An empty list hides the axes after its own, and a list may be either one object or a batch.
     """
 
 
@@ -65,7 +65,7 @@ def result_shape(operation: Operation, batch: Shape) -> Shape:
 
 
 def compact(array: np.ndarray) -> np.ndarray:
-    """A private copy that broadcasts back to ``array``, without its repeats."""
+    """A copy of ``array`` with repeated values collapsed, which broadcasts back to it."""
     if 0 in array.strides:  # Broadcast axes.
         array = array[tuple(slice(None if step else 1) for step in array.strides)]
     if array.size > 0 and np.count_nonzero(array != array.flat[0]) == 0:
@@ -74,7 +74,7 @@ def compact(array: np.ndarray) -> np.ndarray:
 
 
 def _batch_part(sizes: tuple[ShapeLike, ...], event: Shape) -> Shape:
-    """The new batch axes in the arguments of ``expand`` or ``reshape``."""
+    """The new batch axes, from the arguments of ``expand`` or ``reshape``."""
     given: Any = sizes[0] if len(sizes) == 1 else sizes  # One sequence, or one int for each axis.
     shape = as_shape(given, least=-1)
     cut = len(shape) - len(event)

@@ -30,7 +30,7 @@ Numbers: TypeAlias = float | np.generic | np.ndarray | Tensor | Sequence[Any]
 SpaceLike: TypeAlias = Union[Space, "Spec", Mapping[Key, "SpaceLike"], tuple["SpaceLike", ...]]
 Meta = Mapping[str, Any] | None
 CPU = torch.device("cpu")
-_NO_BATCH = ()  # Known by identity, which is quicker than to check a shape.
+_NO_BATCH = ()  # Compared by identity, which is faster than validating a shape.
 
 
 class Layout(NamedTuple):
@@ -70,7 +70,7 @@ class Spec(ABC):
     """
 
     _event_ndim = 0
-    # The pipelines that made this leaf, as plain data that copies share and never change.
+    # The pipelines that produced this leaf, as plain data. Copies share it, so it is never mutated.
     _record: tuple[Mapping[str, Any], ...] = ()
 
     def __init__(
@@ -86,7 +86,7 @@ class Spec(ABC):
         self._dtype: Any = dtype
         self._metadata = Tags(metadata)
         self.meta: dict[str, Any] = dict(meta or {})
-        # Details of the space that this spec came from, which only the way back needs.
+        # Details of the space that this spec came from. Only to_space needs them.
         self._origin: Mapping[str, Any] = {}
 
     @property
@@ -307,7 +307,7 @@ class Spec(ABC):
 
     @classmethod
     def __torch_function__(cls, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        from gym_specs.specs._stacked import stack  # It is built on this module.
+        from gym_specs.specs._stacked import stack  # Avoids a circular import.
 
         if func is not torch.stack:
             return NotImplemented
@@ -342,7 +342,7 @@ class Spec(ABC):
             new._device = torch.device(device)
         if dtype is not None and self._dtype is not None:
             new._dtype = as_dtype(dtype, self._dtype)
-            new._retype()
+            new._fit_to_dtype()
         return new
 
     def __eq__(self, other: object) -> bool:
@@ -359,7 +359,7 @@ class Spec(ABC):
         return self.is_in(value)
 
     def __getstate__(self) -> dict[str, Any]:
-        return uncached_attributes(self)  # So that a copy that is then changed has no stale ones.
+        return uncached_attributes(self)  # A modified copy must not keep stale caches.
 
     def __repr__(self) -> str:
         return "\n".join(self._lines())
@@ -376,7 +376,7 @@ class Spec(ABC):
 
     @abstractmethod
     def _check(self, value: Value) -> Shape:
-        """Raise on a non-member. Return its batch axes, as ``AtLeast`` if it may hide more."""
+        """Raise for a non-member. Return the batch axes, as ``AtLeast`` if there may be more."""
 
     @abstractmethod
     def _project(self, value: Value) -> Value:
@@ -403,14 +403,14 @@ class Spec(ABC):
         return []
 
     def _map_parts(self, fn: Callable[[Spec], Spec]) -> None:  # noqa: B027
-        """Replace the specs inside this one, which is a fresh copy."""
+        """Replace each inner spec by ``fn(part)``, in place. Called only on a fresh copy."""
 
     def _per_element(self) -> dict[str, np.ndarray]:
-        """The attributes that follow shape operations, broadcast over the batch axes."""
+        """The array attributes that shape operations apply to, broadcast over the batch axes."""
         return {}
 
-    def _retype(self) -> None:  # noqa: B027
-        """Bring a fresh copy in line with its new dtype."""
+    def _fit_to_dtype(self) -> None:  # noqa: B027
+        """Convert and check the attributes of a fresh copy whose dtype has changed."""
 
     def _details(self) -> list[str]:
         """What ``repr`` shows before the shape."""
@@ -440,7 +440,7 @@ class Spec(ABC):
         for part in self._parts():
             yield from part._descendants(depth + 1)
 
-    def _adopt(self, part: object) -> Spec:
+    def _checked_part(self, part: object) -> Spec:
         """Check a spec that is about to become a part of this one."""
         if not isinstance(part, Spec):
             raise TypeError(f"Expected a spec, got {part!r}. Convert a space with from_space().")
@@ -455,7 +455,7 @@ class Spec(ABC):
         return new
 
     def _labelled_as(self: S, other: Spec) -> S:
-        """Give this new spec copies of another's tags and ``meta``, and return it."""
+        """Copy another spec's tags, ``meta`` and record to this new one, and return it."""
         self._metadata, self.meta = Tags(other._metadata), copy.deepcopy(other.meta)
         self._record = other._record
         return self
@@ -480,7 +480,7 @@ class Spec(ABC):
         return new
 
     def _rearranged_part(self, part: Spec, operation: Operation, ndim: int) -> Spec:
-        """What an operation makes of an inner spec. Only a container's members share its axes."""
+        """Apply a shape operation to an inner spec. Only a container's members are affected."""
         return part.clone()
 
     def _summary(self) -> str:

@@ -67,7 +67,7 @@ def _has_a_part_per_index(mask: object, sizes: np.ndarray) -> bool:
 
 
 def _join_masks(mask: Mask, sizes: np.ndarray, batch: Shape) -> np.ndarray:
-    """The masks of the indices, nested as ``sizes`` is, end to end along the last axis."""
+    """Concatenate per-index masks, nested like ``sizes``, along the last axis."""
     if sizes.ndim:
         parts = _tree.pair(lambda size, part: _join_masks(part, size, batch), tuple(sizes), mask)
         return np.concatenate(parts, -1)
@@ -104,12 +104,12 @@ class CategoricalBase(Ranged):
         self._sizes, self._low = sizes, compact(first)
         self._high = compact(np.asarray(np.add(self._low, sizes - 1)))
         require(self._high >= self._low, sizes, "categories that end within int64")
-        self._retype()
+        self._fit_to_dtype()
         self._mask: np.ndarray | None = None
         if mask is not None:
             self.update_mask(mask)
 
-    def _retype(self) -> None:
+    def _fit_to_dtype(self) -> None:
         if self._dtype is torch.int64:
             return
         ends = np.concatenate([self._low.ravel(), self._high.ravel()])
@@ -149,14 +149,14 @@ class CategoricalBase(Ranged):
         """
         if mask is not None:
             mask = compact(self._as_flags(mask))
-            if not self._by_index(mask).any(-1).all():
+            if not self._per_index(mask).any(-1).all():
                 raise ValueError(f"The mask {show(mask)} allows nothing. Allow one of each index.")
         self._mask = mask
         for cache in ("_allowed", "_holds_zero"):
             vars(self).pop(cache, None)
 
     def _as_flags(self, mask: Mask) -> np.ndarray:
-        """A mask of either form, in the shape of the one-hot form."""
+        """Convert a flat or per-index mask to the shape of the one-hot form."""
         try:
             return _broadcast_mask(mask, self._mask_shape)
         except ValueError:
@@ -164,8 +164,8 @@ class CategoricalBase(Ranged):
                 raise
         return _join_masks(mask, self._sizes, self._mask_shape[:-1])
 
-    def _by_index(self, flat: np.ndarray, padding: int = False) -> np.ndarray:
-        """An axis in one-hot form as ``(*nvec.shape, largest n)``."""
+    def _per_index(self, flat: np.ndarray, padding: int = False) -> np.ndarray:
+        """Reshape a last axis in one-hot form to ``(*nvec.shape, largest n)``, with padding."""
         indices = self._indices
         flat = np.broadcast_to(flat, (*flat.shape[:-1], indices.width))
         steps = np.arange(self._sizes.max(initial=1))
@@ -176,7 +176,9 @@ class CategoricalBase(Ranged):
     @cached_property
     def _allowed(self) -> Constants:
         """The mask with one row of flags for each index."""
-        return Constants(flags=self._by_index(np.array(True) if self._mask is None else self._mask))
+        return Constants(
+            flags=self._per_index(np.array(True) if self._mask is None else self._mask)
+        )
 
     @cached_property
     def _holds_zero(self) -> bool:
@@ -210,7 +212,8 @@ class CategoricalBase(Ranged):
         steps = torch.arange(self._allowed.numpy.flags.shape[-1], device=x.device)
         given, low = as_tensor(value), self._bounds.like(x).low
         index = x.long() - low
-        if given.is_floating_point():  # 1.4 is nearer to 2 than to 0, and its rounded form is not.
+        # Measure from the unrounded value: 1.4 is nearer to 2 than to 0, but 1 is not.
+        if given.is_floating_point():
             index = (cast(given, widest_float(x)).to(x.device) - low).clamp(0, len(steps))
         return self._best_allowed(cast(-(index[..., None] - steps).abs(), widest_float(x)))
 
@@ -233,7 +236,7 @@ class CategoricalBase(Ranged):
 
     @property
     def _numpy_dtype(self) -> np.dtype:
-        """Gymnasium's discrete spaces hold integers only."""
+        """The dtype for Gymnasium, whose discrete spaces hold integers only."""
         dtype = as_array(torch.empty(0, dtype=self._dtype)).dtype
         return dtype if dtype.kind in "iu" else INT64
 
@@ -285,7 +288,7 @@ class CategoricalBase(Ranged):
 
         :returns: a :class:`OneHot` or a :class:`MultiOneHot` with the same mask and tags.
         """
-        from gym_specs.specs._one_hot import MultiOneHot, OneHot  # They are built on this module.
+        from gym_specs.specs._one_hot import MultiOneHot, OneHot  # Avoids a circular import.
 
         shape, device, mask = self._mask_shape, self._device, self._mask
         if self._sizes.ndim:
@@ -428,5 +431,5 @@ class Binary(Categorical):
 
 
 def holds_indices(spec: Spec) -> TypeGuard[CategoricalBase]:
-    """Whether a network reads a leaf one-hot. It reads the flags of a Binary as they are."""
+    """Whether a leaf holds indices that a network takes one-hot. A Binary does not."""
     return isinstance(spec, CategoricalBase) and not isinstance(spec, Binary)

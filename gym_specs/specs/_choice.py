@@ -24,7 +24,7 @@ from gym_specs.specs._numeric import Bounded, Unbounded
 from gym_specs.specs._objects import NonTensor, ObjectSpec
 from gym_specs.specs._ranged import refuse_nan
 
-# For these, a set finds equal values.
+# Hashable types, whose duplicates a set can find.
 _PLAIN = (str, bytes, int, float, bool, type(None))
 _SHOWN = 8
 
@@ -64,21 +64,21 @@ def _holds(spec: Spec, value: object) -> bool:
         return False
 
 
-def _gap(member: Value, value: Value) -> float:
-    """The squared distance between nested numbers. Other things are equal or infinitely far."""
+def _distance(member: Value, value: Value) -> float:
+    """The squared distance between nested values. For non-numbers it is 0 or infinite."""
     if getattr(member, "is_meta", False):
         return 0
     children = _tree.members(member)
     if children is None:
-        return _gap_of_leaves(member, value)
+        return _leaf_distance(member, value)
     try:
         pairs = _tree.pair(lambda ours, theirs: (ours, theirs), children, value)
     except (ValueError, TypeError):
         return 0 if same(member, value) else math.inf
-    return sum(_gap(ours, theirs) for _, (ours, theirs) in _tree.entries(pairs))
+    return sum(_distance(ours, theirs) for _, (ours, theirs) in _tree.entries(pairs))
 
 
-def _gap_of_leaves(member: object, value: object) -> float:
+def _leaf_distance(member: object, value: object) -> float:
     try:
         ours, theirs = as_array(member).astype(float), as_array(value).astype(float)
     except (ValueError, TypeError):
@@ -90,9 +90,9 @@ def _gap_of_leaves(member: object, value: object) -> float:
         return float(np.where(ours == theirs, 0, (ours - theirs) ** 2).sum())
 
 
-def _size(member: Value) -> float:
+def _distance_from_zero(member: Value) -> float:
     """The squared distance from zero."""
-    return _gap(member, _tree.build(lambda _, leaf: _zero_like(leaf), member))
+    return _distance(member, _tree.build(lambda _, leaf: _zero_like(leaf), member))
 
 
 def _zero_like(leaf: Value) -> Value:
@@ -127,7 +127,7 @@ class Choice(ObjectSpec):
             raise ValueError(
                 f"Give a list or a stack of one or more choices, got {brief(choices)}."
             )
-        self._choices = tuple(self._adopt(_as_spec(choice)) for choice in choices)
+        self._choices = tuple(self._checked_part(_as_spec(choice)) for choice in choices)
         layout, *others = (choice._layout() for choice in self._choices)
         shape: Shape = ()
         dtype = None
@@ -137,8 +137,8 @@ class Choice(ObjectSpec):
         self._event_ndim = len(shape)
 
     @cached_property
-    def _frame(self) -> Unbounded:
-        """All tensors of the shape and dtype that the choices share."""
+    def _any_tensor(self) -> Unbounded:
+        """The unbounded spec with the shape and dtype that all the choices share."""
         return Unbounded(self._shape, self._device, self._dtype)
 
     @cached_property
@@ -147,7 +147,7 @@ class Choice(ObjectSpec):
         self._check_enumerable()
         rows = np.concatenate([as_array(choice.to("cpu").enumerate()) for choice in self._choices])
         _, firsts = np.unique(rows.reshape(len(rows), -1), axis=0, return_index=True)
-        return self._frame._encode(rows[np.sort(firsts)])
+        return self._any_tensor._encode(rows[np.sort(firsts)])
 
     def _check_enumerable(self) -> None:
         if sum(choice.cardinality() for choice in self._choices) > _counting.MAX_MEMBERS:
@@ -162,7 +162,7 @@ class Choice(ObjectSpec):
         self._check_enumerable()
         members: list[Value] = []
         plain: set[object] = set()
-        others: list[Spec] = []  # The earlier choices that are not in ``plain``.
+        others: list[Spec] = []  # The earlier choices whose members are not in ``plain``.
         for position, choice in enumerate(self._choices):
             for n in range(int(choice.cardinality())):
                 value = choice._take(np.array(n))
@@ -180,7 +180,7 @@ class Choice(ObjectSpec):
 
     # Choices of objects, one element at a time.
 
-    def _holder(self, value: Value) -> Spec | None:
+    def _choice_for(self, value: Value) -> Spec | None:
         """The first choice that has this member."""
         return next((choice for choice in self._choices if _holds(choice, value)), None)
 
@@ -188,10 +188,10 @@ class Choice(ObjectSpec):
         return self._choices[draw_below(len(self._choices), generator)]._rand((), generator)
 
     def _zero_one(self) -> Value:
-        return min((choice._zero(()) for choice in self._choices), key=_size)
+        return min((choice._zero(()) for choice in self._choices), key=_distance_from_zero)
 
     def _check_one(self, value: Value) -> None:
-        if self._holder(value) is None:
+        if self._choice_for(value) is None:
             raise ValueError(f"Expected {self._expected}, got {brief(value)}.")
 
     @cached_property
@@ -208,8 +208,9 @@ class Choice(ObjectSpec):
             return True
         if not value or self._accepts(value[0]):
             return False
-        # No member, and no batch of them: it is an element to project if a choice has its form.
-        return any(_gap(choice._zero(()), value) < math.inf for choice in self._choices)
+        # It is neither a member nor a batch of members. Treat it as one element to project, if some
+        # choice has the same structure.
+        return any(_distance(choice._zero(()), value) < math.inf for choice in self._choices)
 
     def _project_one(self, value: Value) -> Value:
         if self._accepts(value):
@@ -221,15 +222,15 @@ class Choice(ObjectSpec):
         options = [option for option in options if self._accepts(option)]
         if not options:
             raise ValueError(f"{brief(value)} is near no choice: expected {self._expected}.")
-        return min(options, key=lambda option: _gap(option, value))
+        return min(options, key=lambda option: _distance(option, value))
 
     def _encode_one(self, value: Value) -> Value:
-        holder = self._holder(value)
-        return value if holder is None else holder._encode(value)
+        choice = self._choice_for(value)
+        return value if choice is None else choice._encode(value)
 
     def _to_numpy_one(self, encoded: Value) -> Value:
-        holder = self._holder(encoded)
-        return encoded if holder is None else holder._to_numpy(encoded)
+        choice = self._choice_for(encoded)
+        return encoded if choice is None else choice._to_numpy(encoded)
 
     def _count_one(self) -> int | float:
         if any(choice.cardinality() == math.inf for choice in self._choices):
@@ -242,7 +243,7 @@ class Choice(ObjectSpec):
     # Choices of tensors, a batch at a time.
 
     def _pick(self, options: list[Tensor], picks: Tensor) -> Tensor:
-        """For each position of the batch, the value there of the option that ``picks`` names."""
+        """For each position of the batch, take the value of the option that ``picks`` names."""
         rows = torch.stack(options).reshape(len(options), picks.numel(), *self._event)
         chosen = take(rows, (picks.flatten().to(rows.device), torch.arange(picks.numel())))
         return chosen.reshape(options[0].shape)
@@ -258,12 +259,12 @@ class Choice(ObjectSpec):
     def _zero(self, batch: Shape) -> Value:
         if self._dtype is None:
             return super()._zero(batch)
-        return self._project(self._frame._zero(batch))
+        return self._project(self._any_tensor._zero(batch))
 
     def _project(self, value: Value) -> Value:
         if self._dtype is None:
             return super()._project(value)
-        x = self._frame._project(value)
+        x = self._any_tensor._project(value)
         options = [choice._project(x) for choice in self._choices]
         if x.is_meta:
             return options[0]
@@ -271,24 +272,29 @@ class Choice(ObjectSpec):
         rows = np.stack([as_array(option) for option in options])
         event = tuple(range(-self._event_ndim, 0))
         with np.errstate(over="ignore", invalid="ignore"):
-            gaps = np.where(rows == target, 0, (rows.astype(float) - target) ** 2).sum(event)
-        gaps = np.where((rows == target).all(event), -1, gaps)  # Huge integers round alike.
-        return self._pick(options, as_tensor(gaps.argmin(0)))
+            distances = np.where(rows == target, 0, (rows.astype(float) - target) ** 2).sum(event)
+        # Prefer an exact match, since different huge integers can have the float distance 0.
+        distances = np.where((rows == target).all(event), -1, distances)
+        return self._pick(options, as_tensor(distances.argmin(0)))
 
     def _check(self, value: Value) -> Shape:
         if self._dtype is None:
             return super()._check(value)
-        batch = self._frame._check(value)
+        batch = self._any_tensor._check(value)
         if self._device.type != "meta":
-            x = self._frame._encode(value)
+            x = self._any_tensor._encode(value)
             require(as_array(self._project(x)) == as_array(x), x, self._expected)
         return batch
 
     def _encode(self, value: Value) -> Value:
-        return super()._encode(value) if self._dtype is None else self._frame._encode(value)
+        return super()._encode(value) if self._dtype is None else self._any_tensor._encode(value)
 
     def _to_numpy(self, encoded: Value) -> Value:
-        return super()._to_numpy(encoded) if self._dtype is None else self._frame._to_numpy(encoded)
+        return (
+            super()._to_numpy(encoded)
+            if self._dtype is None
+            else self._any_tensor._to_numpy(encoded)
+        )
 
     def _take(self, positions: np.ndarray) -> Value:
         if self._dtype is None:

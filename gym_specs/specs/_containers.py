@@ -44,12 +44,14 @@ class Container(Spec, _tree.Branch):
         super().__init__(() if shape is None else as_shape(shape), device, None, metadata, meta)
         self._moves_members = device is not None
 
-    def _admit(self, key: Key, member: Member) -> Spec:
-        """A new member, checked, as a spec on this container's device."""
+    def _checked_member(self, key: Key, member: Member) -> Spec:
+        """Check a new member, and return it as a spec on this container's device."""
         with _tree.at((key,)):
             if not isinstance(member, Spec) and _tree.members(member) is not None:
-                member = nest(_tree.build(lambda _, leaf: self._adopt(leaf), member), self._shape)
-            spec = self._adopt(member)
+                member = nest(
+                    _tree.build(lambda _, leaf: self._checked_part(leaf), member), self._shape
+                )
+            spec = self._checked_part(member)
             if spec._batch[: self.ndim] != self._shape:
                 raise ValueError(
                     f"The batch axes {spec._batch} must start with the container's shape "
@@ -68,7 +70,7 @@ class Container(Spec, _tree.Branch):
         return _tree.get(self, _tree.resolve(self, key))
 
     def _drop_batch_axes(self) -> None:
-        """Stop claiming that the members start with any axes. They keep their own."""
+        """Set the container's own shape to ``()``. The members keep theirs."""
         self._shape = ()
 
     def __len__(self) -> int:
@@ -132,7 +134,9 @@ class Tuple(Container):
         meta: Meta = None,
     ) -> None:
         super().__init__(shape, device, metadata, meta)
-        self._members = tuple(self._admit(position, spec) for position, spec in enumerate(specs))
+        self._members = tuple(
+            self._checked_member(position, spec) for position, spec in enumerate(specs)
+        )
 
     def __getitem__(self, key: Key) -> Spec:
         return self._members[key] if isinstance(key, int) else super().__getitem__(key)
@@ -189,11 +193,11 @@ class Composite(Container, MutableMapping[Key, Spec]):
             raise KeyError("An empty path names no member. Give a key.")
         key, rest = path[0], path[1:]
         if not rest:
-            self._members[key] = self._admit(key, spec)
+            self._members[key] = self._checked_member(key, spec)
             return
         for _, node in _tree.nodes(spec):
             if isinstance(node, Spec):
-                self._adopt(node)  # Only this spec can tell that it would come to hold itself.
+                self._checked_part(node)  # A child cannot detect a cycle through this spec.
         child = self._members.get(key)
         with _tree.at((key,)):
             if child is None:
@@ -203,7 +207,7 @@ class Composite(Container, MutableMapping[Key, Spec]):
                 return
             else:
                 raise TypeError(f"A {type(child).__name__} has no keys to set. Replace it whole.")
-        self._members[key] = self._admit(key, child)
+        self._members[key] = self._checked_member(key, child)
 
     def _path_to_set(self, key: Key) -> _tree.Path:
         """The path of the member that a key names, or else of a new one."""
@@ -316,8 +320,8 @@ class Composite(Container, MutableMapping[Key, Spec]):
         incoming = Composite(
             {self._path_to_set(key): spec for key, spec in given}, shape=self._shape
         )
-        self._adopt(incoming)
-        self.clone()._merge(incoming)  # A failure leaves this spec as it was.
+        self._checked_part(incoming)
+        self.clone()._merge(incoming)  # A dry run, so that a failure leaves this spec unchanged.
         self._merge(incoming)
         return self
 
@@ -339,7 +343,7 @@ def _as_path(key: Key) -> _tree.Path:
 
 
 def nest(tree: Member, shape: Shape = ()) -> Spec:
-    """The spec of plain dicts and tuples of specs. Every key is taken as it is."""
+    """Convert plain dicts and tuples of specs to a spec. Tuple keys are not read as paths."""
     if isinstance(tree, Spec):
         return tree
     if isinstance(tree, tuple):
@@ -351,7 +355,7 @@ def nest(tree: Member, shape: Shape = ()) -> Spec:
 
 
 def map_leaves(fn: Callable[[_tree.Path, Any], Spec], spec: Spec, path: _tree.Path = ()) -> Spec:
-    """A copy of the containers, with their tags, around ``fn(path, leaf)``."""
+    """A copy of a spec's containers and their tags, with ``fn(path, leaf)`` for each leaf."""
     if not isinstance(spec, Container):
         return fn(path, spec)
     paths = ((*path, key) for key, _ in spec._named_parts())  # In the order that _derive keeps.
@@ -359,7 +363,7 @@ def map_leaves(fn: Callable[[_tree.Path, Any], Spec], spec: Spec, path: _tree.Pa
 
 
 def with_part(spec: Spec, path: _tree.Path, part: Spec) -> Spec:
-    """A copy of the containers along a path, with ``part`` at its end."""
+    """A spec with ``part`` at ``path``. Only the containers above it are copied."""
     if not path:
         return part
     keys = (key for key, _ in spec._named_parts())  # In the order that _derive keeps.

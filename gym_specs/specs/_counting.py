@@ -13,7 +13,7 @@ MAX_COUNT_BITS = 2**21
 
 
 def product(powers: Iterable[tuple[int | float, int]]) -> int | float:
-    """The exact product of ``base ** exponent``, refused before it is too long to compute."""
+    """The exact product of all ``base ** exponent``. Raises if it is too large to compute."""
     powers = [(base, exponent) for base, exponent in powers if exponent]
     if any(base == math.inf for base, _ in powers):
         return math.inf
@@ -32,12 +32,12 @@ def total(counts: Sequence[int | float]) -> int | float:
 
 
 def digits(positions: np.ndarray, counts: Sequence[int | float] | np.ndarray) -> np.ndarray:
-    """Row-major digits of positions in a product of counts, along a new last axis."""
+    """The mixed-radix digits of ``positions``, with ``counts`` as radices, on a new last axis."""
     sizes = np.asarray(counts, dtype=np.int64)
     return positions[..., None] // (sizes.prod() // sizes.cumprod()) % sizes
 
 
 def split(positions: np.ndarray, counts: Sequence[int | float]) -> Iterator[np.ndarray]:
-    """For each factor of a product, its share of the positions."""
+    """The :func:`digits` of ``positions``, as one array for each of ``counts``."""
     table = digits(positions, counts)
     return (table[..., factor] for factor in range(len(counts)))

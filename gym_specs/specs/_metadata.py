@@ -1,4 +1,4 @@
-"""What a value means: its tags."""
+"""Tags, which say what a value means."""
 
 from __future__ import annotations
 
@@ -60,7 +60,8 @@ class Tags(MutableSet[SpecMetadata]):
 
     def __init__(self, tags: TagsLike = None) -> None:
         self._tags: frozenset[SpecMetadata] = frozenset()
-        # A guess stays a guess through wrappers, so that a doubtful one can still be reported.
+        # Whether the tags were guessed. Wrappers pass this on, so that a doubtful guess can still
+        # be reported.
         self._guessed = False
         if tags is not None:
             self.update(tags)

@@ -57,7 +57,7 @@ class Numeric(Ranged):
         return np.broadcast_to(self._low, self._shape), np.broadcast_to(self._high, self._shape)
 
     def _is_real(self, bound: np.ndarray) -> np.ndarray:
-        """Where a bound is a fact about the values, and no stand-in for infinity."""
+        """Where a bound is a true limit of the values, and not a placeholder for infinity."""
         if bound.dtype.kind == "f":
             return np.abs(bound.astype(np.float64)) <= LARGEST_REAL_BOUND
         if bound.dtype.itemsize <= 2:
@@ -66,7 +66,7 @@ class Numeric(Ranged):
         return (bound == 0) | ((bound != lowest) & (bound != highest))
 
     def _unbounded_dimensions(self) -> list[int]:
-        """The flat positions of the elements that lack a real bound on either side."""
+        """The flat positions of the elements that lack a real lower or upper bound."""
         real = self._is_real(self._low) & self._is_real(self._high)
         return np.flatnonzero(~np.broadcast_to(real, self._shape)).tolist()
 
@@ -116,9 +116,9 @@ class Bounded(Numeric):
         full = _broadcast_shape(low.shape, high.shape, None if shape is None else as_shape(shape))
         super().__init__(full, device, as_dtype(dtype, torch.float32), metadata, meta)
         self._low, self._high = compact(low), compact(high)
-        self._retype()
+        self._fit_to_dtype()
 
-    def _retype(self) -> None:
+    def _fit_to_dtype(self) -> None:
         self._low, self._high = self._as_bound(self._low), self._as_bound(self._high)
         ordered = self._low <= self._high
         if np.count_nonzero(ordered) != ordered.size:
@@ -168,9 +168,9 @@ class Unbounded(Numeric):
         meta: Meta = None,
     ) -> None:
         super().__init__(as_shape(shape), device, as_dtype(dtype, torch.float32), metadata, meta)
-        self._retype()
+        self._fit_to_dtype()
 
-    def _retype(self) -> None:
+    def _fit_to_dtype(self) -> None:
         dtype = NUMPY_DTYPES[self._dtype]
         self._low, self._high = (np.array(end, dtype) for end in limits(dtype))
 
@@ -181,12 +181,12 @@ def holds_bytes(spec: Spec) -> bool:
 
 
 def looks_like_image(spec: Spec) -> bool:
-    """SB3's guess: uint8, 0 to 255, three axes."""
+    """SB3's guess at an image: uint8, from 0 to 255, with three axes."""
     return spec.ndim == 3 and holds_bytes(spec)
 
 
 def is_image(spec: Spec) -> TypeGuard[Numeric]:
-    """By ``meta["is_pixel"]`` where that is set, else by the tag, else by SB3's guess."""
+    """Whether a leaf is an image: by ``meta["is_pixel"]``, else its tag, else SB3's guess."""
     if not isinstance(spec, Numeric):
         return False
     if spec.meta.get("is_pixel") is not None:

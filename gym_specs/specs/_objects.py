@@ -31,7 +31,7 @@ def _fill(shape: Shape, make: Callable[[], Value]) -> Value:
 
 
 def _map(fn: Function, value: Value, shape: Shape, tuples: int = 0) -> Value:
-    """``fn`` on the elements of nested lists. The last ``tuples`` axes become tuples."""
+    """Apply ``fn`` to the elements of nested lists. The last ``tuples`` axes become tuples."""
     if not shape:
         return fn(value)
     if not isinstance(value, (list, tuple)) or len(value) != shape[0]:
@@ -73,7 +73,7 @@ class ObjectSpec(Spec):
         return math.inf
 
     def _nth(self, position: int) -> Value:
-        """An element by its position, for the specs that :meth:`_count_one` finds finite."""
+        """The element at a position of the enumeration, if :meth:`_count_one` is finite."""
         return self._zero_one()
 
     def _is_element(self, value: list[Value] | tuple[Value, ...]) -> bool:
@@ -88,7 +88,7 @@ class ObjectSpec(Spec):
         return True
 
     def _measure(self, value: Value) -> tuple[Shape, bool]:
-        """The axes around the elements, and whether the elements might hide more."""
+        """The shape of the lists around the elements, and whether there might be more axes."""
         shape: Shape = ()
         while isinstance(value, (list, tuple)):
             if ends_with(shape, self._shape) and self._is_element(value):

@@ -50,7 +50,7 @@ class OneHotBase(Spec):
     """The one-hot view of a spec of indices, ``_index``, which keeps the sizes and the mask.
 
     A value is a member exactly if it is the one-hot form of a member of ``_index``. So each
-    operation is that of ``_index``, followed by :meth:`_spread`.
+    operation is that of ``_index``, followed by :meth:`_from_index`.
     """
 
     _event_ndim = 1
@@ -118,20 +118,20 @@ class OneHotBase(Spec):
             return None
         return torch.eye(self._shape[-1]).to(self._device, self._dtype)
 
-    def _spread(self, index: Tensor) -> Tensor:
+    def _from_index(self, index: Tensor) -> Tensor:
         """The one-hot form of valid indices."""
         if self._eye is not None:
             return torch.embedding(self._eye, index)
         return self._index._indices.one_hot(index, BOOL).to(self._dtype)
 
     def _rand(self, batch: Shape, generator: torch.Generator | None) -> Tensor:
-        return self._spread(self._index._rand(batch, generator))
+        return self._from_index(self._index._rand(batch, generator))
 
     def _zero(self, batch: Shape) -> Tensor:
-        return self._spread(self._index._zero(batch))
+        return self._from_index(self._index._zero(batch))
 
     def _take(self, positions: np.ndarray) -> Tensor:
-        return self._spread(self._index._take(positions))
+        return self._from_index(self._index._take(positions))
 
     def _check(self, value: Numbers) -> Shape:
         x = as_numbers(value)
@@ -152,20 +152,20 @@ class OneHotBase(Spec):
         refuse_nan(x)
         scores = x.to(self._device, torch.float64 if has_float64(self._device) else torch.float32)
         if self._eye is not None and self._index._mask is None:
-            return self._spread(scores.argmax(-1))
-        columns = torch.from_numpy(self._index._by_index(np.arange(self._shape[-1]), 0))
-        return self._spread(self._index._best_allowed(scores.nan_to_num()[..., columns]))
+            return self._from_index(scores.argmax(-1))
+        columns = torch.from_numpy(self._index._per_index(np.arange(self._shape[-1]), 0))
+        return self._from_index(self._index._best_allowed(scores.nan_to_num()[..., columns]))
 
     def _encode(self, value: Numbers) -> Tensor:
         x = as_numbers(value)
         if self._is_index(x):
-            return self._spread(self._index.encode(x))
+            return self._from_index(self._index.encode(x))
         if not isinstance(x, Tensor) or x.dtype is not self._dtype:
             x = as_tensor(convert(as_array(x), BOOL, _EXPECTED_FLAGS).copy())
         return x.to(self._device, self._dtype)
 
     def _is_index(self, x: ArrayOrTensor) -> bool:
-        """Whether ``encode`` reads a value as indices. The values themselves never decide."""
+        """Whether ``encode`` reads a value as indices. Only its shape and dtype decide."""
         if ends_with(x.shape, self._shape) or not ends_with(x.shape, self._index._shape):
             return False
         # A row of bools or floats is far more likely a one-hot of the wrong width.

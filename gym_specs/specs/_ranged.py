@@ -28,8 +28,8 @@ from gym_specs.specs._base import Numbers, Spec
 
 # torch has no clamp for these.
 _UNORDERED = (torch.bool, torch.uint16, torch.uint32, torch.uint64)
-# Up to this many numbers, Python compares them sooner than a library call starts.
-_FEW = 24
+# Up to this many numbers, a Python loop checks bounds faster than NumPy or torch.
+_MAX_PYTHON_CHECK = 24
 
 
 Draw = Callable[[Shape, torch.device, Generator | None], Tensor]
@@ -84,14 +84,14 @@ class Ranged(Spec):
         return Constants(low=self._low, high=self._high)
 
     @cached_property
-    def _is_native(self) -> bool:
+    def _compares_directly(self) -> bool:
         """Whether a tensor of the spec's dtype compares with the bounds as it is."""
         return self._low.dtype.kind == "f" or not self._dtype.is_floating_point
 
     @cached_property
     def _clamps(self) -> bool:
         """Whether ``torch.clamp`` projects a tensor of the spec's dtype."""
-        return self._is_native and self._dtype not in _UNORDERED
+        return self._compares_directly and self._dtype not in _UNORDERED
 
     def _rand(self, batch: Shape, generator: torch.Generator | None) -> Tensor:
         if generator is None:
@@ -110,14 +110,14 @@ class Ranged(Spec):
     def _numbers(self, value: Numbers) -> np.ndarray:
         """A value in the dtype of the bounds. A lost fraction or an overflow is an error."""
         array = as_array(value)
-        if self._dtype is torch.bfloat16 and self._is_native:
+        if self._dtype is torch.bfloat16 and self._compares_directly:
             array = rounded(array, self._dtype)
         return convert(array, self._low.dtype)
 
     def _check(self, value: Numbers) -> Shape:
         if type(value) is Tensor:
             batch = leading_axes(value.shape, self._shape)
-            if value.is_meta or (value.dtype is self._dtype and self._holds_few(value)):
+            if value.is_meta or (value.dtype is self._dtype and self._is_small_member(value)):
                 return batch
         array = as_array(value)
         batch = leading_axes(array.shape, self._shape)
@@ -133,9 +133,14 @@ class Ranged(Spec):
             require(inside, numbers, f"a value from {low!s} to {high!s}")
         return batch
 
-    def _holds_few(self, x: Tensor) -> bool:
-        """True only for a member; False leaves the verdict to the full check."""
-        if self._ends is None or not self._is_native or x.ndim > 1 or x.numel() > _FEW:
+    def _is_small_member(self, x: Tensor) -> bool:
+        """A fast check for small tensors. False means only that the full check is needed."""
+        if (
+            self._ends is None
+            or not self._compares_directly
+            or x.ndim > 1
+            or x.numel() > _MAX_PYTHON_CHECK
+        ):
             return False
         low, high = self._ends
         for number in x.tolist() if x.ndim else (x.item(),):  # noqa: SIM110 (all() is slower)
@@ -177,7 +182,7 @@ class Ranged(Spec):
         return self._count(self._spans(), 1)
 
     def _count(self, options: np.ndarray, plus: int = 0) -> int | float:
-        """The product over all elements of ``options + plus``, an array that broadcasts to them."""
+        """The product of ``options + plus`` over all elements, to which ``options`` broadcasts."""
         repeats = math.prod(self._shape) // max(options.size, 1)
         values, counts = np.unique(options, return_counts=True)
         pairs = zip(values.tolist(), counts.tolist(), strict=True)
@@ -222,8 +227,10 @@ def _sampler_between(low: np.ndarray, high: np.ndarray, dtype: torch.dtype) -> D
     return partial(_any_integers, Constants(start=start, span=span), dtype)
 
 
-def _normal(dtype: torch.dtype, shape: Shape, on: torch.device, rng: Generator | None) -> Tensor:
-    return torch.randn(size=shape, dtype=dtype, device=on, generator=rng)
+def _normal(
+    dtype: torch.dtype, shape: Shape, device: torch.device, rng: Generator | None
+) -> Tensor:
+    return torch.randn(size=shape, dtype=dtype, device=device, generator=rng)
 
 
 def _uniform(
@@ -231,26 +238,31 @@ def _uniform(
     high: float,
     dtype: torch.dtype,
     shape: Shape,
-    on: torch.device,
+    device: torch.device,
     rng: Generator | None,
 ) -> Tensor:
-    return torch.empty(size=shape, dtype=dtype, device=on).uniform_(low, high, generator=rng)
+    return torch.empty(size=shape, dtype=dtype, device=device).uniform_(low, high, generator=rng)
 
 
 def _integers(
-    low: int, end: int, dtype: torch.dtype, shape: Shape, on: torch.device, rng: Generator | None
+    low: int,
+    end: int,
+    dtype: torch.dtype,
+    shape: Shape,
+    device: torch.device,
+    rng: Generator | None,
 ) -> Tensor:
-    return torch.randint(low, end, shape, dtype=dtype, device=on, generator=rng)
+    return torch.randint(low, end, shape, dtype=dtype, device=device, generator=rng)
 
 
 def _any_floats(
-    bounds: Constants, dtype: torch.dtype, shape: Shape, on: torch.device, rng: Generator | None
+    bounds: Constants, dtype: torch.dtype, shape: Shape, device: torch.device, rng: Generator | None
 ) -> Tensor:
-    """Uniform between finite bounds, half a normal beside one, and normal without any."""
+    """Draw uniformly between finite bounds, half-normally from one, and normally without."""
     work = torch.promote_types(dtype, torch.float32)
-    low, high = bounds.on(on).low.to(work), bounds.on(on).high.to(work)
-    share = torch.rand(shape, dtype=work, device=on, generator=rng)
-    noise = torch.randn(shape, dtype=work, device=on, generator=rng)
+    low, high = bounds.on(device).low.to(work), bounds.on(device).high.to(work)
+    share = torch.rand(shape, dtype=work, device=device, generator=rng)
+    noise = torch.randn(shape, dtype=work, device=device, generator=rng)
     has_low, has_high = low.isfinite(), high.isfinite()
     # A weighted mean, since high - low may overflow.
     with_low = torch.where(has_high, low * (1 - share) + high * share, low + noise.abs())
@@ -261,11 +273,13 @@ def _any_floats(
 
 
 def _any_integers(
-    bounds: Constants, dtype: torch.dtype, shape: Shape, on: torch.device, rng: Generator | None
+    bounds: Constants, dtype: torch.dtype, shape: Shape, device: torch.device, rng: Generator | None
 ) -> Tensor:
-    """Works modulo 2**64, so that it also serves uint64, and spans that overflow int64."""
-    start, span = bounds.on(on).start, bounds.on(on).span
-    bits = torch.empty(shape, dtype=torch.int64, device=on).random_(_SIGN_BIT, None, generator=rng)
+    """Draw integers modulo 2**64, which also covers uint64 and spans that overflow int64."""
+    start, span = bounds.on(device).start, bounds.on(device).span
+    bits = torch.empty(shape, dtype=torch.int64, device=device).random_(
+        _SIGN_BIT, None, generator=rng
+    )
     count = span + 1  # Not positive where there are 2**63 members or more.
     small = (bits & ~_SIGN_BIT) % count.clamp(min=1)
     # Flipping the sign bit makes a signed comparison an unsigned one.

@@ -1,4 +1,4 @@
-"""Unlike specs along an axis, and ``torch.stack``."""
+"""Stacks of specs that differ from each other, and ``torch.stack`` for specs."""
 
 from __future__ import annotations
 
@@ -19,7 +19,7 @@ from gym_specs.specs._metadata import SpecMetadata, TagsLike
 
 
 def stack(specs: Sequence[Spec], dim: int = 0) -> Spec:
-    """Equal specs with equal tags give a spec of their own class; others a :class:`Stacked`."""
+    """``torch.stack`` for specs: a :class:`Stacked`, unless all specs and their tags are equal."""
     first = specs[0]
     if all(spec == first and same(_labels(spec), _labels(first)) for spec in specs[1:]):
         axis = _axes.batch_axis(dim, len(first._batch) + 1, first._event_ndim)
@@ -42,7 +42,7 @@ def _repeated(spec: Spec, axis: int, count: int) -> Spec:
 
 
 class Stacked(Spec):
-    """Unlike specs along an axis. ``torch.stack`` of specs makes one where they differ.
+    """Different specs along an axis. ``torch.stack`` makes one of specs that are not all equal.
 
     A value is a member if its n-th part along ``dim`` is a member of the n-th spec. It is one
     tensor if the specs agree in shape and dtype, and otherwise a tuple with a value for each. Sizes
@@ -61,7 +61,7 @@ class Stacked(Spec):
     def __init__(
         self, *specs: Spec, dim: int = 0, metadata: TagsLike = None, meta: Meta = None
     ) -> None:
-        self.specs = tuple(self._adopt(spec).clone() for spec in specs)
+        self.specs = tuple(self._checked_part(spec).clone() for spec in specs)
         if len({spec.ndim for spec in specs}) != 1:
             shapes = [spec._shape for spec in specs]
             raise ValueError(f"Stack one or more specs with as many axes each, got {shapes}.")
@@ -125,7 +125,7 @@ class Stacked(Spec):
         return _tree.build(join, self._dense)
 
     def _each(self, operation: str, value: Value) -> Value:
-        """The result of a method of each spec, for its share of a value."""
+        """Call the method ``operation`` of each spec on its part of a value."""
         parts = self._split(value)
         return _tree.pair(lambda spec, part: getattr(spec, operation)(part), self.specs, parts)
 
@@ -167,7 +167,7 @@ class Stacked(Spec):
         return [f"dim={self.dim}"]
 
     def _rearranged(self, operation: Operation, ndim: int) -> Spec:
-        """Apply the operation to the positions of the cells, then stack those cells anew."""
+        """Apply a shape operation to the indices of the stack's entries, and restack those."""
         new_ndim = len(_axes.result_shape(operation, self._shape[:ndim]))
         if ndim <= self.dim:
             specs = [spec._rearranged(operation, ndim) for spec in self.specs]
@@ -187,13 +187,14 @@ class Stacked(Spec):
             return _repeated(self._gather(cells[0, ...], axes), 0, len(cells))
         index = list(np.unravel_index(cells, axes))
         owner, *others = np.unique(index.pop(self.dim))
-        if not others and (index or not cells.ndim):  # All from one spec, which so keeps its class.
+        # All cells are from one spec, so keep its class.
+        if not others and (index or not cells.ndim):
             return self.specs[owner]._rearranged(_axes.index(tuple(index), 0), len(index))
         return stack([self._gather(cells[row, ...], axes) for row in range(len(cells))])
 
 
 class StackedComposite(Stacked):
-    """Unlike :class:`Composite` specs along an axis.
+    """Different :class:`Composite` specs along an axis.
 
     It has the arguments and errors of :class:`Stacked`. A key gives a new stack of its specs, so
     tag them before you stack them, or in ``specs``.

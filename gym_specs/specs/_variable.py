@@ -41,7 +41,7 @@ def check_single(spec: Spec, value: Value) -> None:
 
 
 def _rows_as(kind: type, spec: Spec, rows: Value) -> Value:
-    """Gymnasium batches objects in tuples, and specs batch them in lists."""
+    """Convert batches of objects to ``kind``: Gymnasium uses tuples, and specs use lists."""
 
     def convert(leaf: Spec, part: Value) -> Value:
         holds_objects = isinstance(leaf, ObjectSpec) and leaf.dtype is None
@@ -54,7 +54,7 @@ def _count_rows(spec: Spec, rows: Value) -> int:
     """How many members a batch holds along its one leading axis. Anything else is an error."""
     rows = _rows_as(list, spec, rows)
     batch = spec._check(rows)
-    if isinstance(batch, AtLeast) and not batch:  # Each leaf's list passed for one object.
+    if isinstance(batch, AtLeast) and not batch:  # Each leaf's list was accepted as one object.
         return next((len(part) for _, part in _tree.leaves(rows)), 0)
     if len(batch) != 1:
         raise ValueError(f"Expected rows along one leading axis, got the batch axes {batch}.")
@@ -68,7 +68,7 @@ def _on_rows(operation: Conversion, spec: Spec, rows: Value) -> Value:
 
 
 class _Variable(ObjectSpec):
-    """Projects, encodes and converts a value by doing the same to its parts."""
+    """The base of Sequence, Graph and OneOf, which convert a value part by part."""
 
     @abstractmethod
     def _on_parts(self, operation: Conversion, value: Value) -> Value:
@@ -107,7 +107,7 @@ class Sequence(_Variable):
         metadata: TagsLike = None,
         meta: Meta = None,
     ) -> None:
-        self.feature_spec, self.stack = self._adopt(spec), stack
+        self.feature_spec, self.stack = self._checked_part(spec), stack
         super().__init__(as_shape(shape), spec.device, None, metadata, meta)
 
     def _is_element(self, value: Value) -> bool:
@@ -120,7 +120,7 @@ class Sequence(_Variable):
         return tuple(self.feature_spec._rand((), generator) for _ in range(length))
 
     def _zero_one(self) -> Value:
-        # One element and not none, so that a function tried on zero() sees what they are like.
+        # One element, so that a function tried on zero() sees what elements look like.
         return self.feature_spec._zero((1,)) if self.stack else (self.feature_spec._zero(()),)
 
     def _each_element(self, fn: Function, value: Value) -> Value:
@@ -172,8 +172,8 @@ class Graph(_Variable):
         metadata: TagsLike = None,
         meta: Meta = None,
     ) -> None:
-        self.node_spec = self._adopt(node_spec)
-        self.edge_spec = None if edge_spec is None else self._adopt(edge_spec)
+        self.node_spec = self._checked_part(node_spec)
+        self.edge_spec = None if edge_spec is None else self._checked_part(edge_spec)
         super().__init__(as_shape(shape), node_spec.device, None, metadata, meta)
 
     def _links(self, nodes: int, edges: int) -> Spec:
@@ -265,7 +265,7 @@ class OneOf(_Variable):
         meta: Meta = None,
     ) -> None:
         super().__init__(as_shape(shape), device, None, metadata, meta)
-        self.specs = tuple(map(self._adopt, specs))
+        self.specs = tuple(map(self._checked_part, specs))
         if not self.specs:
             raise ValueError("OneOf needs at least one spec.")
         if device is not None:
@@ -322,7 +322,7 @@ def spec_parts(spec: Spec) -> dict[Hashable, Spec] | None:
 
 
 class Node(NamedTuple):
-    """A part of a tree, with its path in full and without the steps into elements."""
+    """A part of a tree, with its full path and a short path that omits "element" keys."""
 
     path: _tree.Path
     short_path: _tree.Path
@@ -346,7 +346,7 @@ def innermost(tree: Any, parts_of: PartsOf) -> list[Node]:
 
 
 def resolve(tree: Any, key: Key, parts_of: PartsOf) -> _tree.Path:
-    """The full path that a key, a path or the text of a path names. A real key wins."""
+    """The full path of a key, a path or a path's text. A real key takes precedence."""
     return resolve_all(tree, [key], parts_of)[0]
 
 
@@ -369,7 +369,7 @@ def resolve_all(tree: Any, keys: Iterable[Key], parts_of: PartsOf) -> list[_tree
 
 
 def _spellings(tree: Any, parts_of: PartsOf) -> dict[_tree.Path | str, _tree.Path]:
-    """Each way to name a node, with its full path. A path that needs no element comes first."""
+    """Map every way of naming a node to its full path. Paths through containers alone win."""
     spellings: dict[_tree.Path | str, _tree.Path] = {}
     for path, _ in _tree.nodes(tree):
         if path:
@@ -392,7 +392,7 @@ def spec_at(spec: Spec, path: _tree.Path) -> Spec:
 def map_specs(
     function: Callable[[_tree.Path, Spec], Spec], spec: Spec, path: _tree.Path = ()
 ) -> Spec:
-    """A copy of a spec around ``function(path, leaf)``, for the leaves inside elements too."""
+    """A copy of a spec with ``function(path, leaf)`` for each leaf, also inside elements."""
     parts = spec_parts(spec)
     if parts is None:
         return function(path, spec)

@@ -82,7 +82,9 @@ def test_inspect_without_torch(cart_pole):
         ({"outside": ["MaxAndSkipEnv"]}, [], "needs the wrappers ['MaxAndSkipEnv']"),
     ],
 )
-def test_a_refused_run_is_one_line_and_no_video(cart_pole, info, args, cause, tmp_path, capsys):
+def test_a_refused_run_prints_one_line_and_writes_no_video(
+    cart_pole, info, args, cause, tmp_path, capsys
+):
     path, video = with_info(cart_pole, tmp_path, **info), tmp_path / "a.mp4"
     status, output, error = command(capsys, "run", path, *args, "--video", video)
     assert (status, output, cause in error.splitlines()[-1]) == (1, "", True)
@@ -90,7 +92,7 @@ def test_a_refused_run_is_one_line_and_no_video(cart_pole, info, args, cause, tm
     assert "this" not in sys.modules
 
 
-def test_arguments_that_the_file_lacks_are_warned_of(cart_pole, tmp_path, capsys):
+def test_run_warns_if_the_file_lacks_the_environments_arguments(cart_pole, tmp_path, capsys):
     path = with_info(cart_pole, tmp_path, env_had_arguments=True)
     assert "with arguments that the file does not hold" in command(capsys, "run", path)[2]
 
@@ -104,18 +106,16 @@ def test_a_video_has_a_frame_for_each_observation(cart_pole, name, tmp_path, cap
     assert frames[0] != frames[-1]
 
 
-def test_a_missing_encoder(cart_pole, tmp_path, capsys, monkeypatch):
+def test_a_missing_video_encoder_is_reported(cart_pole, tmp_path, capsys, monkeypatch):
     monkeypatch.setitem(sys.modules, "imageio_ffmpeg", None)
     status, _, error = command(capsys, "run", cart_pole, "--video", tmp_path / "a.mp4")
-    assert (status, "pip install imageio-ffmpeg" in error, list(tmp_path.iterdir())) == (
-        1,
-        True,
-        [],
-    )
+    assert status == 1
+    assert "pip install imageio-ffmpeg" in error
+    assert list(tmp_path.iterdir()) == []
 
 
 @pytest.mark.parametrize("name", ["inspect", "run"])
-def test_a_files_text_stays_text(cart_pole, name, tmp_path, capsys):
+def test_control_characters_in_a_file_are_escaped(cart_pole, name, tmp_path, capsys):
     path = with_info(cart_pole, tmp_path, env_id="\x1b[2J\n[bold]", algorithm="\x07")
     text = "".join(command(capsys, name, path)[1:])
     assert "\\x1b[2J\\n[bold]" in text

@@ -1,4 +1,4 @@
-"""The agent's file: it stands alone, it checks its input, and bad ones are refused."""
+"""Agent files: they need nothing else to run, they check their input, and bad ones are refused."""
 
 import json
 import sys
@@ -80,7 +80,9 @@ def test_reset_clears_the_history(agent, model):
         ((GOOD, {}), TypeError, "Expected a dict with the keys"),
     ],
 )
-def test_a_bad_observation_is_named_and_forgotten(agent, observation, error, message):
+def test_a_bad_observation_is_named_and_leaves_the_state_unchanged(
+    agent, observation, error, message
+):
     agent.reset()
     expected = agent(GOOD)["move"]
     agent.reset()
@@ -89,7 +91,7 @@ def test_a_bad_observation_is_named_and_forgotten(agent, observation, error, mes
     assert agent(GOOD)["move"].tolist() == expected.tolist()
 
 
-def test_lists_and_values_past_a_boxs_bounds_are_taken(agent, model):
+def test_lists_and_values_outside_a_box_are_accepted(agent, model):
     agent.reset()
     action = agent({**GOOD, "arm": [[3, -0.5], torch.tensor(2)]})
     one_hot, ids = [0, 1, 0], [1, 2, 0]
@@ -146,7 +148,7 @@ def test_the_file_stands_alone_and_takes_a_batch(agent, path):
         np.testing.assert_allclose(outputs[f"action/{key}"], expected, atol=1e-5)
 
 
-def test_the_file_names_no_path_of_this_machine(path):
+def test_the_file_holds_no_local_path(path):
     assert sys.prefix.encode() not in path.read_bytes()
     assert gs.__path__[0].encode() not in path.read_bytes()
 
@@ -161,13 +163,13 @@ def test_the_file_names_no_path_of_this_machine(path):
         (lambda text: text[:50], "manifest is damaged"),
     ],
 )
-def test_a_newer_or_damaged_manifest(path, change, message, tmp_path):
+def test_a_newer_or_damaged_manifest_is_refused(path, change, message, tmp_path):
     rewrite_manifest(path, tmp_path / path.name, change)
     with pytest.raises(ValueError, match=f"Cannot load the agent.*{path.name}.*{message}"):
         gs.load_agent(tmp_path / path.name)
 
 
-def test_truncated_and_foreign_files(path, tmp_path):
+def test_truncated_and_foreign_files_are_refused(path, tmp_path):
     content, target = path.read_bytes(), tmp_path / path.name
     for damaged in (b"", content[:100], content[: len(content) // 2], content[:-30], b"text\n"):
         target.write_bytes(damaged)
@@ -177,7 +179,7 @@ def test_truncated_and_foreign_files(path, tmp_path):
         gs.load_agent(tmp_path / f"missing{path.suffix}")
 
 
-def test_other_files_of_torch_and_sb3(tmp_path):
+def test_other_files_of_torch_and_sb3_are_refused(tmp_path):
     model = PPO("MlpPolicy", SpaceEnv())
     sb3.export_policy(model, tmp_path / "policy.pt2")
     with pytest.raises(ValueError, match="no manifest.*export_policy"):
@@ -217,7 +219,7 @@ def test_a_stored_agent_of_version_1_acts_as_it_did(suffix):
 
 
 @needs_onnx
-def test_one_changed_bit_is_warned_of(tmp_path):
+def test_one_changed_bit_gives_a_checksum_warning(tmp_path):
     model = PPO("MlpPolicy", SpaceEnv())
     sb3.export_agent(model, tmp_path / "a.onnx")
     with warnings.catch_warnings():

@@ -49,7 +49,7 @@ def nested(tmp_path_factory):
     return exported(make_lively(model), tmp_path_factory.mktemp("agent") / "agent.pt2")
 
 
-def test_evaluate_policy_gets_the_models_own_episodes(agent, model):
+def test_evaluate_policy_gives_the_same_episodes_for_agent_and_model(agent, model):
     expected = evaluate_policy(
         model, VecFrameStack(cart_poles(), 2), 9, return_episode_rewards=True
     )
@@ -57,7 +57,7 @@ def test_evaluate_policy_gets_the_models_own_episodes(agent, model):
     assert len(set(expected[1])) > 1
 
 
-def test_the_masked_evaluate_policy_too(tmp_path):
+def test_masked_evaluate_policy_gives_the_same_episodes_for_agent_and_model(tmp_path):
     def make():
         return make_vec_env(lambda: MaskedEnv(Discrete(5)), 2, seed=0)
 
@@ -73,7 +73,7 @@ def states_after(agent, observations, state=None):
     return state
 
 
-def test_only_the_rows_that_start_forget_their_past(agent):
+def test_episode_start_resets_only_its_own_rows(agent):
     past, now = np.random.default_rng(0).normal(size=(2, 2, 4))
     state = agent.predict(now, states_after(agent, [past]), [True, False])[1]
     for row, history in enumerate(([now[0]], [past[1], now[1]])):
@@ -95,7 +95,7 @@ def test_threads_share_an_agent_and_leave_its_own_episode_alone(agent):
 @pytest.mark.parametrize(
     "clone", [copy.copy, copy.deepcopy, lambda a: pickle.loads(pickle.dumps(a))]
 )
-def test_a_copy_goes_on_with_the_episode_by_itself(agent, clone):
+def test_a_copy_continues_the_episode_independently(agent, clone):
     first, *rest = np.random.default_rng(0).normal(size=(20, 4))
     agent.reset()
     agent(first)
@@ -189,7 +189,7 @@ def test_info_and_repr(tmp_path):
     assert "1.625" not in agent._runtime.manifest
 
 
-def test_an_id_of_ours_is_named_by_its_bare_environment(tmp_path, nested):
+def test_info_names_the_base_environment_of_a_gym_specs_id(tmp_path, nested):
     agent = exported(PPO("MlpPolicy", "gym_specs/DiscretePendulum-v1"), tmp_path / "a.pt2")
     assert (agent.info["env_id"], agent.info["env_had_arguments"]) == ("Pendulum-v1", False)
     assert (nested.info["env_id"], repr(nested).endswith("needs a mask)")) == (None, True)

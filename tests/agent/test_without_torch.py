@@ -1,4 +1,4 @@
-"""The ground floor, and the names of the package, each in a fresh process."""
+"""What must work without torch: agents, the checks in ``_host``, and the package's imports."""
 
 import json
 
@@ -44,7 +44,7 @@ class Roads(Graph):
 
 
 @needs_onnx
-def test_a_graph_texts_a_one_hot_and_a_mask(tmp_path):
+def test_an_agent_with_a_graph_text_a_one_hot_and_a_mask_runs_without_torch(tmp_path):
     roads, light = Roads(Box(0, 1, (2,)), Discrete(2)), OneHotSpace([2, 3])
     observation = Dict(roads=roads, word=Text(3), order=Orders(), light=light)
     bare = Tape(MaskedEnv(Discrete(4), observation), lambda _, info: info["legal"])
@@ -69,7 +69,7 @@ def test_what_needs_torch_says_so(call, advice):
 
 
 @needs_onnx
-def test_an_agent_loads_only_the_ground_floor_even_where_there_is_torch():
+def test_an_onnx_agent_does_not_import_torch_even_if_it_is_installed():
     script = "import sys, gym_specs; gym_specs.load_agent(sys.argv[1]); print(*sys.modules)"
     loaded = run_python("-c", script, ROOT / "tests/fixtures/agent_v1.onnx").split()
     ours = {name.split(".")[1] for name in loaded if name.startswith("gym_specs.")}
@@ -99,7 +99,7 @@ def test_a_step_of_a_package_that_is_not_loaded_yet_is_read():
 
 
 @given(nested_spaces)
-def test_a_files_space_is_that_of_its_spec(space):
+def test_a_space_read_from_json_matches_its_spec(space):
     spec = gs.from_space(space)
     assert plain_space(spec) == gs.to_space(spec_from_config(spec_to_config(spec)))
     assert gs.from_space(plain_space(spec)) == spec
@@ -136,5 +136,5 @@ def test_flags_and_indices_are_checked(space, value, message):
         (Graph(Discrete(2), None), Graph(Discrete(2), None), Graph(Discrete(2), Discrete(1))),
     ],
 )
-def test_which_spaces_fit_a_files(ours, same, other):
+def test_a_stored_space_fits_only_an_equivalent_space(ours, same, other):
     assert (fits(ours, same), fits(ours, other)) == (True, False)

@@ -76,7 +76,7 @@ def test_bad_tags_are_refused():
         from_space(space, tags={"more/0": "pixels"})
 
 
-def test_a_foreign_space_is_kept():
+def test_a_custom_space_survives_a_round_trip():
     space = gym.make("minigrid:MiniGrid-Fetch-5x5-N2-v0").observation_space["mission"]
     spec = from_space(space)
     assert isinstance(spec, gs.NonTensor)
@@ -115,7 +115,7 @@ def test_a_choice_gets_the_closest_space():
     assert to_space(gs.Choice([1, None])).sample() in (1, None)
 
 
-def test_from_data_is_tolerant():
+def test_from_data_gives_the_loosest_spec():
     example = {"x": (np.zeros(2, np.uint8), 1.5), "y": {"t": torch.ones(2, 3), "name": "a", "n": 1}}
     spec = gs.make_composite_from_td(example)
     assert spec.is_in(example)

@@ -279,13 +279,13 @@ def test_the_index_of_a_batched_composite_has_no_batch_axes():
 
 
 @pytest.mark.parametrize("given", [3, {"a": [1]}, "abc"])
-def test_levels_that_are_no_list(given):
+def test_levels_that_are_not_a_list_are_refused(given):
     with pytest.raises((TypeError, ValueError), match="list of levels|real numbers"):
         gs.LevelsSampler(given)
 
 
 @pytest.mark.parametrize("jitter", [0, 1e-4])
-def test_quantiles_of_a_resting_controller_point_to_kmeans(jitter):
+def test_repeated_quantiles_warn_and_suggest_kmeans(jitter):
     rng = np.random.default_rng(0)
     actions = np.concatenate([rng.normal(0, jitter, 700), rng.uniform(-2, 2, 300)])
     with pytest.warns(UserWarning, match=r"dimensions \[0\] repeat.*KMeansSampler") as caught:
@@ -294,7 +294,7 @@ def test_quantiles_of_a_resting_controller_point_to_kmeans(jitter):
 
 
 @pytest.mark.filterwarnings("error")
-def test_quantiles_of_a_busy_controller_do_not_warn():
+def test_distinct_quantiles_do_not_warn():
     actions = np.random.default_rng(0).laplace(0, 0.1, 5000)
     assert len(set(levels(TORQUE, sampler=gs.QuantileSampler(actions))[0])) == 11
 

@@ -46,7 +46,7 @@ def ones(tensor):
     sizes,
     st.booleans(),
 )
-def test_it_has_the_bits_of_sb3(space, batch, normalize):
+def test_preprocess_obs_matches_sb3_bit_for_bit(space, batch, normalize):
     obs = gs.from_space(space).rand((batch,), generator=torch.Generator().manual_seed(0))
     expected = theirs.preprocess_obs(obs, space, normalize)
     assert_same(preprocess_obs(obs, space, normalize), expected)
@@ -116,7 +116,7 @@ def test_bad_observations_are_refused(space, obs, message):
         Box(0, 1, (8, 8, 3)),
     ],
 )
-def test_tagged_pixels_reach_one(box):
+def test_tagged_pixels_are_scaled_so_that_white_is_one(box):
     pixels = box.high.copy()
     assert preprocess_obs(pixels, gs.from_space(box, "pixels")).unique().tolist() == [1]
     assert np.array_equal(pixels, box.high)
@@ -134,7 +134,7 @@ def test_metadata_decides_what_is_an_image():
 
 
 @pytest.mark.filterwarnings("error")
-def test_odd_arrays_are_read_and_never_written():
+def test_unusual_arrays_are_accepted_and_left_unchanged():
     values = np.arange(192, dtype=np.float32).reshape(3, 8, 8)
     values.flags.writeable = False
     spec = gs.Bounded(0, 255, (3, 8, 8), metadata="pixels")
@@ -217,13 +217,13 @@ def test_sizes_of_nested_spaces():
         gs.get_obs_shape({"x": spaces.Sequence(Discrete(2))})
 
 
-def test_a_given_device_follows_to():
+def test_a_preprocessors_device_follows_module_to():
     assert gs.Preprocessor(Box(0, 1), device="cpu").to("meta")([0.5]).is_meta
 
 
 @pytest.mark.parametrize("shape", [(4, 64, 64, 3), (84, 84)])
 @pytest.mark.filterwarnings("error")
-def test_bytes_that_may_be_pixels_ask_for_a_tag(shape):
+def test_untagged_uint8_that_may_be_an_image_warns(shape):
     space, obs = spaces.Dict(cam=Box(0, 255, shape, np.uint8)), {"cam": np.full(shape, 255)}
     with pytest.warns(UserWarning, match=r"at 'cam'.*tags=\{'cam': 'pixels'\}") as caught:
         assert preprocess_obs(obs, space)["cam"].max() == 255
@@ -327,7 +327,7 @@ def test_a_space_that_changes_in_place_gets_a_new_plan(make, obs, change, nest):
     assert repr(after) != repr(before)
 
 
-def test_a_plan_is_kept_for_each_choice_of_options():
+def test_a_plan_is_cached_for_each_set_of_options():
     space = spaces.Dict(a=IMAGE, b=Discrete(2), c=gym.Space())
     assert _cache.plan_for(space, True, None) is _cache.plan_for(space, True, None)
     obs = {"a": IMAGE.high, "b": 0, "c": None}
@@ -335,7 +335,7 @@ def test_a_plan_is_kept_for_each_choice_of_options():
     assert preprocess_obs(obs, space, device="meta")["a"].is_meta
 
 
-def test_a_converter_that_comes_later_counts():
+def test_registering_a_converter_invalidates_cached_plans():
     class Dial(gym.Space):
         n = 2
 
@@ -347,7 +347,7 @@ def test_a_converter_that_comes_later_counts():
     assert preprocess_obs(1, dial).tolist() == [0, 1, 0]
 
 
-def test_kept_plans_keep_no_space_alive_and_are_few():
+def test_the_plan_cache_is_bounded_and_keeps_no_space_alive():
     box, foreign, spec = Box(0, 1), gym.Space(), gs.Categorical(2)
     sequence = spaces.Sequence(foreign)
     preprocess_obs({"a": [0], "b": None, "c": 0}, {"a": box, "b": foreign, "c": spec})

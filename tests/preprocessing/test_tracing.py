@@ -38,7 +38,7 @@ class Encoder(torch.nn.Module):
 
 
 @recorders
-def test_a_preprocessor(record):
+def test_a_traced_preprocessor_matches_eager(record):
     space = spaces.Dict(
         a=Box(0, 255, (3, 4, 4), np.uint8),
         b=Box(-1, 1, (2,), float),
@@ -60,7 +60,7 @@ def test_a_preprocessor(record):
         {"sampler": gs.CodebookSampler([[0, 1], [-1, 0], [1, -1]])},
     ],
 )
-def test_a_discretizer(record, options):
+def test_a_traced_discretizer_matches_eager(record, options):
     spec = gs.Composite(a=gs.Bounded(-1, 1, (2,)))
     discretizer = gs.ActionDiscretizer(spec, **options)
     index, action = discretizer.spec.rand((7,)), spec.rand((7,))
@@ -78,7 +78,7 @@ def test_random_draws_stay_in_their_intervals(record):
     assert not torch.equal(program(index)["a"], program(index)["a"])
 
 
-def test_a_trace_does_not_fix_a_branch_or_a_chunk(monkeypatch):
+def test_a_trace_bakes_in_no_one_of_branch_and_no_batch_size(monkeypatch):
     union = gs.Preprocessor(spaces.OneOf([Box(0, 1), Box(0, 1)]))
     with pytest.raises(TypeError, match="example's branch"):
         jit_trace(union, (torch.tensor(0), torch.zeros(1)))

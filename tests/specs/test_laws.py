@@ -32,7 +32,7 @@ def test_project_leaves_members_alone(spec, batch):
 
 
 @given(leaf_specs, st.sampled_from([3, 1e4, 1e30]), st.sampled_from([torch.float32, torch.float64]))
-def test_project_lands_in_the_spec(spec, scale, dtype):
+def test_project_gives_a_member(spec, scale, dtype):
     assume(spec.dtype is not None)
     noise = torch.randn(4, *spec.shape, generator=seeded(), dtype=dtype) * scale
     assert spec.project(noise).dtype == spec.dtype
@@ -98,7 +98,7 @@ def test_indexing_follows_the_values(spec, index):
 
 
 @given(nested_specs)
-def test_values_cross_to_the_space_and_back(spec):
+def test_values_convert_to_the_space_and_back(spec):
     member = spec.rand(generator=seeded())
     assert spec.to_numpy(member) in gs.to_space(spec)
     assert_same(spec.encode(spec.to_numpy(member)), member)
@@ -110,7 +110,7 @@ def test_round_trip_of_a_space_is_exact(space):
 
 
 @given(nested_spaces)
-def test_samples_cross_between_space_and_spec(space):
+def test_samples_of_a_space_and_of_its_spec_fit_each_other(space):
     spec = gs.from_space(space)
     assert spec.to_numpy(spec.rand(generator=seeded())) in space
     assert spec.to_numpy(spec.zero()) in space

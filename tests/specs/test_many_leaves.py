@@ -1,4 +1,4 @@
-"""Work on many paths grows in step with them. It counts uses of the keys, and times nothing."""
+"""Work grows linearly with the number of paths. The test counts uses of keys, and times nothing."""
 
 import pytest
 from gymnasium import spaces

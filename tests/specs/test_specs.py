@@ -35,7 +35,7 @@ def test_infinite_bounds_draw_finite_values(ends):
 
 
 @pytest.mark.parametrize("name", ["float16", "float32", "float64", "int8", "int64"])
-def test_the_largest_range_is_spread_over(name):
+def test_samples_cover_the_whole_range_of_a_dtype(name):
     dtype = getattr(torch, name)
     top = (torch.finfo if dtype.is_floating_point else torch.iinfo)(dtype).max
     shares = Bounded(-top, top, dtype=dtype).rand((2000,)).double() / top
@@ -172,7 +172,7 @@ def test_composite_is_a_mapping_of_paths():
         spec["nose"]
 
 
-def test_a_real_key_wins_over_a_path():
+def test_a_key_with_a_slash_takes_precedence_over_a_path():
     spec = Composite({"a": {"b": Binary(1)}, "a/b": Binary(2)})
     assert (spec["a/b"], spec["a", "b"]) == (Binary(2), Binary(1))
 
@@ -218,7 +218,7 @@ def test_non_tensor_gives_copies():
     assert spec.rand() == {"seen": []}
 
 
-def test_choice_of_ranges_stays_on_its_branches():
+def test_a_choice_of_ranges_never_samples_between_them():
     spec = Choice(torch.stack([Bounded(0, 1), Bounded(5, 10)]))
     values = spec.rand((1000,))
     assert 400 < (values <= 1).sum() == 1000 - (values >= 5).sum() < 600
@@ -233,7 +233,7 @@ def test_choice_of_objects():
     assert (spec.is_in("c"), spec.project("c"), spec.enumerate()) == (False, "a", ["a", "b"])
 
 
-def test_stacks_of_unlike_specs():
+def test_stacks_of_different_specs():
     dense = torch.stack([Bounded(0, 1, (3,)), Bounded(5, 6, (3,))], dim=1)
     assert dense.zero((4,)).tolist() == [[[0, 5]] * 3] * 4
     assert dense[:, 1] == Bounded(5, 6, (3,))
@@ -326,7 +326,7 @@ def test_a_choice_projects_to_the_nearest(choices, value, nearest):
 
 
 @pytest.mark.parametrize("batch", [[[2, 3]], []])
-def test_a_batch_is_no_single_choice(batch):
+def test_a_batch_is_not_taken_for_one_choice(batch):
     assert not Choice([1, [2, 3]]).is_in([1, batch])
 
 
@@ -344,12 +344,12 @@ def test_many_choices_are_counted_and_named():
         Choice(list(range(12))).assert_is_in(12)
 
 
-def test_a_mask_projects_the_value_before_it_is_rounded():
+def test_a_masked_spec_projects_from_the_unrounded_value():
     spec = Categorical(3, mask=[1, 0, 1], start=5)
     assert spec.project([6.4, 5.6, math.inf, -math.inf]).tolist() == [7, 5, 7, 5]
 
 
-def test_numpy_shapes():
+def test_shapes_may_be_given_as_numpy_values():
     spec = Bounded(-1, 1, (3,))
     assert spec.rand(np.int64(2)).shape == (2, 3)
     assert spec.zero(np.array([2, 4])).shape == (2, 4, 3)
@@ -380,7 +380,7 @@ def test_paths_and_items_of_a_stack_of_composites():
 @pytest.mark.parametrize(
     "choice", [Composite(a=gs.Text(3)), Composite(b={"a": gs.Text(3)}), gs.Tuple([gs.Text(3)])]
 )
-def test_an_empty_batch_inside_a_container_is_no_single_value(choice):
+def test_an_empty_batch_in_a_container_is_not_taken_for_one_value(choice):
     assert Choice([choice, "x"]).is_in(["x", choice.zero()])
     assert not Choice([choice, "x"]).is_in(["x", choice.zero((0,))])
     assert not gs.Sequence(choice).is_in((choice.zero((0,)),))

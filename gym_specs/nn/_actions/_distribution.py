@@ -1,4 +1,4 @@
-"""One distribution over all the segments of an action."""
+"""The joint distribution over all the discrete choices and continuous numbers of an action."""
 
 from __future__ import annotations
 
@@ -36,8 +36,8 @@ class Factors(torch.distributions.Distribution):
     ``Categorical(logits=...)`` for each choice and ``Normal(mean, std)`` for each number. A
     forbidden option has the probability 0, and the log-probability -1e9.
 
-    An action is a member of the adapted space, but for the bounds of a Box: int64 indices, or
-    floats with a one-hot in the slots of each choice.
+    An action is int64 indices, or for a Box floats with a one-hot for each choice. It is a member
+    of the adapted space, except that the numbers are not clipped to the bounds.
 
     :ivar means: ``(B, numbers)``.
     :ivar log_std: ``(numbers,)``, or None if there are none.
@@ -57,16 +57,17 @@ class Factors(torch.distributions.Distribution):
         as_row: bool = False,
         event_shape: Shape | None = None,
     ) -> None:
-        # ``outputs`` has logits in the slots and means in the numbers, and ``allowed`` a flag for
-        # each slot. An action is such a row if ``as_row``, and else one index for each choice.
-        # Without an ``event_shape`` it is flat, and may come in any shape, as from SB3's buffers.
+        # ``outputs`` is a row of ``segments``, with the logits of the choices and the means of the
+        # numbers. ``allowed`` has a flag for each logit. With ``as_row``, an action has the layout
+        # of ``outputs``; otherwise it is one index for each choice. Without an ``event_shape``,
+        # actions are flat, and ``log_prob`` takes them in any shape, as SB3's buffers give them.
         self._columns = segments.width if as_row else segments.choices
         self._takes_any_shape = event_shape is None
         shape = torch.Size((self._columns,) if event_shape is None else event_shape)
         super().__init__(outputs.shape[:1], shape, validate_args=False)
         _require_finite(outputs)
         self.segments, self._as_row = segments, as_row
-        # A copy, so that an old distribution stays as it was when an optimizer moves on.
+        # Copied, so that an optimizer step does not change an existing distribution.
         self.log_std = None if log_std is None else log_std.clone()
         slots, self.means = segments.split(outputs)
         logits = segments.table(slots)
@@ -91,12 +92,12 @@ class Factors(torch.distributions.Distribution):
 
     @property
     def mean(self) -> Tensor:
-        """Of an action that is a Box. The slots of a choice hold its probabilities."""
+        """The mean of a Box action. The slots of a choice hold its probabilities."""
         return self._shaped(self.segments.join(self._slot_probs(), self.means))
 
     @property
     def variance(self) -> Tensor:
-        """Of each element of an action that is a Box."""
+        """The variance of each element of a Box action."""
         probs, numbers = self._slot_probs(), self.means
         if self.log_std is not None:
             numbers = (2 * self.log_std).exp().expand_as(numbers)
@@ -126,9 +127,10 @@ class Factors(torch.distributions.Distribution):
             numbers = numbers + self.log_std.detach().exp() * torch.randn_like(numbers)
         if not self.segments.choices:
             return self._shaped(numbers)
-        # The race that torch.multinomial runs, without its checks.
+        # The exponential race that torch.multinomial uses, without its input checks.
         probs = _repeated(self.log_probs.detach().exp(), sample_shape)
-        return self._action((probs / torch.empty_like(probs).exponential_()).argmax(-1), numbers)
+        indices = (probs / torch.empty_like(probs).exponential_()).argmax(-1)
+        return self._action(indices, numbers)
 
     def rsample(self, sample_shape: Sequence[int] = ()) -> Tensor:
         """As :meth:`sample`, with gradients, for an action without choices."""
@@ -138,7 +140,7 @@ class Factors(torch.distributions.Distribution):
         return self._shaped(means + self.log_std.exp() * torch.randn_like(means))
 
     def log_prob(self, value: ArrayOrTensor) -> Tensor:
-        """``(B,)`` for a batch of actions, and likewise with the leading axes of a sample.
+        """The log-probability of each action: ``(B,)``, after any leading axes of a sample.
 
         :param value: an array or a tensor of any dtype. Of scores, the highest counts as chosen.
         :raises ValueError: for a wrong shape, an index that no option has, or NaN.
@@ -167,7 +169,7 @@ class Factors(torch.distributions.Distribution):
         return value.reshape((*shape[: extra + 1], self._columns))
 
     def _log_prob_of_rows(self, rows: Tensor) -> Tensor:
-        """For checked actions that are flat."""
+        """:meth:`log_prob` for actions that are already checked and flat."""
         if self._as_row:
             slots, numbers = self.segments.split(rows)
             indices = self.segments.best(slots)
@@ -181,7 +183,7 @@ class Factors(torch.distributions.Distribution):
         return total - (0.5 * distances**2 + self.log_std + _LOG_SQRT_2PI).sum(-1)
 
     def entropy(self) -> Tensor:
-        """``(B,)``."""
+        """The entropy of each row of the batch, as ``(B,)``."""
         total = -(self.log_probs.exp() * self.log_probs).sum((1, 2))
         if self.log_std is None:
             return total
@@ -194,9 +196,9 @@ class Factors(torch.distributions.Distribution):
         return self._shaped(self.segments.join(one_hots, numbers))
 
     def _shaped(self, rows: Tensor) -> Tensor:
-        return (
-            rows if self._takes_any_shape else rows.reshape((*rows.shape[:-1], *self.event_shape))
-        )
+        if self._takes_any_shape:
+            return rows
+        return rows.reshape((*rows.shape[:-1], *self.event_shape))
 
     def __repr__(self) -> str:
         return (

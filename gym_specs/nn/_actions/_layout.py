@@ -1,4 +1,4 @@
-"""What a policy reads from its spaces: the segments, and the leaf with the mask."""
+"""What a policy reads from its spaces: the layout of the action, and where the mask is."""
 
 from __future__ import annotations
 
@@ -24,13 +24,13 @@ from gym_specs.wrappers._internal import segments_of
 
 
 class ActionLayout:
-    """The segments of an action space that SB3 takes, and the way to their mask.
+    """The segments of an adapted action space, and the observation leaf that masks them.
 
-    SB3's vector wrappers drop the tags of observation leaves and keep the action space, so that
-    also says whether there is a mask.
+    SB3's vector wrappers drop the tags of observation leaves but keep the action space, so the
+    action space also records whether there is a mask.
     """
 
-    # The key of the leaf that it obeys.
+    # The key of the mask in the observation.
     key: Key = MASK_KEY
 
     def __init__(
@@ -45,19 +45,20 @@ class ActionLayout:
         leaf = observation.get(MASK_KEY) if isinstance(observation, specs.Composite) else None
         is_tagged = leaf is not None and specs.SpecMetadata.MASK in leaf.metadata
         self.has_mask_leaf = is_tagged or packing_of(action_space).get("masked", False)
-        # A wrapper that makes a new Box of a score Box hides its choices. The Box still obeys.
+        # A wrapper that rebuilds a Box of scores hides its choices from the policy. The environment
+        # still applies the mask to those scores.
         self.is_masked = self.has_mask_leaf and self.segments.choices > 0
-        if self.is_masked and not _holds_frames_of(leaf, self.segments.slots):
+        if self.is_masked and not _holds_stacked_masks(leaf, self.segments.slots):
             raise ValueError(
                 f"Expected the leaf {MASK_KEY!r} with {self.segments.slots} flags for "
                 f"{action_space}, got {observation_space}. Call sb3.adapt(env, mask=...) after "
                 "any wrapper that flattens or filters the observation, or changes the action."
             )
         if not self.has_mask_leaf and self.segments.choices:
-            self._obey_any_tagged(observation, descriptions or {})
+            self._find_users_mask(observation, descriptions or {})
 
-    def _obey_any_tagged(self, observation: Spec, descriptions: Mapping[str, Description]) -> None:
-        """The user may have tagged a leaf of their own, in the space or in ``policy_kwargs``."""
+    def _find_users_mask(self, observation: Spec, descriptions: Mapping[str, Description]) -> None:
+        """Use a leaf that the user has tagged MASK, in the space or in ``policy_kwargs``."""
         tagged = {}
         for path, leaf in _tree.leaves(observation):
             labels = descriptions.get(_tree.text(path), labels_of(leaf))
@@ -68,7 +69,7 @@ class ActionLayout:
             ((key, leaf),) = tagged.items()
             slots = self.segments.slots
             is_flags = not holds_indices(leaf)
-            if is_flags and (leaf.shape.numel() == slots or _holds_frames_of(leaf, slots)):
+            if is_flags and (leaf.shape.numel() == slots or _holds_stacked_masks(leaf, slots)):
                 self.key, self.is_masked = key, True
                 return
         if tagged:
@@ -78,14 +79,15 @@ class ActionLayout:
             )
 
     def allowed(self, observation: Value) -> Array | None:
-        """The flags of the newest frame of a batch, or None without a mask."""
+        """The mask in a batch of observations, from the newest stacked frame, or None."""
         if not self.is_masked:
             return None
         leaf = observation[self.key]
-        return leaf.reshape(leaf.shape[0], math.prod(leaf.shape[1:]))[:, -self.segments.slots :] > 0
+        rows = leaf.reshape(leaf.shape[0], math.prod(leaf.shape[1:]))
+        return rows[:, -self.segments.slots :] > 0
 
     def checked_ordinal(self, ordinal: bool) -> bool:
-        """The option ``ordinal=``, which needs a choice."""
+        """Check the option ``ordinal=``, which needs a discrete choice in the action."""
         if _config.flag("ordinal", ordinal) and not self.segments.choices:
             raise ValueError(
                 "ordinal=True orders the options of choices, and this action has none. Give the "
@@ -114,5 +116,6 @@ class ActionLayout:
         )
 
 
-def _holds_frames_of(leaf: Spec | None, flags: int) -> bool:
+def _holds_stacked_masks(leaf: Spec | None, flags: int) -> bool:
+    """Whether a leaf's last axis holds one or more masks of ``flags`` flags each."""
     return leaf is not None and leaf.ndim > 0 and leaf.shape[-1] % flags == 0

@@ -33,12 +33,12 @@ class Selection(NamedTuple):
 
 
 class Selector(nn.Module):
-    """Fills the columns of the selecting choices into a policy's row of logits and means.
+    """Adds the logits of the choices that select an element to a policy's other outputs.
 
     The logit of a row depends on its own embedding and on the policy's latent features, through
     weights that all rows share. So no weight depends on ``max_length``.
 
-    :param segments: those of the whole action.
+    :param segments: the segments of the whole action.
     :param selections: the padded values that some of them choose from.
     :param latent_width: the size of the policy's latent features.
     """
@@ -55,7 +55,7 @@ class Selector(nn.Module):
                 )
         self._segments, self._forks = segments, forks_in(found.meta for found in selections)
         self.scorers = nn.ModuleList(_Scorer(s.width, latent_width) for s in self._selections)
-        # The other segments lie in runs before, between and after the selecting ones.
+        # Count the columns of the other segments before, between and after the selecting ones.
         selected = sorted(by_segment)
         ends = zip([-1, *selected], [*selected, len(segments.sizes)], strict=True)
         runs = [segments.sizes[start + 1 : stop] for start, stop in ends]
@@ -63,7 +63,7 @@ class Selector(nn.Module):
 
     @staticmethod
     def other_columns(segments: Segments, selections: list[Selection]) -> int:
-        """How many logits and means the choices that do not select, and the numbers, have."""
+        """The number of logits and means that do not belong to a selecting choice."""
         return segments.width - sum(len(found.segments) * found.length for found in selections)
 
     def forward(
@@ -75,7 +75,7 @@ class Selector(nn.Module):
             self._selections, self.scorers, self._columns, strict=False
         ):
             scores = scorer(encoded[selection.encoder][1], latent)
-            if ordinal:  # Elements are no levels, so undo the cumulative sum that follows.
+            if ordinal:  # Elements have no order, so undo the cumsum that ordinal=True applies.
                 scores = torch.cat([scores[:, :1], scores[:, 1:] - scores[:, :-1]], dim=1)
             pieces += [others[:, start : start + count], scores]
             start += count
@@ -83,7 +83,7 @@ class Selector(nn.Module):
         return torch.cat([piece for piece in pieces if piece.shape[1]], dim=1)
 
     def restrict(self, observation: Value, allowed: Tensor | None) -> Tensor:
-        """The flags of all slots, less padding and the branches that lead only to padding."""
+        """The mask, with padding forbidden, and also any branch that could select only padding."""
         rows = {
             n: observation[found.mask] > 0 for found in self._selections for n in found.segments
         }
@@ -91,9 +91,9 @@ class Selector(nn.Module):
 
 
 class _Scorer(nn.Module):
-    """A small network of a row and the latent features, plus a product of the two.
+    """Scores a row: a small MLP of its embedding and the latent features, plus a dot product.
 
-    The product learns several times sooner when another leaf decides which row is best.
+    The dot product learns several times faster when another leaf decides which row is best.
     """
 
     def __init__(self, width: int, latent_width: int) -> None:

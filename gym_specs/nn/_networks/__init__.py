@@ -1,1 +1,1 @@
-"""The encoders, and the choice among them."""
+"""The default encoders, and the choice between them and a user's own."""

@@ -1,4 +1,4 @@
-"""Attention over padded rows, in memory that grows as their number does."""
+"""Masked attention over padded rows, with memory that is linear in their number."""
 
 from __future__ import annotations
 
@@ -16,13 +16,14 @@ _SHORT = 32
 
 
 def attend(query: Tensor, key: Tensor, value: Tensor, mask: Tensor) -> Tensor:
-    """For ``(B, heads, n, d)``, what each row sees of those that the ``(B, n)`` mask has."""
+    """Attention for ``(B, heads, n, d)`` inputs, over the rows that the ``(B, n)`` mask keeps."""
     if is_tracing() or mask.shape[1] <= _SHORT:
-        return _written_out(query, key, value, mask)
+        return _explicit(query, key, value, mask)
     return _Fused.apply(query, key, value, mask)
 
 
-def _written_out(query: Tensor, key: Tensor, value: Tensor, mask: Tensor) -> Tensor:
+def _explicit(query: Tensor, key: Tensor, value: Tensor, mask: Tensor) -> Tensor:
+    """Attention that builds the full ``(n, n)`` matrix of weights."""
     logits = (query / math.sqrt(query.shape[-1])) @ key.transpose(-1, -2)
     logits = torch.where(mask[:, None, None], logits, torch.finfo(logits.dtype).min)
     return logits.softmax(-1) @ value
@@ -30,14 +31,14 @@ def _written_out(query: Tensor, key: Tensor, value: Tensor, mask: Tensor) -> Ten
 
 def _fused(query: Tensor, key: Tensor, value: Tensor, mask: Tensor) -> Tensor:
     # An empty sequence would give NaN. Nothing reads its result, so it may attend to padding.
-    seen = mask | ~mask.any(1, keepdim=True)
-    return functional.scaled_dot_product_attention(query, key, value, seen[:, None, None])
+    visible = mask | ~mask.any(1, keepdim=True)
+    return functional.scaled_dot_product_attention(query, key, value, visible[:, None, None])
 
 
 class _Fused(torch.autograd.Function):
-    """torch's fused attention, which never holds all pairs, with the second derivative it lacks.
+    """torch's memory-efficient attention, plus the second derivative that it lacks.
 
-    Only a gradient that is itself differentiated, as TRPO's is, takes the written-out way.
+    Only a gradient that is differentiated again, as in TRPO, falls back to explicit attention.
     """
 
     @staticmethod
@@ -56,6 +57,6 @@ class _Fused(torch.autograd.Function):
             inputs = [x.detach().requires_grad_() for x in inputs]
         query, key, value = inputs
         with torch.enable_grad():
-            seen = (_written_out if needs_graph else _fused)(query, key, value, mask)
-        gradient = gradient.to(seen.dtype)  # Autocast may have narrowed the forward pass alone.
-        return *torch.autograd.grad(seen, inputs, gradient, create_graph=needs_graph), None
+            output = (_explicit if needs_graph else _fused)(query, key, value, mask)
+        gradient = gradient.to(output.dtype)  # Autocast may have applied to the forward pass only.
+        return *torch.autograd.grad(output, inputs, gradient, create_graph=needs_graph), None

@@ -1,4 +1,4 @@
-"""Building an extractor's adapters and encoders, and saying what each encoder is fed."""
+"""Builds the adapters and encoders of a features extractor, and records each encoder's inputs."""
 
 from __future__ import annotations
 
@@ -20,15 +20,16 @@ from gym_specs.preprocessing._internal import probe
 from gym_specs.specs import Spec
 from gym_specs.specs._internal import nest
 
-# An input, or dicts and tuples of them. A position that was dropped holds None.
-Feed = Value
+# What one encoder takes: an Input, or dicts and tuples of them. A dropped position holds None.
+EncoderInputs = Value
 
 
 class Networks:
-    """One adapter for each of ``inputs``, and one encoder for each of ``feeds``.
+    """Builds one adapter for each of ``inputs``, and one encoder for each of ``feeds``.
 
-    An encoder has a leaf, a padded value, or a container that ``encoders=`` names. They come in
-    the order of their names, and ``sources`` has the name and the spec of what each one takes.
+    An encoder takes a leaf, a padded value, or a container that ``encoders=`` names. Encoders are
+    sorted by the text of their paths. For each, ``feeds`` has its inputs, and ``sources`` its path
+    and spec.
     """
 
     def __init__(
@@ -41,15 +42,15 @@ class Networks:
         self._encoder_of = Factories.read(encoders, names)
         self._adapter_of = Factories.read(adapters, names)
         self.inputs: list[Input] = []
-        #: For each of those, its path in the adapted spec and then in the padded form.
+        #: For each input, its path in the adapted spec, continued into the padded form.
         self.paths: list[_tree.Path] = []
-        self.feeds: list[Feed] = []
+        self.feeds: list[EncoderInputs] = []
         self.sources: list[tuple[_tree.Path, Spec]] = []
         # Lists, since a user's key may be no valid name for a module.
         self.adapters, self.encoders = nn.ModuleList(), nn.ModuleList()
         #: The modules that a user's factory made.
         self.given: list[nn.Module] = []
-        #: Whether something else holds one of those, as the closure of a factory does.
+        #: Whether other code, such as a factory's closure, also refers to one of those modules.
         self.has_borrowed = False
         groups = self._groups(features)
         for path, is_container in sorted(groups, key=lambda group: _tree.text(group[0])):
@@ -72,6 +73,7 @@ class Networks:
         )
 
     def _groups(self, features: list[Feature]) -> dict[tuple[_tree.Path, bool], list[Feature]]:
+        """The features of each encoder, by its path and whether that is a container's."""
         groups: dict[tuple[_tree.Path, bool], list[Feature]] = {}
         for feature in features:
             own = feature.route.own_path(feature.path)
@@ -82,7 +84,7 @@ class Networks:
         return groups
 
     def _add_adapters(self, feature: Feature) -> None:
-        for inner, leaf in _tree.leaves(_feed_of(feature)):
+        for inner, leaf in _tree.leaves(_inputs_of(feature)):
             if isinstance(leaf, Input):
                 self.paths.append((*feature.path, *inner))
                 adapter = self._choose(self._adapter_of, self.paths[-1], leaf.encoded)
@@ -92,18 +94,18 @@ class Networks:
     def _add_feature(self, feature: Feature) -> None:
         choose = partial(self._choose, self._encoder_of)
         self.encoders.append(encoder_for(feature.encoded, choose, feature.path))
-        self.feeds.append(_feed_of(feature))
+        self.feeds.append(_inputs_of(feature))
         self.sources.append((feature.path, feature.encoded))
 
     def _add_container(self, path: _tree.Path, members: list[Feature]) -> None:
         by_own_path = {feature.route.own_path(feature.path): feature for feature in members}
         routes = {own: feature.route.or_at(own) for own, feature in by_own_path.items()}
         tree = assemble(routes, by_own_path, len(path))
-        # What is a spec there stands for a position that was dropped.
+        # ``assemble`` leaves a spec in each position that was dropped.
         spec = nest(_tree.build(lambda _, x: x if isinstance(x, Spec) else x.encoded, tree))
         self.encoders.append(self._make(self._encoder_of.of_container(path), spec))
         self.feeds.append(
-            _tree.build(lambda _, x: None if isinstance(x, Spec) else _feed_of(x), tree)
+            _tree.build(lambda _, x: None if isinstance(x, Spec) else _inputs_of(x), tree)
         )
         self.sources.append((path, spec))
 
@@ -115,13 +117,13 @@ class Networks:
         module = factory(spec.clone())
         if not isinstance(module, nn.Module):
             raise TypeError(f"A factory must return an nn.Module, got {module!r}.")
-        unheld = object()
-        self.has_borrowed |= sys.getrefcount(module) > sys.getrefcount(unheld)
+        only_local = object()  # Has the reference count of an object that nothing else refers to.
+        self.has_borrowed |= sys.getrefcount(module) > sys.getrefcount(only_local)
         self.given.append(module)
         return module
 
 
-def _feed_of(feature: Feature) -> Feed:
+def _inputs_of(feature: Feature) -> EncoderInputs:
     return feature.feed if isinstance(feature, PaddedInput) else feature
 
 

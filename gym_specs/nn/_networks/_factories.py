@@ -23,7 +23,7 @@ FactoriesByKey = Mapping[Key, Factory | str]
 
 
 class Names:
-    """What a key can name: a leaf, a place inside a padded value, or a container.
+    """Resolves the keys of ``encoders=`` and ``adapters=`` to leaves, padded parts or containers.
 
     :param spec: the adapted observation, with one leaf for each padded value.
     :param routes: where each leaf came from.
@@ -44,9 +44,9 @@ class Names:
                 self._add_places(path, own, leaf)
 
     def paths(self, key: Key) -> list[_tree.Path]:
-        """What a key names, as paths in the adapted spec that go on into the padded form.
+        """The paths that a key names, in the adapted spec and on into the padded form.
 
-        They are several only if a graph's nodes and edges share a key.
+        There are several only if a graph's nodes and edges share a key.
         """
         name = _name(key)
         if name in self.leaves:
@@ -58,33 +58,33 @@ class Names:
 
     def _add_places(self, path: _tree.Path, own: _tree.Path, leaf: Spec) -> None:
         for place, _ in list(all_places(leaf))[1:]:
-            # An element has the short path of its Sequence, which that path names.
+            # An element's short path is that of its Sequence, so it cannot name the element.
             names = [place.padded] if place.is_row else [place.padded, place.short]
             for name in dict.fromkeys(names):
                 self._inner.setdefault(_tree.text((*own, *name)), []).append((*path, *place.padded))
 
 
 class Factories(NamedTuple):
-    """``encoders=`` or ``adapters=``, checked."""
+    """The checked option ``encoders=`` or ``adapters=``, sorted by what its keys name."""
 
     by_tag: dict[SpecMetadata, Factory]
     by_path: dict[_tree.Path, Factory]
     # By the path of a container in the environment's own nesting.
     by_container: dict[_tree.Path, Factory]
-    # The paths that were asked for so far.
+    # The paths that were looked up so far, to detect unused factories.
     asked: set[_tree.Path]
     asked_containers: set[_tree.Path]
 
     @staticmethod
     def read(given: FactoriesByKey | None, names: Names) -> Factories:
-        """A key that spells a tag means the tag, unless a leaf has that name."""
+        """Check and sort the option. A tag's name means the tag, unless a leaf has that name."""
         result = Factories({}, {}, {}, set(), set())
         for key, named in (given or {}).items():
             factory, text = _factory(key, named), _name(key)
             is_tag_name = isinstance(key, str) and key.upper() in SpecMetadata.__members__
             if isinstance(key, SpecMetadata) or (is_tag_name and key not in names.leaves):
                 result.by_tag[as_tag(key)] = factory
-            elif key == () and text not in names.leaves:  # Saved models hold it, without effect.
+            elif key == () and text not in names.leaves:  # No error, as saved models have this key.
                 _config.warn(
                     'The path () names no leaf of a Dict, and is ignored. Write "" for an encoder '
                     "of the whole observation."
@@ -96,7 +96,7 @@ class Factories(NamedTuple):
         return result
 
     def find(self, path: _tree.Path, spec: Spec) -> Factory | None:
-        """The factory for what is at a path. The path wins over a tag, which only a leaf has."""
+        """The factory for a path, or else for its leaf's tag, or None."""
         self.asked.add(path)
         if path in self.by_path or _tree.members(spec) is not None:
             return self.by_path.get(path)

@@ -1,4 +1,4 @@
-"""The default encoder for each meaning."""
+"""The default encoders of images, text and plain numbers."""
 
 from __future__ import annotations
 
@@ -28,6 +28,7 @@ def default_encoder(spec: Spec) -> nn.Module:
 
 
 def _cnn(channels: int, height: int, width: int) -> nn.Module:
+    """The Nature CNN for images that are large enough, and otherwise a stack of 3x3 layers."""
     layers: list[nn.Module] = []
 
     def add(outputs: int, kernel: int, stride: tuple[int, int], padding: int) -> None:
@@ -55,7 +56,7 @@ def _stride_for(side: int) -> int:
 
 
 class _TextEncoder(nn.Module):
-    """Embeds ids and their positions, reads four at a time, and keeps the strongest responses."""
+    """Embeds ids and their positions, applies a 1D convolution, and max-pools."""
 
     def __init__(self, spec: Numeric) -> None:
         super().__init__()

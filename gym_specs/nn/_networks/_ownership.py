@@ -1,4 +1,4 @@
-"""A factory may return one module again and again, but each network needs weights of its own."""
+"""Gives each extractor its own weights, even if a user's factory returns one module every time."""
 
 from __future__ import annotations
 
@@ -19,15 +19,15 @@ class Modules(NamedTuple):
     given: list[nn.Module]
 
 
-# For each weight and buffer of a living extractor: how often it had been written to when the
-# extractor took it, and the ids of that extractor's arguments, which a model's networks share.
+# For each weight and buffer that an extractor has taken: its version counter at that time, and the
+# ids of the extractor's arguments. Those ids identify the model, whose networks all share them.
 _TAKEN = WeakIdKeyDictionary()
 
 
 def own_modules(modules: Modules, arguments: tuple[object, ...]) -> Modules:
     """The modules themselves, or copies if another extractor has them.
 
-    SB3 zeroes weights that a network shares with its target.
+    SB3's Polyak update would zero any weights that a network shares with its target network.
     """
     model = tuple(map(id, arguments))
     taken = [tensor for tensor in _tensors(modules) if tensor in _TAKEN]

@@ -1,4 +1,4 @@
-"""The default encoders of sequences, graphs and alternatives, in plain torch.
+"""The default encoders of Sequence, Graph and OneOf, in plain torch.
 
 All of it exports to ONNX with a dynamic batch. That rules out ``scatter_reduce("mean")``, which
 comes out wrong there, and a logit of -inf, which makes NaN of an empty sequence.
@@ -66,7 +66,7 @@ def encoder_for(spec: Spec, choose: Chooser | None = None, path: _tree.Path = ()
 
 
 class SequenceEncoder(nn.Module):
-    """Encodes each element of a padded Sequence, adds its position, attends, and pools.
+    """Encodes a padded Sequence: element and position embeddings, attention, and pooling.
 
     Neither the padding's content nor its length reaches the result, and no weight depends on the
     length. Calling it gives ``(features, elements)``, of shapes ``(B, 2 * width + 1)`` and
@@ -74,7 +74,7 @@ class SequenceEncoder(nn.Module):
 
     :param spec: what a factory in ``encoders=`` gets for a Sequence.
     :param width: the size of an element's embedding, a multiple of ``2 * heads``.
-    :param layers: how often the elements attend to each other. With 0, time is linear in ``n``.
+    :param layers: the number of attention layers. With 0, time is linear in ``n``.
     :param heads: the number of attention heads.
     :param element_encoder: turns a batch of elements into ``(B, k)``, in the default's place.
     :raises TypeError: if ``spec`` is not that of a padded Sequence.
@@ -115,7 +115,7 @@ class SequenceEncoder(nn.Module):
 
 
 class _Attention(nn.Module):
-    """A transformer layer that normalizes the inputs of its two residual branches."""
+    """A pre-norm transformer layer."""
 
     def __init__(self, width: int, heads: int) -> None:
         super().__init__()
@@ -129,13 +129,13 @@ class _Attention(nn.Module):
     def forward(self, x: Tensor, mask: Tensor) -> Tensor:
         by_head = self.project(x).unflatten(-1, (3 * self._heads, -1)).transpose(1, 2)
         query, key, value = by_head.split(self._heads, dim=1)
-        seen = attend(query, key, value, mask)
-        x = x + self.mix(torch.cat(seen.unbind(1), dim=-1))
+        attended = attend(query, key, value, mask)
+        x = x + self.mix(torch.cat(attended.unbind(1), dim=-1))
         return x + self.update(x)
 
 
 def _positions(x: Tensor) -> Tensor:
-    """The sines and cosines of each position of ``(B, n, width)``, as ``(n, width)``."""
+    """The sinusoidal position encoding for ``(B, n, width)``, as ``(n, width)``."""
     _, length, width = x.shape
     steps = torch.arange(0, width, 2, device=x.device) / width
     angles = torch.arange(length, device=x.device)[:, None] * torch.exp(-math.log(10_000) * steps)
@@ -151,7 +151,7 @@ class GraphEncoder(nn.Module):
 
     :param spec: what a factory in ``encoders=`` gets for a Graph.
     :param width: the size of a node's embedding.
-    :param rounds: how many edges away a node learns of others.
+    :param rounds: the number of message-passing rounds, which is how far information travels.
     :param node_encoder: turns a batch of nodes into ``(B, k)``, in the default's place.
     :param edge_encoder: likewise, for edges.
     :raises TypeError: if ``spec`` is not that of a padded Graph.
@@ -184,13 +184,13 @@ class GraphEncoder(nn.Module):
         """Encode a batch of ``{"nodes", "node_mask", "edges", "edge_links", "edge_mask"}``."""
         mask = graph["node_mask"]
         x = self.embed_nodes(self.nodes(graph["nodes"], mask)).flatten(0, 1)
-        routes = self._routes(graph) if self._has_edges else None
+        directions = self._directed_edges(graph) if self._has_edges else None
         for one_round in self.rounds:
-            x = one_round(x, routes)
+            x = one_round(x, directions)
         return _pool(x.unflatten(0, (-1, mask.shape[1])), mask)
 
-    def _routes(self, graph: dict[str, Tree]) -> tuple[_Routes, _Routes]:
-        """Join the batch into one graph. The routes go along its edges, and against them."""
+    def _directed_edges(self, graph: dict[str, Tree]) -> tuple[_DirectedEdges, _DirectedEdges]:
+        """Join the batch into one graph, and list its edges forwards and backwards."""
         mask, (batch, nodes) = graph["edge_mask"], graph["node_mask"].shape
         first_node = nodes * torch.arange(batch, device=mask.device)
         senders = where_present(mask, graph["edge_links"]) + first_node[:, None, None]
@@ -206,22 +206,22 @@ class GraphEncoder(nn.Module):
             for weight, bias in zip(weights, biases, strict=True)
         )
         return (
-            _Routes(start.contiguous(), to_end.contiguous(), along),
-            _Routes(end.contiguous(), to_start.contiguous(), against),
+            _DirectedEdges(start.contiguous(), to_end.contiguous(), along),
+            _DirectedEdges(end.contiguous(), to_start.contiguous(), against),
         )
 
 
-class _Routes(NamedTuple):
-    """The messages that go one way in a round, one in each row."""
+class _DirectedEdges(NamedTuple):
+    """The edges of a batch in one direction, with one row for each message."""
 
     senders: Tensor
-    # The messages of padding go to one spare node after the last.
+    # Padding edges send to an extra node after the last, which is then dropped.
     receivers: Tensor
     edges: Tensor
 
 
 class _Round(nn.Module):
-    """``x + update(x + the sum of relu(say(sender) + edge))``, normalized."""
+    """One round of message passing: ``norm(x + update(x + sum(relu(say(sender) + edge))))``."""
 
     def __init__(self, width: int, has_edges: bool) -> None:
         super().__init__()
@@ -230,21 +230,25 @@ class _Round(nn.Module):
         self.update = nn.Sequential(nn.Linear(width, width), nn.ReLU(), nn.Linear(width, width))
         self.norm = nn.LayerNorm(width)
 
-    def forward(self, x: Tensor, routes: tuple[_Routes, _Routes] | None) -> Tensor:
-        heard = x
-        if routes is not None:
-            heard = functional.pad(x, (0, 0, 0, 1))
-            # One way at a time, since the smaller tensors stay in the cache.
-            for way, weight in zip(routes, self.say.weight.chunk(2), strict=True):
-                said = functional.linear(x, weight).index_select(0, way.senders)
-                messages = said.add_(way.edges).relu_()
-                heard = heard.scatter_add_(0, way.receivers[:, None].expand_as(messages), messages)
-            heard = heard[:-1]
-        return self.norm(x + self.update(heard))
+    def forward(
+        self, x: Tensor, directions: tuple[_DirectedEdges, _DirectedEdges] | None
+    ) -> Tensor:
+        aggregated = x
+        if directions is not None:
+            aggregated = functional.pad(x, (0, 0, 0, 1))
+            # One direction at a time, so that the smaller tensors stay in the CPU cache.
+            for direction, weight in zip(directions, self.say.weight.chunk(2), strict=True):
+                projected = functional.linear(x, weight).index_select(0, direction.senders)
+                messages = projected.add_(direction.edges).relu_()
+                aggregated = aggregated.scatter_add_(
+                    0, direction.receivers[:, None].expand_as(messages), messages
+                )
+            aggregated = aggregated[:-1]
+        return self.norm(x + self.update(aggregated))
 
 
 class OneOfEncoder(nn.Module):
-    """The branch as a one-hot, then the features of each branch: zeros, unless it is active."""
+    """Concatenates the branch's one-hot and each branch's features, zero if it is inactive."""
 
     def __init__(self, spec: Spec, encoders: list[nn.Module]) -> None:
         super().__init__()
@@ -273,7 +277,7 @@ def _rows(spec: Spec, encoder: nn.Module | None) -> Rows:
 
 
 def _pool(x: Tensor, mask: Tensor) -> Pooled:
-    """The mean, the maximum and the logarithm of the count. All are 0 where nothing is present."""
+    """Pool the present rows to their mean, maximum and ``log1p(count)``, or to 0 if none is."""
     elements = where_present(mask, x)
     count = mask.to(x.dtype).sum(1, keepdim=True)
     mean = elements.sum(1) / count.clamp(min=1)

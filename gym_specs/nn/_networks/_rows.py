@@ -1,4 +1,4 @@
-"""Running encoders on nested tensors, and on the rows of them that are no padding."""
+"""Runs encoders on nested tensors, and on just the rows of them that are not padding."""
 
 from __future__ import annotations
 
@@ -31,13 +31,13 @@ def row_spec(spec: Spec) -> Spec:
 
 
 def where_present(mask: Tensor, x: Tensor) -> Tensor:
-    """``x``, with zeros in the rows that the mask of its first axes leaves out, even for NaN."""
+    """Zero the rows of ``x`` that a mask of its first axes leaves out, even if they are NaN."""
     mask = spread(mask, x)
     return mask & x if x.dtype is torch.bool else torch.where(mask, x, 0)
 
 
 def can_skip_padding(mask: Tensor) -> bool:
-    """Whether some rows are padding and some are not, and shapes are free to depend on that."""
+    """Whether a mask has both real and padding rows, and data-dependent shapes are allowed."""
     if is_tracing() or mask.is_meta:
         return False
     return 0 < int(mask.count_nonzero()) < mask.numel()
@@ -71,7 +71,8 @@ def example_batch(spec: Spec, size: int, device: torch.device | None) -> Tree:
 def output_shapes(encoder: nn.Module, spec: Spec) -> tuple[int, tuple[int, ...] | None]:
     """The width of an encoder's features, and the shape of its elements' embeddings, if any."""
     for weight in encoder.parameters():
-        if not (weight.is_cpu or weight.is_meta):  # Our layers follow a user's module inside them.
+        # If a user's module inside the encoder is on a device, move our layers there too.
+        if not (weight.is_cpu or weight.is_meta):
             encoder.to(weight.device)
             break
     try:
@@ -87,7 +88,7 @@ def output_shapes(encoder: nn.Module, spec: Spec) -> tuple[int, tuple[int, ...] 
 
 
 class Members(nn.Module):
-    """The features of a container's members, side by side in the order of their names."""
+    """Encodes each member of a container, and concatenates the features in order of the keys."""
 
     def __init__(self, encoders: Mapping[Key, nn.Module]) -> None:
         super().__init__()
@@ -104,10 +105,10 @@ _PLAIN = (nn.Flatten, nn.ModuleList, Members)
 
 
 class Rows(nn.Module):
-    """Runs an encoder of batches on rows that have a mask of any shape.
+    """Applies an encoder to padded rows, whose mask may have any number of axes.
 
-    The content of padding never reaches the encoder. What it gives for those rows is finite, and
-    is for the caller to leave out.
+    The content of the padding never reaches the encoder. The results for padding rows are finite
+    but meaningless, so the caller must mask them.
     """
 
     def __init__(self, encoder: nn.Module, row: Spec) -> None:
@@ -117,7 +118,7 @@ class Rows(nn.Module):
         self._only_flattens = all(type(module) in _PLAIN for module in encoder.modules())
 
     def forward(self, rows: Tree, mask: Tensor) -> Tensor:
-        if self._is_blank:  # An empty Dict has only its presence to show.
+        if self._is_blank:  # The only feature of an empty Dict is whether it is present.
             return mask[..., None].float()
         if self._only_flattens:
             return _on_all_rows(self.encoder, rows, mask)
@@ -125,10 +126,10 @@ class Rows(nn.Module):
 
 
 def on_present_rows(module: nn.Module, rows: Tree, mask: Tensor) -> Tensor:
-    """A module's result for each row that a mask has. For the others it is finite, and no more.
+    """Apply a module to the rows that a mask keeps. Other rows get arbitrary finite results.
 
-    Leaving them out saves time, and keeps them from the statistics of a BatchNorm. Fewer than two
-    rows have no statistics, so the module takes them as in evaluation.
+    Skipping the padding saves time, and keeps it out of a BatchNorm's statistics. Fewer than two
+    rows have no statistics, so the module then runs in evaluation mode.
     """
     if is_tracing() or mask.is_meta:
         return _on_all_rows(module, rows, mask)

@@ -1,4 +1,4 @@
-"""The padded form of a Sequence, a Graph and a OneOf, and the walk over it.
+"""The padded form of a Sequence, a Graph and a OneOf, with its spec and its masks.
 
 ========  ======================================================================================
 Sequence  ``{"elements", "mask"}``
@@ -30,7 +30,7 @@ SEQUENCE, GRAPH, ONE_OF = "sequence", "graph", "one_of"
 MASKS = frozenset({"mask", "node_mask", "edge_mask", "branch"})
 LINKS = "edge_links"
 
-# The key in the ``meta`` of a Composite for the kind of value that it is the padded form of.
+# The key in a padded Composite's ``meta`` that says which of the three kinds it is.
 KIND = "padded_kind"
 
 
@@ -39,21 +39,21 @@ def padded_kind(spec: Spec) -> str | None:
 
 
 def is_tensor_form(value: Value) -> bool:
-    """Whether a value is the padded form, as an exported graph has it."""
+    """Whether a value is already padded and made of tensors, as in an exported graph."""
     if not isinstance(value, dict) or value.keys().isdisjoint({"elements", "nodes", "branches"}):
         return False
     return any(isinstance(value[key], Tensor) for key in value.keys() & MASKS)
 
 
 class Gate(NamedTuple):
-    """A mask that says which rows below it are present. A OneOf's has a column for each branch."""
+    """The path of a padding mask. For a OneOf, also the column that belongs to one branch."""
 
     path: _tree.Path
     column: int | None = None
 
 
-class Inside(NamedTuple):
-    """Where a leaf inside a Sequence, a Graph or a OneOf is, in each way of naming it."""
+class Location(NamedTuple):
+    """The location of a spec inside a Sequence, a Graph or a OneOf, as three kinds of path."""
 
     # In the padded form, such as ("elements", "size").
     padded: _tree.Path
@@ -66,14 +66,21 @@ class Inside(NamedTuple):
     # Whether it is a whole element, node or edge.
     is_row: bool = False
 
-    def below(self, padded: _tree.Path, part: Value, is_row: bool, gate: Gate | None) -> Inside:
-        gates = () if gate is None else (Gate((*self.padded, *gate.path), gate.column),)
-        short = self.short if is_row else (*self.short, part)
-        paths = (*self.padded, *padded), (*self.parts, part), short
-        return Inside(*paths, (*self.gates, *gates), is_row)
+    def below(self, padded: _tree.Path, part: Key, is_row: bool, gate: Gate | None) -> Location:
+        """The location of one part of this spec. ``padded`` and ``gate`` are relative to here."""
+        gates = self.gates
+        if gate is not None:
+            gates = (*gates, Gate((*self.padded, *gate.path), gate.column))
+        return Location(
+            padded=(*self.padded, *padded),
+            parts=(*self.parts, part),
+            short=self.short if is_row else (*self.short, part),
+            gates=gates,
+            is_row=is_row,
+        )
 
 
-_TOP = Inside((), (), (), ())
+_ROOT = Location((), (), (), ())
 _ROWS = {
     "element": ("elements", Gate(("mask",))),
     "nodes": ("nodes", Gate(("node_mask",))),
@@ -86,8 +93,8 @@ def path_of_part(name: Key) -> _tree.Path:
     return (_ROWS[name][0],) if name in _ROWS else ("branches", name)
 
 
-def all_places(spec: Spec, place: Inside = _TOP) -> Iterator[tuple[Inside, Spec]]:
-    """Every spec at any depth of one that is not yet padded, parents first."""
+def all_places(spec: Spec, place: Location = _ROOT) -> Iterator[tuple[Location, Spec]]:
+    """Every spec inside an unpadded spec, with its location, parents first."""
     yield place, spec
     for name, part in spec._named_parts():
         if isinstance(spec, (Sequence, Graph)):
@@ -100,14 +107,14 @@ def all_places(spec: Spec, place: Inside = _TOP) -> Iterator[tuple[Inside, Spec]
             yield from all_places(part, place.below((name,), name, False, None))
 
 
-def leaf_places(spec: Spec) -> Iterator[tuple[Inside, Spec]]:
-    """The :func:`all_places` that hold values, and no further specs."""
+def leaf_places(spec: Spec) -> Iterator[tuple[Location, Spec]]:
+    """The leaves among :func:`all_places`."""
     branches = (Container, Sequence, Graph, OneOf)
     return ((place, part) for place, part in all_places(spec) if not isinstance(part, branches))
 
 
 def gates_by_path(spec: Spec) -> dict[_tree.Path, tuple[Gate, ...]]:
-    """For each array of a spec's padded form, masks and links too, the masks above it."""
+    """The masks that apply to each array of a spec's padded form, masks and links included."""
     gates = {place.padded: place.gates for place, _ in leaf_places(spec)}
     for place, part in all_places(spec):
         for depth, gate in enumerate(place.gates):
@@ -118,7 +125,7 @@ def gates_by_path(spec: Spec) -> dict[_tree.Path, tuple[Gate, ...]]:
 
 
 def present(padded: Value, gates: tuple[Gate, ...]) -> Array:
-    """Which rows of a padded value pass all of these gates."""
+    """The rows of a padded value that all of these masks keep."""
     passed = None
     for gate in gates:
         mask = cast(_tree.get(padded, gate.path), BOOL)
@@ -128,7 +135,7 @@ def present(padded: Value, gates: tuple[Gate, ...]) -> Array:
 
 
 def padded_spec(whole: Spec, sizes: Sizes, text_length: int) -> Spec:
-    """The arrays and masks of a spec whose levels have the ``sizes`` of their paths."""
+    """The spec of the padded form. ``sizes`` has the lengths to pad to, by path."""
 
     def pad(spec: Spec, path: _tree.Path, axes: Shape) -> Spec:
         if isinstance(spec, Sequence):
@@ -143,7 +150,7 @@ def padded_spec(whole: Spec, sizes: Sizes, text_length: int) -> Spec:
             return Composite(members, meta={KIND: ONE_OF})
         if isinstance(spec, Container):
             return pad_members(spec, path, axes)
-        leaf = _as_numbers(spec, text_length)
+        leaf = _numeric_leaf(spec, text_length)
         return leaf.expand(*axes, *leaf._shape) if axes else leaf.clone()
 
     def pad_members(spec: Spec, path: _tree.Path, axes: Shape) -> Spec:
@@ -165,7 +172,7 @@ def padded_spec(whole: Spec, sizes: Sizes, text_length: int) -> Spec:
     return pad(whole, (), ())
 
 
-def _as_numbers(leaf: Spec, text_length: int) -> Spec:
+def _numeric_leaf(leaf: Spec, text_length: int) -> Spec:
     if isinstance(leaf, Ranged):
         return leaf
     if isinstance(leaf, OneHotBase):

@@ -48,7 +48,8 @@ from gym_specs.specs._internal import (
     varies,
 )
 
-# In one observation. It also keeps every index exact in float32, which SB3 casts them to.
+# The limit for one padded observation. It also keeps every index exact in float32, to which SB3
+# casts them.
 MAX_PADDED_NUMBERS = 2**24
 
 # The key in ``meta`` that marks a leaf as a part of a padded value, with its path in that value.
@@ -57,7 +58,7 @@ PADDED = "padded"
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class Pad(Step):
-    """One Sequence, Graph or OneOf to arrays and masks, with all the levels and text inside it.
+    """Pads one Sequence, Graph or OneOf, and all that is nested in it, to arrays and masks.
 
     Padding holds each leaf's member nearest to zero. ``encode`` takes one value, since a batch of
     Python objects has no axes, and refuses one that is too large. It also takes the padded form as
@@ -69,12 +70,13 @@ class Pad(Step):
     runs_on_host = True
 
     spec: Spec
-    # For the path of each level inside ``spec``: the most elements or nodes, and the most edges.
+    # For the path of each Sequence or Graph in ``spec``: the maximum numbers of elements or nodes,
+    # and of edges.
     sizes: Mapping[str, Sequence[int]]
     text_length: int = 256
 
     def for_spec(self, spec: Spec) -> Pad:
-        """The same padding for the same structure with other leaves, as before they were scaled."""
+        """The same padding for a spec of the same structure, such as this one before scaling."""
         return dataclasses.replace(self, spec=spec)
 
     @property
@@ -88,7 +90,7 @@ class Pad(Step):
         return {path: self._to_boxes[path].output_spec(leaf) for path, leaf in leaves}
 
     def from_boxes(self, arrays: Mapping[_tree.Path, np.ndarray]) -> Value:
-        """The value that one member of each of :meth:`boxes` stands for."""
+        """Decode the original value from one array for each of :meth:`boxes`."""
         decoded = {path: step.decode(arrays[path]) for path, step in self._to_boxes.items()}
         return self.decode(_tree.build(lambda path, _: decoded[path], self._blank))
 
@@ -120,7 +122,7 @@ class Pad(Step):
 
     @cached_property
     def _blank(self) -> Any:
-        """The padded form of nothing."""
+        """The padded form of an empty value: nothing but padding."""
         return _tree.build(lambda _, leaf: _blank_of(leaf), self.output_spec(self.spec))
 
     @cached_property
@@ -138,13 +140,13 @@ class Pad(Step):
 
 
 def _blank_of(leaf: Ranged) -> np.ndarray:
-    """Made without torch, since an export may be tracing it."""
+    """The padding of one leaf. It is made without torch, since an export may be tracing."""
     nearest = np.zeros((), leaf._low.dtype).clip(leaf._low, leaf._high)
     return np.broadcast_to(nearest, leaf._shape).astype(NUMPY_DTYPES[leaf._dtype], order="C")
 
 
 def _to_plain_box(leaf: Spec, path: _tree.Path) -> Step:
-    """The way from an array of a padded value to a Box that SB3 stores and passes on as it is."""
+    """The step that turns one padded array into a Box that SB3 will not preprocess."""
     steps: list[Step] = []
     if holds_indices(leaf):
         if leaf._sizes.max(initial=0) > MAX_PADDED_NUMBERS:
@@ -167,8 +169,9 @@ def padding_pipeline(spec: Spec, max_length: MaxLength, text_length: int) -> Pip
     pads = {}
     for path, leaf in _tree.leaves(spec):
         if varies(leaf):
+            # ``sizes`` has paths from the root, and a Pad needs them relative to its own leaf.
             inner = zip(levels(leaf), levels(leaf, path), strict=True)
-            own_sizes = {own: sizes[name] for (own, _), (name, _) in inner}
+            own_sizes = {relative: sizes[full] for (relative, _), (full, _) in inner}
             pads[path] = Pad(leaf, own_sizes, text_length)
     _check_size(pads)
     padded = Leafwise(pads).output_spec(spec)
@@ -195,7 +198,7 @@ def _check_size(pads: Mapping[_tree.Path, Pad]) -> None:
 
 
 class PaddedValue(NamedTuple):
-    """A Sequence, a Graph or a OneOf, as a flat Dict holds it."""
+    """A padded Sequence, Graph or OneOf, whose arrays are keys of a flat Dict."""
 
     pad: Pad
     # Where it came from, before it was padded.
@@ -212,7 +215,7 @@ class PaddedValue(NamedTuple):
 
 
 def padded_values(spec: Spec, routes: Mapping[_tree.Path, Route]) -> dict[str, PaddedValue]:
-    """The values that the leaves of a flat spec are parts of, by the text of their paths."""
+    """Group the leaves of a flat spec into padded values, by the text of their paths."""
     values: dict[str, PaddedValue] = {}
     for path, leaf in _tree.leaves(spec):
         split = routes[path].split
@@ -226,7 +229,7 @@ def padded_values(spec: Spec, routes: Mapping[_tree.Path, Route]) -> dict[str, P
 
 
 def gathered(flat: Spec, padded: Mapping[str, PaddedValue]) -> Spec:
-    """A flat spec with one leaf for each padded value, in the place of its parts."""
+    """A flat spec in which the arrays of each padded value are replaced by its original spec."""
     if not padded:
         return flat
     parts = {key for value in padded.values() for key in value.keys.values()}
@@ -247,12 +250,13 @@ def unpadded(observation: Mapping[str, Any], padded: Mapping[str, PaddedValue]) 
     """One observation of a flat spec, as a member of its :func:`gathered` spec."""
     result = dict(observation)
     for name, value in padded.items():
-        result[name] = value.pad.from_boxes({i: result.pop(key) for i, key in value.keys.items()})
+        arrays = {path: result.pop(key) for path, key in value.keys.items()}
+        result[name] = value.pad.from_boxes(arrays)
     return result
 
 
 def _route_of_whole(part: Route, depth: int) -> Route:
-    """The route up to the padding, which always says where in the observation the value stood."""
+    """The route of a whole padded value, from that of an array ``depth`` levels inside it."""
     assert part.split is not None
     if part.split.route.path is not None or part.path is None:
         return part.split.route
