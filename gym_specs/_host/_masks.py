@@ -113,7 +113,7 @@ class FlatMask:
             raise ValueError(f"Expected one mask for each of {size} rows, got {len(rows)}.")
         return np.stack(rows)
 
-    def _read_nested_batch(self, parts: _tree.Members, masks: Value, size: int) -> Array:
+    def _read_nested_batch(self, parts: _tree.Members, masks: Value, size: int) -> ArrayOrTensor:
         """Concatenate the batches of the members, on the device of any that is a tensor."""
         read = _tree.pair(lambda part, given: part.read_batch(given, size), parts, masks)
         blocks = [np.ones((size, self._own.slots), BOOL), *_values(read)]

@@ -124,12 +124,12 @@ class _Text(Writer):
     def __init__(self, ids: CharacterIds | ByteIds) -> None:
         self._ids, self.size = ids, ids.length
 
-    def write(self, out: Arrays, at: Index, value: object) -> None:
+    def write(self, out: np.ndarray, at: Index, value: object) -> None:
         if not isinstance(value, str):
             raise TypeError(f"Expected a string, got {brief(value)}.")
         out[at] = self._ids(value)
 
-    def read(self, out: Arrays, at: Index) -> str:
+    def read(self, out: np.ndarray, at: Index) -> str:
         return self._ids.text(out[at].tolist())
 
 

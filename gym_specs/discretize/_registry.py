@@ -74,7 +74,7 @@ def register_sampler(name: str, sampler: SamplerLike) -> None:
         _SAMPLERS[name] = lambda: checked
 
 
-def as_sampler(given: Any) -> Sampler:
+def as_sampler(given: object) -> Sampler:
     """The sampler that a value of ``sampler=`` stands for."""
     if isinstance(given, str) and ":" in given:
         given = _config.function(given)

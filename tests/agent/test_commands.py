@@ -40,15 +40,18 @@ def with_info(path, folder, **info):
 
 
 def command(capsys, *args):
+    """Run the command line, and return its status, stdout and stderr."""
     return main(list(map(str, args))), *capsys.readouterr()
 
 
 def test_run_prints_the_mean_and_the_spread_without_torch(cart_pole):
     agent, env, lengths = gs.load_agent(cart_pole), gym.make("CartPole-v1"), []
     for seed in (5, 6, 7):
-        result, steps = (env.reset(seed=seed)[0], 0, False, False), 0
-        while not any(result[2:4]):
-            result, steps = env.step(agent(result[0])), steps + 1
+        observation, _ = env.reset(seed=seed)
+        steps, is_over = 0, False
+        while not is_over:
+            observation, _, terminated, truncated, _ = env.step(agent(observation))
+            steps, is_over = steps + 1, terminated or truncated
         lengths.append(steps)
     output = run_without_torch(COMMAND, "run", cart_pole, "--episodes", 3, "--seed", 5)
     assert (
@@ -87,9 +90,10 @@ def test_a_refused_run_prints_one_line_and_writes_no_video(
 ):
     path, video = with_info(cart_pole, tmp_path, **info), tmp_path / "a.mp4"
     status, output, error = command(capsys, "run", path, *args, "--video", video)
-    assert (status, output, cause in error.splitlines()[-1]) == (1, "", True)
+    assert (status, output) == (1, "")
+    assert cause in error.splitlines()[-1]
     assert not video.exists()
-    assert "this" not in sys.modules
+    assert "this" not in sys.modules  # The id in a file must not make it import a module.
 
 
 def test_run_warns_if_the_file_lacks_the_environments_arguments(cart_pole, tmp_path, capsys):

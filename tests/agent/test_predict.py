@@ -143,7 +143,8 @@ def test_a_batch_of_objects_gives_a_tuple_of_pairs(nested):
     rows = [{key: leaf[row] for key, leaf in BATCH.items()} for row in (0, 1)]
     assert [pair[0] for pair in actions] == [nested(rows[0], MASKS[0])[0], 1]
     assert actions[1][1]["to"] == pytest.approx(nested(rows[1], MASKS[1])[1]["to"], abs=1e-6)
-    assert (actions in gym.vector.utils.batch_space(branches(), 2), state) == (True, None)
+    assert actions in gym.vector.utils.batch_space(branches(), 2)
+    assert state is None
 
 
 @pytest.mark.parametrize(
@@ -168,6 +169,8 @@ def test_a_bad_row_is_named_with_its_path(nested, change, masks, message):
 
 def test_info_and_repr(tmp_path):
     class Quiet(gym.Wrapper):
+        """A wrapper that export does not know, and that changes nothing."""
+
         def step(self, action):
             return self.env.step(action)
 
@@ -192,7 +195,8 @@ def test_info_and_repr(tmp_path):
 def test_info_names_the_base_environment_of_a_gym_specs_id(tmp_path, nested):
     agent = exported(PPO("MlpPolicy", "gym_specs/DiscretePendulum-v1"), tmp_path / "a.pt2")
     assert (agent.info["env_id"], agent.info["env_had_arguments"]) == ("Pendulum-v1", False)
-    assert (nested.info["env_id"], repr(nested).endswith("needs a mask)")) == (None, True)
+    assert nested.info["env_id"] is None
+    assert repr(nested).endswith("needs a mask)")
 
 
 def test_the_spaces_keep_their_tags(tmp_path):
@@ -213,6 +217,8 @@ def test_only_another_time_limit_counts_as_an_argument(make, options, tmp_path):
 
 def test_an_action_that_overflows_names_its_row(tmp_path):
     class Growing(torch.nn.Module):
+        """A policy whose action overflows for large observations."""
+
         def forward(self, observations):
             return observations**3
 

@@ -31,6 +31,8 @@ from tests.strategies import nested_spaces
 
 
 class Orders(Space):
+    """A custom space of strings."""
+
     def sample(self):
         return str(self.np_random.choice(["go", "stop", "über"]))
 
@@ -39,6 +41,8 @@ class Orders(Space):
 
 
 class Roads(Graph):
+    """A Graph space whose samples have three nodes and at most three edges."""
+
     def sample(self):
         return super().sample(num_nodes=3, num_edges=int(self.np_random.integers(1, 4)))
 

@@ -25,6 +25,8 @@ def levels(space, *args, **options):
 
 
 class Squares(gs.Sampler):
+    """A user's own sampler."""
+
     def custom_arange(self, n):
         return torch.linspace(0, 1, n) ** 2
 

@@ -29,6 +29,8 @@ recorders = pytest.mark.parametrize("record", [strict_export, jit_trace])
 
 
 class Encoder(torch.nn.Module):
+    """A discretizer's ``encode`` as a module, so that it can be traced."""
+
     def __init__(self, discretizer):
         super().__init__()
         self.discretizer = discretizer
