@@ -54,7 +54,7 @@ def fitted():
     return gym_specs.StandardObservationScaler(eps=1e-8).fit(DATA)
 
 
-def single(dtype, learning, target, floor_target=None):
+def single(dtype, learning, target):
     env, x = Idle(gym.spaces.Box(-np.inf, np.inf, (17,), dtype)), DATA[0].astype(dtype)
     ours = gym_specs.ScaleObservation(env, fitted(), update=learning or None)
     peer = gym.wrappers.NormalizeObservation(env)
@@ -69,7 +69,6 @@ def single(dtype, learning, target, floor_target=None):
         lambda: ours.observation(x),
         lambda: peer.observation(x),
         lambda: floor(x),
-        floor_target=floor_target,
     )
 
 
@@ -138,9 +137,9 @@ def frozen_step():
 
 def cases(device):
     yield single("float64", True, 3)
-    yield single("float64", False, None, floor_target=1.3)
+    yield single("float64", False, 1.3)
     yield single("float32", True, 3)
-    yield single("float32", False, 2)
+    yield single("float32", False, 1.3)
     yield constant_features()
     yield frozen_step()
     yield many_environments()

@@ -9,6 +9,7 @@ from __future__ import annotations
 import importlib
 import pkgutil
 import sys
+import threading
 from types import ModuleType
 
 # Each "module:name" that a release could pickle and that has moved, and where it is today. All
@@ -51,12 +52,13 @@ MOVED = {
     "sb3._subtrees:Rows": "nn._networks._rows:Rows",
     "scalers._actions:ActionScaling": "scalers._applying._actions:ActionScaling",
     "scalers._actions:_decode": "scalers._applying._actions:_decode",
-    "scalers._datasets:Outline": "scalers._sources._datasets:Outline",
+    "scalers._datasets:Outline": "scalers._sources._datasets:Fingerprint",
     "scalers._elements:GraphObservationScaler": "scalers:GraphObservationScaler",
     "scalers._elements:OneOfObservationScaler": "scalers:OneOfObservationScaler",
     "scalers._elements:SequenceObservationScaler": "scalers:SequenceObservationScaler",
     "scalers._fitted:FittedScaler": "scalers._kinds._fitted:FittedScaler",
     "scalers._formula:Formula": "scalers._statistics._formula:Formula",
+    "scalers._kinds._stateless:_read_settings": "_compat:Retired",
     "scalers._lerobot:LeRobotRangeScaler": "scalers._formats._lerobot:LeRobotRangeScaler",
     "scalers._lerobot:_LeRobotSettings": "scalers._formats._lerobot:_LeRobotSettings",
     "scalers._lerobot:scaler_from_lerobot": "scalers:scaler_from_lerobot",
@@ -68,7 +70,8 @@ MOVED = {
     "scalers._ranges:MinMaxSettings": "scalers._kinds._ranges:MinMaxSettings",
     "scalers._ranges:QuantileObservationScaler": "scalers:QuantileObservationScaler",
     "scalers._ranges:QuantileSettings": "scalers._kinds._ranges:QuantileSettings",
-    "scalers._sketch:Sketch": "scalers._statistics._sketch:Sketch",
+    "scalers._sketch:Sketch": "scalers._statistics._summaries:Sketch",
+    "scalers._sources._datasets:Outline": "scalers._sources._datasets:Fingerprint",
     "scalers._standard:StandardObservationScaler": "scalers:StandardObservationScaler",
     "scalers._standard:StandardSettings": "scalers._kinds._standard:StandardSettings",
     "scalers._state:Shares": "scalers._statistics._state:Shares",
@@ -76,17 +79,21 @@ MOVED = {
     "scalers._stateless:IdentityObservationScaler": "scalers:IdentityObservationScaler",
     "scalers._stateless:PixelObservationScaler": "scalers:PixelObservationScaler",
     "scalers._stateless:_PixelSettings": "scalers._kinds._stateless:_PixelSettings",
-    "scalers._stateless:_read_settings": "scalers._kinds._stateless:_read_settings",
+    "scalers._stateless:_read_settings": "_compat:Retired",
+    "scalers._statistics._owner:ShapeClaim": "scalers._statistics._store:ShapeConstraint",
+    "scalers._statistics._owner:Statistics": "scalers._statistics._store:Statistics",
+    "scalers._statistics._sketch:Sketch": "scalers._statistics._summaries:Sketch",
     "scalers._statistics:Extremes": "scalers._statistics._summaries:Extremes",
     "scalers._statistics:Moments": "scalers._statistics._summaries:Moments",
-    "scalers._statistics:ShapeClaim": "scalers._statistics._owner:ShapeClaim",
-    "scalers._statistics:Statistics": "scalers._statistics._owner:Statistics",
+    "scalers._statistics:ShapeClaim": "scalers._statistics._store:ShapeConstraint",
+    "scalers._statistics:Statistics": "scalers._statistics._store:Statistics",
     "scalers._step:ActionDecoder": "scalers._applying._steps:ActionDecoder",
     "scalers._step:Scale": "scalers._applying._steps:Scale",
     "scalers._step:ScaleActions": "scalers._applying._steps:ScaleActions",
     "scalers._stream:Stream": "scalers._applying._observations:Stream",
     "scalers._stream:_check_leaf": "_compat:Retired",
     "scalers._stream:_move": "_compat:Retired",
+    "scalers._subclasses:_AtWork": "_compat:CallGuard",
     "scalers._summaries:Extremes": "scalers._statistics._summaries:Extremes",
     "scalers._summaries:Moments": "scalers._statistics._summaries:Moments",
     "wrappers._flatten_action:Packing": "_compat:Retired",
@@ -105,6 +112,15 @@ class Retired:
 
     def __init__(self, *fields: object) -> None:
         pass
+
+
+class CallGuard(threading.local):
+    """What the methods of a scaler's subclass hold, if cloudpickle saved that class in 0.3.0."""
+
+    scaler: object = None
+
+    def __reduce__(self) -> tuple[type, tuple[()]]:
+        return CallGuard, ()
 
 
 def restore_old_names(package: str) -> None:

@@ -14,7 +14,7 @@ from d3rlpy import preprocessing
 from dataclasses_json import config
 from torch import Tensor
 
-from gym_specs._tree import Value
+from gym_specs._arrays import ArrayT
 from gym_specs.convert._internal import AnyEnv
 from gym_specs.scalers import ObservationScaler, scaler_from_config
 from gym_specs.scalers._internal import ScalerLike, as_scaler, warn_if_config_differs
@@ -32,7 +32,7 @@ _AS_CONFIG = config(encoder=_to_config, decoder=scaler_from_config)
 
 
 class _Adapter:
-    """d3rlpy's interface of a scaler, answered by one of ours."""
+    """d3rlpy's interface of a scaler, implemented with one of ours."""
 
     scaler: ObservationScaler
     # What it reads of d3rlpy's episodes and of an environment.
@@ -59,20 +59,24 @@ class _Adapter:
     def fit_with_env(self, env: AnyEnv) -> None:
         self.scaler.fit_with_env(env, field=self._field)
 
-    def transform(self, x: Tensor | Sequence[Tensor]) -> Value:
+    def transform(self, x: Tensor | Sequence[Tensor]) -> Tensor | list[Tensor]:
         return _listed(self.scaler.transform(x))
 
-    def reverse_transform(self, x: Tensor | Sequence[Tensor]) -> Value:
+    def reverse_transform(self, x: Tensor | Sequence[Tensor]) -> Tensor | list[Tensor]:
         return _listed(self.scaler.reverse_transform(x))
 
-    def transform_numpy(self, x: np.ndarray | Sequence[np.ndarray]) -> Value:
+    def transform_numpy(
+        self, x: np.ndarray | Sequence[np.ndarray]
+    ) -> np.ndarray | list[np.ndarray]:
         return _listed(self.scaler.transform_numpy(x))
 
-    def reverse_transform_numpy(self, x: np.ndarray | Sequence[np.ndarray]) -> Value:
+    def reverse_transform_numpy(
+        self, x: np.ndarray | Sequence[np.ndarray]
+    ) -> np.ndarray | list[np.ndarray]:
         return _listed(self.scaler.reverse_transform_numpy(x))
 
 
-def _listed(value: Value) -> Value:
+def _listed(value: ArrayT | tuple[ArrayT, ...]) -> ArrayT | list[ArrayT]:
     """d3rlpy keeps a Tuple observation in a list."""
     return list(value) if isinstance(value, tuple) else value
 
@@ -99,7 +103,7 @@ class _ActionAdapter(_Adapter, preprocessing.ActionScaler):
 
     @property
     def maximum(self) -> np.ndarray:
-        """The highest one."""
+        """The highest action of a policy."""
         return self._ends().max(0)
 
     def _ends(self) -> np.ndarray:

@@ -57,10 +57,16 @@ def work(rank, folder):
         with torch.inference_mode():
             learner.partial_fit(rows[rank::2])
             assert learner.mean.isfinite().all()
-        network(torch.tensor(DATA)).sum().backward()  # Shows the first process's statistics.
+        network(torch.tensor(DATA)).sum().backward()  # Broadcasts the first process's buffers.
         np.testing.assert_allclose(learner(learner.mean), 0)
     np.testing.assert_allclose(learner.mean, DATA[::2].mean(0))
     np.testing.assert_allclose(learner.sync().std, DATA.std(0), 1e-12)
+
+    for kind in (gs.StandardObservationScaler, gs.MinMaxObservationScaler):
+        written = kind().partial_fit(DATA[:40][rank::2])
+        next(written.buffers()).data.sub_(100)  # Only the buffers change, and not the share.
+        written.partial_fit(DATA[40:][rank::2]).sync()
+        torch.testing.assert_close(written.state_dict(), kind().partial_fit(DATA).state_dict())
 
     pooled = gs.StandardObservationScaler(shared_axes=0).partial_fit(DATA[rank::2]).sync()
     np.testing.assert_allclose(pooled.std, DATA.std(), 1e-12)

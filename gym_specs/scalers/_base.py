@@ -18,9 +18,8 @@ from gym_specs.convert._internal import AnyEnv
 from gym_specs.scalers import _subclasses
 from gym_specs.scalers._formats import _scaler_file
 from gym_specs.scalers._sources import _datasets, _environments
-from gym_specs.scalers._statistics import _distributed
-from gym_specs.scalers._statistics._owner import LOCK, change
-from gym_specs.scalers._statistics._state import State
+from gym_specs.scalers._statistics._state import State, totals_of_processes
+from gym_specs.scalers._statistics._store import LOCK, change
 from gym_specs.scalers._statistics._summaries import Moments, Summary, combine
 from gym_specs.specs._internal import CPU, SCALED
 
@@ -49,16 +48,16 @@ class ObservationScaler(nn.Module):
     # Whether the scaler has statistics that fitting sets.
     _is_fitted = False
     # What scaler_for knew of the space, to tell actions from observations in a dataset.
-    _made_for: _datasets.Outline | None = None
+    _made_for: _datasets.Fingerprint | None = None
 
     def __init_subclass__(cls, **options: Any) -> None:
-        """A NumPy method must not be inherited past a new version of its torch twin."""
+        """If a subclass overrides only a torch method, make the NumPy method call that."""
         super().__init_subclass__(**options)
         for name in ("transform", "reverse_transform"):
-            twin = name + "_numpy"
-            nearest = next(base for base in cls.__mro__ if {name, twin} & vars(base).keys())
-            if twin not in vars(nearest):
-                _subclasses.derive_numpy_method(cls, name, getattr(ObservationScaler, twin))
+            numpy_name = name + "_numpy"
+            nearest = next(base for base in cls.__mro__ if {name, numpy_name} & vars(base).keys())
+            if numpy_name not in vars(nearest):
+                setattr(cls, numpy_name, getattr(ObservationScaler, numpy_name))
 
     @staticmethod
     def get_type() -> str:
@@ -152,7 +151,7 @@ class ObservationScaler(nn.Module):
         with LOCK:  # What another thread added in between would be lost.
             states = {path: leaf._state for path, leaf in self._fitted().items()}
             shares = {path: (s.shares.common, s.own_share()) for path, s in states.items()}
-            return self._change(State.synced, _distributed.totals(shares, group))
+            return self._change(State.synced, totals_of_processes(shares, group))
 
     def freeze(self: S) -> S:
         """Stop learning online. Calls to ``fit`` and ``partial_fit`` still work.
@@ -180,7 +179,7 @@ class ObservationScaler(nn.Module):
         for path, leaf in self._fitted().items():
             spec = source.spec_at(path)
             with _tree.at(path):
-                if (bounds := leaf._state.settings.summary_of_bounds(spec)) is not None:
+                if (bounds := leaf._settings.summary_of_bounds(spec)) is not None:
                     known[path] = bounds
         if any(source.spec_at(path).meta.get(SCALED) for path in self._fitted()):
             _config.warn(
@@ -223,8 +222,7 @@ class ObservationScaler(nn.Module):
         :raises ValueError: as :meth:`fit` does.
         """
         whole = (trajectory_slicer(e, e.size() - 1, e.size()) for e in episodes)
-        # A subclass's fit() need not take field=.
-        return self.fit(whole) if field == "observations" else self.fit(whole, field=field)
+        return self.fit(whole, field=field)
 
     def to_config(self) -> dict[str, Any]:
         """The scaler as plain data.
@@ -250,7 +248,8 @@ class ObservationScaler(nn.Module):
     ) -> Any:
         """As torch's, but a state that is refused in any part changes nothing."""
         with LOCK:
-            states = {path: leaf._state for path, leaf in self._fitted().items()}
+            leaves = self._fitted().items()
+            states = {path: leaf._statistics_in_use().last_valid() for path, leaf in leaves}
             tensors = copy.deepcopy(self.state_dict())
             try:
                 return super().load_state_dict(state_dict, strict, assign)
@@ -290,6 +289,11 @@ class ObservationScaler(nn.Module):
         tensors = itertools.chain(self.parameters(), self.buffers())
         return next((tensor.device for tensor in tensors if not tensor.is_meta), CPU)
 
+    def _mark_constant(self) -> None:
+        """For a private copy that never changes: a graph of it may hold plain constants."""
+        for leaf in self._fitted().values():
+            leaf._is_constant = True
+
     def _params(self) -> dict[str, Any]:
         return {name: getattr(self, name) for name in _subclasses.argument_names(type(self))}
 
@@ -301,7 +305,7 @@ class ObservationScaler(nn.Module):
     def _summarize(
         self, batches: Iterable[Value], leaves: Mapping[_tree.Path, FittedScaler]
     ) -> Summaries:
-        settings = {path: leaf._state.settings for path, leaf in leaves.items()}
+        settings = {path: leaf._settings for path, leaf in leaves.items()}
         totals: Summaries = dict.fromkeys(leaves)
 
         def add(path: _tree.Path, _: ObservationScaler, rows: Value) -> None:
@@ -328,7 +332,9 @@ class ObservationScaler(nn.Module):
     ) -> S:
         """Make ``step(state, given[path])`` the state of each leaf that ``given`` names."""
         leaves = self._fitted()
-        change((path, leaves[path]._statistics, step, value) for path, value in given.items())
+        change(
+            (path, leaves[path]._statistics_in_use(), step, value) for path, value in given.items()
+        )
         return self
 
 
@@ -359,7 +365,7 @@ def config_problem(scaler: ObservationScaler) -> str | None:
 
 
 def warn_if_config_differs(scaler: ObservationScaler) -> None:
-    """For whoever is about to keep a scaler as its config."""
+    """Warn a caller who is about to store a scaler as its config."""
     if problem := config_problem(scaler):
         _config.warn(problem)
 

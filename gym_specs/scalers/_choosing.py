@@ -33,7 +33,7 @@ from gym_specs.scalers._kinds._stateless import (
 )
 from gym_specs.scalers._matching import scaled_leaves, take_bounds
 from gym_specs.scalers._registry import ScalerLike, as_scaler
-from gym_specs.scalers._sources._datasets import Outline
+from gym_specs.scalers._sources._datasets import Fingerprint
 from gym_specs.specs import Spec, SpecMetadata
 from gym_specs.specs._internal import (
     Numeric,
@@ -89,7 +89,7 @@ def scaler_for(
     chooser.report()
     take_bounds(leaves, only_finite=True)
     if scaler._made_for is None:
-        scaler._made_for = Outline.if_distinctive(spec)
+        scaler._made_for = Fingerprint.if_distinctive(spec)
     return scaler
 
 
@@ -263,7 +263,7 @@ def scaler_from_option(
 
 
 def spare_masks(scaler: ObservationScaler, masks: list[_tree.Path]) -> ObservationScaler:
-    """A scaler that we chose, less the leaves that would learn from a mask that has lost its tag.
+    """An automatic scaler, without the leaves that would learn from an untagged action mask.
 
     Min-max from the bounds stays, as in saved models: it learns nothing, and keeps flags readable.
     """

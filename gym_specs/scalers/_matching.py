@@ -15,8 +15,8 @@ from gym_specs.scalers._kinds._fitted import FittedScaler
 from gym_specs.scalers._kinds._nested import NestedScaler
 from gym_specs.scalers._kinds._ranges import MinMaxObservationScaler
 from gym_specs.scalers._kinds._stateless import PixelObservationScaler, changes_nothing
-from gym_specs.scalers._statistics._owner import change
 from gym_specs.scalers._statistics._state import State
+from gym_specs.scalers._statistics._store import change
 from gym_specs.scalers._statistics._summaries import Extremes, Moments
 from gym_specs.specs import Bounded, Spec
 from gym_specs.specs._internal import SCALED, Numeric, brightest, is_image, map_specs
@@ -28,7 +28,7 @@ _VARIANCE_NOISE = 1e-6
 
 
 def scaled_leaves(scaler: ObservationScaler, spec: Spec) -> Leaves:
-    """Each leaf that a scaler changes, with its spec, once it is certain that they fit."""
+    """Each leaf that a scaler changes, with its spec. It raises if they do not fit."""
     leaves: Leaves = {}
     _match(scaler, spec, (), leaves)
     return leaves
@@ -82,7 +82,7 @@ def _checked_box(scaler: ObservationScaler, spec: Spec) -> Numeric:
 def take_bounds(leaves: Leaves, only_finite: bool = False) -> None:
     """Build each min-max leaf that has no statistics from the bounds of its spec."""
     change(
-        (path, scaler._statistics, _from_bounds, spec)
+        (path, scaler._statistics_in_use(), _from_bounds, spec)
         for path, (scaler, spec) in leaves.items()
         if isinstance(scaler, MinMaxObservationScaler)
         and not scaler.built

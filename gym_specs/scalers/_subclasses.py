@@ -1,26 +1,19 @@
-"""What a user's subclass of a scaler needs: its NumPy methods, and its arguments in a config."""
+"""The arguments of a user's subclass of a scaler in its config, and what a config would lose."""
 
 from __future__ import annotations
 
 import contextlib
-import functools
 import inspect
-import threading
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from typing import TYPE_CHECKING, Any
 
 import torch
 from torch import nn
 
 from gym_specs import _config
-from gym_specs._tree import Value
 
 if TYPE_CHECKING:
     from gym_specs.scalers._base import ObservationScaler
-
-Method = Callable[[Any, Any], Any]
-# Under torch.compile, torch 2.9 says that it is exporting.
-_TELLS_EXPORT_FROM_COMPILE = torch.__version__ >= "2.13"
 
 
 def _is_built_in(cls: type) -> bool:
@@ -29,47 +22,6 @@ def _is_built_in(cls: type) -> bool:
 
 def _built_in_base(cls: type) -> Any:
     return next(filter(_is_built_in, cls.__mro__))
-
-
-def derive_numpy_method(cls: type, name: str, through_torch: Method) -> None:
-    """Make the NumPy twin of the method ``name`` call that method.
-
-    Whoever calls the twin from inside ``name`` gets the built-in one, and so no endless loop.
-    """
-    twin = name + "_numpy"
-    built_in, own = getattr(_built_in_base(cls), twin), getattr(cls, name)
-    if built_in is through_torch:
-        setattr(cls, twin, through_torch)
-        return
-    at_work = _AtWork()
-
-    @functools.wraps(own)
-    def torch_method(self: Any, *args: Any, **kwargs: Any) -> Any:
-        # An export warns of side effects, and cannot reach NumPy.
-        if _TELLS_EXPORT_FROM_COMPILE and torch.compiler.is_exporting():
-            return own(self, *args, **kwargs)
-        outer, at_work.scaler = at_work.scaler, self
-        try:
-            return own(self, *args, **kwargs)
-        finally:
-            at_work.scaler = outer
-
-    @functools.wraps(through_torch)
-    def numpy_method(self: Any, x: Value) -> Any:
-        return (built_in if at_work.scaler is self else through_torch)(self, x)
-
-    setattr(cls, name, torch_method)
-    setattr(cls, twin, numpy_method)
-
-
-class _AtWork(threading.local):
-    """The scaler whose method this thread is in. torch.compile could not trace a ContextVar."""
-
-    def __init__(self) -> None:
-        self.scaler: object = None  # A default of the class is all that torch 2.9 would trace.
-
-    def __reduce__(self) -> tuple[type, tuple[()]]:
-        return _AtWork, ()  # cloudpickle saves a class of __main__ with its closures.
 
 
 def argument_names(cls: type) -> list[str]:
@@ -86,16 +38,23 @@ def _added_names(scaler: ObservationScaler) -> list[str]:
     return [name for name in argument_names(cls) if name not in argument_names(base)]
 
 
-def _forwarded_names(scaler: ObservationScaler) -> list[str]:
-    """The parameters of parents that ``**kwargs`` may reach, but for statistics and parts."""
+def _forwarded_defaults(scaler: ObservationScaler) -> dict[str, Any]:
+    """The parents' parameters that ``**kwargs`` may reach, each with its default.
+
+    Statistics and parts are left out, since such a scaler lists them itself.
+    """
     cls, base = type(scaler), _built_in_base(type(scaler))
     parameters = inspect.signature(cls).parameters.values()
     if cls.get_type is base.get_type or not any(p.kind is p.VAR_KEYWORD for p in parameters):
-        return []
-    parents = [parent for parent in cls.__mro__[1:] if issubclass(parent, base)]
-    names = [name for parent in parents for name in argument_names(parent)]
+        return {}
     lists_its_own = scaler._is_fitted or scaler._named_scalers() is not None
-    return [name for name in names if not (lists_its_own and name in argument_names(base))]
+    defaults = {} if lists_its_own else base()._params()
+    for parent in reversed(cls.__mro__[1:]):
+        if issubclass(parent, base) and not _is_built_in(parent):
+            named = inspect.signature(parent).parameters
+            own = [n for n in argument_names(parent) if n not in argument_names(base)]
+            defaults |= {name: named[name].default for name in own}
+    return defaults
 
 
 def _plain_attributes(scaler: ObservationScaler, names: Iterable[str]) -> dict[str, Any]:
@@ -106,23 +65,17 @@ def _plain_attributes(scaler: ObservationScaler, names: Iterable[str]) -> dict[s
     return values
 
 
-def _rebuilt(scaler: ObservationScaler, params: dict[str, Any]) -> ObservationScaler | None:
-    """What the arguments give, or None if the constructor refuses them."""
-    with torch.random.fork_rng(devices=[]), contextlib.suppress(Exception):
-        return type(scaler)(**params)
-    return None
-
-
 def with_own_arguments(scaler: ObservationScaler, params: dict[str, Any]) -> dict[str, Any]:
     """The plain ``params`` of a built-in kind, and the arguments that a subclass has added."""
     if _is_built_in(type(scaler)):
         return params
     params = params | _plain_attributes(scaler, _added_names(scaler))
-    forwarded = _plain_attributes(scaler, (n for n in _forwarded_names(scaler) if n not in params))
-    if forwarded and (rebuilt := _rebuilt(scaler, params)) is not None:
-        # Only those that would differ, since the subclass may pass the others itself.
-        theirs = _plain_attributes(rebuilt, forwarded)
-        params |= {name: value for name, value in forwarded.items() if theirs.get(name) != value}
+    defaults = _forwarded_defaults(scaler)
+    forwarded = _plain_attributes(scaler, (name for name in defaults if name not in params))
+    for name, value in forwarded.items():
+        default = defaults[name]
+        if value != (list(default) if isinstance(default, tuple) else default):
+            params[name] = value
     return params
 
 
@@ -138,16 +91,20 @@ def what_is_lost(scaler: ObservationScaler) -> str | None:
             "data in an attribute of the same name."
         )
     parameters = dict(scaler.named_parameters())
-    for part in (scaler._named_scalers() or {}).values():  # A part answers for its own.
+    for part in (scaler._named_scalers() or {}).values():  # A part checks its own.
         theirs = set(part.parameters())
         parameters = {name: value for name, value in parameters.items() if value not in theirs}
-    rebuilt = _rebuilt(scaler, params)
-    if rebuilt is None and cls.get_type is not _built_in_base(cls).get_type:
-        return (
-            f"{cls.__name__} would not come back from its config, which holds {list(params)}. "
-            "Let its constructor pass **kwargs on to its parent."
-        )
-    again = {} if rebuilt is None else dict(rebuilt.named_parameters())
+    if cls.get_type is _built_in_base(cls).get_type:
+        again = {}  # It comes back as its base, which has no parameters.
+    else:
+        try:
+            with torch.random.fork_rng(devices=[]):
+                again = dict(cls(**params).named_parameters())
+        except (TypeError, ValueError) as error:
+            return (
+                f"{cls.__name__} would not come back from its config, which holds {list(params)}: "
+                f"{error}. Let its constructor pass **kwargs on to its parent."
+            )
     if lost := [name for name, value in parameters.items() if not _same(value, again.get(name))]:
         return (
             f"{cls.__name__} would come back without the values of its parameters {lost}. Make "

@@ -160,7 +160,7 @@ def test_overrides_reach_inside():
         )
 
 
-def test_the_spec_records_the_option():
+def test_env_spec_records_the_elements_option():
     env = gs.ScaleObservation(gym.make("Pendulum-v1"), elements=True)
     assert gym.make(EnvSpec.from_json(env.spec.to_json())).spec == env.spec
     assert env.spec.additional_wrappers[0].kwargs["elements"] is True
@@ -175,7 +175,7 @@ def test_padded_values_are_not_scaled_from_outside():
         gs.ScaleObservation(env, elements=True)
 
 
-def test_the_option_cannot_add_to_a_given_scaler():
+def test_elements_true_warns_for_a_given_scaler_without_elements():
     with pytest.warns(UserWarning, match="no effect"):
         gs.ScaleObservation(SpaceEnv(DEEP), gs.scaler_for(DEEP, elements=False), elements=True)
 

@@ -124,7 +124,7 @@ def test_a_custom_scaler_round_trips_once_registered(tmp_path):
         gs.register_observation_scaler(type("Other", (gs.PixelObservationScaler,), {}))
 
 
-def test_the_home_folder(tmp_path, monkeypatch):
+def test_a_tilde_in_the_path_is_the_home_folder(tmp_path, monkeypatch):
     for name in ("HOME", "USERPROFILE"):
         monkeypatch.setenv(name, str(tmp_path / "home"))
     monkeypatch.chdir(tmp_path)
@@ -151,7 +151,7 @@ def test_a_scaler_is_saved_at_any_depth_that_it_can_have(key, tmp_path):
         ('{"é": 1}'.encode("cp1252"), "byte 0xe9 at position 2.*UTF-8"),
     ],
 )
-def test_the_message_shows_the_place_at_fault(content, message, tmp_path):
+def test_a_json_error_quotes_the_faulty_text(content, message, tmp_path):
     (tmp_path / "s.json").write_bytes(content)
     with pytest.raises(ValueError, match=message):
         gs.load_scaler(tmp_path / "s.json")

@@ -142,14 +142,14 @@ def test_bad_overrides_are_refused(overrides, error, message):
 @pytest.mark.parametrize(
     "box", [Box(0, 1e10), Box(0, sys.maxsize), Box(0, 2**31 - 1, (1,), np.int64)]
 )
-def test_bounds_that_stand_for_none_warn(box):
+def test_huge_finite_bounds_warn(box):
     with pytest.warns(UserWarning, match=r"""at \['x'\].*"standard\""""):
         assert gs.scaler_for({"x": box})["x"].transform_numpy([5]) == -1
     gs.scaler_for(box, "min_max")
 
 
 @pytest.mark.parametrize("kind", [MinMax, Quantile])
-def test_a_range_within_rounding_is_no_range(kind, tmp_path):
+def test_a_range_within_rounding_counts_as_a_constant(kind, tmp_path):
     rest = np.float32(0.04)
     gripper = RNG.choice([np.nextafter(rest, 0), rest, np.nextafter(rest, 1)], 1000)
     if kind is Quantile:
@@ -220,7 +220,7 @@ def test_fitting_with_its_own_wrapper_reads_the_inner_observations(outside):
     assert env.scaler.to_config() == expected.to_config()
 
 
-def test_fitting_on_what_another_scaler_gives_warns():
+def test_fitting_on_scaled_observations_warns():
     with pytest.warns(UserWarning, match="already scaled"):
         Standard().fit_with_env(gs.ScaleObservation(SpaceEnv()), steps=1)
 

@@ -51,7 +51,7 @@ def test_a_scaler_for_actions_refuses_the_column_of_observations():
 
 
 @pytest.mark.parametrize("before", [0, 2])
-def test_nothing_counts_while_another_leaf_is_not_built(before):
+def test_no_leaf_learns_while_another_is_not_built(before):
     scaler = gs.DictObservationScaler({"a": Standard(), "b": Quantile()})
     scaler["a"].partial_fit(np.zeros((before, 1)))
     with pytest.warns(UserWarning, match="has no statistics"):
@@ -88,7 +88,7 @@ def test_a_pixel_scaler_loads_settings_that_are_close_to_its_own():
 
 
 @pytest.mark.parametrize("kind", [MinMax, Quantile])
-def test_one_step_of_bfloat16_is_no_range(kind):
+def test_one_rounding_step_of_bfloat16_counts_as_a_constant(kind):
     scaler = kind().fit(torch.tensor([[1.0], [1 + 2**-7]], dtype=torch.bfloat16))
     assert scaler.transform_numpy([2.0]) == pytest.approx(1, abs=0.01)
 

@@ -56,7 +56,7 @@ def test_a_grey_camera_is_no_depth_map(tmp_path):
         gs.scaler_from_lerobot(folder, Box(0, 255, (4, 4, 1), np.uint8), key="grey")
 
 
-def test_a_std_that_the_quantiles_rule_out_is_warned_of(tmp_path):
+def test_a_std_too_small_for_the_quantiles_warns(tmp_path):
     folder = dataset(
         tmp_path, stats={"top": per_channel(3, mean=0.5, std=0.004, q01=0.04, q99=0.95)}
     )

@@ -141,7 +141,7 @@ def test_bad_data_changes_no_leaf(kind, method, bad):
 
 
 @each_kind
-def test_pieces_give_what_the_whole_gives(kind):
+def test_partial_fit_and_merge_equal_one_fit(kind):
     expected, pieces = both(kind().fit(DATA), DATA), np.split(DATA, [1, 1, 150])
     online, merged = kind(), kind().merge(kind())
     for piece in pieces:
@@ -156,13 +156,13 @@ def test_pieces_give_what_the_whole_gives(kind):
 
 
 @each_kind
-def test_new_statistics_reach_both_paths(kind):
+def test_new_statistics_reach_arrays_and_tensors(kind):
     scaler, other = kind().fit(DATA), kind(clip=0.5).fit(DATA * 2)
     first = both(scaler, DATA)
     scaler.load_state_dict(other.state_dict())
     assert both(scaler, DATA) == both(other, DATA) != first
     assert scaler.half().to("meta").to_config() == other.to_config()
-    assert {buffer.dtype for buffer in scaler.buffers()} == {torch.float64, torch.int64}
+    assert {entry.dtype for entry in scaler.state_dict().values()} == {torch.float64, torch.int64}
     assert both(scaler.fit(DATA), DATA) == np.clip(first, -0.5, 0.5).tolist()
 
 
@@ -204,7 +204,8 @@ def test_gradients_export_and_compile(kind):
 def test_any_device(kind, device):
     scaler = kind().fit(DATA)
     assert scaler(torch.tensor(DATA, device=device)).device.type == device
-    assert {buffer.device.type for buffer in scaler.to(device).buffers()} == {device}
+    devices = {buffer.device.type for buffer in scaler.to(device).buffers()}
+    assert devices == (set() if kind is Quantile else {device})
     assert pickle.loads(pickle.dumps(scaler)).to_config() == kind().fit(DATA).to_config()
 
 
@@ -298,7 +299,7 @@ def test_sync_across_two_processes(tmp_path):
     assert run_python("-m", "tests.sync_workers", tmp_path, timeout=120).count("synced") == 2
 
 
-def test_sync_alone_changes_nothing(monkeypatch):
+def test_sync_in_a_single_process_changes_nothing(monkeypatch):
     scaler = Standard().fit(DATA)
     assert scaler.sync().sync().to_config() == Standard().fit(DATA).to_config()
     monkeypatch.setenv("WORLD_SIZE", "2")
@@ -321,7 +322,7 @@ def test_containers_that_would_give_the_wrong_feature_shape():
         gs.ScaleObservation(SpaceEnv(Box(0, 1, (4, 3))), rows_as_observations)
 
 
-def test_a_state_that_one_member_refuses_changes_none():
+def test_a_state_dict_that_one_leaf_refuses_changes_no_leaf():
     scaler = Tuple([Standard(0, 1), Standard(0, 1)])
     with pytest.raises(RuntimeError, match="minimum"):
         scaler.load_state_dict(Tuple([Standard(5, 1), MinMax(0, 1)]).state_dict())
@@ -342,7 +343,7 @@ def test_a_pickled_scaler_follows_map_location(tmp_path):
     assert torch.load(tmp_path / "scaler.pt", "meta", weights_only=False).mean.is_meta
 
 
-def test_null_is_no_statistic():
+def test_null_in_statistics_is_refused():
     with pytest.raises(ValueError, match="mean must be an array of numbers"):
         Standard([None], [1])
 

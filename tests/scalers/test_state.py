@@ -1,4 +1,4 @@
-"""One owner of the statistics: every view of them agrees, whatever changes them."""
+"""All users of one scaler agree on its statistics, whatever changes them."""
 
 import copy
 import gc
@@ -19,7 +19,6 @@ from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, invariant, rule
 from stable_baselines3 import SAC
 from torch import nn
-from torch.optim.swa_utils import AveragedModel
 
 import gym_specs as gs
 from gym_specs import MinMaxObservationScaler as MinMax
@@ -31,7 +30,6 @@ from tests.helpers import SpaceEnv
 
 DATA = np.random.default_rng(0).normal([0, 5, -300], [1, 0.1, 20], (40, 3))
 FREE = Box(-np.inf, np.inf, (3,), np.float64)
-each_kind = pytest.mark.parametrize("kind", [Standard, MinMax, Quantile])
 
 SHAPES = {"cars": (4, 2), "mean": (3,), "quantile": (), "range": (2,)}
 SPACE = spaces.Dict({key: Box(-np.inf, np.inf, shape) for key, shape in SHAPES.items()})
@@ -171,62 +169,14 @@ class ScalerOfAPolicy(RuleBasedStateMachine):
         for network in (self.model.actor, self.model.critic, self.model.critic_target):
             extractor = network.features_extractor
             np.testing.assert_allclose(extractor(tensors), features, rtol=1e-5, atol=1e-5)
-            shown = extractor.scaler["mean"].state_dict()["mean"]
-            np.testing.assert_allclose(shown, np.concatenate(self.seen["mean"]).mean(0, float))
+            held = extractor.scaler["mean"].state_dict()["mean"]
+            np.testing.assert_allclose(held, np.concatenate(self.seen["mean"]).mean(0, float))
 
 
 TestScalerOfAPolicy = ScalerOfAPolicy.TestCase
 TestScalerOfAPolicy.settings = settings(
     max_examples=settings().max_examples // 20, stateful_step_count=20
 )
-
-
-@each_kind
-@pytest.mark.parametrize("use_buffers", [False, True])
-def test_an_averaged_model_scales_by_what_it_shows(kind, use_buffers):
-    model = nn.Sequential(kind().fit(DATA), Pixel(2), nn.Linear(3, 3))
-    averaged, x = AveragedModel(model, use_buffers=use_buffers), torch.tensor(DATA)
-    averaged(x)
-    model[0].fit(DATA * 2)
-    model[1].load_state_dict(Pixel(4).state_dict())
-    for _ in range(2):
-        averaged.update_parameters(model)
-        torch.testing.assert_close(averaged(x), model(x))
-    assert averaged.module[0].to_config() == model[0].to_config()
-
-
-@pytest.mark.parametrize(
-    "write",
-    [
-        lambda scaler, mean: scaler.mean.copy_(mean),
-        lambda scaler, mean: scaler.mean.data.copy_(mean),
-        lambda scaler, mean: scaler.mean.share_memory_().copy_(mean),
-        lambda scaler, mean: np.copyto(scaler.state_dict()["mean"].numpy(), mean.numpy()),
-        lambda scaler, mean: setattr(scaler, "mean", mean),
-    ],
-)
-def test_a_write_into_a_buffer_reaches_a_wrapper(write):
-    env = gs.ScaleObservation(SpaceEnv(FREE), Standard(np.zeros(3), np.ones(3), eps=0, count=9))
-    assert env.observation(np.ones(3)).tolist() == [1, 1, 1]
-    write(env.scaler, torch.tensor([1.0, 2, 3], dtype=torch.float64))
-    assert env.observation(np.ones(3)).tolist() == [0, -1, -2]
-
-
-def test_a_write_into_the_end_of_a_large_buffer():
-    scaler = Standard(np.zeros(5000), np.ones(5000), eps=0)
-    scaler.mean[-1] = 3
-    assert scaler.transform_numpy(np.zeros(5000))[-1] == -3
-
-
-def test_a_bad_write_is_undone_and_a_pair_of_writes_is_not():
-    scaler = MinMax([0.0], [1.0])
-    scaler.minimum.fill_(10)
-    scaler.maximum.fill_(20)
-    assert scaler.transform_numpy([15]) == 0
-    scaler.minimum.fill_(30)
-    with pytest.raises(ValueError, match="undone.*does not exceed"):
-        scaler.transform_numpy([15])
-    assert (scaler.minimum, scaler.transform_numpy([15])) == (10, 0)
 
 
 def test_wrappers_in_threads_share_one_scaler():
@@ -260,7 +210,7 @@ def test_wrappers_in_threads_share_one_scaler():
         lambda scaler, data: scaler.fit_with_env(SpaceEnv(Box(0, 1, (2,))), steps=2),
     ],
 )
-def test_a_wrapper_keeps_its_scaler_from_another_shape_while_it_lives(call):
+def test_a_scaler_refuses_another_shape_while_a_wrapper_uses_it(call):
     env = pickle.loads(pickle.dumps(gs.ScaleObservation(SpaceEnv(FREE), Standard())))
     scaler = env.scaler
     with pytest.raises((ValueError, RuntimeError), match=r"shape \(3,\), got \(2,\)"):

@@ -1,8 +1,6 @@
 """Subclasses of the built-in scalers."""
 
 import pickle
-from concurrent.futures import ThreadPoolExecutor
-from types import SimpleNamespace
 
 import cloudpickle
 import gymnasium as gym
@@ -56,12 +54,12 @@ def with_gain(parent):
         (gs.PixelObservationScaler, {"maximum": 2}),
     ],
 )
-def test_its_own_arguments_are_saved(parent, options, tmp_path):
+def test_a_subclass_saves_its_added_arguments(parent, options, tmp_path):
     with_gain(parent)(5.0, **options).save(tmp_path / "s.json")
     assert gs.load_scaler(tmp_path / "s.json")(ONE) == 2.5
 
 
-def test_its_own_arguments_reach_a_spec_and_a_policy():
+def test_added_arguments_reach_env_spec_and_a_policy():
     scaler = with_gain(Standard)(5.0, mean=0, std=1, eps=0)
     env = gs.ScaleAction(gym.make("Pendulum-v1"), scaler)
     assert gym.make(env.spec).action(np.ones(1)) == np.float32(0.2)
@@ -70,7 +68,7 @@ def test_its_own_arguments_reach_a_spec_and_a_policy():
     assert sb3.get_scaler(model)(torch.ones(3)).tolist() == [5, 5, 5]
 
 
-def test_what_a_config_would_lose_is_named(tmp_path):
+def test_saving_warns_of_what_a_config_would_lose(tmp_path):
     gain = with_gain(Standard)
     with pytest.warns(UserWarning, match=r"without its arguments \['gain'\]"):
         gain(object()).save(tmp_path / "s.json")
@@ -96,7 +94,7 @@ def test_what_a_config_would_lose_is_named(tmp_path):
         gs.DictObservationScaler({"a": scaler}).save(tmp_path / "s.json")
 
 
-def test_wrappers_warn_of_one_without_a_type_and_follow_its_range():
+def test_wrappers_warn_of_a_subclass_without_a_type_and_use_its_range():
     class Unit(gs.MinMaxObservationScaler):
         def transform(self, x):
             return super().transform(x) / 2 + 0.5
@@ -111,67 +109,44 @@ def test_wrappers_warn_of_one_without_a_type_and_follow_its_range():
     assert (env.action_space, env.action(np.zeros(1))) == (Box(0, 1), -1)
 
 
-def test_fit_need_not_take_a_field():
-    class Own(Standard):
-        def fit(self, data, *, progress=False):
-            return super().fit(data, progress=progress)
-
-    episode = SimpleNamespace(observations=np.array([[1.0], [3.0]]), size=lambda: 2)
-    assert Own().fit_with_trajectory_slicer([episode], lambda e, *_: e).mean == 2
-
-
-def test_transform_may_call_its_numpy_twin():
+def test_transform_may_call_the_numpy_method_of_its_parent():
     class Twice(Standard):
         def transform(self, x):
-            return 2 * torch.from_numpy(self.transform_numpy(x.numpy()))
+            return 2 * torch.from_numpy(super().transform_numpy(x.numpy()))
 
-    class More(Twice):
-        def transform(self, x):
-            return super().transform(x) + 1
-
-    for scaler, expected in ((Twice(0, 4, 0), 0.5), (More(0, 4, 0), 1.5)):
-        assert scaler(ONE).item() == scaler.transform_numpy([1.0]).item() == expected
-
-
-def doubled(scaler, x):
-    return 2 * torch.from_numpy(scaler.transform_numpy(x.numpy()))
-
-
-class ThroughHelper(Standard):
-    def transform(self, x):
-        return doubled(self, x)
-
-
-class InComprehension(Standard):
-    def transform(self, x):
-        return 2 * torch.tensor(np.array([self.transform_numpy(row) for row in x.numpy()]))
-
-
-@pytest.mark.parametrize("kind", [ThroughHelper, InComprehension])
-def test_it_may_call_its_twin_from_anywhere(kind):
-    scaler = kind(0, 4, 0)
+    scaler = Twice(0, 4, 0)
     assert scaler(ONE).item() == scaler.transform_numpy([1.0]).item() == 0.5
-    assert torch.compile(scaler, backend="eager")(ONE).item() == 0.5
 
 
-def test_a_local_subclass_reaches_a_worker():
+def test_a_config_holds_only_the_forwarded_arguments_that_are_not_defaults():
+    gain = with_gain(gs.PixelObservationScaler)
+    assert gain(5.0).to_config()["params"] == {"gain": 5.0}
+    assert gain(5.0, maximum=2).to_config()["params"] == {"gain": 5.0, "maximum": 2.0}
+
+    class Shifted(gain):
+        def __init__(self, shift=0.0, **options):
+            super().__init__(**options)
+            self.shift = shift
+
+    assert Shifted(1.0).to_config()["params"] == {"shift": 1.0}
+    assert Shifted(1.0, gain=3.0).to_config()["params"] == {"shift": 1.0, "gain": 3.0}
+
+
+def test_a_constructor_that_fixes_an_argument_of_its_parent_is_warned_of(tmp_path):
+    class Depth(with_gain(gs.PixelObservationScaler)):
+        def __init__(self, **options):
+            super().__init__(maximum=1000, **options)
+
+    with pytest.warns(UserWarning, match="would not come back.*multiple values.*maximum"):
+        Depth().save(tmp_path / "s.json")
+
+
+def test_a_local_subclass_survives_cloudpickle():
     scaler = with_gain(Standard)(5.0, mean=0, std=1, eps=0)
     assert pickle.loads(cloudpickle.dumps(scaler)).transform_numpy([1.0]) == 5
 
 
-@pytest.mark.filterwarnings(
-    "error:.*side effects" if torch.__version__ >= "2.13" else "ignore:.*side effects"
-)
-def test_a_subclass_compiles_whole_and_is_not_disturbed_by_another_thread():
+def test_a_subclass_compiles_and_exports_whole():
     scaler = with_gain(Standard)(5.0, mean=0, std=1, eps=0)
     assert torch.compile(scaler, backend="eager", fullgraph=True)(ONE).item() == 5
     assert torch.export.export(scaler, (ONE,), strict=True).module()(ONE).item() == 5
-
-    class Waiting(Standard):
-        def transform(self, x):
-            if x.item():
-                with ThreadPoolExecutor() as pool:
-                    return torch.tensor(pool.submit(self.transform_numpy, [0.0]).result())
-            return x + 7
-
-    assert Waiting(0, 1)(ONE).item() == 7

@@ -1,4 +1,4 @@
-"""A scaler at work on the actions of an environment: what both wrappers share."""
+"""Scaling the actions of an environment, for the single and the vector wrapper."""
 
 from __future__ import annotations
 
@@ -6,9 +6,10 @@ from collections.abc import Callable
 from functools import cached_property, partial
 
 import numpy as np
+from torch import Tensor
 
 from gym_specs import _tree
-from gym_specs._arrays import Array, Shape, as_array, as_numbers, check_shape, library, require
+from gym_specs._arrays import ArrayT, Shape, as_array, check_shape, library, require
 from gym_specs._tree import Function, Value
 from gym_specs.convert import to_space
 from gym_specs.pipeline import Leafwise, Pipeline
@@ -24,7 +25,7 @@ from gym_specs.scalers._kinds._elements import ElementScaler
 from gym_specs.scalers._kinds._ranges import MinMaxObservationScaler
 from gym_specs.scalers._matching import scaled_leaves, take_bounds
 from gym_specs.scalers._registry import ScalerLike
-from gym_specs.scalers._statistics._owner import LOCK
+from gym_specs.scalers._statistics._store import LOCK
 from gym_specs.specs import Spec
 
 
@@ -52,7 +53,7 @@ class ActionScaling:
 
         self._batch, self.decode = batch, self._decoder(batch, _decode)
 
-    def _decoder(self, batch: Shape, decode_leaf: Callable[..., Array]) -> Function:
+    def _decoder(self, batch: Shape, decode_leaf: Callable[..., np.ndarray | Tensor]) -> Function:
         def of_leaf(path: _tree.Path, leaf: Spec) -> Function:
             if path not in self._leaves:
                 return _tree.unchanged
@@ -73,11 +74,16 @@ class ActionScaling:
 
 
 def _decode(decoder: ActionDecoder, shape: Shape, action: Value) -> np.ndarray:
-    return _decode_numbers(decoder, shape, as_array(action))
+    return _decode_checked(decoder, shape, as_array(action))
 
 
-def _decode_numbers(decoder: ActionDecoder, shape: Shape, action: Value) -> Array:
-    action = as_numbers(action)
+def _decode_numbers(decoder: ActionDecoder, shape: Shape, action: Value) -> np.ndarray | Tensor:
+    if isinstance(action, Tensor):
+        return _decode_checked(decoder, shape, action)
+    return _decode(decoder, shape, action)
+
+
+def _decode_checked(decoder: ActionDecoder, shape: Shape, action: ArrayT) -> ArrayT:
     check_shape(action.shape, shape)
     require(library(action).isfinite(action), action, "a finite action")
     return decoder(action)

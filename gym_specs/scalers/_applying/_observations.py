@@ -1,4 +1,4 @@
-"""A scaler at work on the observations of an environment: what both wrappers share."""
+"""Scaling the observations of an environment, for the single and the vector wrapper."""
 
 from __future__ import annotations
 
@@ -12,6 +12,7 @@ import torch
 
 from gym_specs import _config, _tree
 from gym_specs._arrays import (
+    FLOAT32,
     FLOAT64,
     Shape,
     as_array,
@@ -23,8 +24,12 @@ from gym_specs._arrays import (
 )
 from gym_specs._tree import Function, Value, where
 from gym_specs.convert import from_space, to_space
-from gym_specs.scalers._applying._learning import claim_shapes
-from gym_specs.scalers._applying._on_device import Part, has_own_tensors, moments_on_device
+from gym_specs.scalers._applying._learning import (
+    FlaggedBatch,
+    claim_shapes,
+    has_own_tensors,
+    moments_on_device,
+)
 from gym_specs.scalers._base import ObservationScaler
 from gym_specs.scalers._choosing import scaler_from_option, spare_masks, warn_if_elements_are_left
 from gym_specs.scalers._kinds._elements import ElementScaler
@@ -39,10 +44,12 @@ from gym_specs.scalers._matching import (
 )
 from gym_specs.scalers._registry import ScalerLike
 from gym_specs.scalers._statistics._formula import NOT_BUILT
-from gym_specs.scalers._statistics._owner import LOCK, Statistics
 from gym_specs.scalers._statistics._state import State
+from gym_specs.scalers._statistics._store import LOCK, Statistics
 from gym_specs.scalers._statistics._summaries import Summary
 from gym_specs.specs import NonTensor, Spec
+
+_SHORT_VECTOR = 32
 
 
 class Stream:
@@ -91,7 +98,7 @@ class Stream:
             )
 
     def _plan(self, spec: Spec) -> None:
-        """Decide all that does not depend on a value. Only the shapes of ``spec`` count."""
+        """Prepare the checks and the transforms. Only the shapes of ``spec`` count."""
         leaves = scaled_leaves(self.scaler, spec)
         self._claims = claim_shapes(leaves)
         self.shapes = {path: leaf._shape for path, (_, leaf) in leaves.items()}
@@ -101,25 +108,27 @@ class Stream:
             if isinstance(scaler, StandardObservationScaler)
         }
         self._plain_paths = {path for path, _ in _tree.leaves(self.scaler)}
-        self._plan_steps()
-        # The statistics of a bare Box's stock scaler, which a wrapper may use without any plan.
+        self._plan_online_leaves()
+        # For a bare Box with a built-in scaler, the statistics, which a wrapper may use directly.
         self.direct: Statistics | None = None
-        if _is_stock(self.scaler) and self.device is None:
+        if _is_built_in(self.scaler) and self.device is None:
             self.direct = self.scaler._statistics
         # If that scaler can learn, the shape of its statistics and of what it gets.
         self._features = self.shapes[()] if () in self._learners else None
         self._direct_shape = None if self._features is None else self.batch + self._features
+        shape = self._direct_shape or ()
+        self._is_short_vector = not self.batch and len(shape) == 1 and shape[0] <= _SHORT_VECTOR
         self.check, self.check_one = self._checker(spec, self.batch), self._checker(spec, ())
         self.transform = self._transformer(spec, self.batch, _on_array)
         self.transform_one = self._transformer(spec, (), _on_array)
         self._transform_learned = self._transformer(spec, self.batch, _on_learned_array)
 
-    def _plan_steps(self) -> None:
+    def _plan_online_leaves(self) -> None:
         """While a leaf lacks statistics, all learning goes through :meth:`learn`, which checks."""
         self._unbuilt = {p: leaf for p, leaf in self.scaler._fitted().items() if not leaf.built}
         plain = {} if self._unbuilt else dict(_tree.leaves(self.scaler))
-        # Each learner with the shape of its values, or None where only the general path serves.
-        self._steppers = [
+        # Each leaf that can learn, with the shape of its values, or None if it has no fast path.
+        self._online_leaves = [
             (path, scaler._statistics, self.batch + self.shapes[path] if path in plain else None)
             for path, scaler in self._learners.items()
         ]
@@ -138,15 +147,15 @@ class Stream:
         return _tree.plan(_tree.build(of_leaf, spec), extra=True)
 
     def _transformer(
-        self, spec: Spec, batch: Shape, stock: Callable[[Statistics, Value], np.ndarray]
+        self, spec: Spec, batch: Shape, scale: Callable[[Statistics, Value], np.ndarray]
     ) -> Function:
         if (device := self.device) is not None:
             moves = _tree.plan(_tree.build(lambda _, leaf: partial(_move, device, leaf), spec))
             return partial(_on_device, moves, _bound(self.scaler, "transform", batch))
 
         def of_scaler(scaler: ObservationScaler) -> Value:
-            if _is_stock(scaler):
-                return partial(stock, scaler._statistics)
+            if _is_built_in(scaler):
+                return partial(scale, scaler._statistics)
             members = _tree.members(scaler)
             if members is None or type(scaler).transform_numpy is not NestedScaler.transform_numpy:
                 return _bound(scaler, "transform_numpy", batch)
@@ -156,43 +165,53 @@ class Stream:
 
     def learns(self, force: bool) -> bool:
         """Whether an observation would change any statistics."""
-        return any(force or not statistics.current().frozen for _, statistics, _ in self._steppers)
+        return any(
+            force or not statistics.current().frozen for _, statistics, _ in self._online_leaves
+        )
 
     def learn_and_transform(self, value: Value, force: bool) -> Value:
         """Learn from one observation, or one of each environment, and scale it."""
         with LOCK:
             steps = []
-            for path, statistics, shape in self._steppers:
-                state = statistics.current() if statistics.shown else statistics.state
+            for path, statistics, shape in self._online_leaves:
+                state = statistics.current()
                 if force or not state.frozen:
-                    gaps = _gaps(state, value, path, shape, self.shapes[path])
-                    if gaps is None:  # The general path starts statistics, and names what is wrong.
+                    deviations = _deviations(state, value, path, shape, self.shapes[path])
+                    if (
+                        deviations is None
+                    ):  # The general path starts statistics, and names what is wrong.
                         self.check(value)
                         self.learn([value if self.batch else self.batch_of([value])], force)
                         return self.transform(value)
-                    steps.append((statistics, state.with_gaps(gaps)))
+                    steps.append((statistics, state.with_deviations(deviations)))
             if not steps:
                 return self.transform(value)
             if self.direct is None:
                 self.check(value)
             for statistics, state in steps:
-                statistics.swap(state)
+                statistics.store_step(state)
             return self._transform_learned(value)
 
     def learn_directly(self, statistics: Statistics, x: Value, force: bool) -> Value:
-        """A short way for plain floats, to ``direct`` statistics that are current and learn."""
-        if type(x) is np.ndarray and x.shape == self._direct_shape and x.dtype.kind == "f":
+        """The fast path for float arrays. The caller has found ``direct`` current and learning."""
+        if type(x) is not np.ndarray or x.shape != self._direct_shape:
+            return self.learn_and_transform(x, force)
+        wide = x.astype(FLOAT64) if x.dtype is FLOAT32 else x
+        if wide.dtype is FLOAT64:
             with LOCK:
-                state = statistics.state
+                state = statistics.current_for_learning()
                 summary = state.summary
                 if summary is not None and summary.count and summary.mean.shape == self._features:
-                    x = x if x.dtype is FLOAT64 else x.astype(FLOAT64)
-                    gaps = x - summary.mean
-                    flat = gaps if gaps.ndim == 1 else gaps.ravel()
-                    if math.isfinite(flat.dot(flat)):
-                        state = state.with_gaps(gaps)
-                        statistics.swap(state)
-                        return state.formula.on_learned_array(x)
+                    deviations = wide - summary.mean
+                    if self._is_short_vector:  # Python adds a few numbers faster than NumPy.
+                        total = sum(deviations.tolist())
+                    else:
+                        flat = deviations.ravel()
+                        total = flat.dot(flat)
+                    if math.isfinite(total):
+                        state = state.with_deviations(deviations)
+                        statistics.store_step(state)
+                        return state.formula.on_learned_array(wide)
         return self.learn_and_transform(x, force)
 
     def batch_of(self, observations: list[Value]) -> Value:
@@ -212,8 +231,8 @@ class Stream:
         tensors = (_tree.get(batch, path) for path in self._learners)
         return all(isinstance(x, torch.Tensor) and not x.is_cpu for x in tensors)
 
-    def learn_on_device(self, parts: list[Part], force: bool) -> bool:
-        """As :meth:`learn`, with one wait for the device. False leaves it all to that method."""
+    def learn_on_device(self, parts: list[FlaggedBatch], force: bool) -> bool:
+        """As :meth:`learn`, with one wait for the device. False if it must be used instead."""
         if not all(self._can_learn_on_device(batch) for batch, _ in parts):
             return False
         if not (learners := self._active_learners(force)):
@@ -235,7 +254,7 @@ class Stream:
     def _add(self, summaries: Mapping[_tree.Path, Summary | None]) -> None:
         self.scaler._change(State.with_addition, summaries)
         if self._unbuilt and all(leaf.built for leaf in self._unbuilt.values()):
-            self._plan_steps()
+            self._plan_online_leaves()
 
     def __getstate__(self) -> dict[str, Any]:
         names = ("device", "batch", "scaler", "option", "space")
@@ -256,12 +275,12 @@ class Stream:
         return self.transform(observation)
 
 
-def _is_stock(scaler: ObservationScaler) -> TypeGuard[FittedScaler]:
+def _is_built_in(scaler: ObservationScaler) -> TypeGuard[FittedScaler]:
     return type(scaler).transform_numpy is FittedScaler.transform_numpy
 
 
 def _bound(scaler: ObservationScaler, method: str, batch: Shape) -> Function:
-    """A transform for a stream, which knows whether it gets one value or a batch."""
+    """A transform for a caller who knows whether it has one value or a batch."""
     if batch:
         return partial(scaler._on_rows, method)
     if isinstance(scaler, ElementScaler):
@@ -282,10 +301,10 @@ def _on_device(move: Function, transform: Function, value: Value) -> Value:
     return transform(move(value))
 
 
-def _gaps(
+def _deviations(
     state: State, value: Value, path: _tree.Path, shape: Shape | None, features: Shape
 ) -> np.ndarray | None:
-    """A leaf's distances from the mean, or None unless it is finite and of the plainest kind."""
+    """A leaf's deviations from the mean, or None if it needs the checks of the general path."""
     summary = state.summary
     if shape is None or summary is None or not summary.count or summary.mean.shape != features:
         return None
@@ -298,9 +317,9 @@ def _gaps(
         return None
     if x.shape != shape:
         return None
-    gaps = x - summary.mean
-    flat = gaps if gaps.ndim == 1 else gaps.ravel()
-    return gaps if math.isfinite(flat.dot(flat)) else None
+    deviations = x - summary.mean
+    flat = deviations if deviations.ndim == 1 else deviations.ravel()
+    return deviations if math.isfinite(flat.dot(flat)) else None
 
 
 def _check_leaf(shape: Shape, value: Value) -> None:

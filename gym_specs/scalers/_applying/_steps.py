@@ -12,7 +12,7 @@ import numpy as np
 from torch import Tensor
 
 from gym_specs import _tree
-from gym_specs._arrays import FLOAT64, Array, Constants, as_numbers, cast, clip
+from gym_specs._arrays import FLOAT64, ArrayT, Constants, as_numbers, cast, clip
 from gym_specs._tree import Value, where
 from gym_specs.pipeline import Leafwise, Origins, Step
 from gym_specs.scalers._base import ObservationScaler, config_problem, leaf_scalers
@@ -22,7 +22,7 @@ from gym_specs.scalers._kinds._ranges import MinMaxObservationScaler, QuantileOb
 from gym_specs.scalers._kinds._stateless import changes_nothing
 from gym_specs.scalers._matching import scaled_bounds, scaled_leaves, scaled_spec
 from gym_specs.scalers._registry import scaler_from_config
-from gym_specs.scalers._statistics._owner import LOCK
+from gym_specs.scalers._statistics._store import LOCK
 from gym_specs.specs import Bounded, Spec
 from gym_specs.specs._internal import Numbers, Numeric
 
@@ -34,7 +34,7 @@ class Scale(Step):
     Clipping and rounding to float32 are lost, and so is the dtype, except that of pixels.
     """
 
-    # A private copy, of any nesting. In a config it is the JSON text of the scaler's own.
+    # A private copy, of any nesting. A config holds it as the JSON text of its own config.
     scaler: ObservationScaler
 
     def __post_init__(self) -> None:
@@ -42,6 +42,7 @@ class Scale(Step):
         with LOCK:
             own = _from_text(given) if isinstance(given, str) else copy.deepcopy(given)
         require_built(own)
+        own._mark_constant()
         object.__setattr__(self, "scaler", own.cpu().eval().requires_grad_(False))
 
     @staticmethod
@@ -87,7 +88,7 @@ class ScaleActions(Scale):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        vars(self)["_decoder"] = ActionDecoder(self.scaler, self.box)  # Now, and not in a trace.
+        vars(self)["_decoder"] = ActionDecoder(self.scaler, self.box)  # A trace could not build it.
 
     def output_spec(self, spec: Numeric) -> Spec:  # type: ignore[override]
         return Bounded(*self._bounds(spec), spec._shape)._labelled_as(spec)
@@ -103,8 +104,8 @@ class ScaleActions(Scale):
         ends = scaler.transform_numpy(scaler._state.formula.reverse(np.stack([-ones, ones])))
         return ends.min(0), ends.max(0)
 
-    def decode(self, y: Array) -> Array:
-        return vars(self)["_decoder"](y)
+    def decode(self, y: ArrayT) -> ArrayT:
+        return vars(self)["_decoder"](as_numbers(y))
 
 
 class ActionDecoder:
@@ -114,21 +115,21 @@ class ActionDecoder:
         self._scaler, self._dtype = scaler, box._low.dtype
         self._bounds = Constants(low=box._low.astype(FLOAT64), high=box._high.astype(FLOAT64))
 
-    def __call__(self, y: Array) -> Array:
-        x = self._reverse(as_numbers(y))
+    def __call__(self, y: ArrayT) -> ArrayT:
+        x = self._reverse(y)
         bounds = self._bounds.like(x)
         x = clip(x, bounds.low, bounds.high)
         x = cast(x if self._dtype.kind == "f" else x.round(), self._dtype)
         return x if isinstance(x, Tensor) else np.asarray(x)
 
-    def _reverse(self, y: Array) -> Array:
+    def _reverse(self, y: ArrayT) -> ArrayT:
         scaler = self._scaler
-        is_stock = type(scaler).reverse_transform is FittedScaler.reverse_transform
-        if is_stock and isinstance(scaler, FittedScaler):
+        is_built_in = type(scaler).reverse_transform is FittedScaler.reverse_transform
+        if is_built_in and isinstance(scaler, FittedScaler):
             return scaler._state.formula.to_action(y, FLOAT64)  # A Box may be wider than float32.
-        is_tensor = isinstance(y, Tensor)
-        x = scaler.reverse_transform(y) if is_tensor else scaler.reverse_transform_numpy(y)
-        return cast(x, FLOAT64)
+        if isinstance(y, Tensor):
+            return cast(scaler.reverse_transform(y), FLOAT64)
+        return cast(scaler.reverse_transform_numpy(y), FLOAT64)
 
 
 def require_built(scaler: ObservationScaler, but: tuple[type, ...] = ()) -> None:

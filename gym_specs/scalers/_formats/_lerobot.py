@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import os
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -11,20 +12,15 @@ from typing import Any
 
 import numpy as np
 import torch
+from torch import Tensor
 
 from gym_specs import _config, _tree
-from gym_specs._arrays import FLOAT32, FLOAT64, Shape, convert
+from gym_specs._arrays import FLOAT32, FLOAT64, ArrayT, Shape, convert, library
 from gym_specs._tree import where
 from gym_specs.convert import from_space
 from gym_specs.scalers._base import ObservationScaler
 from gym_specs.scalers._choosing import nest_scalers
-from gym_specs.scalers._formats._lerobot_files import (
-    Features,
-    count_of,
-    find_file,
-    is_depth_map,
-    read_features,
-)
+from gym_specs.scalers._formats._scaler_file import parse_json, read_json
 from gym_specs.scalers._kinds._ranges import (
     MinMaxObservationScaler,
     MinMaxSettings,
@@ -33,11 +29,10 @@ from gym_specs.scalers._kinds._ranges import (
 from gym_specs.scalers._kinds._standard import StandardObservationScaler
 from gym_specs.scalers._kinds._stateless import IdentityObservationScaler
 from gym_specs.scalers._registry import register_observation_scaler
-from gym_specs.scalers._sources._datasets import Outline
+from gym_specs.scalers._sources._datasets import Fingerprint
 from gym_specs.scalers._statistics._formula import FormulaWithConstants
 from gym_specs.scalers._statistics._settings import statistic
 from gym_specs.scalers._statistics._summaries import (
-    Extremes,
     pooled_shape,
     pooled_size,
     resolution_of,
@@ -45,6 +40,11 @@ from gym_specs.scalers._statistics._summaries import (
 from gym_specs.specs import Spec
 from gym_specs.specs._internal import WHITE, Numeric, SpaceLike, brightest, channels_first
 
+Statistics = Mapping[str, Any]
+# For each feature, its statistics by name.
+FeatureStatistics = Mapping[str, Statistics]
+
+_FILE_NAMES = ("stats.json", "episodes_stats.jsonl", "norm_stats.json")
 _STATISTICS = {"standard": ("mean", "std"), "min_max": ("min", "max"), "quantile": ("q01", "q99")}
 _ALL_STATISTICS = {name for pair in _STATISTICS.values() for name in pair}
 _UNIT_SLACK = 1e-3
@@ -66,10 +66,10 @@ class _LeRobotSettings(MinMaxSettings):
 
     formula_type = _LeRobotFormula
 
-    def center_and_scale(self, summary: Extremes) -> tuple[np.ndarray, np.ndarray]:
-        center, scale = super().center_and_scale(summary)
-        is_constant = is_within_rounding(*self.range(summary), summary.resolution)
-        return np.where(is_constant, center + 1, center), scale
+    @classmethod
+    def terms(cls, low: ArrayT, high: ArrayT, is_constant: ArrayT) -> tuple[ArrayT, ArrayT]:
+        center, scale = MinMaxSettings.terms(low, high, is_constant)
+        return library(low).where(is_constant, center + 1, center), scale
 
 
 @register_observation_scaler
@@ -81,6 +81,11 @@ class LeRobotRangeScaler(MinMaxObservationScaler):
     @staticmethod
     def get_type() -> str:
         return "lerobot_range"
+
+    def _reverse_terms_of_buffers(self, buffers: Mapping[str, Any]) -> tuple[Tensor, Tensor]:
+        low, high, is_constant = self._range_of_buffers(buffers)
+        center, scale = MinMaxSettings.terms(low, high, is_constant)
+        return center, torch.where(is_constant, 0.0, scale)
 
 
 def scaler_from_lerobot(
@@ -111,9 +116,9 @@ def scaler_from_lerobot(
     """
     if kind not in _STATISTICS:
         raise ValueError(f"kind must be one of {list(_STATISTICS)}, got {brief(kind)}.")
-    spec, file = from_space(space), find_file(Path(path).expanduser())
+    spec, file = from_space(space), _find_file(Path(path).expanduser())
     try:
-        features = read_features(file)
+        features = _read_features(file)
         names = _feature_names(spec, features, key)
 
         def of_leaf(leaf_path: _tree.Path, leaf: Numeric) -> ObservationScaler:
@@ -130,11 +135,13 @@ def scaler_from_lerobot(
             f"The values{where(unscaled)} are not scaled, since the file has only "
             f"{list(features)}. Give them the names of their features, or leave them out of space."
         )
-    scaler._made_for = Outline.if_distinctive(spec)
+    scaler._made_for = Fingerprint.if_distinctive(spec)
     return scaler
 
 
-def _feature_names(spec: Spec, features: Features, key: str | None) -> dict[_tree.Path, str]:
+def _feature_names(
+    spec: Spec, features: FeatureStatistics, key: str | None
+) -> dict[_tree.Path, str]:
     """The feature of each Box that has one."""
     if _tree.members(spec) is None:
         if not isinstance(spec, Numeric):
@@ -159,7 +166,7 @@ def _feature_names(spec: Spec, features: Features, key: str | None) -> dict[_tre
 
 
 def _scaler_of(
-    features: Features, name: str, box: Numeric, kind: str, file: Path
+    features: FeatureStatistics, name: str, box: Numeric, kind: str, file: Path
 ) -> ObservationScaler:
     held, wanted = features[name], _STATISTICS[kind]
     if not all(statistic_name in held for statistic_name in wanted):
@@ -181,12 +188,12 @@ def _scaler_of(
         )
     shape = pooled_shape(box._shape, shared_axes)
     is_picture = _is_camera(first.shape) and _is_in_unit_range(name, held)
-    is_picture = is_picture and not is_depth_map(file, name)
+    is_picture = is_picture and not _is_depth_map(file, name)
     unit = _white(box) if is_picture else 1.0
     if is_picture and kind == "standard":
         _warn_of_narrow_std(name, held)
     options: dict[str, Any] = {
-        "count": count_of(name, held) * pooled_size(box._shape, shared_axes),
+        "count": _count_of(name, held) * pooled_size(box._shape, shared_axes),
         "shared_axes": shared_axes,
     }
     first, second = first.reshape(shape), second.reshape(shape)
@@ -251,3 +258,114 @@ def _white(image: Numeric) -> float:
     """The value that LeRobot reads as 1."""
     is_bytes = image.dtype is torch.uint8 and WHITE not in image.meta
     return 255.0 if is_bytes else brightest(image)
+
+
+# The files of LeRobot and openpi, read into one form.
+
+
+def _find_file(path: Path) -> Path:
+    """The file of statistics that a path is, or holds."""
+    if not path.is_dir():
+        return path
+    for file in (folder / name for name in _FILE_NAMES for folder in (path / "meta", path)):
+        if file.exists():
+            return file
+    raise FileNotFoundError(
+        f"{str(path)!r} has no meta/stats.json, meta/episodes_stats.jsonl or norm_stats.json. Give "
+        "the folder of a LeRobot dataset, or one of those files."
+    )
+
+
+def _read_features(file: Path) -> FeatureStatistics:
+    """The statistics of a whole dataset. Those that are null count as missing."""
+    if file.suffix.lower() == ".jsonl":
+        return _merged(_read_episodes(file))
+    content = read_json(file)
+    if isinstance(content, dict) and content.keys() == {"norm_stats"}:
+        content = content["norm_stats"]
+    return _as_features(content)
+
+
+def _as_features(content: object) -> FeatureStatistics:
+    if not isinstance(content, dict) or not all(isinstance(v, dict) for v in content.values()):
+        held = f"the keys {list(content)}" if isinstance(content, dict) else brief(content)
+        raise ValueError(
+            f'Expected {{feature: {{"mean": ..., ...}}}}, as in meta/stats.json, got {held}.'
+        )
+    return {
+        name: {key: value for key, value in held.items() if value is not None}
+        for name, held in content.items()
+    }
+
+
+def _read_episodes(file: Path) -> list[FeatureStatistics]:
+    episodes: dict[str, FeatureStatistics] = {}
+    for number, line in enumerate(file.read_text(encoding="utf-8-sig").split("\n"), 1):
+        if not line.strip():
+            continue
+        try:
+            entry = parse_json(line)
+            if not isinstance(entry, dict) or not {"episode_index", "stats"} <= entry.keys():
+                raise ValueError(f'Expected {{"episode_index", "stats"}}, got {brief(entry)}.')
+            index = repr(entry["episode_index"])
+            if index in episodes:
+                raise ValueError(f"The episode {index} stands twice, and would count twice.")
+            episodes[index] = _as_features(entry["stats"])
+        except ValueError as error:
+            raise ValueError(f"In line {number}: {error}") from error
+    if not episodes:
+        raise ValueError("It holds no episode.")
+    return list(episodes.values())
+
+
+def _merged(episodes: list[FeatureStatistics]) -> FeatureStatistics:
+    names = dict.fromkeys(name for episode in episodes for name in episode)
+    return {name: _merged_feature(name, [e[name] for e in episodes if name in e]) for name in names}
+
+
+def _merged_feature(name: str, episodes: list[Statistics]) -> Statistics:
+    """What all the episodes have, but for quantiles, which do not follow from those of parts."""
+    counts = np.array([_count_of(name, episode) for episode in episodes])
+    if not counts.all():
+        raise ValueError(f"An episode has no count for {name!r}, and so no weight in the merge.")
+    parts = {
+        key: statistic(
+            f"{key} of {name!r} in every episode", [episode[key] for episode in episodes]
+        )
+        for key in ("min", "max", "mean", "std")
+        if all(key in episode for episode in episodes)
+    }
+    if len({part.shape for part in parts.values()}) > 1:
+        raise ValueError(f"The statistics of {name!r} differ in their shapes.")
+    merged: dict[str, Any] = {"count": int(counts.sum())}
+    if {"min", "max"} <= parts.keys():
+        merged.update(min=parts["min"].min(0), max=parts["max"].max(0))
+    if {"mean", "std"} <= parts.keys():
+        mean = np.average(parts["mean"], 0, counts)
+        squares = parts["std"] ** 2 + (parts["mean"] - mean) ** 2
+        merged.update(mean=mean, std=np.sqrt(np.average(squares, 0, counts)))
+    return merged
+
+
+def _count_of(name: str, held: Statistics) -> int:
+    """The number of frames, or 0 in an old file that does not say."""
+    count = statistic(f"count of {name!r}", held.get("count", 0))
+    if count.size != 1 or count.item() < 0 or count.item() != math.floor(count.item()):
+        raise ValueError(f"count of {name!r} must be one whole number, got {brief(held['count'])}.")
+    return int(count.item())
+
+
+def _is_depth_map(file: Path, name: str) -> bool:
+    """Whether the ``info.json`` beside a file of statistics says so of a feature."""
+    info_file = file.with_name("info.json")
+    if not info_file.exists():
+        return False
+    try:
+        feature = read_json(info_file).get("features", {}).get(name, {})
+        info = feature.get("info") or feature.get("video_info") or {}
+        return bool(info.get("is_depth_map") or info.get("video.is_depth_map"))
+    except (ValueError, AttributeError) as error:
+        raise ValueError(
+            f"The info.json beside it should tell whether {name!r} is a depth map, and is "
+            f"damaged: {error}"
+        ) from error

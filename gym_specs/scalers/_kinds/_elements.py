@@ -58,7 +58,7 @@ class ElementScaler(CompoundScaler):
         return on_one(x) if self._is_one(x) else _for_each(on_one, x)
 
     def _of_one_value(self, method: str) -> Function:
-        """A transform for a caller who knows that it has no batch. A subclass's own comes first."""
+        """A transform of one value, which is never taken for a batch, unless it is overridden."""
         is_overridden = getattr(type(self), method) is not getattr(CompoundScaler, method)
         return getattr(self, method) if is_overridden else partial(self._on_one, method)
 

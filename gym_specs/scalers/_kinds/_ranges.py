@@ -3,19 +3,21 @@
 from __future__ import annotations
 
 from abc import abstractmethod
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from reprlib import repr as brief
-from typing import ClassVar, TypeVar
+from typing import Any, ClassVar, TypeVar
 
 import numpy as np
+import torch
 from numpy.typing import ArrayLike
+from torch import Tensor
 
 from gym_specs import _config
-from gym_specs._arrays import as_array, require
-from gym_specs.scalers._kinds._fitted import FittedScaler
+from gym_specs._arrays import ArrayT, as_array, library, require
+from gym_specs.scalers._kinds._fitted import BufferScaler, FittedScaler
 from gym_specs.scalers._registry import register_observation_scaler
-from gym_specs.scalers._statistics._formula import Formula, FormulaWithConstants, nonzero
+from gym_specs.scalers._statistics._formula import Formula, FormulaWithConstants
 from gym_specs.scalers._statistics._settings import (
     Settings,
     as_axes,
@@ -24,8 +26,7 @@ from gym_specs.scalers._statistics._settings import (
     statistic,
     statistics_pair,
 )
-from gym_specs.scalers._statistics._sketch import MAX_VALUES, Sketch
-from gym_specs.scalers._statistics._summaries import Extremes
+from gym_specs.scalers._statistics._summaries import MAX_VALUES, Extremes, Sketch
 from gym_specs.specs import Spec
 from gym_specs.specs._internal import Numeric
 
@@ -35,9 +36,9 @@ _ROUNDING_STEPS = 4
 S = TypeVar("S", bound=Extremes | Sketch)
 
 
-def is_within_rounding(low: np.ndarray, high: np.ndarray, resolution: float) -> np.ndarray:
-    """Where a range is no range, in a dtype with that relative rounding step."""
-    magnitude = np.maximum(abs(low), abs(high))
+def is_within_rounding(low: ArrayT, high: ArrayT, resolution: Any) -> ArrayT:
+    """Where a range is only rounding noise, in a dtype with that relative rounding step."""
+    magnitude = library(low).maximum(abs(low), abs(high))
     return high / 2 - low / 2 <= _ROUNDING_STEPS / 2 * resolution * magnitude
 
 
@@ -54,8 +55,13 @@ class RangeSettings(Settings[S]):
 
     def center_and_scale(self, summary: S) -> tuple[np.ndarray, np.ndarray]:
         low, high = self.range(summary)
-        is_constant = is_within_rounding(low, high, summary.resolution)
-        return np.asarray(low / 2 + high / 2), nonzero(np.where(is_constant, 0, high / 2 - low / 2))
+        center, scale = self.terms(low, high, is_within_rounding(low, high, summary.resolution))
+        return np.asarray(center), np.asarray(scale)
+
+    @classmethod
+    def terms(cls, low: ArrayT, high: ArrayT, is_constant: ArrayT) -> tuple[ArrayT, ArrayT]:
+        """The centre and the scale of a range. Its ends are halved first, against overflow."""
+        return low / 2 + high / 2, library(low).where(is_constant, 1.0, high / 2 - low / 2)
 
     def formula(self, summary: S | None) -> Formula:
         formula = super().formula(summary)
@@ -68,7 +74,7 @@ class RangeSettings(Settings[S]):
         return self.formula_type(formula, is_constant, low / 2 + high / 2)
 
     def _resolution_if_needed(self, summary: S) -> dict[str, np.ndarray]:
-        """It is stored only where it changes a result, so other files keep their form."""
+        """The resolution is stored only where it changes a result."""
         if not summary.resolution:
             return {}
         low, high = self.range(summary)
@@ -102,7 +108,7 @@ class MinMaxSettings(RangeSettings[Extremes]):
                 "range. Use fit() on data, or a standard scaler."
             )
         bounds = Extremes.of(np.stack(spec._full_bounds()), self.pooled_axes(spec._shape))
-        return replace(bounds, resolution=0.0)  # Bounds are meant, however close they are.
+        return replace(bounds, resolution=0.0)  # Close bounds are no rounding noise.
 
 
 @dataclass(frozen=True)
@@ -126,7 +132,7 @@ class QuantileSettings(RangeSettings[Sketch]):
 
 
 @register_observation_scaler
-class MinMaxObservationScaler(FittedScaler):
+class MinMaxObservationScaler(BufferScaler):
     """``(x - minimum) / (maximum - minimum) * 2 - 1``. A constant feature becomes 0.
 
     :param minimum: given with ``maximum``, or else set by fitting. Given statistics broadcast.
@@ -142,7 +148,7 @@ class MinMaxObservationScaler(FittedScaler):
     tensor([-1.,  0.,  1.])
     """
 
-    _settings_type = MinMaxSettings
+    _settings_type: type[MinMaxSettings] = MinMaxSettings
 
     def __init__(
         self,
@@ -165,6 +171,32 @@ class MinMaxObservationScaler(FittedScaler):
     def get_type() -> str:
         return "min_max"
 
+    def _terms_of_buffers(self, buffers: Mapping[str, Any]) -> tuple[Tensor, Tensor]:
+        return self._settings_type.terms(*self._range_of_buffers(buffers))
+
+    def _range_of_buffers(self, buffers: Mapping[str, Any]) -> tuple[Tensor, Tensor, Tensor]:
+        """The ends of the range, and where it counts as a constant."""
+        low, high, resolution = buffers["minimum"], buffers["maximum"], buffers["resolution"]
+        return low, high, is_within_rounding(low, high, 0.0 if resolution is None else resolution)
+
+
+def _read_only(name: str, doc: str) -> property:
+    """An entry of a quantile scaler's ``state_dict`` as an attribute."""
+
+    def get(scaler: FittedScaler) -> Tensor | None:
+        array = scaler._state.as_arrays().get(name)
+        return None if array is None else torch.from_numpy(array.copy())
+
+    def refuse_a_change(scaler: FittedScaler, value: Tensor) -> None:
+        # functional_call assigns each entry of a state_dict, so the present value must pass.
+        present = get(scaler)
+        if present is None or not np.array_equal(present.numpy(), as_array(value)):
+            raise AttributeError(
+                f"A quantile scaler's {name} cannot be set. Use fit() or load_state_dict()."
+            )
+
+    return property(get, refuse_a_change, doc=doc)
+
 
 @register_observation_scaler
 class QuantileObservationScaler(FittedScaler):
@@ -182,6 +214,11 @@ class QuantileObservationScaler(FittedScaler):
     """
 
     _settings_type = QuantileSettings
+
+    # The sketch grows with the data and only whole ones are valid, so it is kept in no buffer.
+    sketch = _read_only("sketch", "A copy of the weighted sample, as ``to_config`` gives it.")
+    level_sizes = _read_only("level_sizes", "A copy of the number of rows in each level.")
+    count = _read_only("count", "The number of values behind each quantile.")
 
     def __init__(
         self,
@@ -219,12 +256,19 @@ class QuantileObservationScaler(FittedScaler):
     @property
     def lower(self) -> float:
         """The share of the data that falls below -1."""
-        return self._own_setting("lower")
+        return self._settings.lower
 
     @property
     def upper(self) -> float:
         """The share of the data that falls below 1."""
-        return self._own_setting("upper")
+        return self._settings.upper
+
+    def _save_to_state_dict(
+        self, destination: dict[str, Any], prefix: str, keep_vars: bool
+    ) -> None:
+        super()._save_to_state_dict(destination, prefix, keep_vars)
+        for name, array in self._state.as_arrays().items():
+            destination[prefix + name] = torch.from_numpy(array.copy())
 
 
 def _read_sketch(

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -12,7 +13,7 @@ from torch import Tensor
 
 from gym_specs import _config
 from gym_specs._arrays import require
-from gym_specs.scalers._kinds._fitted import FittedScaler
+from gym_specs.scalers._kinds._fitted import BufferScaler
 from gym_specs.scalers._registry import register_observation_scaler
 from gym_specs.scalers._statistics._formula import nonzero
 from gym_specs.scalers._statistics._settings import Settings, as_axes, as_clip, statistics_pair
@@ -33,7 +34,7 @@ class StandardSettings(Settings[Moments]):
 
     @cached_property
     def _eps_array(self) -> np.ndarray:
-        return np.array(self.eps)  # NumPy adds it sooner than a float.
+        return np.array(self.eps)  # NumPy adds an array faster than a Python float.
 
     def center_and_scale(self, summary: Moments) -> tuple[np.ndarray, np.ndarray]:
         scale = summary.std + self._eps_array if self.eps else nonzero(summary.std)
@@ -46,7 +47,7 @@ class StandardSettings(Settings[Moments]):
 
 
 @register_observation_scaler
-class StandardObservationScaler(FittedScaler):
+class StandardObservationScaler(BufferScaler):
     """``(x - mean) / (std + eps)``, with the population standard deviation.
 
     :param mean: given with ``std``, or else set by fitting. Given statistics broadcast.
@@ -89,4 +90,8 @@ class StandardObservationScaler(FittedScaler):
     @property
     def eps(self) -> float:
         """What is added to the standard deviation."""
-        return self._own_setting("eps")
+        return self._settings.eps
+
+    def _terms_of_buffers(self, buffers: Mapping[str, Any]) -> tuple[Tensor, Tensor]:
+        eps = buffers["settings"][0]
+        return buffers["mean"], nonzero(buffers["std"] + eps)

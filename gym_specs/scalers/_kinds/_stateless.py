@@ -3,28 +3,25 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable
+from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor
-from torch.compiler import is_compiling
 
 from gym_specs import _config
-from gym_specs._arrays import FLOAT32, FLOAT64, Array, as_array, as_tensor, cast, limits, to_unit
+from gym_specs._arrays import FLOAT32, FLOAT64, ArrayT, as_array, as_tensor, cast, limits, to_unit
+from gym_specs._compat import Retired
 from gym_specs._tensors import TORCH_DTYPES
 from gym_specs._tree import Value
 from gym_specs.scalers._base import ObservationScaler
 from gym_specs.scalers._registry import register_observation_scaler
 from gym_specs.scalers._statistics._formula import clipped
 from gym_specs.scalers._statistics._settings import as_clip
-from gym_specs.scalers._statistics._watch import Watch
 from gym_specs.specs._internal import DType
 
 _DTYPES = tuple(TORCH_DTYPES)
-# The most that one weighted average in float32 changes a number by, relative to it.
-_AVERAGING_ERROR = 2**-22
 
 
 @register_observation_scaler
@@ -66,17 +63,18 @@ class _PixelSettings(NamedTuple):
         return cls(top, pixel, as_clip(clip))
 
     @classmethod
-    def from_buffer(cls, buffer: Tensor) -> _PixelSettings:
-        maximum, position, clip = as_array(buffer).view(FLOAT64).tolist()
-        if position not in range(len(_DTYPES)):
-            raise ValueError(f"The settings {buffer.tolist()} are not those of a pixel scaler.")
+    def from_tensor(cls, tensor: Tensor) -> _PixelSettings:
+        bits = as_array(tensor)
+        is_valid = bits.shape == (3,) and bits.dtype == np.int64
+        if not is_valid or bits.view(FLOAT64)[1] not in range(len(_DTYPES)):
+            raise ValueError(f"The settings {bits.tolist()} are not those of a pixel scaler.")
+        maximum, position, clip = bits.view(FLOAT64).tolist()
         return cls.checked(maximum, _DTYPES[int(position)], None if clip == math.inf else clip)
 
-    def as_buffer(self, device: torch.device | None) -> Tensor:
-        """The bits of float64 in an integer tensor, which half() and float() leave alone."""
+    def as_tensor(self) -> Tensor:
+        """The entry of a ``state_dict``: the bits of float64 numbers, as integers."""
         numbers = np.array([self.maximum, _DTYPES.index(self.dtype), self.clip or math.inf])
-        with torch.inference_mode(False):  # Nothing could write to a tensor made for inference.
-            return torch.tensor(numbers.view(np.int64), device=device)
+        return torch.from_numpy(numbers.view(np.int64))
 
 
 @register_observation_scaler
@@ -90,14 +88,11 @@ class PixelObservationScaler(ObservationScaler):
     :raises ValueError: if ``maximum`` is not positive, or ``dtype`` cannot hold it.
     """
 
-    settings: Tensor
-
     def __init__(
         self, maximum: float = 255, *, dtype: str | None = None, clip: float | None = None
     ) -> None:
         super().__init__()
-        self._show(_PixelSettings.checked(maximum, dtype, clip), None)
-        self.register_load_state_dict_post_hook(_read_settings)
+        self._settings = _PixelSettings.checked(maximum, dtype, clip)
 
     @staticmethod
     def get_type() -> str:
@@ -106,17 +101,17 @@ class PixelObservationScaler(ObservationScaler):
     @property
     def maximum(self) -> float:
         """The value that becomes 1."""
-        return self._current().maximum
+        return self._settings.maximum
 
     @property
     def dtype(self) -> str:
         """The name of the dtype that the reverse gives."""
-        return self._current().dtype.name
+        return self._settings.dtype.name
 
     @property
     def clip(self) -> float | None:
         """The results stay within [-clip, clip]."""
-        return self._current().clip
+        return self._settings.clip
 
     def transform(self, x: Value) -> Tensor:
         return self._scale(as_tensor(x))
@@ -133,71 +128,51 @@ class PixelObservationScaler(ObservationScaler):
     def extra_repr(self) -> str:
         return f"maximum={self.maximum:g}"
 
-    def _scale(self, x: Array) -> Array:
-        settings = self._current()
-        return clipped(to_unit(x, settings.maximum), settings.clip)
+    def _scale(self, x: ArrayT) -> ArrayT:
+        return clipped(to_unit(x, self._settings.maximum), self._settings.clip)
 
-    def _reverse(self, x: Array) -> Array:
-        maximum, dtype, _ = self._current()
+    def _reverse(self, x: ArrayT) -> ArrayT:
+        maximum, dtype, _ = self._settings
         pixels = (cast(x, FLOAT64) * maximum).clip(0, maximum)
         return cast(pixels if dtype.kind == "f" else pixels.round(), dtype)
 
-    def _show(self, settings: _PixelSettings, device: torch.device | None) -> None:
-        self._settings = settings
-        self.register_buffer("settings", settings.as_buffer(device))
-        self._watch = Watch(self.settings)
+    def _save_to_state_dict(
+        self, destination: dict[str, Any], prefix: str, keep_vars: bool
+    ) -> None:
+        """The settings are no buffer, since averaging one would round their bits."""
+        super()._save_to_state_dict(destination, prefix, keep_vars)
+        destination[prefix + "settings"] = self._settings.as_tensor()
 
-    def _current(self) -> _PixelSettings:
-        """The settings, once any write into the buffer has been taken over."""
-        if not is_compiling() and self._watch.is_touched():
-            self._undo_rounding()
-            _read_settings(self)
-        return self._settings
-
-    @property
-    def _buffers(self) -> dict[str, Tensor | None]:
-        self._undo_rounding()  # Before each averaging, or the errors would add up.
-        return self.__dict__["_buffers"]
-
-    @_buffers.setter
-    def _buffers(self, buffers: dict[str, Tensor | None]) -> None:
-        self.__dict__["_buffers"] = buffers
-
-    def _undo_rounding(self) -> None:
-        """Put the settings back if torch has only averaged their bits, which it does in float32."""
-        watch = None if is_compiling() else self.__dict__.get("_watch")
-        if watch is None or not watch.is_touched():
+    def _load_from_state_dict(
+        self,
+        state_dict: Mapping[str, Any],
+        prefix: str,
+        local_metadata: dict[str, Any],
+        strict: bool,
+        missing_keys: list[str],
+        unexpected_keys: list[str],
+        error_msgs: list[str],
+    ) -> None:
+        rest = dict(state_dict)
+        settings = rest.pop(prefix + "settings", None)
+        super()._load_from_state_dict(
+            rest, prefix, local_metadata, strict, missing_keys, unexpected_keys, error_msgs
+        )
+        if settings is None:
+            missing_keys.append(prefix + "settings")
             return
-        shown, known = watch.tensor.cpu(), self._settings.as_buffer(torch.device("cpu"))
-        went_through_float32 = torch.equal(shown.float().long(), shown)
-        if went_through_float32 and ((shown - known).abs() <= known * _AVERAGING_ERROR).all():
-            watch.tensor.copy_(known)
-            self._watch = Watch(watch.tensor)
-
-    def _apply(
-        self, fn: Callable[[Tensor], Tensor], recurse: bool = True
-    ) -> PixelObservationScaler:
-        settings = self._current()
-        super()._apply(fn, recurse)
-        self._show(settings, self.settings.device)
-        return self
-
-    def __getstate__(self) -> dict[str, Any]:
-        return {**super().__getstate__(), "_settings": self._current(), "_watch": None}
+        try:
+            self._settings = _PixelSettings.from_tensor(settings)
+        except ValueError as error:
+            error_msgs.append(f"The state of the scaler {prefix!r} is not valid: {error}")
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         super().__setstate__(state)
-        # 0.1.0 pickled the settings one by one.
-        settings = state.get("_settings") or _PixelSettings(
-            state["_maximum"], state["_dtype"], state["_clip"]
-        )
-        self._show(settings, self.settings.device)
-
-
-def _read_settings(scaler: PixelObservationScaler, _: object = None) -> None:
-    """Scale by what the buffer shows, or put it back if that is not valid."""
-    settings = scaler._settings
-    try:
-        settings = _PixelSettings.from_buffer(scaler.settings)
-    finally:
-        scaler._show(settings, scaler.settings.device)
+        if "_settings" not in state:  # 0.1.0 pickled them one by one.
+            self._settings = _PixelSettings(state["_maximum"], state["_dtype"], state["_clip"])
+        # Up to 0.3.0, the settings were also a buffer, which a hook read after each load.
+        self._buffers.pop("settings", None)
+        vars(self).pop("_watch", None)
+        hooks = self._load_state_dict_post_hooks
+        for key in [key for key, hook in hooks.items() if hook is Retired]:
+            del hooks[key]

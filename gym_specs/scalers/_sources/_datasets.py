@@ -1,4 +1,4 @@
-"""Batches out of recorded data, whatever holds it. No library of theirs is imported."""
+"""Batches from datasets, episodes and buffers, without importing their libraries."""
 
 from __future__ import annotations
 
@@ -27,14 +27,14 @@ FIELDS = ("observations", "actions", "rewards")
 _STEPS_PER_BATCH = 64
 
 
-class Outline(NamedTuple):
-    """Enough of a space to know it again: the shape of each leaf, and a checksum of its bounds."""
+class Fingerprint(NamedTuple):
+    """Identifies a space by the shape of each leaf, and a checksum of its bounds."""
 
     shapes: dict[_tree.Path, Shape]
     bounds: dict[_tree.Path, int]
 
     @classmethod
-    def of(cls, spec: Spec) -> Outline:
+    def of(cls, spec: Spec) -> Fingerprint:
         bounds = {
             path: zlib.crc32(leaf._low.tobytes() + leaf._high.tobytes())
             for path, leaf in _tree.leaves(spec)
@@ -43,10 +43,10 @@ class Outline(NamedTuple):
         return cls(leaf_shapes(spec), bounds)
 
     @classmethod
-    def if_distinctive(cls, spec: Spec) -> Outline | None:
-        """None for a spec without a Box, since a Sequence has the outline of a Discrete."""
-        outline = cls.of(spec)
-        return outline if outline.bounds else None
+    def if_distinctive(cls, spec: Spec) -> Fingerprint | None:
+        """None for a spec without a Box, since a Sequence has the fingerprint of a Discrete."""
+        fingerprint = cls.of(spec)
+        return fingerprint if fingerprint.bounds else None
 
 
 def check_field(field: str, known: Sequence[str] = FIELDS) -> None:
@@ -139,7 +139,10 @@ def check_spaces(scaler: ObservationScaler, source: object, field: str) -> None:
     observations = getattr(source, "observation_space", None)
     actions = getattr(source, "action_space", None)
     if isinstance(observations, Space) and isinstance(actions, Space):
-        observed, acted = Outline.of(from_space(observations)), Outline.of(from_space(actions))
+        observed, acted = (
+            Fingerprint.of(from_space(observations)),
+            Fingerprint.of(from_space(actions)),
+        )
         _refuse_if_for_actions(scaler._made_for, observed, acted)
 
 
@@ -149,7 +152,7 @@ def _check_episode(scaler: ObservationScaler, episode: Any, field: str) -> None:
 
 
 def _check_columns(scaler: ObservationScaler, observations: Value, actions: Value) -> None:
-    """As :func:`check_spaces`, where only the shapes can show it."""
+    """As :func:`check_spaces`, for data that has shapes and no spaces."""
     if scaler._made_for is not None:
         observed, acted = _row_shapes(observations), _row_shapes(actions)
         _refuse_if_for_actions(scaler._made_for.shapes, observed, acted)
@@ -160,7 +163,7 @@ def _row_shapes(batch: Value) -> dict[_tree.Path, Shape]:
 
 
 def _shape(part: Value) -> Shape:
-    """That of an array, or of lists by their first items, which may differ from the rest."""
+    """The shape of an array, or of nested lists as their first items give it."""
     if isinstance(part, list) and part:
         return (len(part), *_shape(part[0]))
     return tuple(getattr(part, "shape", ()))
@@ -203,7 +206,7 @@ def _warn_if_rescaled(actions: np.ndarray, spec: Spec) -> None:
 
 
 def with_bar(items: Iterable[Any], data: Any) -> Iterable[Any]:
-    from rich.progress import track  # Only those who ask for a bar wait for the import.
+    from rich.progress import track  # Imported late, since it is slow to load.
 
     is_many = isinstance(data, list) or hasattr(data, "iterate_episodes")
     return track(items, "Fitting", total=len(data) if is_many else None)

@@ -1,1 +1,1 @@
-"""What a fitted scaler knows, and how that changes."""
+"""The statistics of fitted scalers: their summaries, formulas and storage."""

@@ -1,4 +1,4 @@
-"""What tells one kind of fitted scaler from another, and the checks of its arguments."""
+"""The settings of each kind of fitted scaler, and the checks of its arguments."""
 
 from __future__ import annotations
 
@@ -16,7 +16,7 @@ from torch import Tensor
 from gym_specs import _config
 from gym_specs._arrays import FLOAT64, Shape, as_array, as_numbers, refuse_masked, require
 from gym_specs._tree import Value
-from gym_specs.scalers._statistics._formula import Features, Formula, NoFormula
+from gym_specs.scalers._statistics._formula import FeatureShape, Formula, NoFormula
 from gym_specs.scalers._statistics._summaries import Summary, combine
 from gym_specs.specs import Spec
 
@@ -60,18 +60,15 @@ class Settings(ABC, Generic[S]):
         return None
 
     def formula(self, summary: S | None) -> Formula:
-        """The formula for a summary, not yet settled."""
+        """The formula for a summary, not yet prepared."""
         if summary is None:
             return NoFormula()
         center, scale = self.center_and_scale(summary)
         if summary.count:
-            features = Features(summary.shape, self.pooled_axes(summary.shape), True)
+            features = FeatureShape(summary.shape, self.pooled_axes(summary.shape), True)
             return Formula(center, scale, self.clip, features, self.ends(summary))
-        shape = summary.shape
-        while shape[:1] == (1,):  # d3rlpy 1.x kept a batch axis on its statistics.
-            shape = shape[1:]
-        features = Features(shape, tuple(a for a, size in enumerate(shape) if size == 1), False)
-        center, scale = center.reshape(shape), scale.reshape(shape)
+        features = FeatureShape.of_given(summary.shape)
+        center, scale = center.reshape(features.shape), scale.reshape(features.shape)
         return Formula(center, scale, self.clip, features, self.ends(summary))
 
     def pooled_axes(self, shape: Shape) -> Shape:
@@ -175,7 +172,7 @@ def statistics_pair(
     a, b = (np.array(part, order="C") for part in np.broadcast_arrays(a, b))
     if has_shared_axes(a.shape, shared_axes) or not (a.ndim or count):
         return a, b, count
-    try:  # They may be left out, as in one number for each channel.
+    try:  # The shared axes may be left out, as in one number for each channel.
         return np.expand_dims(a, shared_axes), np.expand_dims(b, shared_axes), count
     except ValueError:
         raise ValueError(

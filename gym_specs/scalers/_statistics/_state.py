@@ -1,22 +1,33 @@
-"""All that a fitted scaler knows at one moment, and the states that follow from it."""
+"""A fitted scaler's settings and statistics as one immutable value, and their merging."""
 
 from __future__ import annotations
 
+import math
+import os
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
+from functools import reduce
 from typing import Any, NamedTuple
 
 import numpy as np
+import torch.distributed as dist
+from torch import Tensor
 
-from gym_specs import _config
+from gym_specs import _config, _tree
+from gym_specs._arrays import FLOAT64, as_array
 from gym_specs.scalers._statistics._formula import Formula
 from gym_specs.scalers._statistics._settings import Settings
 from gym_specs.scalers._statistics._summaries import Moments, Summary, combine
+from gym_specs.specs._internal import same
+
+# What other processes may have too, and what only this one has.
+Share = tuple[Summary | None, Summary | None]
 
 
 class Shares(NamedTuple):
-    """Whose data it is, so that ``sync()`` counts each sample once.
+    """Which process has seen which data, so that ``sync()`` counts each sample once.
 
-    Kept apart from the summary that scales, which DistributedDataParallel overwrites.
+    It is kept outside the buffers, which DistributedDataParallel overwrites.
     """
 
     # What other processes may have too: the result of the last fit, load or sync.
@@ -44,7 +55,7 @@ class State:
     ) -> State:
         """Without ``shares``, the summary is a starting point that other processes may have."""
         formula = settings.formula(summary)
-        formula.settle()  # Now, since torch.compile cannot trace it.
+        formula.prepare()  # Now, since torch.compile cannot trace it.
         return cls(settings, summary, frozen, shares or Shares(summary, None, summary), formula)
 
     def refitted(self, summary: Summary | None) -> State:
@@ -63,9 +74,9 @@ class State:
         """Stop or resume learning online."""
         return replace(self, frozen=frozen)
 
-    def overwritten(self, shown: State) -> State:
+    def overwritten(self, other: State) -> State:
         """Scale as another state does, and keep this process's share."""
-        return replace(shown, shares=Shares(self.shares.common, self.own_share(), shown.summary))
+        return replace(other, shares=Shares(self.shares.common, self.own_share(), other.summary))
 
     def with_addition(self, addition: Summary | None) -> State:
         """Count more data."""
@@ -82,9 +93,9 @@ class State:
         own = total if own is self.summary else combine(own, addition)
         return State.of(self.settings, total, self.frozen, Shares(self.shares.common, own, total))
 
-    def with_gaps(self, gaps: np.ndarray) -> State:
-        """A wrapper's step, given the distances of checked observations from the mean."""
-        settings, summary = self.settings, self.summary.with_gaps(gaps)
+    def with_deviations(self, deviations: np.ndarray) -> State:
+        """A wrapper's step, given the deviations of checked observations from the mean."""
+        settings, summary = self.settings, self.summary.with_deviations(deviations)
         center, scale = settings.center_and_scale(summary)
         formula = Formula(center, scale, settings.clip, self.formula.features)
         return State(settings, summary, self.frozen, self.shares, formula)
@@ -108,5 +119,75 @@ class State:
             params |= {**settings.statistics(self.summary), "count": self.summary.count}
         return params
 
+    def as_arrays(self) -> dict[str, np.ndarray]:
+        """The entries of a ``state_dict``. Users' files hold them, so they are a format."""
+        settings, summary = self.settings, self.summary
+        arrays = {} if summary is None else settings.statistics(summary)
+        own = [getattr(settings, name) for name in settings.own_names]
+        arrays["count"] = np.array(0 if summary is None else summary.count)
+        arrays["settings"] = np.array([*own, settings.clip or math.inf, self.frozen], FLOAT64)
+        if settings.shared_axes:
+            arrays["axes"] = np.array(settings.shared_axes)
+        return {name: arrays[name] for name in state_dict_names(settings) if name in arrays}
+
     def __reduce__(self) -> tuple[Any, ...]:
-        return State.of, (self.settings, self.summary, self.frozen, self.shares)
+        return _unpickled, (self.settings, self.summary, self.frozen, self.shares)
+
+
+def _unpickled(settings: Settings, summary: Summary | None, frozen: bool, shares: Shares) -> State:
+    """cloudpickle saves a function by its name, but the code of a class method."""
+    return State.of(settings, summary, frozen, shares)
+
+
+def state_dict_names(settings: Settings) -> tuple[str, ...]:
+    """Only a scaler that needs them has the last two. "axes" holds its ``shared_axes``."""
+    return (*settings.statistic_names, "count", "settings", "axes", "resolution")
+
+
+def as_params(tensors: Mapping[str, Tensor], like: Settings) -> tuple[dict[str, Any], bool]:
+    """The constructor's arguments that a ``state_dict`` holds, and whether it says "frozen"."""
+    params: dict[str, Any] = dict(tensors)
+    settings = as_array(params.pop("settings"))
+    if settings.shape != (len(like.own_names) + 2,):
+        raise ValueError(f"The settings {settings.tolist()} are those of another kind of scaler.")
+    *own, clip, frozen = settings.tolist()
+    params |= dict(zip(like.own_names, own, strict=True))
+    # "No clip" is kept as inf, and torch's running average of that is NaN.
+    params["clip"] = None if clip == math.inf or math.isnan(clip) else clip
+    params["shared_axes"] = params.pop("axes", ())
+    return params, bool(frozen)
+
+
+def totals_of_processes(
+    shares: dict[_tree.Path, Share], group: dist.ProcessGroup | None
+) -> dict[_tree.Path, Summary | None]:
+    """From each leaf's share in each process, the same total in all of them."""
+    gathered: list[Any] = [shares]
+    if dist.is_available() and dist.is_initialized():
+        gathered *= dist.get_world_size(group)
+        dist.all_gather_object(gathered, shares, group)
+    elif os.environ.get("WORLD_SIZE", "1") != "1":
+        raise RuntimeError("sync() needs torch.distributed.init_process_group() first.")
+    if any(other.keys() != shares.keys() for other in gathered):
+        raise ValueError(f"The processes have different scalers: {[list(g) for g in gathered]}.")
+    result = {}
+    for path in shares:
+        with _tree.at(path):
+            result[path] = _total([other[path] for other in gathered])
+    return result
+
+
+def _total(shares: list[Share]) -> Summary | None:
+    parts: list[Summary] = []
+    for common, _ in shares:
+        if common is not None and not any(_have_same_data(common, seen) for seen in parts):
+            parts.append(common)
+    parts += [own for _, own in shares if own is not None]
+    if len({type(part) for part in parts}) > 1:
+        raise TypeError("The processes have scalers of different kinds.")
+    return reduce(combine, parts, None)
+
+
+def _have_same_data(first: Summary, second: Summary) -> bool:
+    """A file may lack the resolution of the fit that it came from."""
+    return same({**vars(first), "resolution": 0}, {**vars(second), "resolution": 0})

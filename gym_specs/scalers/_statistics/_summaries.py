@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import hashlib
 import math
 from dataclasses import dataclass
 from typing import Any, Protocol, TypeVar
@@ -16,6 +17,13 @@ FINITE = "finite observations"
 _EXACT_BYTE_ROWS = 256
 # So many float32 numbers stay in a processor's cache.
 _BLOCK_NUMBERS = 2**17
+# Scratch space for a wrapper's step. NumPy multiplies by an array a third faster than by a float.
+_FACTOR = np.zeros(())
+
+# The most values that a sketch's top level keeps. Each level below keeps two thirds as many.
+_TOP_CAPACITY = 2048
+_LEAST_CAPACITY = 8
+MAX_VALUES = 3 * _TOP_CAPACITY + 64 * _LEAST_CAPACITY
 
 
 class Summary(Protocol):
@@ -88,7 +96,7 @@ class Moments:
         count, shape = len(batch), batch.shape[1:]
         rows, weights = batch.astype(FLOAT64).reshape(count, -1), np.full(count, 1 / count)
         with np.errstate(invalid="ignore", over="ignore"):
-            first = rows[0].copy()  # Measured from here, a constant feature comes out exact.
+            first = rows[0].copy()  # Relative to this, a constant feature's mean is exact.
             _subtract(rows, first)
             shift = weights.dot(rows)
             _subtract(rows, shift)
@@ -144,7 +152,7 @@ class Moments:
         return Moments(np.asarray(self.mean + gap * theirs), np.asarray(std), count)
 
     def without(self, part: Moments) -> Moments | None:
-        """What was merged with ``part`` to give this, if anything was."""
+        """The inverse of :meth:`merged`: these moments less ``part``, or None if none is left."""
         count = self.count - part.count
         if not count or not part.count:
             return self if count else None
@@ -153,35 +161,36 @@ class Moments:
         variance = (self.std**2 - theirs * part.std**2) / ours - theirs * gap**2
         return Moments(np.asarray(part.mean + gap), np.asarray(np.sqrt(variance.clip(0))), count)
 
-    def with_gaps(self, gaps: np.ndarray) -> Moments:
-        """:meth:`merged` for one observation or a batch, given as distances from the mean.
+    def with_deviations(self, deviations: np.ndarray) -> Moments:
+        """:meth:`merged` for one observation or a batch, given as deviations from the mean.
 
-        It may keep and overwrite ``gaps``.
+        It may keep and overwrite ``deviations``. The caller holds the lock of the statistics.
         """
         mean, before = self.mean, self.count
-        if gaps.ndim == mean.ndim:
+        if deviations.ndim == mean.ndim:
             count = before + 1
-            # NumPy takes a third longer over a Python float than over an array that holds it.
-            factor = np.array(count**-0.5)
-            gaps *= factor
-            std = np.hypot(self.std, gaps)
-            gaps *= factor
-            gaps += mean
+            factor = _FACTOR
+            factor[()] = count**-0.5
+            deviations *= factor
+            std = np.hypot(self.std, deviations)
+            deviations *= factor
+            deviations += mean
             factor[()] = math.sqrt(before / count)
             std *= factor
-            return Moments(gaps, std, count)
-        count = before + len(gaps)
-        rows = gaps if gaps.ndim == 2 else gaps.reshape(len(gaps), -1)
+            return Moments(deviations, std, count)
+        count = before + len(deviations)
+        rows = deviations if deviations.ndim == 2 else deviations.reshape(len(deviations), -1)
         weights = np.empty(len(rows))
         weights.fill(1 / count)
         shift = weights.dot(rows)
         added = weights.dot(rows * rows)
         added -= shift * shift
         np.sqrt(added, added)
-        if gaps.ndim != 2:
+        if deviations.ndim != 2:
             shift, added = shift.reshape(mean.shape), added.reshape(mean.shape)
         shift += mean
-        return Moments(shift, np.hypot(self.std * math.sqrt(before / count), added, added), count)
+        _FACTOR[()] = math.sqrt(before / count)
+        return Moments(shift, np.hypot(self.std * _FACTOR, added, added), count)
 
 
 def _subtract(rows: np.ndarray, row: np.ndarray) -> None:
@@ -194,7 +203,7 @@ def _subtract(rows: np.ndarray, row: np.ndarray) -> None:
 
 def _pool(mean: np.ndarray, variance: np.ndarray, axes: Shape) -> tuple[np.ndarray, np.ndarray]:
     """The mean and the variance of equally large groups, taken together."""
-    lowest = mean.min(axes, keepdims=True)  # Measured from here, a constant comes out exact.
+    lowest = mean.min(axes, keepdims=True)  # Relative to this, a constant is exact.
     pooled = lowest + (mean - lowest).mean(axes, keepdims=True)
     return pooled, (variance + (mean - pooled) ** 2).mean(axes, keepdims=True)
 
@@ -206,7 +215,7 @@ class Extremes:
     minimum: np.ndarray
     maximum: np.ndarray
     count: int
-    # The relative rounding step of the data's dtype, or 0 where every range is meant.
+    # The relative rounding step of the data's dtype, or 0 if no range counts as rounding noise.
     resolution: float = 0.0
 
     @property
@@ -238,3 +247,79 @@ class Extremes:
             self.count + other.count,
             max(self.resolution, other.resolution),
         )
+
+
+@dataclass
+class Sketch:
+    """A KLL sketch: a weighted sample of each feature, with nearly the ranks of all the data.
+
+    The libraries that have one flip unseeded coins, so that neither two fits on the same data nor
+    the processes of one ``sync()`` would agree. Here each flip is a hash of the sketch's state.
+    """
+
+    # Level k has the shape (features, values), and each of its values stands for 2**k samples.
+    levels: list[np.ndarray]
+    shape: Shape
+    count: int
+    # The relative rounding step of the data's dtype, or 0 if no range counts as rounding noise.
+    resolution: float = 0.0
+
+    @classmethod
+    def of(cls, batch: np.ndarray, pooled: Shape = ()) -> Sketch:
+        require(np.isfinite(batch), batch, FINITE)
+        shape, sampled = pooled_shape(batch.shape[1:], pooled), [0, *(axis + 1 for axis in pooled)]
+        count = math.prod(batch.shape[axis] for axis in sampled)
+        samples_last = np.moveaxis(batch, sampled, range(-len(sampled), 0))
+        values = np.array(samples_last, FLOAT64, order="C").reshape(-1, count)
+        return cls([values], shape, count, resolution_of(batch.dtype))._compacted()
+
+    @classmethod
+    def from_rows(cls, rows: np.ndarray, sizes: list[int], resolution: float) -> Sketch:
+        """The inverse of :meth:`rows`, given the number of values in each level."""
+        levels = np.split(rows.reshape(len(rows), -1).T, np.cumsum(sizes)[:-1], axis=1)
+        count = sum(size << height for height, size in enumerate(sizes))
+        return cls([level.copy() for level in levels], rows.shape[1:], count, resolution)
+
+    def rows(self) -> np.ndarray:
+        values = np.concatenate(self.levels, axis=1).T
+        return np.ascontiguousarray(values).reshape(len(values), *self.shape)
+
+    def sizes(self) -> list[int]:
+        return [level.shape[1] for level in self.levels]
+
+    def merged(self, other: Sketch) -> Sketch:
+        pairs = zip(self.levels, other.levels, strict=False)
+        levels = [np.concatenate(pair, axis=1) for pair in pairs]
+        levels += max(self.levels, other.levels, key=len)[len(levels) :]
+        resolution = max(self.resolution, other.resolution)
+        return Sketch(levels, self.shape, self.count + other.count, resolution)._compacted()
+
+    def _compacted(self) -> Sketch:
+        """Halve levels until the values fit. Only for a sketch that nobody else holds yet."""
+        levels = self.levels
+        while sum(self.sizes()) > MAX_VALUES:
+            height = next(h for h, size in enumerate(self.sizes()) if size > self._capacity(h))
+            values = np.sort(levels[height], axis=1)
+            spare = values.shape[1] % 2
+            coin = hashlib.sha256(repr((self.count, self.sizes())).encode()).digest()[0] % 2
+            if height + 1 == len(levels):
+                levels.append(values[:, :0])
+            halved = values[:, spare + coin :: 2]
+            levels[height + 1] = np.concatenate([levels[height + 1], halved], axis=1)
+            levels[height] = values[:, :spare].copy()
+        return self
+
+    def _capacity(self, height: int) -> int:
+        depth = len(self.levels) - 1 - height
+        return max(math.floor(_TOP_CAPACITY * (2 / 3) ** depth), _LEAST_CAPACITY)
+
+    def quantiles(self, shares: list[float]) -> np.ndarray:
+        """NumPy's linear quantiles, which these are exactly until the first compaction."""
+        weights = np.repeat(2.0 ** np.arange(len(self.levels)), self.sizes())
+        ranks = np.array(shares) * (self.count - 1)
+        result = []
+        for values in np.concatenate(self.levels, axis=1):
+            order = values.argsort(kind="stable")
+            middles = weights[order].cumsum() - (weights[order] + 1) / 2
+            result.append(np.interp(ranks, middles, values[order]))
+        return np.array(result).T.reshape(len(shares), *self.shape)
