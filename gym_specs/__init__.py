@@ -10,7 +10,7 @@ __version__ = "0.3.0"
 
 # Where the names below are looked for, in this order.
 _HOMES = (
-    *("specs", "convert", "discretize", "preprocessing", "scalers"),
+    *("specs", "convert", "discretize", "preprocessing", "stack", "scalers"),
     *("wrappers", "wrappers._internal", "export"),
 )
 _SUBMODULES = {"nn", "pipeline", "sb3", *(home.partition(".")[0] for home in _HOMES)}
@@ -24,7 +24,6 @@ if _typing.TYPE_CHECKING:
         from_data,
         from_space,
         make_composite_from_td,
-        observation_spec,
         register_converter,
         to_space,
     )
@@ -107,6 +106,7 @@ if _typing.TYPE_CHECKING:
         UnboundedDiscrete,
         UnboundedDiscreteTensorSpec,
     )
+    from gym_specs.stack import observation_spec
     from gym_specs.wrappers import (
         DiscretizeAction,
         MapObservation,

@@ -10,15 +10,42 @@ import importlib
 import pkgutil
 import sys
 import threading
+from functools import partial
 from types import ModuleType
 
 # Each "module:name" that a release could pickle and that has moved, and where it is today. All
 # names follow "gym_specs.".
 MOVED = {
+    "convert._from_env:observation_spec": "stack:observation_spec",
+    "convert._from_space:observation_spec": "stack:observation_spec",
+    "export._masks:Masking": "stack._masks:MaskRoute",
+    "export._readers._registered:register_wrapper": "export:register_wrapper",
+    "export._steps._arithmetic:Clip": "pipeline._arithmetic:Clip",
+    "export._steps._arithmetic:Inverse": "pipeline._arithmetic:Inverse",
+    "export._steps._arithmetic:Multiply": "pipeline._arithmetic:Multiply",
+    "export._steps._arithmetic:Normalize": "pipeline._arithmetic:Normalize",
+    "export._steps._arithmetic:Rescale": "pipeline._arithmetic:Rescale",
+    "export._steps._flatten:Concatenate": "pipeline._flatten:Concatenate",
+    "export._steps._flatten:OneHots": "pipeline._flatten:OneHots",
+    "export._steps._flatten:Renumber": "pipeline._flatten:Renumber",
+    "export._steps._frames:StackFrames": "pipeline._memory:StackFrames",
+    "export._steps._frames:Unstack": "pipeline._memory:Unstack",
+    "export._steps._images:Grey": "pipeline._images:Grey",
+    "export._steps._images:Resize": "pipeline._images:Resize",
+    "export._steps._masks:AddMask": "pipeline.actions._masks:AddMask",
+    "export._steps._masks:ObeyMask": "pipeline.actions._masks:ObeyMask",
+    "export._steps._memory:AddClock": "pipeline._memory:AddClock",
+    "export._steps._memory:AddLastAction": "pipeline._memory:AddLastAction",
+    "export._steps._memory:NoteAction": "pipeline._memory:NoteAction",
+    "export._steps._memory:Smooth": "pipeline._memory:Smooth",
+    "export._steps._selecting:FlagPadding": "pipeline.actions._selecting:RefusePadding",
+    "export._steps._selecting:NoteRows": "pipeline.actions._selecting:NoteRows",
+    "export._steps._unseen:AddUnseen": "sb3._games._state:AddUnseen",
     "pipeline._routes:Move": "_compat:Retired",
     "pipeline._text:ByteIds": "_host._text:ByteIds",
     "pipeline._text:CharacterIds": "_host._text:CharacterIds",
     "pipeline.actions._segments:Segments": "_host._segments:Segments",
+    "pipeline.actions._translation:MaskTranslation": "pipeline.actions._masks:MaskTranslation",
     "preprocessing._text:ByteIds": "_host._text:ByteIds",
     "preprocessing._text:CharacterIds": "_host._text:CharacterIds",
     "sb3._action_head:ActionHead": "nn._actions._layout:ActionLayout",
@@ -26,6 +53,8 @@ MOVED = {
     "sb3._distribution:Factors": "nn._actions._distribution:Factors",
     "sb3._distribution:SpecDistribution": "sb3._policies._spec_policy:SpecDistribution",
     "sb3._encoders:_TextEncoder": "nn._networks._leaf_encoders:_TextEncoder",
+    "sb3._export._agent:export_agent": "sb3:export_agent",
+    "sb3._export._policy:export_policy": "sb3:export_policy",
     "sb3._export:export_policy": "sb3:export_policy",
     "sb3._extractor:Selection": "nn._actions._selector:Selection",
     "sb3._factories:Names": "nn._networks._factories:Names",
@@ -96,6 +125,8 @@ MOVED = {
     "scalers._subclasses:_AtWork": "_compat:CallGuard",
     "scalers._summaries:Extremes": "scalers._statistics._summaries:Extremes",
     "scalers._summaries:Moments": "scalers._statistics._summaries:Moments",
+    "wrappers._batch._conversions:BatchActions": "_compat:Retired",
+    "wrappers._batch._conversions:BatchObservations": "_compat:Retired",
     "wrappers._flatten_action:Packing": "_compat:Retired",
     "wrappers._leaves:_arrange": "_compat:Retired",
     "wrappers._leaves:_as_ids": "_compat:Retired",
@@ -104,6 +135,7 @@ MOVED = {
     "wrappers._leaves:_from_zero": "_compat:Retired",
     "wrappers._leaves:_put_back": "_compat:Retired",
     "wrappers._leaves:_refuse_text_goal": "_compat:Retired",
+    "wrappers._select_elements:_Choice": "pipeline.actions._selecting:Choice",
 }
 
 
@@ -125,10 +157,16 @@ class CallGuard(threading.local):
 
 def restore_old_names(package: str) -> None:
     """Make the old names inside a package importable. Its ``__init__`` calls this last."""
-    for old, new in MOVED.items():
-        module, name = f"gym_specs.{old}".split(":")
-        if f"{module}.".startswith(f"{package}."):
-            setattr(_module(module), name, pkgutil.resolve_name(f"gym_specs.{new}"))
+    for module in {old.partition(":")[0] for old in MOVED}:
+        if f"gym_specs.{module}.".startswith(f"{package}."):
+            # On demand, since the new place may be a package that imports this one.
+            vars(_module(f"gym_specs.{module}"))["__getattr__"] = partial(_successor, module)
+
+
+def _successor(module: str, name: str) -> object:
+    if f"{module}:{name}" not in MOVED:
+        raise AttributeError(f"module 'gym_specs.{module}' has no attribute {name!r}")
+    return pkgutil.resolve_name(f"gym_specs.{MOVED[f'{module}:{name}']}")
 
 
 def _module(name: str) -> ModuleType:

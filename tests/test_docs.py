@@ -120,7 +120,8 @@ def test_page(page, tmp_path, monkeypatch, capsys):
 
 @pytest.mark.parametrize("name", DOCSTRINGS)
 def test_docstring(name):
-    scope = {**vars(gym_specs), "sb3": gym_specs.sb3, "gym": gym, "np": np, "torch": torch}
+    scope = {name: getattr(gym_specs, name) for name in (*dir(gym_specs), "sb3")}
+    scope.update(gym=gym, np=np, torch=torch)
     scope.update(DQN=stable_baselines3.DQN, PPO=stable_baselines3.PPO, SAC=stable_baselines3.SAC)
     run_session(DOCSTRINGS[name], scope)
 

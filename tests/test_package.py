@@ -18,7 +18,9 @@ LAYERS = [
     {"convert"},
     {"pipeline"},
     {"pipeline.actions", "pipeline.padding"},
-    {"discretize", "scalers", "preprocessing"},
+    {"discretize", "preprocessing"},
+    {"stack"},
+    {"scalers"},
     {"wrappers", "d3rlpy"},
     {"nn"},
     {"export"},
@@ -94,7 +96,8 @@ def test_a_surface_offers_only_what_another_package_uses():
     offered = {
         (layer, names[-1])
         for path, layer in SOURCES.items()
-        if path.name == ("__init__.py" if layer.startswith("pipeline") else "_internal.py")
+        if path.name
+        == ("__init__.py" if layer.startswith(("pipeline", "stack")) else "_internal.py")
         for names in imports(path)
         if names[-1] != "_compat"
     }

@@ -1,6 +1,7 @@
 """Thin Gymnasium shells, imported as ``gym_specs.wrappers``."""
 
 from gym_specs import _compat
+from gym_specs.wrappers import _entries as _entries
 from gym_specs.wrappers import vector
 from gym_specs.wrappers._discretize_action import DiscretizeAction
 from gym_specs.wrappers._flatten_action import FlattenAction, PackAction

@@ -61,18 +61,18 @@ class PackingShell(ActionShell):
             return own_copy(self._few_actions[action])
         flat = as_array(action)
         check_shape(flat.shape, self._pipeline.target._shape)
-        return self._unpack(flat)
+        return self._pipeline.decode(self._checked(flat))
 
-    def _unpack(self, flat: Array) -> Value:
-        """Check and decode actions of the right shape, with any leading axes."""
-        spec = self._pipeline.target
+    def _checked(self, flat: Array) -> Array:
+        """Actions of the right shape, with any leading axes, as the pipeline decodes them."""
+        spec, pack = self._pipeline.target, self._pipeline.steps[-1]
         if isinstance(spec, CategoricalBase):
-            flat = spec._indices.checked(flat)
-        elif isinstance(self._pipeline.steps[-1], PackScores):
+            return spec._indices.checked(flat)
+        if isinstance(pack, PackScores):
             require(flat == flat, flat, "scores that are numbers")
-        elif isinstance(self._pipeline.steps[-1], PackRounded):
-            self._pipeline.steps[-1].check(flat)
-        return self._pipeline.decode(flat)
+        elif isinstance(pack, PackRounded):
+            pack.check(flat)
+        return flat
 
     @cached_property
     def _few_actions(self) -> list[Value]:
@@ -80,7 +80,7 @@ class PackingShell(ActionShell):
         spec = self._pipeline.target
         if type(spec) is not specs.Categorical or spec.n > _MOST_LISTED_ACTIONS:
             return []
-        return [self._unpack(np.array(index)) for index in range(spec.n)]
+        return [self._pipeline.decode(np.array(index)) for index in range(spec.n)]
 
     def _action_masks(self, *args: Any, **kwargs: Any) -> np.ndarray:
         """One flag for each option of this wrapper's action space, as MaskablePPO takes it."""

@@ -7,7 +7,7 @@ from gymnasium.utils import RecordConstructorArgs
 
 from gym_specs import _config, _tree
 from gym_specs._tree import Key
-from gym_specs.convert import observation_spec
+from gym_specs.convert._internal import declared_spec
 from gym_specs.pipeline import Pipeline, Regroup
 from gym_specs.specs import Spec
 from gym_specs.specs._internal import Container
@@ -39,12 +39,12 @@ class FlattenKeys(ObservationShell):
 
     def __init__(self, env: gym.Env, drop: Key | list[Key] = ()) -> None:
         super().__init__(env)
-        dropped = paths_to_drop(observation_spec(env), drop)
+        dropped = paths_to_drop(declared_spec(env), drop)
         RecordConstructorArgs.__init__(self, drop=_config.plain(dropped))
         self._build(dropped)
 
     def _build(self, drop: list[Key]) -> None:
-        spec = observation_spec(self.env)
+        spec = declared_spec(self.env)
         dropped = _tree.resolve_all(spec, drop)
         unwanted = set(dropped)
 

@@ -10,7 +10,7 @@ from gym_specs.wrappers._action_forms import (
 from gym_specs.wrappers._adapt._action_findings import describe_action
 from gym_specs.wrappers._adapt._algorithms import may_tune_entropy
 from gym_specs.wrappers._adapt._environment import adapt
-from gym_specs.wrappers._adapt._findings import NATURE_SIDE, findings
+from gym_specs.wrappers._adapt._findings import findings
 from gym_specs.wrappers._batch._adapted import AdaptedBatch, StepResult
 from gym_specs.wrappers._batch._rows import (
     FINAL_INFO,
@@ -25,8 +25,4 @@ from gym_specs.wrappers._batch._simulator import Autoreset
 from gym_specs.wrappers._flatten_action import PackingShell
 from gym_specs.wrappers._leaves import GOALS
 from gym_specs.wrappers._masks import into_dict
-from gym_specs.wrappers._scale_observation import Scaling
-from gym_specs.wrappers._shell import ActionShell, ObservationShell, own_copy
-from gym_specs.wrappers._structure._survey import Survey
-from gym_specs.wrappers._structure._table import Structure, structure_of
-from gym_specs.wrappers._structure._verdicts import verdicts
+from gym_specs.wrappers._shell import own_copy

@@ -12,7 +12,7 @@ from gymnasium.utils import RecordConstructorArgs
 from gym_specs import _config, _tree
 from gym_specs._arrays import as_array, check_shape, convert
 from gym_specs._tree import Value
-from gym_specs.convert import observation_spec
+from gym_specs.convert._internal import declared_spec
 from gym_specs.pipeline import (
     GRIDS,
     IMAGES,
@@ -46,7 +46,7 @@ class LeafWrapper(ObservationShell):
         return any(rule.applies(leaf) for _, leaf in _tree.leaves(spec) for rule in cls._rules)
 
     def _build(self, **options: Any) -> None:
-        spec = observation_spec(self.env)
+        spec = declared_spec(self.env)
         self._steps: dict[_tree.Path, Step] = {}
         encoders = {}
         for path, leaf in _tree.leaves(spec):

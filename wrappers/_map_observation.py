@@ -8,8 +8,8 @@ from gymnasium.utils import RecordConstructorArgs
 from gym_specs import _config, _tree
 from gym_specs._arrays import as_array, check_shape, convert
 from gym_specs._tree import Function, Key, Value
-from gym_specs.convert import observation_spec, to_space
-from gym_specs.convert._internal import from_function
+from gym_specs.convert import to_space
+from gym_specs.convert._internal import declared_spec, from_function
 from gym_specs.specs import Spec
 from gym_specs.specs._internal import CategoricalBase, Numeric, with_part
 from gym_specs.wrappers._shell import Result, with_own_last
@@ -41,7 +41,7 @@ class MapObservation(gym.ObservationWrapper, RecordConstructorArgs):
     def __init__(self, env: gym.Env, fn: Function | str, key: Key = None) -> None:
         super().__init__(env)
         RecordConstructorArgs.__init__(self, fn=fn, key=_config.plain(key), _disable_deepcopy=True)
-        spec = observation_spec(env)
+        spec = declared_spec(env)
         self._fn = _config.function(fn)
         self._path = () if key is None else _tree.resolve(spec, key)
         if not callable(self._fn):

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from functools import cached_property
-from reprlib import repr as brief
 from typing import Any
 
 import gymnasium as gym
@@ -11,23 +10,13 @@ import numpy as np
 from gymnasium.utils import RecordConstructorArgs
 
 from gym_specs import _tree, specs
-from gym_specs._arrays import (
-    FLOAT32,
-    INT64,
-    INTEGER_TYPES,
-    Array,
-    as_array,
-    cast,
-    check_shape,
-    is_readable,
-    require,
-)
+from gym_specs._arrays import INTEGER_TYPES, as_array, check_shape
 from gym_specs._host._methods import METHOD
 from gym_specs._tree import Value
-from gym_specs.convert import action_spec, observation_spec, to_space
-from gym_specs.convert._internal import with_packing
-from gym_specs.pipeline import Pipeline, Regroup, recorded_target
-from gym_specs.pipeline.actions import BARE_KEY, MASK_KEY, MaskLayout
+from gym_specs.convert import action_spec, to_space
+from gym_specs.convert._internal import declared_spec, packing_of, with_packing
+from gym_specs.pipeline import Context, Pipeline, Regroup, Shift, recorded_target
+from gym_specs.pipeline.actions import BARE_KEY, MASK_KEY, AddMask, MaskLayout, ObeyMask
 from gym_specs.specs._internal import CategoricalBase
 from gym_specs.wrappers._action_forms import segments_of
 from gym_specs.wrappers._read_mask import ReadMask
@@ -37,12 +26,6 @@ from gym_specs.wrappers._shell import (
     ObservationShell,
     Result,
     own_copy,
-)
-
-_WHO_OBEYS = (
-    "SB3's own policies do not read masks: use PPO(sb3.SpecPolicy, ...), sb3.FactorizedDQN or "
-    "MaskablePPO, and in a loop of your own, nn.ActionHead. MaskablePPO needs sb3-contrib's "
-    "MaskableEvalCallback and evaluate_policy, since SB3's own give it no mask."
 )
 
 
@@ -72,13 +55,25 @@ class ObserveMask(ObservationShell):
             else specs.MultiCategorical(self._segments.options)
         )
         env.get_wrapper_attr(METHOD)  # Raises now if there is none.
-        self._pipeline = into_dict(observation_spec(env), MASK_KEY, f"Name it as mask={MASK_KEY!r}")
-        target: Any = recorded_target(self._pipeline)
-        target[MASK_KEY] = specs.Bounded(0, 1, (self._segments.slots,), metadata="mask")
-        self.observation_space = to_space(target)
+        self._pipeline = into_dict(declared_spec(env), MASK_KEY, f"Name it as mask={MASK_KEY!r}")
+        self.observation_space = to_space(
+            self._add_mask.output_spec(recorded_target(self._pipeline))
+        )
         self.action_space = with_packing(env.action_space, {"masked": True})
         #: The flags that :meth:`observation` shows and :meth:`action` obeys.
         self.allowed = np.ones(self._segments.slots, bool)
+
+    @cached_property
+    def _add_mask(self) -> AddMask:
+        path, leaf = next(_tree.leaves(self._pipeline.target))
+        return AddMask(self._segments.slots, path, leaf.ndim)
+
+    @cached_property
+    def _obey_mask(self) -> ObeyMask:
+        action = self._action
+        shift = Shift.of(action) if isinstance(action, CategoricalBase) else None
+        factors = () if action.ndim else tuple(packing_of(self.action_space).get("sizes", ()))
+        return ObeyMask(self._segments.sizes, shift, factors)
 
     @cached_property
     def _discrete_size(self) -> int:
@@ -92,7 +87,7 @@ class ObserveMask(ObservationShell):
 
     def observation(self, observation: Value) -> dict[str, Any]:
         """The observation, with the newest mask."""
-        return {**self._pipeline.encode(observation), MASK_KEY: self.allowed.astype(FLOAT32)}
+        return self._add_mask.encode_in(self._pipeline.encode(observation), Context(self.allowed))
 
     def action(self, action: Value) -> Value:
         """An action that the newest mask allows, or scores of which an allowed one wins."""
@@ -101,26 +96,8 @@ class ObserveMask(ObservationShell):
             return action
         flat = as_array(action)
         check_shape(flat.shape, self._action._shape)
-        obeying = self._obeying(flat, self.allowed)
+        obeying = self._obey_mask.decode_in(flat, Context(self.allowed))
         return action if isinstance(self._action, CategoricalBase) else obeying
-
-    def _obeying(self, x: Array, allowed: Array) -> Array:
-        """As :meth:`action`, for an action of the right shape or a batch, under these flags."""
-        if not isinstance(self._action, CategoricalBase):
-            require(x == x, x, "scores that are numbers")
-            return self._segments.obey(x, allowed)
-        indices = self._action._indices.checked(x).reshape((*allowed.shape[:-1], -1))
-        is_allowed = self._segments.allows(indices, allowed).all(-1)
-        if not is_readable(is_allowed):
-            require(is_allowed, x, "actions that the mask allows")
-        elif not is_allowed.all():
-            row = tuple(np.argwhere(~as_array(is_allowed))[0].tolist())  # () for one action.
-            where = f"In row {row[0]}: " if row else ""
-            raise ValueError(
-                f"{where}The mask {brief(cast(allowed[row], INT64).tolist())} forbids the action "
-                f"{brief(x[row].tolist())}. {_WHO_OBEYS}"
-            )
-        return x
 
     def reset(
         self, *, seed: int | None = None, options: dict[str, Any] | None = None
@@ -146,7 +123,7 @@ class ObserveMask(ObservationShell):
         return self._shown(own_copy(observation)), reward, terminated, truncated, info
 
     def _is_mask_current(self) -> bool:
-        """After an error inside: a wrapper may have refused the action, or the observation."""
+        """After an error: it is if a wrapper refused the action, before the environment moved."""
         try:
             return np.array_equal(self._read_mask(may_be_empty=True), self.allowed)
         except Exception:  # The environment's own method may raise anything.

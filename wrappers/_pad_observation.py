@@ -6,7 +6,7 @@ import gymnasium as gym
 from gymnasium.utils import RecordConstructorArgs
 
 from gym_specs import _config, _tree
-from gym_specs.convert import observation_spec
+from gym_specs.convert._internal import declared_spec
 from gym_specs.pipeline.padding import MaxLength, padding_pipeline, plain_max_length
 from gym_specs.specs._internal import varies
 from gym_specs.wrappers._shell import ObservationShell
@@ -41,7 +41,7 @@ class PadObservation(ObservationShell):
         max_length = plain_max_length(max_length)
         text_length = _config.integer("text_length", text_length, 1)
         RecordConstructorArgs.__init__(self, max_length=max_length, text_length=text_length)
-        spec = observation_spec(env)
+        spec = declared_spec(env)
         pipeline = padding_pipeline(spec, max_length, text_length)
         if not any(varies(leaf) for _, leaf in _tree.leaves(spec)):
             raise ValueError(f"Expected a Sequence, a Graph or a OneOf to pad, got\n{spec!r}")

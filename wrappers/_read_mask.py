@@ -12,7 +12,8 @@ from gymnasium.utils import RecordConstructorArgs
 from gym_specs import _config, _tree
 from gym_specs._host._methods import method_without_arguments
 from gym_specs._tree import Value
-from gym_specs.convert import action_spec, observation_spec
+from gym_specs.convert import action_spec
+from gym_specs.convert._internal import declared_spec
 from gym_specs.pipeline.actions import MaskLayout
 from gym_specs.specs._internal import is_scaled
 from gym_specs.wrappers._shell import with_own_last
@@ -57,7 +58,7 @@ class ReadMask(gym.Wrapper, RecordConstructorArgs):
                 "mask. Leave it out."
             )
         #: The path of the observation that holds the mask, if one does.
-        self.key = _tree.find(observation_spec(env), name)
+        self.key = _tree.find(declared_spec(env), name)
         self._is_method = not self.key and method_without_arguments(env, name) is not None
         self._doubts_order = self._layout.has_sorted_keys
         self._mask: np.ndarray | None = None
@@ -101,12 +102,15 @@ class ReadMask(gym.Wrapper, RecordConstructorArgs):
             with _tree.at((self._name,)):
                 self._blame_any_scaling(error)
                 raise
+        self._warn_once_of_order(mask)
+
+    def _warn_once_of_order(self, mask: Value) -> None:
         if self._doubts_order and self._layout.is_flat(mask):
             self._doubts_order = False
             warn_of_order(self._layout)
 
     def _blame_any_scaling(self, error: Exception) -> None:
-        if self.key and is_scaled(_tree.get(observation_spec(self.env), self.key)):
+        if self.key and is_scaled(_tree.get(declared_spec(self.env), self.key)):
             raise ValueError(
                 "ScaleObservation has scaled this mask. Put it outside adapt, or tag the mask "
                 f'inside it, with TagObservation(env, {{{self._name!r}: "mask"}}).'

@@ -8,24 +8,17 @@ import gymnasium as gym
 import torch
 from gymnasium.utils import RecordConstructorArgs
 
-from gym_specs import _config
+from gym_specs import _config, stack
 from gym_specs._tree import Value
-from gym_specs.convert import observation_spec
-from gym_specs.convert._internal import AnyEnv, layers
-from gym_specs.pipeline import Pipeline
+from gym_specs.convert._internal import AnyEnv, declared_spec
 from gym_specs.scalers import ObservationScaler
-from gym_specs.scalers._internal import Scale, ScalerLike, Stream, warn_if_config_differs
+from gym_specs.scalers._internal import ScalerLike, Stream, warn_if_config_differs
 from gym_specs.wrappers._leaves import GOALS
 from gym_specs.wrappers._shell import with_own_last
-from gym_specs.wrappers._structure._survey import Survey
-
-_NORMALIZERS = (gym.wrappers.NormalizeObservation, gym.wrappers.vector.NormalizeObservation)
 
 
 class Scaling:
     """What the single and the vector wrapper share."""
-
-    env: Any
 
     def __init__(
         self,
@@ -38,8 +31,8 @@ class Scaling:
     ) -> None:
         self.update = update
         elements = None if elements is None else _config.flag("elements", elements)
-        normalized = any(isinstance(layer, _NORMALIZERS) for layer in layers(env))
-        spec, masks = observation_spec(env), Survey(env).masks
+        inside, spec = stack.read(env), declared_spec(env)
+        normalized, masks = inside.is_standardized, inside.masks
         self._stream = Stream(spec, scaler, device, normalized, elements, batch, masks)
 
     @property
@@ -55,11 +48,6 @@ class Scaling:
     @update.setter
     def update(self, update: bool | None) -> None:
         self._update = None if update is None else _config.flag("update", update)
-
-    @property
-    def _pipeline(self) -> Pipeline:
-        """What it does to an observation with the present statistics, for export."""
-        return Pipeline(observation_spec(self.env), [Scale.by_leaf(self.scaler)])
 
     @property
     def learns(self) -> bool:

@@ -6,8 +6,8 @@ import gymnasium as gym
 from gymnasium.utils import RecordConstructorArgs
 
 from gym_specs._tree import Value
-from gym_specs.convert import observation_spec, to_space
-from gym_specs.convert._internal import recorded_tags
+from gym_specs.convert import to_space
+from gym_specs.convert._internal import declared_spec, recorded_tags
 from gym_specs.specs._internal import TagsOption
 from gym_specs.wrappers._shell import Result, with_own_last
 
@@ -29,7 +29,7 @@ class TagObservation(gym.Wrapper, RecordConstructorArgs):
 
     def __init__(self, env: gym.Env, tags: TagsOption) -> None:
         super().__init__(env)
-        spec = observation_spec(env, tags)
+        spec = declared_spec(env, tags)
         RecordConstructorArgs.__init__(self, tags=recorded_tags(spec, tags))
         self.observation_space = to_space(spec)
 

@@ -19,7 +19,7 @@ from gym_specs._arrays import device_of as _device_of
 from gym_specs._tree import Value as _Value
 from gym_specs._tree import zip_leaves as _zip_leaves
 from gym_specs.convert import action_spec as _action_spec
-from gym_specs.convert import observation_spec as _observation_spec
+from gym_specs.convert._internal import declared_spec as _declared_spec
 from gym_specs.convert._internal import in_the_order_of as _in_the_order_of
 from gym_specs.discretize import ActionDiscretizer as _ActionDiscretizer
 from gym_specs.discretize._internal import Intervals as _Intervals
@@ -219,7 +219,7 @@ class ScaleObservation(_gym.vector.VectorWrapper, _Scaling):
 
     @_cached_property
     def _spec(self) -> _Spec:
-        return _observation_spec(self.env)
+        return _declared_spec(self.env)
 
     def _learn(self, parts: list[tuple[_Value, _Array | None]]) -> None:
         """Learn from batches, each with the flags of the rows that count, or None for all."""

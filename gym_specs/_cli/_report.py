@@ -13,12 +13,13 @@ from gym_specs import _tree
 from gym_specs._cli._figure import save_figure
 from gym_specs._cli._sizes import SizesSeen
 from gym_specs._cli._watch import Watcher, strict, watch
-from gym_specs.convert import action_spec, observation_spec
+from gym_specs.convert import action_spec
 from gym_specs.discretize import ActionDiscretizer
 from gym_specs.discretize._internal import Coder
 from gym_specs.scalers import scaler_for
 from gym_specs.specs import Spec
 from gym_specs.specs._internal import Numeric, Ranged
+from gym_specs.stack import observation_spec
 from gym_specs.wrappers._internal import describe_action, findings
 
 Json = dict[str, Any]

@@ -111,9 +111,9 @@ def _environment(settings: Path, arguments: Mapping[str, Any], hyperparams: dict
 
 
 def _wrapper_named(name: str, env: Any) -> type:
-    from gym_specs.convert._internal import visible_layers
+    from gym_specs import stack
 
-    kinds = {type(layer).__name__: type(layer) for layer in visible_layers(env)[:-1]}
+    kinds = {layer.name: type(layer.env) for layer in reversed(stack.read(env).wrappers)}
     short = name.replace(":", ".").rpartition(".")[2]
     if short not in kinds:
         raise ValueError(f"This run has no wrapper {name!r}. It has {list(kinds)}.")

@@ -1,21 +1,15 @@
 """What this package offers to the others, beside its public names."""
 
-from gym_specs.convert._from_env import before_normalizing
 from gym_specs.convert._from_function import from_function
-from gym_specs.convert._from_space import as_actions
+from gym_specs.convert._from_space import as_actions, declared_spec
 from gym_specs.convert._layers import (
     AnyEnv,
-    as_single,
     class_name,
     is_batch,
-    is_ours,
     is_sb3,
-    layers,
     require_env,
     single_action_space,
     single_observation_space,
-    vec_layers,
-    visible_layers,
 )
 from gym_specs.convert._packed_spaces import (
     PackingRecord,
@@ -30,14 +24,8 @@ from gym_specs.convert._tags import (
     holds_strings,
     is_stated,
     labels_of,
+    read_overwritten_image,
     recorded_tags,
     set_labels,
-)
-from gym_specs.convert._through_wrappers import (
-    FRAMES_IN_WIDTH,
-    mark_normalized_images,
-    normalized_paths,
-    normalizes,
-    spec_through_wrappers,
 )
 from gym_specs.convert._to_space import RESTORERS

@@ -4,32 +4,30 @@ from __future__ import annotations
 
 import os
 from collections.abc import Iterable
-from typing import Any
+from pathlib import Path
+from typing import Any, NamedTuple
 
 import gymnasium as gym
 import numpy as np
 from gymnasium.wrappers import GrayscaleObservation
 from torch import nn
 
-from gym_specs import _tree
+from gym_specs import _config, _tree
 from gym_specs._files import write_whole
-from gym_specs.agent._internal import MANIFEST, OnnxRuntime, TorchRuntime
+from gym_specs.agent._internal import MANIFEST, OnnxRuntime, TorchRuntime, require_extra, suffix_of
 from gym_specs.convert import from_space
 from gym_specs.convert._internal import AnyEnv, is_sb3, single_action_space
-from gym_specs.export._checks._rehearsal import EagerRuntime, Rehearsal
-from gym_specs.export._files import as_archive, trace
-from gym_specs.export._fit import check_parts_fit, check_scaling_is_kept
-from gym_specs.export._info import info_of
-from gym_specs.export._masks import MaskWays
-from gym_specs.export._options import Options
-from gym_specs.export._players._module import ModulePlayer
-from gym_specs.export._players._player import Player
-from gym_specs.export._players._sb3 import Sb3Player
-from gym_specs.export._players._tracing import uncompiled
-from gym_specs.export._program import Program
-from gym_specs.export._stack import Stack, StackReader, fitted_to, without_keys
-from gym_specs.export._tensors import TensorPipeline
+from gym_specs.export._fit import check_parts_fit, check_scaling_is_kept, fitted_to
+from gym_specs.export._manifest import info_of
+from gym_specs.export._pipelines import Pipelines
+from gym_specs.export._policy import ModulePredictor, Predictor
+from gym_specs.export._program import Form, Program
+from gym_specs.export._reading import StrictReader
+from gym_specs.export._sb3_policy import Sb3Predictor
+from gym_specs.export._self_check import EagerRuntime, SelfCheck
+from gym_specs.export._tracing import as_archive, trace, uncompiled
 from gym_specs.specs._internal import CRITIC_ONLY, CategoricalBase, Numeric
+from gym_specs.stack import Stack
 
 
 def export_agent(
@@ -68,47 +66,67 @@ def export_agent(
         torch cannot trace, or a failed self-check. An older file at ``path`` is then as it was.
     :raises ImportError: for ``.onnx``, if the extra ``onnx`` is not installed.
     """
-    options = Options.checked(path, portable, stochastic)
+    target = Target.checked(path, portable, stochastic)
     if not isinstance(actor, nn.Module):
         is_model = is_sb3(actor, "BaseAlgorithm")
         advice = "Use sb3.export_agent." if is_model else "Make it the forward of one."
         raise TypeError(f"The actor must be an nn.Module, got {type(actor).__name__}. {advice}")
-    reader = StackReader(outside, ignore)
-    stack = reader.read(env)
+    stack = StrictReader(outside, ignore).read(env)
     if is_sb3(uncompiled(actor), "BasePolicy"):
         policy: Any = uncompiled(actor)
         check_action_space(policy.action_space)
-        stack = fitted_to(policy, stack)
-        check_scaling_is_kept(policy.observation_space, stack.layers)
-        write_agent(Sb3Player(policy), stack, options, reader.ignore)
-        return
-    check_parts_fit(actor, stack.layers)
-    write_agent(ModulePlayer(actor, single_action_space(env)), stack, options, reader.ignore)
+        predictor: Predictor = Sb3Predictor(policy)
+        pipelines = fitted_to(policy, stack, predictor.takes_mask)
+        check_scaling_is_kept(policy.observation_space, stack)
+    else:
+        check_parts_fit(actor, stack)
+        predictor, pipelines = ModulePredictor(actor, single_action_space(env)), Pipelines.of(stack)
+    write_agent(predictor, stack, pipelines, target)
 
 
-def write_agent(player: Player, stack: Stack, options: Options, ignore: tuple[type, ...]) -> None:
+class Target(NamedTuple):
+    """Where an agent goes, and in which form."""
+
+    file: Path
+    form: Form
+
+    @staticmethod
+    def checked(path: str | os.PathLike[str], portable: bool, stochastic: bool) -> Target:
+        """The target, if such a file can be written here."""
+        form = Form(_config.flag("portable", portable), _config.flag("stochastic", stochastic))
+        target = Target(Path(path).expanduser(), form)
+        if target.is_onnx:
+            require_extra("onnx", "onnxscript", "onnxruntime")
+        elif portable:
+            raise ValueError(f"portable=True writes an .onnx, got {target.file.name!r}. Rename it.")
+        return target
+
+    @property
+    def is_onnx(self) -> bool:
+        return suffix_of(self.file) == ".onnx"
+
+
+def write_agent(predictor: Predictor, stack: Stack, pipelines: Pipelines, target: Target) -> None:
     """Trace, check and write."""
-    stack = without_keys(stack, player.unread_keys)
-    if any(leaf.meta.get(CRITIC_ONLY) for _, leaf in _tree.leaves(stack.observations.target)):
+    pipelines = pipelines.without_keys(predictor.unread_keys)
+    if any(leaf.meta.get(CRITIC_ONLY) for _, leaf in _tree.leaves(pipelines.observations.target)):
         raise ValueError(
             "This policy acts on the game's state, which an agent is not given. With state=True, "
             "train sb3.SpecPolicy, which shows that to its critic alone."
         )
-    if options.is_portable and any(isinstance(w, GrayscaleObservation) for w in stack.layers[1:]):
+    if target.form.is_portable and any(
+        isinstance(w.env, GrayscaleObservation) for w in stack.wrappers
+    ):
         raise ValueError(
             "portable=True has no float64, whose rounding decides the grey levels of "
             "GrayscaleObservation. Pass outside=GrayscaleObservation, or leave that option out."
         )
-    masks = MaskWays.of(stack, player.takes_mask)
-    side = TensorPipeline("observation", stack.observations).side
-    player.check_answer(stack.observations.target)
-    rehearsal = Rehearsal(player, stack, masks, side, options)
-    info = info_of(stack, player.name, ignore)
-    program = Program(player.actor(), stack, masks, rehearsal.first_observation, options, info)
-    if options.is_onnx:
-        write_whole(options.file, _checked_onnx(program, rehearsal, options.is_portable))
+    check, info = SelfCheck(predictor, pipelines, target.form), info_of(stack, predictor.name)
+    program = Program(predictor.actor(), pipelines, check.first_observation, target.form, info)
+    if target.is_onnx:
+        write_whole(target.file, _checked_onnx(program, check, target.form.is_portable))
     else:
-        write_whole(options.file, _checked_archive(program, rehearsal))
+        write_whole(target.file, _checked_archive(program, check))
 
 
 def check_action_space(space: gym.Space) -> None:
@@ -122,15 +140,15 @@ def check_action_space(space: gym.Space) -> None:
         )
 
 
-def _checked_archive(program: Program, rehearsal: Rehearsal) -> bytes:
+def _checked_archive(program: Program, check: SelfCheck) -> bytes:
     traced = trace(program, program.example())
     content = as_archive(traced, {MANIFEST: program.manifest_text})
-    rehearsal.check_actions(TorchRuntime(content, "cpu"))
-    rehearsal.check_scores(EagerRuntime(program), program.show_scores())
+    check.check_actions(TorchRuntime(content, "cpu"))
+    check.check_scores(EagerRuntime(program), program.show_scores())
     return content
 
 
-def _checked_onnx(program: Program, rehearsal: Rehearsal, is_portable: bool) -> bytes:
+def _checked_onnx(program: Program, check: SelfCheck, is_portable: bool) -> bytes:
     from gym_specs.export._onnx import as_model, finished  # They need the extra.
 
     example, scores = program.example(), program.show_scores()
@@ -139,8 +157,8 @@ def _checked_onnx(program: Program, rehearsal: Rehearsal, is_portable: bool) -> 
     with_scores = as_model(traced, list(example), outputs, program.manifest_text, is_portable)
     content = finished(with_scores, scores, is_portable)
     try:
-        rehearsal.check_actions(_opened(content))
-        rehearsal.check_scores(_opened(with_scores), scores)
+        check.check_actions(_opened(content))
+        check.check_scores(_opened(with_scores), scores)
     except ValueError as error:
         ports = (*program.manifest.inputs, *program.manifest.outputs)
         if halves := [port.name for port in ports if port.dtype == np.float16]:

@@ -24,13 +24,14 @@ from gym_specs._tree import Value
 from gym_specs.convert import action_spec, to_space
 from gym_specs.convert._internal import AnyEnv
 from gym_specs.export._manifest import SpecSide
-from gym_specs.export._masks import MaskWays
-from gym_specs.export._stack import Stack, StackReader
+from gym_specs.export._pipelines import Pipelines
+from gym_specs.export._reading import StrictReader
 from gym_specs.export._tensors import TensorPipeline
 from gym_specs.pipeline import Context, Leafwise, Pipeline, StatefulStep, Step
 from gym_specs.pipeline.actions import MaskLayout, is_continuous
 from gym_specs.specs import Spec
 from gym_specs.specs._internal import Numeric
+from gym_specs.stack import Stack
 
 
 def conversion_of(
@@ -50,7 +51,7 @@ def conversion_of(
     >>> conversion_of(env).encode_actions([[-2.0], [0.9]])
     array([0, 3])
     """
-    return Conversion(StackReader(outside, ignore).read(env))
+    return Conversion(StrictReader(outside, ignore).read(env))
 
 
 class Conversion:
@@ -67,12 +68,11 @@ class Conversion:
     __module__ = "gym_specs.export"
 
     def __init__(self, stack: Stack) -> None:
-        self._observation_steps, self._action_steps = stack.observations, stack.actions
+        pipelines = Pipelines.of(stack)
+        self._observation_steps, self._action_steps = pipelines.observations, pipelines.actions
         # As the outermost wrapper states it. The steps' own target has rounded bounds.
-        self._policy_spec = action_spec(stack.layers[-1])
-        ways = MaskWays.of(stack)
-        self._masking = None if ways is None else ways.start
-        self._mask_key = None if ways is None else ways.key_in(stack)
+        self._policy_spec = action_spec(stack.top.env)
+        self._masking, self._mask_key = pipelines.mask, pipelines.mask_key
 
     def encode_observations(self, observations: Value, mask: Value = None) -> Value:
         """What the policy sees.

@@ -2,10 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-
 import gymnasium as gym
-import torch
 from torch import nn
 
 from gym_specs import _tree
@@ -13,30 +10,48 @@ from gym_specs._host._fit import same_leaf_space
 from gym_specs.convert import from_space, to_space
 from gym_specs.convert._internal import (
     AnyEnv,
+    declared_spec,
     is_sb3,
-    layers,
     single_action_space,
     single_observation_space,
 )
-from gym_specs.export._layers import Layer, asked_of_workers, classes_in_workers, is_vec_env
+from gym_specs.export._pipelines import Pipelines
 from gym_specs.nn import ActionHead, Encoder
-from gym_specs.pipeline import IDLE_KEY
+from gym_specs.pipeline import CHANNELS_TO_FRONT, IDLE_KEY, Leafwise
 from gym_specs.specs import Spec
-from gym_specs.specs._internal import Numeric, is_scaled, looks_like_image
+from gym_specs.specs._internal import is_scaled, looks_like_image
+from gym_specs.stack import (
+    Stack,
+    classes_in_workers,
+    is_normalized_image,
+    is_vec_env,
+    known_wrapper_classes,
+    unwrap,
+)
 
 
-def is_normalized_image(image: Spec, other: Spec) -> bool:
-    """Whether ``other`` can be what VecNormalize wrote over an image in the environment's space."""
-    is_float = isinstance(other, Numeric) and other.dtype is torch.float32
-    return looks_like_image(image) and is_float and image.shape == other.shape
+def fitted_to(model: AnyEnv, stack: Stack, takes_mask: bool) -> Pipelines:
+    """The pipelines up to a model or a policy of SB3. The stack must end in their spaces."""
+    seen, declared = (
+        dict(_tree.leaves(from_space(model.observation_space))),
+        declared_spec(stack.top.env),
+    )
+    images = [
+        path
+        for path, leaf in _tree.leaves(declared)
+        if looks_like_image(leaf) and path in seen and leaf.shape != seen[path].shape
+    ]
+    transposing = Leafwise(dict.fromkeys(images, CHANNELS_TO_FRONT))
+    check_same_spaces(transposing.output_spec(declared), stack.top.env, model)
+    return Pipelines.of(stack, takes_mask).then(transposing)
 
 
-def check_same_spaces(observation: Spec, env: Layer, other: AnyEnv) -> None:
+def check_same_spaces(observation: Spec, env: AnyEnv, other: AnyEnv) -> None:
     """``observation`` is the spec of what ``env`` shows to ``other``."""
     called = "the model's VecEnv" if is_vec_env(other) else "the model"
     ours = dict(_tree.leaves(observation))
     theirs = dict(_tree.leaves(from_space(single_observation_space(other))))
-    is_normalized = is_vec_env(other) or any(is_sb3(layer, "VecNormalize") for layer in layers(env))
+    is_normalized = is_vec_env(other) or any(is_sb3(layer, "VecNormalize") for layer in unwrap(env))
     are_same = ours.keys() == theirs.keys() and all(
         same_leaf_space(to_space(leaf), to_space(theirs[path]))
         or (is_normalized and is_normalized_image(leaf, theirs[path]))
@@ -59,13 +74,13 @@ def check_same_spaces(observation: Spec, env: Layer, other: AnyEnv) -> None:
         )
 
 
-def check_against_workers(single: gym.Env, base: Layer) -> None:
+def check_against_workers(given: Stack, workers: AnyEnv) -> None:
     """Workers can say which classes they are wrapped in, though not in which order."""
-    theirs = classes_in_workers(base)
+    theirs = classes_in_workers(workers)
     if theirs is None:
         return
-    for kind in asked_of_workers():
-        if (kind in theirs) != any(isinstance(layer, kind) for layer in layers(single)):
+    for kind in known_wrapper_classes():
+        if (kind in theirs) != (given.find(kind) is not None):
             has, lacks = ("The workers have", "env= has")
             if kind not in theirs:
                 has, lacks = ("env= has", "they have")
@@ -75,11 +90,11 @@ def check_against_workers(single: gym.Env, base: Layer) -> None:
             )
 
 
-def check_scaling_is_kept(trained_on: gym.Space, stack: Sequence[Layer]) -> None:
-    """The space of a training still has the mark of ScaleObservation. ``stack`` is inside out."""
+def check_scaling_is_kept(trained_on: gym.Space, stack: Stack) -> None:
+    """The space of a training still has the mark of ScaleObservation."""
     # A loaded VecNormalize brings the space of the training along, and with it the mark.
-    inner = [stack[0], *(layer for layer in stack if not is_sb3(layer, "VecEnvWrapper"))]
-    is_kept = any(is_scaled(from_space(single_observation_space(layer))) for layer in inner)
+    inner = [stack.start, *(w for w in stack.wrappers if not is_sb3(w.env, "VecEnvWrapper"))]
+    is_kept = any(is_scaled(layer.declared) for layer in inner)
     if is_scaled(from_space(trained_on)) and not is_kept:
         raise ValueError(
             "This model was trained behind ScaleObservation, and the environment has none. Give "
@@ -87,9 +102,9 @@ def check_scaling_is_kept(trained_on: gym.Space, stack: Sequence[Layer]) -> None
         )
 
 
-def check_parts_fit(actor: nn.Module, stack: Sequence[Layer]) -> None:
-    """Our encoders and heads know the spaces that they were built for. ``stack`` is inside out."""
-    env = stack[-1]
+def check_parts_fit(actor: nn.Module, stack: Stack) -> None:
+    """Our encoders and heads know the spaces that they were built for."""
+    env = stack.top.env
     seen = [part.observation_space for part in actor.modules() if isinstance(part, Encoder)]
     taken = [part.action_space for part in actor.modules() if isinstance(part, ActionHead)]
     for space in seen:

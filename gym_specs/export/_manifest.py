@@ -3,22 +3,27 @@
 from __future__ import annotations
 
 import json
+import sys
 from collections.abc import Mapping
 from dataclasses import dataclass
 from itertools import takewhile
 
+import gymnasium as gym
 import torch
 
 from gym_specs import _tree
-from gym_specs._arrays import FLOAT32, FLOAT64
+from gym_specs._arrays import BOOL, FLOAT32, FLOAT64
 from gym_specs._host._spaces import Config
 from gym_specs._tensors import NUMPY_DTYPES
-from gym_specs.agent._internal import FORMAT, NOISE, VERSION, ObservationReader, Port, Side
+from gym_specs.agent._internal import FORMAT, MASK, NOISE, VERSION, ObservationReader, Port, Side
 from gym_specs.convert._internal import spec_to_config
+from gym_specs.export._pipelines import Pipelines
 from gym_specs.export._precision import coarse_leaves
-from gym_specs.export._stack import Stack
 from gym_specs.pipeline import Leafwise, Pipeline
 from gym_specs.specs import Spec
+from gym_specs.stack import Stack
+
+_LIBRARIES = ("gym_specs", "gymnasium", "numpy", "torch", "stable_baselines3", "sb3_contrib")
 
 
 @dataclass(frozen=True)
@@ -59,14 +64,62 @@ def port_config(port: Port, is_portable: bool) -> Config:
     ).to_config()
 
 
-def exact_inputs(side: SpecSide, stack: Stack) -> list[str]:
+def exact_inputs(side: SpecSide, pipelines: Pipelines) -> list[str]:
     """The float32 inputs that a wrapper would have got as float64, with another result."""
-    inside = takewhile(lambda reading: not reading.narrows, stack.readings)
-    steps = [step for reading in inside for step in reading.observation_steps]
+    if pipelines.starts_narrow:
+        return []
+    inside = takewhile(lambda entry: not entry.narrows, pipelines.entries)
+    steps = [step for entry in inside for step in entry.observation_steps]
     coarse, leaves = coarse_leaves(Pipeline(side.spec, steps)), side.tensor_specs()
     return [
         n for n, path in side.tensors.items() if path in coarse and leaves[n].dtype is torch.float32
     ]
+
+
+def mask_config(pipelines: Pipelines) -> Config | None:
+    """The form and the source of the mask that an agent takes, if it takes one."""
+    if (mask := pipelines.mask) is None:
+        return None
+    return {
+        **Port(MASK, (mask.width,), BOOL).to_config(),
+        "spec": spec_to_config(mask.spec),
+        "key": pipelines.mask_key,
+        "source": mask.source,
+        "loose": pipelines.shown_mask is None and not mask.is_checked,
+    }
+
+
+def info_of(stack: Stack, algorithm: str) -> Config:
+    """Where an agent comes from, with no path and no argument. Wrappers go from the inside out."""
+    loaded = {name: sys.modules.get(name) for name in _LIBRARIES}
+    inside = stack.up_to(stack.start).layers
+    return {
+        **_environment(stack),
+        "algorithm": algorithm,
+        "versions": {name: str(module.__version__) for name, module in loaded.items() if module},
+        "reproduced": [layer.name for layer in stack.wrappers if layer.converts],
+        "outside": [w.name for w in inside if w.converts or (w.is_wrapper and w is stack.start)],
+        "ignored": [layer.name for layer in stack.wrappers if layer.is_ignored],
+    }
+
+
+def _environment(stack: Stack) -> Config:
+    bare, *wrappers = (layer.env for layer in stack.layers)
+    spec = vars(bare).get("spec")
+    if not isinstance(spec, gym.envs.registration.EnvSpec):
+        return {"env_id": None, "env_had_arguments": False}
+    given = {**spec.kwargs}
+    env_id = spec.id
+    if spec.entry_point == "gym_specs.registration:_make":  # The agent holds that id's wrappers.
+        env_id = given.pop("base_id").rpartition(":")[2]
+    for name in ("render_mode", "discretize", "scale", "num_envs", "vectorization_mode"):
+        given.pop(name, None)
+    limits = {vars(wrapper).get("_max_episode_steps") for wrapper in wrappers}
+    limits.add(given.pop("max_episode_steps", None))  # make_vec hands it to a native batch.
+    usual = gym.registry.get(env_id, spec)
+    differs = any(repr(value) != repr(usual.kwargs.get(name)) for name, value in given.items())
+    differs |= bool(limits - {None, usual.max_episode_steps})
+    return {"env_id": env_id, "env_had_arguments": differs}
 
 
 def manifest_text(content: Config) -> str:

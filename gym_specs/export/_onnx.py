@@ -11,8 +11,8 @@ from onnxscript.optimizer import remove_unused_nodes
 from torch.export import ExportedProgram
 
 from gym_specs.agent._internal import BLANK, CHECKSUM, MANIFEST, with_checksum
-from gym_specs.export._files import without_torch_chatter
 from gym_specs.export._portable import OPSET, as_portable
+from gym_specs.export._tracing import without_torch_chatter
 
 _NARROW = {
     TensorProto.BOOL,

@@ -6,8 +6,7 @@ import numpy as np
 
 from gym_specs import _tree
 from gym_specs._arrays import FLOAT32, FLOAT64
-from gym_specs.export._steps._arithmetic import Normalize, Rescale
-from gym_specs.pipeline import Leafwise, Pipeline, Step, unchained
+from gym_specs.pipeline import Leafwise, Normalize, Pipeline, Rescale, Step, unchained
 from gym_specs.scalers._internal import Scale
 from gym_specs.specs import Spec
 from gym_specs.specs._internal import Numeric

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import operator
+from typing import NamedTuple
 
 import torch
 from torch import Tensor, nn
@@ -20,19 +21,24 @@ from gym_specs.agent._internal import (
     Manifest,
     Port,
 )
-from gym_specs.export._files import EXAMPLE_BATCH
-from gym_specs.export._manifest import exact_inputs, manifest_text, port_config
-from gym_specs.export._masks import Masking, MaskWays
-from gym_specs.export._options import Options
-from gym_specs.export._players._noise import Noise
-from gym_specs.export._players._player import Actor
-from gym_specs.export._players._tracing import traceable
-from gym_specs.export._stack import Stack
+from gym_specs.export._manifest import exact_inputs, manifest_text, mask_config, port_config
+from gym_specs.export._noise import Noise
+from gym_specs.export._pipelines import Pipelines
+from gym_specs.export._policy import Actor
 from gym_specs.export._tensors import TensorPipeline
+from gym_specs.export._tracing import EXAMPLE_BATCH, traceable
 from gym_specs.pipeline import Context, StatefulStep
 from gym_specs.pipeline.actions import is_continuous
+from gym_specs.stack import MaskRoute
 
 _SCORES = "scores"
+
+
+class Form(NamedTuple):
+    """The options ``portable=`` and ``stochastic=`` of an export."""
+
+    is_portable: bool
+    is_stochastic: bool
 
 
 class Program(nn.Module):
@@ -46,35 +52,32 @@ class Program(nn.Module):
     def __init__(
         self,
         actor: Actor,
-        stack: Stack,
-        masks: MaskWays | None,
+        pipelines: Pipelines,
         sample: Value,
-        options: Options,
+        form: Form,
         info: Config,
     ) -> None:
         super().__init__()
-        self.actor, self._masks, self._shows_scores = actor, masks, False
-        self._observations = TensorPipeline("observation", stack.observations)
-        self._actions = TensorPipeline("action", stack.actions)
+        self.actor, self._pipelines, self._shows_scores = actor, pipelines, False
+        self.observations = TensorPipeline("observation", pipelines.observations)
+        self.actions = TensorPipeline("action", pipelines.actions)
         self._bounds = {
             name: Constants(low=leaf._low, high=leaf._high)
-            for name, leaf in self._actions.side.tensor_specs().items()
+            for name, leaf in self.actions.side.tensor_specs().items()
             if is_continuous(leaf)
         }
-        self._example = self._first_inputs(sample, 1 if options.is_portable else EXAMPLE_BATCH)
-        noise, history = Noise() if options.is_stochastic else None, self._history(self._example)
+        self._example = self._first_inputs(sample, 1 if form.is_portable else EXAMPLE_BATCH)
+        noise, history = Noise() if form.is_stochastic else None, self._history(self._example)
         with traceable():
             self._first_run(history, noise)
-        self.manifest_text = manifest_text(
-            {**self._describe(stack, history, noise, options), "info": info}
-        )
+        self.manifest_text = manifest_text({**self._describe(history, noise, form), "info": info})
         self.manifest = Manifest.from_json(self.manifest_text)
 
     def _first_inputs(self, sample: Value, rows: int) -> dict[str, Tensor]:
-        arrays = self._observations.side.reader().one(sample)
+        arrays = self.observations.side.reader().one(sample)
         inputs = {name: torch.from_numpy(x.repeat(rows, 0)) for name, x in arrays.items()}
-        if self._masks is not None:
-            inputs[MASK] = torch.ones(rows, self._masks.start.width, dtype=torch.bool)
+        if (mask := self._pipelines.mask) is not None:
+            inputs[MASK] = torch.ones(rows, mask.width, dtype=torch.bool)
         return inputs
 
     def _first_run(self, history: _History, noise: Noise | None) -> None:
@@ -88,26 +91,24 @@ class Program(nn.Module):
         if history.next_states:
             self._example[EPISODE_START] = torch.ones(rows, dtype=torch.bool)
 
-    def _describe(
-        self, stack: Stack, history: _History, noise: Noise | None, options: Options
-    ) -> Config:
+    def _describe(self, history: _History, noise: Noise | None, form: Form) -> Config:
         states = [
             Port(f"state/{position}", tuple(state.shape[1:]), NUMPY_DTYPES[state.dtype])
             for position, state in enumerate(history.next_states)
         ]
         content: Config = {
-            "observation": self._observations.side.to_config(options.is_portable),
-            "action": self._actions.side.to_config(options.is_portable),
-            "mask": None if self._masks is None else self._masks.describe(stack),
-            "states": [port_config(state, options.is_portable) for state in states],
+            "observation": self.observations.side.to_config(form.is_portable),
+            "action": self.actions.side.to_config(form.is_portable),
+            "mask": mask_config(self._pipelines),
+            "states": [port_config(state, form.is_portable) for state in states],
         }
-        if exact := exact_inputs(self._observations.side, stack):
+        if exact := exact_inputs(self.observations.side, self._pipelines):
             content["observation"]["exact"] = exact
         if noise is not None:
             content[NOISE] = Port(NOISE, (noise.width,), FLOAT32).to_config()
         if history.padding_flags:
             content[CHOOSES_PADDING] = True
-        if options.is_portable:
+        if form.is_portable:
             content["portable"] = True
         return content
 
@@ -132,21 +133,21 @@ class Program(nn.Module):
     def _history(self, inputs: dict[str, Tensor]) -> _History:
         count = sum(name.startswith("state/") for name in inputs)
         states = [inputs[f"state/{position}"] for position in range(count)]
-        way = None if self._masks is None else self._masks.to_observation
-        return _History(_flags(way, inputs), states, inputs.get(EPISODE_START))
+        allowed = _flags(self._pipelines.shown_mask, inputs)
+        return _History(allowed, states, inputs.get(EPISODE_START))
 
     def _play(
         self, inputs: dict[str, Tensor], history: _History, noise: Noise | None
     ) -> tuple[dict[str, Tensor], list[Tensor]]:
         """The action's tensors, and the scores behind it."""
-        observation = self._observations.encode(inputs, history)
+        observation = self.observations.encode(inputs, history)
         first = inputs[next(iter(self._example))]
         shapes = [(first.shape[0], *shape) for shape in self.actor.memory_shapes]
         memory = tuple(history.recall(first.new_zeros(s, dtype=torch.float32)) for s in shapes)
-        allowed = _flags(None if self._masks is None else self._masks.to_policy, inputs)
+        allowed = _flags(self._pipelines.policy_mask, inputs)
         action, memory, scores = self.actor.with_scores(observation, memory, allowed, noise)
         history.next_states += memory
-        outputs = self._actions.decode(action, history)
+        outputs = self.actions.decode(action, history)
         for name, bounds in self._bounds.items():  # Rounding may have led just past one.
             fixed = bounds.like(outputs[name])
             outputs[name] = clip(outputs[name], fixed.low, fixed.high)
@@ -171,6 +172,7 @@ class _History(Context):
         super().__init__(allowed)
         self._states, self._is_start = iter(states), is_start
         self.next_states: list[Tensor] = []
+        self.padding_flags = []
         # The positions of the next states that are actions, and still to come.
         self._awaited: list[int] = []
 
@@ -197,5 +199,5 @@ class _History(Context):
         self.next_states[self._awaited.pop()] = action
 
 
-def _flags(way: Masking | None, inputs: dict[str, Tensor]) -> Tensor | None:
-    return None if way is None else way.translate(inputs[MASK])
+def _flags(route: MaskRoute | None, inputs: dict[str, Tensor]) -> Tensor | None:
+    return None if route is None else route.translate(inputs[MASK])

@@ -38,6 +38,10 @@ class TensorPipeline:
         names = self._names
         return _tree.build(lambda p, _: tensors[names[p]] if p in names else None, self._form)
 
+    def named(self, value: Value) -> dict[str, Tensor]:
+        """The inverse of :meth:`nested`."""
+        return {name: _tree.get(value, path) for name, path in self.side.tensors.items()}
+
     def encode(self, tensors: Mapping[str, Tensor], context: Context) -> Value:
         """A batch of the target."""
         x = self.nested(tensors)
@@ -56,8 +60,7 @@ class TensorPipeline:
         """The named tensors of a batch of the target."""
         for _, step in reversed(self._stages):
             y = step.decode_in(y, context)
-        paths = self.side.tensors.items()
-        return {name: _tree.get(y, path).to(self._dtypes[name]) for name, path in paths}
+        return {name: x.to(self._dtypes[name]) for name, x in self.named(y).items()}
 
 
 def _encode_leaf(step: Step, spec: Spec, context: Context, x: Value) -> Value:

@@ -11,7 +11,7 @@ from torch import Tensor
 
 from gym_specs import specs
 from gym_specs._arrays import Array, as_numbers, leading_axes
-from gym_specs.pipeline._step import Step
+from gym_specs.pipeline._step import Effect, Step
 from gym_specs.specs import Spec
 from gym_specs.specs._internal import CategoricalBase
 
@@ -49,6 +49,8 @@ class Reshape(Step):
 
 class AxisStep(Step):
     """Counts axes from the end and fixes no size, so it still suits a cropped or stacked leaf."""
+
+    effect = Effect.KEEPS
 
     def output_spec(self, spec: Spec) -> Spec:
         return rearranged(spec, self.encode)

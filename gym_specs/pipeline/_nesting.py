@@ -9,7 +9,7 @@ from reprlib import repr as brief
 
 from gym_specs import _tree
 from gym_specs._tree import Function, Key, Nesting, Value
-from gym_specs.pipeline._step import Context, Origins, Step
+from gym_specs.pipeline._step import Context, Effect, Origins, Step
 from gym_specs.specs import Spec
 from gym_specs.specs._internal import map_leaves, nest
 
@@ -123,6 +123,7 @@ class Regroup(Step):
     """
 
     works_by_leaf = True
+    effect = Effect.KEEPS
 
     before: Nesting
     after: Nesting

@@ -1,21 +1,36 @@
-"""The record that a space carries of how it was made, and each leaf's route through it.
+"""Each leaf's route from the environment's observation, and the two forms in which it is stored.
 
-Worker processes hide their wrappers, and other wrappers make new Dicts of old leaves. So every
-leaf that a pipeline changes keeps that whole pipeline, as plain data, with its path in the target.
+Worker processes hide their wrappers, and other wrappers make new Dicts of old leaves. So a space
+carries a record: every leaf that a pipeline changes keeps that pipeline, as plain data, with its
+path in the target.
+
+Saved models hold a route as notes in ``meta["source"]``. ``PPO.load(path, policy_kwargs=...)``
+compares the given and the saved arguments with ``==``, so those notes must never change.
 """
 
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
+from typing import Any
 
 from gym_specs import _tree
 from gym_specs._tree import Nesting
-from gym_specs.pipeline._axes import AxisStep
+from gym_specs.pipeline._axes import CHANNELS_TO_FRONT, AddAxis, AxisStep, MoveAxis
 from gym_specs.pipeline._nesting import Leafwise, Regroup, unchained
 from gym_specs.pipeline._pipeline import Pipeline
 from gym_specs.pipeline._step import Step
 from gym_specs.specs import Spec
+
+Notes = dict[str, Any]
+
+_IN_META = "source"
+# Where a description of a leaf keeps the notes if the user's own ``meta`` has that key.
+_BESIDE_META = "route"
+_TYPES_OF_NOTES = {
+    **dict.fromkeys(("path", "tuple_lengths", "dropped"), list),
+    **dict.fromkeys(("scalar", "channels_last", "extra_axis"), bool),
+}
 
 
 @dataclass(frozen=True)
@@ -28,8 +43,9 @@ class Route:
     tuple_lengths: tuple[int | None, ...] = ()
     # The steps that have moved its axes, in their order.
     axes: tuple[AxisStep, ...] = ()
-    # What users asked to leave out beside it, and the part of that which a saved model keeps here.
+    # The paths that ``drop=`` left out of the same observation.
     dropped: tuple[_tree.Path, ...] = ()
+    # Saved models list those once, in the notes of the first leaf.
     saved_dropped: tuple[_tree.Path, ...] = ()
     # How it became one of several parts of a value, if it did.
     split: Split | None = None
@@ -117,3 +133,59 @@ def _followed(route: Route, steps: Sequence[Step], path: _tree.Path) -> Route:
         return replace(route, split=Split(own, source, route))
     moves = tuple(inner for inner in unchained(own) if isinstance(inner, AxisStep))
     return replace(route, axes=route.axes + moves)
+
+
+def take_routes(spec: Spec) -> dict[_tree.Path, Route]:
+    """Each leaf's route, from its notes and then its record. The notes leave ``spec``."""
+    noted = {path: leaf for path, leaf in _tree.leaves(spec) if _are_notes(leaf.meta.get(_IN_META))}
+    starts = {path: route_of_notes(leaf.meta.pop(_IN_META)) for path, leaf in noted.items()}
+    return recorded_routes(spec, starts)
+
+
+def with_route(description: Mapping[str, Any], route: Route) -> dict[str, Any]:
+    """The description of a leaf, which has a ``meta``, with the notes of its route."""
+    notes, meta = _notes_of_route(route), description["meta"]
+    if _IN_META in meta:
+        return {**description, _BESIDE_META: notes}
+    return {**description, "meta": {**meta, _IN_META: notes} if notes else meta}
+
+
+def without_route(description: Mapping[str, Any]) -> tuple[dict[str, Any], Route]:
+    """The inverse of :func:`with_route`."""
+    rest = {**description, "meta": dict(description["meta"])}
+    notes = rest.pop(_BESIDE_META) if _BESIDE_META in rest else rest["meta"].pop(_IN_META, {})
+    return rest, route_of_notes(notes)
+
+
+def _are_notes(value: object) -> bool:
+    """Whether a ``meta["source"]`` is what 0.1.0 left on its spaces, and not the user's own."""
+    if not (isinstance(value, Mapping) and value):
+        return False
+    is_typed = all(type(item) is _TYPES_OF_NOTES.get(key) for key, item in value.items())
+    return is_typed and ("path" in value) == ("tuple_lengths" in value)
+
+
+def route_of_notes(notes: Mapping[str, Any]) -> Route:
+    """The route that a saved model tells of."""
+    moves = {"scalar": AddAxis(0), "channels_last": CHANNELS_TO_FRONT, "extra_axis": AddAxis(3)}
+    route = Route(axes=tuple(step for key, step in moves.items() if notes.get(key)))
+    if "path" not in notes:
+        return route
+    dropped = tuple(map(tuple, notes.get("dropped", ())))
+    return Route(tuple(notes["path"]), tuple(notes["tuple_lengths"]), route.axes, dropped, dropped)
+
+
+def _notes_of_route(route: Route) -> Notes:
+    notes: Notes = {}
+    if route.path is not None:
+        notes.update(path=list(route.path), tuple_lengths=list(route.tuple_lengths))
+    if route.saved_dropped:
+        notes["dropped"] = [list(path) for path in route.saved_dropped]
+    for step in route.axes:
+        if isinstance(step, MoveAxis):
+            notes.update(channels_last=True, extra_axis=False)
+        elif isinstance(step, AddAxis) and step.ndim:
+            notes.update(channels_last=notes.get("channels_last", False), extra_axis=True)
+        else:
+            notes["scalar"] = True
+    return notes

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import enum
 import importlib
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
@@ -22,6 +23,20 @@ from gym_specs.specs._internal import uncached_attributes
 Origins = dict[_tree.Path, tuple[_tree.Path, ...]]
 
 _KINDS: dict[str, type[Step]] = {}
+
+
+class Effect(enum.IntEnum):
+    """What a step does to the numbers of a leaf. Of several steps, the highest effect counts."""
+
+    # They keep their units, though they may move or get another dtype.
+    KEEPS = enum.auto()
+    # Those of earlier frames join them.
+    STACKS = enum.auto()
+    SCALES = enum.auto()
+    # They are centred on their mean, so a flag is still positive exactly where it is set.
+    STANDARDIZES = enum.auto()
+    # They become something else, such as a part of a longer vector.
+    MIXES = enum.auto()
 
 
 class Step(ABC):
@@ -50,6 +65,7 @@ class Step(ABC):
     # Whether no leaf of its result needs any other leaf than its origins, so that those which are
     # dropped later may be absent.
     works_by_leaf: ClassVar[bool] = False
+    effect: ClassVar[Effect] = Effect.MIXES
 
     def __init_subclass__(cls) -> None:
         known = _KINDS.setdefault(cls.__name__, cls)
@@ -94,8 +110,8 @@ class Step(ABC):
     @staticmethod
     def from_config(config: Mapping[str, Any]) -> Step:
         """The step that :meth:`to_config` described."""
-        if config["type"] not in _KINDS:  # Its package may not be loaded yet. Export loads all.
-            importlib.import_module("gym_specs.export")
+        if config["type"] not in _KINDS:  # The wrappers' package loads all that define steps.
+            importlib.import_module("gym_specs.wrappers")
         if config["type"] not in _KINDS:
             raise ValueError(
                 f"Unknown step {config['type']!r}. A newer gym-specs may have written it."
@@ -113,6 +129,8 @@ class Step(ABC):
 class Passing(Step):
     """A step that changes at most the spec. Values pass both ways."""
 
+    effect = Effect.KEEPS
+
     def output_spec(self, spec: Any) -> Spec:
         return spec
 
@@ -122,11 +140,15 @@ class Passing(Step):
     def decode(self, y: Value) -> Value:
         return y
 
+    def origins(self, spec: Spec) -> Origins:
+        return {path: (path,) for path in spec.paths()}
+
 
 class AddsKey(Step):
     """A step that gives a dict one more leaf, which is made from none of the others."""
 
     works_by_leaf = True
+    effect = Effect.KEEPS
 
     @abstractmethod
     def added(self) -> tuple[str, Spec]:
@@ -185,10 +207,10 @@ class Context:
 
     def __init__(self, allowed: Array | None = None) -> None:
         self.allowed = allowed
-        #: For each ``selects=`` whose action is still to come: its rows' flags, by their keys.
-        self.present_rows: list[dict[str, Array]] = []
-        #: For each whose action has come: which rows choose padding.
-        self.padding_flags: list[Array] = []
+        #: For ``selects=``: which rows of each padded value exist, by the key of its mask.
+        self.present_rows: dict[str, Array] = {}
+        #: If it is a list, a choice of padding is no error, and its flags are added here.
+        self.padding_flags: list[Array] | None = None
 
     def state_of(self, step: StatefulStep, x: Array) -> Array:
         """The state that ``x`` leads a step to. Each step asks once in a call, in a fixed order."""

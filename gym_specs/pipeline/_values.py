@@ -12,7 +12,7 @@ import numpy as np
 from gym_specs import specs
 from gym_specs._arrays import INT64, Array, as_numbers, cast, saturate
 from gym_specs._indices import Indices
-from gym_specs.pipeline._step import Origins, Passing, Step
+from gym_specs.pipeline._step import Effect, Passing, Step
 from gym_specs.specs import Spec
 from gym_specs.specs._internal import CategoricalBase, Numeric, Ranged
 
@@ -23,6 +23,8 @@ class Shift(Step):
 
     ``encode`` refuses an index that is out of range.
     """
+
+    effect = Effect.KEEPS
 
     sizes: np.ndarray
     start: np.ndarray
@@ -55,6 +57,8 @@ class Cast(Step):
 
     What ``after`` cannot hold is lost: fractions, or the last digits of a float.
     """
+
+    effect = Effect.KEEPS
 
     before: np.dtype
     after: np.dtype
@@ -89,9 +93,6 @@ class Label(Passing):
         labelled = spec.clone()
         labelled.meta.update(self.meta)
         return labelled
-
-    def origins(self, spec: Spec) -> Origins:
-        return {path: (path,) for path in spec.paths()}
 
 
 @dataclass(frozen=True, eq=False)

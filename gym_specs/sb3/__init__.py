@@ -3,8 +3,8 @@
 from gym_specs import _compat
 from gym_specs.nn import GraphEncoder, SequenceEncoder
 from gym_specs.sb3._batches._adapt import adapt
-from gym_specs.sb3._export._agent import export_agent
-from gym_specs.sb3._export._policy import export_policy
+from gym_specs.sb3._export_agent import export_agent
+from gym_specs.sb3._export_policy import export_policy
 from gym_specs.sb3._games._adapt import adapt_agents
 from gym_specs.sb3._games._self_play import SelfPlayCallback
 from gym_specs.sb3._policies._extractor import SpecFeaturesExtractor

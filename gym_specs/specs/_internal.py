@@ -18,6 +18,7 @@ from gym_specs.specs._metadata import CRITIC_ONLY, TagsOption, as_tag, listed
 from gym_specs.specs._numeric import (
     IMAGE_KEYS,
     LARGEST_REAL_BOUND,
+    NATURE_SIDE,
     SCALED,
     WHITE,
     Numeric,
@@ -27,6 +28,7 @@ from gym_specs.specs._numeric import (
     holds_bytes,
     is_image,
     is_scaled,
+    is_small_image,
     looks_like_image,
     smallest_side_first,
 )

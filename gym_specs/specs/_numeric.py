@@ -29,6 +29,8 @@ WHITE = "white"
 # All the keys in ``meta`` that decide whether a leaf is divided, and by what.
 IMAGE_KEYS = ("is_pixel", SCALED, WHITE)
 
+# The smallest side that SB3's NatureCNN takes.
+NATURE_SIDE = 36
 _MOST_COLOURS = 4
 
 
@@ -242,3 +244,8 @@ def as_channels_first(spec: Spec) -> tuple[int, int, int]:
 def is_scaled(spec: Spec) -> bool:
     """Whether any leaf is the output of a scaler."""
     return any(leaf.meta.get(SCALED) for _, leaf in _tree.leaves(spec))
+
+
+def is_small_image(spec: Spec) -> bool:
+    """Whether an image is too small for SB3's CNN. If nobody has tagged it, it may be a grid."""
+    return is_image(spec) and min(as_channels_first(spec)[1:]) < NATURE_SIDE

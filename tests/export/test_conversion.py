@@ -122,7 +122,10 @@ def test_tensors_give_tensors():
             "In row 1: .* nothing",
         ),
         (lambda: masked(algorithm="DQN").decode_actions([9]), "from 0 to 8, got 9"),
-        (lambda: masked(algorithm="DQN").decode_actions([0], [[0, 1, 1]]), "that the mask allows"),
+        (
+            lambda: masked(algorithm="DQN").decode_actions([0], [[0, 1, 1]]),
+            "forbids the action 0",
+        ),
         (lambda: gs.conversion_of(SpaceEnv()).encode_observations(ROWS, ROWS), "Leave mask= out"),
     ],
 )

@@ -10,8 +10,8 @@ from stable_baselines3.common.torch_layers import BaseFeaturesExtractor
 from stable_baselines3.common.vec_env import DummyVecEnv
 
 from gym_specs import load_agent, sb3
-from gym_specs.export._players._sb3 import Sb3Player
-from gym_specs.export._players._tracing import traceable
+from gym_specs.export._sb3_policy import Sb3Predictor
+from gym_specs.export._tracing import traceable
 from tests.helpers import SpaceEnv, acting
 
 OBSERVATION = np.float32([0.5, -0.25])
@@ -41,7 +41,7 @@ def test_a_network_may_switch_gradients_on(tmp_path):
 
 
 def test_distributions_leave_no_switch_of_gradients_in_a_trace():
-    actor = Sb3Player(PPO("MlpPolicy", acting(spaces.MultiDiscrete([2, 3])))).actor()
+    actor = Sb3Predictor(PPO("MlpPolicy", acting(spaces.MultiDiscrete([2, 3])))).actor()
     with traceable():
         program = torch.export.export(actor, (torch.zeros(2, 2),), strict=False)
     targets = [str(node.target) for node in program.graph.nodes]

@@ -10,12 +10,12 @@ from gym_specs import _tree
 from gym_specs._arrays import FLOAT32
 from gym_specs._tree import nesting_of
 from gym_specs.discretize._step import steps_of
-from gym_specs.export._steps._arithmetic import Clip, Inverse, Normalize, Rescale
-from gym_specs.export._steps._flatten import Concatenate, OneHots, Renumber
-from gym_specs.export._steps._frames import StackFrames, Unstack
-from gym_specs.export._steps._masks import AddMask, ObeyMask
+from gym_specs.pipeline._arithmetic import Clip, Inverse, Normalize, Rescale
+from gym_specs.pipeline._flatten import Concatenate, OneHots, Renumber
+from gym_specs.pipeline._memory import StackFrames, Unstack
 from gym_specs.pipeline._nesting import Chain
 from gym_specs.pipeline._values import AsNumbers, Shift
+from gym_specs.pipeline.actions._masks import AddMask, ObeyMask
 from tests.step_laws import assert_obeys_the_laws
 
 INT8, INT16 = np.dtype(np.int8), np.dtype(np.int16)

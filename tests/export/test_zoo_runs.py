@@ -60,7 +60,7 @@ from pathlib import Path
 import gymnasium as gym
 from rl_zoo3 import ALGOS, create_test_env, get_saved_hyperparams, train
 from gym_specs._cli import main
-from gym_specs.convert._layers import visible_layers
+from gym_specs.stack import read
 from tests.agent_helpers import Tape, record
 
 for name, (algorithm, env_id, _) in pickle.loads(Path("runs.pkl").read_bytes()).items():
@@ -74,7 +74,7 @@ for name, (algorithm, env_id, _) in pickle.loads(Path("runs.pkl").read_bytes()).
     assert main(["export", str(folder), f"{name}.pt2", *options]) == 0
     hyperparams, stats = get_saved_hyperparams(str(folder / env_id), test_mode=True)
     env = create_test_env(env_id, 1, stats, should_render=False, hyperparams=hyperparams)
-    *_, above, bare = visible_layers(env)
+    bare, above, *_ = (layer.env for layer in read(env).layers)
     above.env = Tape(bare)
     model = ALGOS[algorithm].load(folder / f"{env_id}.zip", env, device="cpu")
     Path(f"{name}.pkl").write_bytes(pickle.dumps(record(model, 30)))

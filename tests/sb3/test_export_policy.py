@@ -104,20 +104,24 @@ def run(model, batch, *args, **options):
     return torch.export.load(io.BytesIO(file.getvalue())).module()(torch.tensor(batch)).numpy()
 
 
-def test_each_frame_is_scaled_if_the_stack_is_outside_the_scaling(tmp_path):
-    inner = gs.ScaleObservation(gym.make("Pendulum-v1"))
-    model = make_lively(PPO("MlpPolicy", VecFrameStack(DummyVecEnv([lambda: inner]), 2)))
-    model.save(tmp_path / "model")
-    with pytest.raises(ValueError, match="VecFrameStack.*load the model with env="):
-        sb3.export_policy(PPO.load(tmp_path / "model"), io.BytesIO(), scaler=inner.scaler)
-    model = PPO.load(tmp_path / "model", model.get_env())
-    with pytest.warns(UserWarning, match="also scales the zeros"):
+@pytest.mark.parametrize(
+    ("scaler", "message"),
+    [("auto", "If VecFrameStack came after"), (gs.StandardObservationScaler(1, 2), "the zeros")],
+)
+def test_a_scaler_inside_a_frame_stack_is_refused(scaler, message, tmp_path):
+    inner = gs.ScaleObservation(gym.make("Pendulum-v1"), scaler)
+    model = PPO("MlpPolicy", VecFrameStack(DummyVecEnv([lambda: inner]), 2))
+    with pytest.raises(ValueError, match=f"{message}.*export_agent"):
         sb3.export_policy(model, tmp_path / "policy.pt2", scaler=inner.scaler)
-    action = torch.export.load(tmp_path / "policy.pt2").module()(
-        torch.tensor([[1.0, 0, 8, 0, -1, 4]])
-    )
-    expected = model.predict(np.float32([[1, 0, 1, 0, -1, 0.5]]), deterministic=True)[0]
-    np.testing.assert_allclose(action, expected, atol=1e-5)
+    assert not list(tmp_path.iterdir())
+
+
+def test_a_scaler_that_keeps_zeros_may_lie_inside_a_frame_stack():
+    inner = gs.ScaleObservation(gym.make("Pendulum-v1"), gs.StandardObservationScaler(0, 2, eps=0))
+    model = make_lively(PPO("MlpPolicy", VecFrameStack(DummyVecEnv([lambda: inner]), 2)))
+    batch = np.float32([[0, 0, 0, 0, -1, 4]])
+    expected = model.predict(batch / 2, deterministic=True)[0]
+    np.testing.assert_allclose(run(model, batch, scaler=inner.scaler), expected, atol=1e-5)
 
 
 def test_the_stack_is_scaled_whole_if_it_is_inside_the_scaling():

@@ -12,10 +12,7 @@ from stable_baselines3.common.vec_env import DummyVecEnv, SubprocVecEnv, VecFram
 
 import gym_specs as gs
 from gym_specs import sb3
-from gym_specs.convert._layers import class_name
-from gym_specs.export._readers import GYMNASIUM_READERS, READERS_BY_NAME
 from gym_specs.wrappers._adapt._findings import findings
-from gym_specs.wrappers._structure._table import TABLE
 from tests.action_helpers import QUICK_PPO, QUICK_Q, MaskedEnv
 from tests.helpers import SpaceEnv
 
@@ -42,10 +39,6 @@ def vectorized(env):
     return DummyVecEnv([lambda: env])
 
 
-def test_every_wrapper_that_export_reads_has_a_row():
-    assert set(TABLE) >= {*map(class_name, GYMNASIUM_READERS), *READERS_BY_NAME}
-
-
 @pytest.mark.parametrize(
     ("shape", "tag"), [((7, 7, 3), "state"), ((12, 8, 8), "pixels"), ((40, 40), "pixels")]
 )
@@ -64,7 +57,6 @@ def test_whole_numbers_behind_vec_normalize_are_warned_of(shape, tag):
             "FilterObservation drops the action",
         ),
         (lambda: FlattenObservation(padded()), "FlattenObservation drops the padded values"),
-        (lambda: FrameStackObservation(with_text(), 2), r"drops the text ids at \['word'\]"),
         (lambda: VecNormalize(VecNormalize(vectorized(masked()))), "A second VecNormalize"),
         (
             lambda: vec_env.VecExtractDictObs(vectorized(masked()), "observation"),
@@ -81,7 +73,7 @@ def test_what_only_some_policies_bear_is_warned_of(make, message):
         sb3.policy_kwargs(make())
 
 
-def test_what_is_unharmed_is_not():
+def test_masks_text_and_padding_survive_these_stacks():
     for env in (
         VecNormalize(VecFrameStack(vectorized(FrameStackObservation(masked(), 2)), 2)),
         VecNormalize(VecFrameStack(vectorized(with_text()), 2), norm_obs_keys=["x"]),
@@ -144,7 +136,7 @@ def test_wrappers_in_worker_processes_are_named(make, kind, message):
     venv.close()
 
 
-def test_inspect_reads_the_same_table():
+def test_inspect_reports_the_same_problems():
     assert "FlattenObservation drops the action mask" in next(findings(flattened_mask())).problem
 
 
@@ -269,29 +261,16 @@ class OwnBoxMask(OwnMask):
         self.observation_space["legal"] = Box(0, 1, (3,), np.int8)
 
 
-@pytest.mark.parametrize(
-    ("make", "tags", "message"),
-    [
-        (
-            lambda: FrameStackObservation(gs.TagObservation(OwnBoxMask(), {"legal": "mask"}), 2),
-            None,
-            "FrameStack",
-        ),
-        (
-            lambda: gs.ScaleObservation(OwnBoxMask(), "standard"),
-            {"legal": "mask"},
-            "ScaleObservation",
-        ),
-    ],
-)
-def test_a_mask_of_ones_own_is_followed_too(make, tags, message):
-    with pytest.warns(UserWarning, match=f"{message}.* drops the action mask"):
-        sb3.policy_kwargs(make(), tags=tags)
+def test_a_scaled_mask_of_ones_own_is_warned_of():
+    with pytest.warns(UserWarning, match="ScaleObservation drops the action mask"):
+        sb3.policy_kwargs(gs.ScaleObservation(OwnBoxMask(), "standard"), tags={"legal": "mask"})
 
 
-def test_a_stacked_mask_of_ones_own_is_obeyed_once_it_is_tagged_again():
-    env = FrameStackObservation(OwnBoxMask(), 2)
-    kwargs = sb3.policy_kwargs(env, tags={"legal": "mask"})
+@pytest.mark.parametrize("is_tagged_inside", [True, False])
+def test_a_stacked_mask_of_ones_own_is_obeyed(is_tagged_inside):
+    tags, env = {"legal": "mask"}, OwnBoxMask()
+    env = FrameStackObservation(gs.TagObservation(env, tags) if is_tagged_inside else env, 2)
+    kwargs = sb3.policy_kwargs(env, tags=None if is_tagged_inside else tags)
     PPO(sb3.SpecPolicy, env, policy_kwargs=kwargs, device="cpu", **QUICK_PPO).learn(32)
     assert len(env.unwrapped.actions) == 32
 
@@ -309,7 +288,7 @@ def test_weights_that_never_obeyed_a_tagged_leaf_act_as_before():
     assert policy.predict(shown, deterministic=True)[0] == 2
 
 
-def test_more_that_is_unharmed():
+def test_unusual_stacks_are_read_without_a_warning():
     image = SpaceEnv(Dict(i=Box(0, 255, (40, 40, 1), np.uint8)))
     assert sb3.policy_kwargs(VecNormalize(VecFrameStack(vectorized(image), 4)))
     assert sb3.policy_kwargs(FilterObservation(FrameStackObservation(with_text(), 2), ["x"]))

@@ -16,7 +16,7 @@ from stable_baselines3 import DQN, PPO, SAC
 
 import gym_specs as gs
 from gym_specs import sb3
-from gym_specs.export._masks import Masking
+from gym_specs.stack import read
 from tests.action_helpers import (
     QUICK_PPO,
     QUICK_Q,
@@ -210,7 +210,7 @@ def test_a_last_observation_may_allow_nothing(algorithm, policy, settings):
 @pytest.mark.parametrize("algorithm", [PPO, SAC, DQN, MaskablePPO])
 @pytest.mark.parametrize("space", [choices(), hybrid(), branches()])
 def test_tensors_are_translated_as_the_wrappers_do_it(space, algorithm):
-    masking = Masking(sb3.adapt(always(space, None), algorithm=algorithm, mask="legal"))
+    masking = read(sb3.adapt(always(space, None), algorithm=algorithm, mask="legal")).shown_mask
     rng = np.random.default_rng(0)
     masks = np.stack([masking.sample(rng) for _ in range(4)])
     expected = [leaf_of(space, mask, algorithm=algorithm) for mask in masks]

@@ -80,11 +80,11 @@ def test_the_steps_obey_the_laws():
 
 def test_a_wrapper_of_observations_has_a_pipeline_too():
     env = gs.ScaleObservation(SpaceEnv(copy.deepcopy(ROBOT)), "standard")
-    with pytest.raises(ValueError, match=r"at \['arm', 'more/0'\] has no statistics"):
-        env._pipeline  # noqa: B018
+    with pytest.raises(ValueError, match="ScaleObservation has seen no observation"):
+        gs.conversion_of(env)
     env.reset(seed=0)
     scaled = env.step(0)[0]
-    pipeline, raw = env._pipeline, env.unwrapped.observations[-1]
+    pipeline, raw = gs.conversion_of(env)._observation_steps, env.unwrapped.observations[-1]
     env.step(0)
     assert gs.to_space(pipeline.target) == env.observation_space
     np.testing.assert_allclose(pipeline.encode(raw)["arm"], scaled["arm"], atol=1e-6)

@@ -10,10 +10,9 @@ import gymnasium as gym
 import torch
 from gymnasium.vector import VectorEnv
 
-from gym_specs import _config, wrappers
+from gym_specs import _config, stack, wrappers
 from gym_specs._tree import Key
-from gym_specs.convert import observation_spec
-from gym_specs.convert._internal import is_batch, layers
+from gym_specs.convert._internal import declared_spec, is_batch
 from gym_specs.pipeline.padding import MaxLength
 from gym_specs.specs._internal import TagsOption
 from gym_specs.wrappers._action_forms import (
@@ -104,7 +103,7 @@ def adapt(
     if mask is not None:
         env = reader = wrappers.ReadMask(env, mask)
         if reader.key:  # It comes back as the leaf "action_mask", which is no feature.
-            dropped = paths_to_drop(observation_spec(env), () if drop is None else drop)
+            dropped = paths_to_drop(declared_spec(env), () if drop is None else drop)
             drop = [*dropped, reader.key]
     env = adapt_observation(env, tags, drop, text_length, max_length, selects)
     env = _adapt_action(env, algorithm, num_intervals, action_bounds)
@@ -139,8 +138,8 @@ def _adapt_action(
             "action_bounds=(low, high) for bounds that stand for none."
         )
     # SB3 acts in float32. Models that were trained without algorithm= go on without the cast.
-    is_packed = any(isinstance(layer, PackingShell) for layer in layers(env))
-    needs_cast = algorithm is not None and pipeline.source.dtype is torch.float16 and not is_packed
+    is_half = algorithm is not None and pipeline.source.dtype is torch.float16
+    needs_cast = is_half and stack.read(env).find(PackingShell) is None
     if changes_nothing(pipeline) and not needs_cast:
         return env
     if form == "any" and action_bounds is None and is_uniform(pipeline.source):

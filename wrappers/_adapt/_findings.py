@@ -9,30 +9,27 @@ import gymnasium as gym
 import torch
 from torch import nn
 
-from gym_specs import _tree
+from gym_specs import _tree, stack
 from gym_specs._host._methods import METHOD, method_without_arguments
-from gym_specs.convert import action_spec, observation_spec
-from gym_specs.convert._internal import holds_strings, is_stated
+from gym_specs.convert import action_spec
+from gym_specs.convert._internal import declared_spec, holds_strings, is_stated
 from gym_specs.pipeline import IMAGES, is_flat, rule_for
 from gym_specs.pipeline.actions import MASK_KEY, MaskLayout
 from gym_specs.pipeline.padding import example_argument, leaf_places, levels
 from gym_specs.specs import Spec
 from gym_specs.specs._internal import (
+    NATURE_SIDE,
     Numeric,
-    as_channels_first,
     holds_bytes,
     innermost,
     is_image,
+    is_small_image,
     looks_like_image,
     spec_parts,
     varies,
 )
 from gym_specs.wrappers._adapt._action_findings import action_findings
-from gym_specs.wrappers._structure._survey import Survey
-from gym_specs.wrappers._structure._verdicts import verdicts
 
-# The smallest side that SB3's NatureCNN takes.
-NATURE_SIDE = 36
 _MOST_CHANNELS = 16
 
 _ADAPT = "env = sb3.adapt(env)"
@@ -78,7 +75,7 @@ def doubt(path: _tree.Path, leaf: Spec) -> Finding | None:
         return None
     if is_stated(leaf):
         return None
-    if is_image(leaf) and min(as_channels_first(leaf)[1:]) < NATURE_SIDE:
+    if is_small_image(leaf):
         problem = "is taken for PIXELS, but is so small that it may be a symbolic grid"
     elif not is_image(leaf) and holds_bytes(leaf) and leaf.ndim in (2, 4):
         problem = "is taken for STATE, but may be an image or a stack of frames"
@@ -107,7 +104,7 @@ def _misreading(path: _tree.Path, leaf: Spec) -> Finding | None:
         fix = f"{_ADAPT}; {_POLICY}" if rule is IMAGES else _ADAPT
     elif is_image(leaf) and not looks_like_image(leaf):
         problem, fix = "SB3 would flatten this image, and not scale it.", _POLICY
-    elif is_image(leaf) and min(as_channels_first(leaf)[1:]) < NATURE_SIDE:
+    elif is_small_image(leaf):
         problem, fix = f"SB3's CNN fails on an image with a side under {NATURE_SIDE}.", _POLICY
     else:
         return None
@@ -147,7 +144,7 @@ def unused_mask(env: gym.Env) -> Finding | None:
     """A leaf that is named like an action mask, and that nothing would obey."""
     if method_without_arguments(env, METHOD) or not MaskLayout(action_spec(env)).width:
         return None
-    for path, node in _tree.nodes(observation_spec(env)):
+    for path, node in _tree.nodes(declared_spec(env)):
         if path[-1:] == (MASK_KEY,) and not is_stated(node):
             name = _tree.text(path)
             fixes = [
@@ -160,9 +157,10 @@ def unused_mask(env: gym.Env) -> Finding | None:
 
 
 def findings(env: gym.Env) -> Iterator[Finding]:
-    observation, action = observation_spec(env), action_spec(env)
-    for verdict in verdicts(env, observation, Survey(env)):
-        yield Finding("observation", verdict.message, [])
+    wrapped = stack.read(env)
+    observation, action = wrapped.spec, action_spec(env)
+    for problem in stack.problems(wrapped, observation):
+        yield Finding("observation", problem.message, [])
     if mask := unused_mask(env):
         yield mask
     if not is_flat(observation):
@@ -170,5 +168,5 @@ def findings(env: gym.Env) -> Iterator[Finding]:
     for path, leaf in _tree.leaves(observation):
         checks = (refusal, _unpadded, doubt, _empty, _misreading, _bad_name)
         yield from filter(None, (check(path, leaf) for check in checks))
-    for problem, fixes in action_findings(action):
-        yield Finding("action", problem, fixes)
+    for message, fixes in action_findings(action):
+        yield Finding("action", message, fixes)

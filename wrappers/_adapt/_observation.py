@@ -8,11 +8,12 @@ import gymnasium as gym
 
 from gym_specs import _config, _tree, wrappers
 from gym_specs._tree import Key
-from gym_specs.convert import observation_spec
+from gym_specs.convert._internal import declared_spec
 from gym_specs.pipeline import is_flat
 from gym_specs.pipeline.padding import MaxLength, resolve_sizes
 from gym_specs.specs import Spec
 from gym_specs.specs._internal import TagsOption, varies
+from gym_specs.stack import observation_spec
 from gym_specs.wrappers._adapt._findings import doubt, is_empty, refusal, unused_mask
 from gym_specs.wrappers._flatten_keys import paths_to_drop
 
@@ -44,16 +45,16 @@ def adapt_observation(
     text_length = _config.integer("text_length", text_length, 1)
     if tags is not None:
         env = wrappers.TagObservation(env, tags)
-    drop = _with_empty_leaves(observation_spec(env), () if drop is None else drop)
-    if drop not in ((), []) or not is_flat(observation_spec(env)):
+    drop = _with_empty_leaves(declared_spec(env), () if drop is None else drop)
+    if drop not in ((), []) or not is_flat(declared_spec(env)):
         env = wrappers.FlattenKeys(env, drop)
     if unused := unused_mask(env):
         _config.warn(f"{unused.where}: {unused.problem} Use {' or '.join(unused.fixes)}.")
-    spec = observation_spec(env)
-    _check_leaves(spec)
+    spec = declared_spec(env)
+    _check_leaves(observation_spec(env))
     if any(varies(leaf) for _, leaf in _tree.leaves(spec)):
         env = wrappers.PadObservation(env, max_length, text_length)
-        spec = observation_spec(env)
+        spec = declared_spec(env)
     else:
         resolve_sizes(spec, max_length)  # A path in it names nothing here, which is an error.
     if selects is not None:

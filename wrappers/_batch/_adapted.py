@@ -11,14 +11,12 @@ import torch
 from gymnasium.vector import VectorEnv, VectorWrapper
 from gymnasium.vector.utils import batch_space
 
-from gym_specs import _config
+from gym_specs import _config, stack
 from gym_specs._arrays import Array, as_array, device_of, placed
 from gym_specs._host._methods import METHOD
 from gym_specs._tree import Value
-from gym_specs.convert import observation_spec
-from gym_specs.convert._internal import layers
-from gym_specs.pipeline.actions import MaskTranslation
-from gym_specs.wrappers._batch._conversions import BatchActions, BatchObservations
+from gym_specs.convert._internal import declared_spec
+from gym_specs.wrappers._batch._conversions import BatchConversions
 from gym_specs.wrappers._batch._masks import BatchMasks
 from gym_specs.wrappers._batch._rows import (
     IDLE_ROWS,
@@ -33,7 +31,6 @@ from gym_specs.wrappers._batch._rows import (
 )
 from gym_specs.wrappers._batch._simulator import MODE_NAMES, AsVectorEnv, Autoreset, Simulator
 from gym_specs.wrappers._read_mask import ReadMask
-from gym_specs.wrappers._select_elements import SelectElements
 from gym_specs.wrappers._shell import MISSED_STEP, MissedStep
 
 StepResult = tuple[Value, Array, Array, Array, Info]
@@ -80,24 +77,19 @@ class AdaptedBatch(VectorWrapper):
         self.single_action_space = self.template.action_space
         self.observation_space = batch_space(self.single_observation_space, size)
         self.action_space = batch_space(self.single_action_space, size)
-        self._bare_spec = observation_spec(self._row)
-        self._show = BatchObservations(self.template)
-        self._unpack = BatchActions(self.template)
-        self.masks = self._masks_of_template()
-        if self.masks or any(isinstance(w, SelectElements) for w in layers(self.template)):
+        self._bare_spec = declared_spec(self._row)
+        template = stack.read(self.template)
+        self._conversions = BatchConversions(template)
+        self.masks: BatchMasks | None = None
+        if (reader := template.find(ReadMask)) is not None:
+            route = template.mask_route(template.top)
+            self.masks = BatchMasks(reader, route.translate, self.simulator)
+        if self.masks or self._conversions.selects:
             self.required_mode()  # Only it tells which rows must obey.
         self.ignored_rows: Array | None = None
         self._shown: Value = None
         self._device: torch.device | None = None
         self._has_missed_a_step = self._has_warned = False
-
-    def _masks_of_template(self) -> BatchMasks | None:
-        reader = next((w for w in layers(self.template) if isinstance(w, ReadMask)), None)
-        if reader is None:
-            return None
-        packing = self._unpack.packing
-        translation = None if packing is None else MaskTranslation(packing._pipeline)
-        return BatchMasks(reader, translation, self.simulator)
 
     def required_mode(self) -> Autoreset:
         """The mode, for whoever cannot do without."""
@@ -137,7 +129,7 @@ class AdaptedBatch(VectorWrapper):
         if self._has_missed_a_step:
             raise MissedStep(MISSED_STEP)
         allowed = None if self.masks is None else self.masks.allowed
-        bare = self._unpack(
+        bare = self._conversions.actions(
             actions, self.num_envs, self._shown, allowed, self.ignored_rows, self._device
         )
         observations, rewards, terminated, truncated, info = self.env.step(bare)
@@ -157,13 +149,15 @@ class AdaptedBatch(VectorWrapper):
         """A policy's bare actions for some bare observations that are none of the batch's rows."""
         size = len(observations)
         allowed = None if self.masks is None else self.masks.of_rows(masks)
-        shown = self._show(stacked(self._bare_spec, observations), size, allowed)
-        bare = self._unpack(policy(shown, allowed), size, shown, allowed, None, None)
-        return [row_of(self._unpack.bare_spec, bare, row) for row in range(size)]
+        shown = self._conversions.observations(
+            stacked(self._bare_spec, observations), size, allowed
+        )
+        bare = self._conversions.actions(policy(shown, allowed), size, shown, allowed, None, None)
+        return [row_of(self._conversions.bare_action_spec, bare, row) for row in range(size)]
 
     def _finish(self, observations: Value) -> Value:
         allowed = None if self.masks is None else self.masks.allowed
-        self._shown = self._show(observations, self.num_envs, allowed)
+        self._shown = self._conversions.observations(observations, self.num_envs, allowed)
         self._has_missed_a_step = False
         return self._shown
 
@@ -183,7 +177,8 @@ class AdaptedBatch(VectorWrapper):
                 f"The info has {finals.key!r}, so {self.simulator.name} resets in the same step, "
                 f'and its mode is not {self.mode.value!r}. Pass autoreset="same_step".'
             )
-        if self._show.changes_nothing or (finals.are_objects and not finals.flags.any()):
+        is_empty = finals.are_objects and not finals.flags.any()
+        if is_empty or not self._conversions.changes_observations:
             return info
         if finals.are_objects:
             batch, size = finals.batch(self._bare_spec), int(finals.flags.sum())
@@ -191,9 +186,9 @@ class AdaptedBatch(VectorWrapper):
             batch = either(self._bare_spec, finals.flags, finals.values, observations)
             size = self.num_envs
         allowed = None if self.masks is None else self.masks.of_finals(finals, batch, info)
-        shown = self._show(batch, size, allowed)
+        shown = self._conversions.observations(batch, size, allowed)
         if finals.are_objects:
-            shown = finals.as_objects(self._show.spec, shown)
+            shown = finals.as_objects(self._conversions.observation_spec, shown)
         return {**info, finals.key: shown}
 
     def _masks_for_predict(self) -> np.ndarray:
@@ -212,3 +207,9 @@ class AdaptedBatch(VectorWrapper):
         if self.masks is None and not hasattr(self._row, METHOD):
             raise AttributeError(f"{self.simulator.name} has no masks. Pass mask= to adapt.")
         return self._masks_for_predict
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state)
+        if "_conversions" not in state:  # A pickle of 0.3.0.
+            del vars(self)["_show"], vars(self)["_unpack"]
+            self._conversions = BatchConversions(stack.read(self.template))

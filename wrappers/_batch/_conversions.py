@@ -1,23 +1,19 @@
-"""The conversions of a stack of our single wrappers, for whole batches."""
+"""The steps of our single wrappers, run on whole batches."""
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
 
-import gymnasium as gym
-import numpy as np
 import torch
 
 from gym_specs import _tree
 from gym_specs._arrays import (
-    FLOAT32,
     Array,
     Constants,
     all_placed,
     as_array,
     as_numbers,
-    cast,
     check_shape,
     device_of,
     library,
@@ -26,73 +22,48 @@ from gym_specs._arrays import (
     stack_rows,
 )
 from gym_specs._tree import Function, Value
-from gym_specs.convert import action_spec, observation_spec
-from gym_specs.convert._internal import layers
-from gym_specs.pipeline import Leafwise, Step
-from gym_specs.pipeline.actions import MASK_KEY
+from gym_specs.convert import action_spec
+from gym_specs.pipeline import Context, Leafwise, Step
+from gym_specs.pipeline.actions import NoteRows
 from gym_specs.pipeline.padding import Pad
 from gym_specs.specs import Spec
-from gym_specs.wrappers._batch._rows import row_of
+from gym_specs.stack import Stack
 from gym_specs.wrappers._flatten_action import PackingShell
-from gym_specs.wrappers._masks import ObserveMask
-from gym_specs.wrappers._select_elements import SelectElements
-from gym_specs.wrappers._shell import ObservationShell
 
 
-class BatchObservations:
-    """Shows what ``template`` would show for each row. Tensors stay on their device."""
+class BatchConversions:
+    """Does to each row what the wrappers of a stack do to one. Tensors stay on their device."""
 
-    def __init__(self, template: gym.Env) -> None:
-        shells = [w for w in reversed(layers(template)) if isinstance(w, ObservationShell)]
-        self._steps = [_for_batches(step) for shell in shells for step in shell._pipeline.steps]
-        self.spec = observation_spec(template)
-        self.changes_nothing = not shells
-
-    def __call__(self, batch: Value, size: int, allowed: Array | None) -> Value:
-        device = device_of(batch)
-        for step in self._steps:
-            batch = step(batch)
-        if allowed is not None:
-            batch = {**batch, MASK_KEY: cast(allowed, FLOAT32)}
-        return _tree.zip_leaves(partial(_checked_leaf, size, device), self.spec, batch)
-
-
-def _for_batches(step: Step) -> Function:
-    if not isinstance(step, Leafwise):
-        return step.encode
-    return _tree.at_paths(
-        {
-            path: partial(_pad_each, own) if isinstance(own, Pad) else own.encode
-            for path, own in step.steps.items()
-        }
-    )
-
-
-def _pad_each(pad: Pad, batch: Sequence[Value]) -> Value:
-    return stack_rows(_tree.each_row(lambda value: pad.encode(all_placed(value, None)), batch))
-
-
-def _checked_leaf(size: int, device: torch.device | None, leaf: Spec, value: Value) -> Array:
-    x = as_numbers(value)
-    check_shape(x.shape, (size, *leaf._shape))
-    # What was made on the host, such as the ids of text, joins the simulator's tensors.
-    return x if device is not None and isinstance(x, torch.Tensor) else placed(x, device)
-
-
-class BatchActions:
-    """Checks and unpacks what ``template`` would for each row."""
-
-    def __init__(self, template: gym.Env) -> None:
-        found = layers(template)
-        self.packing = next((w for w in found if isinstance(w, PackingShell)), None)
-        self._observer = next((w for w in found if isinstance(w, ObserveMask)), None)
-        self._selector = next((w for w in found if isinstance(w, SelectElements)), None)
-        self._spec, self.bare_spec = action_spec(template), action_spec(found[-1])
-        self._filler = Constants(action=as_array(self._spec.zero()))
+    def __init__(self, stack: Stack) -> None:
+        entries = [layer.entry for layer in stack.wrappers]
+        steps = [step for entry in entries for step in entry.observation_steps]
+        self._encoders = [_for_batches(step) for step in steps]
+        self._row_notes = [step for step in steps if isinstance(step, NoteRows)]
+        self._action_steps = [step for entry in entries for step in entry.action_steps]
+        self._packing = stack.find(PackingShell)
+        self.changes_observations = bool(steps)
+        self.observation_spec = stack.top.declared
+        self._action_spec, self.bare_action_spec = (
+            action_spec(stack.top.env),
+            action_spec(stack.start.env),
+        )
+        self._filler = Constants(action=as_array(self._action_spec.zero()))
         # The pairs of a OneOf are Python objects, which only arrays turn into.
-        self._has_pairs = any(leaf.dtype is None for _, leaf in _tree.leaves(self.bare_spec))
+        self._has_pairs = any(leaf.dtype is None for _, leaf in _tree.leaves(self.bare_action_spec))
 
-    def __call__(
+    @property
+    def selects(self) -> bool:
+        """Whether actions choose from padded values."""
+        return bool(self._row_notes)
+
+    def observations(self, batch: Value, size: int, allowed: Array | None) -> Value:
+        """The adapted observations for the simulator's, with these flags of the mask."""
+        device, context = device_of(batch), Context(allowed)
+        for encode in self._encoders:
+            batch = encode(batch, context)
+        return _tree.zip_leaves(partial(_checked_leaf, size, device), self.observation_spec, batch)
+
+    def actions(
         self,
         actions: Value,
         size: int,
@@ -108,35 +79,58 @@ class BatchActions:
         """
         x = as_numbers(actions)
         if isinstance(x, torch.Tensor):  # Arrays are checked here, where an error can name a row.
-            x = placed(x.detach(), None if self._has_pairs or self._selector else device)
-        check_shape(x.shape, (size, *self._spec._shape))
+            x = placed(x.detach(), None if self._has_pairs or self.selects else device)
+        check_shape(x.shape, (size, *self._action_spec._shape))
         if ignored is not None:
             ignored = placed(ignored, device_of(x))
             filler = self._filler.like(x).action
             filler = filler.to(x.dtype) if isinstance(x, torch.Tensor) else filler.astype(x.dtype)
             x = library(x).where(spread(ignored, x), filler, x)
-        if self._observer is not None:
-            allowed = placed(allowed, device_of(x))
-            allowed = allowed if ignored is None else allowed | ignored[:, None]
-            x = self._observer._obeying(x, allowed)
-        bare = x if self.packing is None else self.packing._unpack(x)
+        if self._packing is not None:
+            x = self._packing._checked(x)
+        context = self._context(shown, allowed, partial(_permitted, device_of(x), ignored))
+        for step in reversed(self._action_steps):
+            x = step.decode_in(x, context)
         if self._has_pairs:
-            bare = _tree.zip_leaves(_as_gymnasiums, self.bare_spec, bare)
-        if self._selector is not None:
-            self._refuse_padding(self._selector, bare, shown, ignored)
-        return bare if device is None else all_placed(bare, device)
+            x = _tree.zip_leaves(_as_gymnasiums, self.bare_action_spec, x)
+        return x if device is None else all_placed(x, device)
 
-    def _refuse_padding(
-        self, selector: SelectElements, bare: Value, shown: Value, ignored: np.ndarray | None
-    ) -> None:
-        masks = {key: as_array(shown[key]) for key in selector._choices}
+    def _context(self, shown: Value, allowed: Array | None, permitted: Function) -> Context:
+        context = Context(None if allowed is None else permitted(allowed))
+        for note in self._row_notes:
+            note.encode_in({key: permitted(shown[key] != 0) for key in note.keys}, context)
+        return context
 
-        def check(row: int) -> None:
-            if ignored is None or not ignored[row]:
-                selector.observation({key: mask[row] for key, mask in masks.items()})
-                selector._refuse_padding(row_of(self.bare_spec, bare, row))
 
-        _tree.each_row(check, list(range(len(next(iter(masks.values()))))))
+def _permitted(device: torch.device | None, ignored: Array | None, flags: Array) -> Array:
+    """Flags beside the actions, which permit everything in the rows that are not checked."""
+    flags = placed(flags, device)
+    return flags if ignored is None else flags | ignored[:, None]
+
+
+def _for_batches(step: Step) -> Callable[[Value, Context], Value]:
+    if not isinstance(step, Leafwise):
+        return step.encode_in
+    encoders: dict[_tree.Path, Function] = {
+        path: partial(_pad_each, own) if isinstance(own, Pad) else own.encode
+        for path, own in step.steps.items()
+    }
+    return partial(_without_context, _tree.at_paths(encoders))
+
+
+def _without_context(encode: Function, batch: Value, context: Context) -> Value:
+    return encode(batch)
+
+
+def _pad_each(pad: Pad, batch: Sequence[Value]) -> Value:
+    return stack_rows(_tree.each_row(lambda value: pad.encode(all_placed(value, None)), batch))
+
+
+def _checked_leaf(size: int, device: torch.device | None, leaf: Spec, value: Value) -> Array:
+    x = as_numbers(value)
+    check_shape(x.shape, (size, *leaf._shape))
+    # What was made on the host, such as the ids of text, joins the simulator's tensors.
+    return x if device is not None and isinstance(x, torch.Tensor) else placed(x, device)
 
 
 def _as_gymnasiums(leaf: Spec, batch: Value) -> Value:

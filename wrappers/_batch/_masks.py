@@ -9,11 +9,10 @@ import numpy as np
 
 from gym_specs import _tree
 from gym_specs._arrays import Array, as_array, device_of, library, placed
-from gym_specs._tree import Value
-from gym_specs.pipeline.actions import MaskTranslation
+from gym_specs._tree import Function, Value
 from gym_specs.wrappers._batch._rows import FINAL_INFO, Finals, Info
 from gym_specs.wrappers._batch._simulator import Simulator
-from gym_specs.wrappers._read_mask import ReadMask, warn_of_order
+from gym_specs.wrappers._read_mask import ReadMask
 
 
 class BatchMasks:
@@ -24,14 +23,11 @@ class BatchMasks:
 
     allowed: Array
 
-    def __init__(
-        self, reader: ReadMask, translation: MaskTranslation | None, simulator: Simulator
-    ) -> None:
+    def __init__(self, reader: ReadMask, translate: Function, simulator: Simulator) -> None:
         self._reader, self._simulator = reader, simulator
         self._name, self._layout = reader._name, reader._layout
-        self._translate = _tree.unchanged if translation is None else translation
+        self._translate = translate
         self.is_from_method = not reader.key and simulator.has_method(self._name)
-        self._doubts_order = self._layout.has_sorted_keys
         self._flat: Array = np.ones((simulator.size, self._layout.width), bool)
 
     def read(self, observations: Value, info: Info, over: Array | None) -> None:
@@ -100,10 +96,8 @@ class BatchMasks:
             except ValueError as error:
                 self._reader._blame_any_scaling(error)
                 raise
-        is_flat = masks is not None and _tree.members(masks) is None
-        if self._doubts_order and is_flat and self._layout.is_flat(masks[0]):
-            self._doubts_order = False
-            warn_of_order(self._layout)
+        if self._reader._doubts_order and masks is not None and _tree.members(masks) is None:
+            self._reader._warn_once_of_order(masks[0])
         return flat
 
 

@@ -18,11 +18,10 @@ from gym_specs._arrays import device_of
 from gym_specs._host._methods import method_without_arguments, needs_no_arguments
 from gym_specs._tree import Value
 from gym_specs.convert._internal import (
-    is_ours,
-    layers,
     single_action_space,
     single_observation_space,
 )
+from gym_specs.stack import unwrap
 from gym_specs.wrappers._batch._rows import Finals
 
 
@@ -71,7 +70,7 @@ class Simulator:
     """
 
     def __init__(self, env: VectorEnv) -> None:
-        self.size, self._layers = env.num_envs, layers(env)
+        self.size, self._layers = env.num_envs, unwrap(env)
         self.base = self._layers[-1]
         self._has_rows = isinstance(self.base, (SyncVectorEnv, AsyncVectorEnv))
 
@@ -82,8 +81,9 @@ class Simulator:
 
     def stated_mode(self) -> Autoreset | None:
         """The mode that the simulator itself states, or that an inner ``adapt`` was given."""
-        if inner := [layer for layer in self._layers if is_ours(layer, "AdaptedBatch")]:
-            return inner[0].mode
+        for layer in self._layers:
+            if isinstance(vars(layer).get("simulator"), Simulator):
+                return layer.mode
         stated = getattr(self.base, "autoreset_mode", None)
         # ALE writes its mode into the dict that every class without its own inherits.
         if stated is None and self.base.metadata is not VectorEnv.metadata:

@@ -8,14 +8,7 @@ from typing import Any
 from gym_specs import _config, _tree
 from gym_specs._tree import Key
 from gym_specs.convert import from_space
-from gym_specs.convert._internal import (
-    AnyEnv,
-    apply_tags,
-    mark_normalized_images,
-    normalizes,
-    require_env,
-    spec_through_wrappers,
-)
+from gym_specs.convert._internal import AnyEnv, apply_tags
 from gym_specs.nn._inputs._leaf import check_adapted, flat_key
 from gym_specs.nn._inputs._observation import Observation, require_features
 from gym_specs.nn._inputs._scaler_placement import Placement, without_dropped
@@ -31,7 +24,7 @@ from gym_specs.scalers._internal import (
 )
 from gym_specs.specs import Spec, SpecMetadata
 from gym_specs.specs._internal import TagsOption
-from gym_specs.wrappers._internal import Structure, Survey, structure_of, verdicts
+from gym_specs.stack import Stack, problems, read
 
 
 def encoder_arguments(
@@ -43,12 +36,11 @@ def encoder_arguments(
     check_finite: bool,
 ) -> dict[str, Any]:
     """The arguments of ``LeafEncoders._build``. Saved models hold them, so they are a format."""
-    require_env(env)
-    flat = spec_through_wrappers(env)
+    stack = read(env)
+    flat = stack.spec.clone()
     check_adapted(flat)
     tagged = _tagged(flat, tags)
-    survey = Survey(env, _stated_structure(flat, tagged))
-    _judge(env, tagged, survey)
+    _report_problems(stack, tagged)
     observation = Observation.of(flat)
     spec, routes = observation.spec, observation.routes
     if isinstance(tags, Mapping):
@@ -58,12 +50,13 @@ def encoder_arguments(
         apply_tags(spec, tags)
         apply_tags(spec, dict.fromkeys(masks, SpecMetadata.MASK))
     require_features(set(spec.paths()) - set(spec.paths(SpecMetadata.MASK)))
-    mark_normalized_images(env, spec)
+    stack.mark_normalized_images(spec)
     for given in (encoders, adapters):
         Factories.read(given, Names(spec, routes))
     leaves = observation.describe()
     if scaler is not None:
-        scaler = _scaler_config(env, scaler, spec, routes, survey.masks)
+        masks = [*stack.masks, *tagged.paths(SpecMetadata.MASK)]
+        scaler = _scaler_config(stack, scaler, spec, routes, masks)
     return {
         "leaves": leaves,
         "scaler": scaler,
@@ -73,13 +66,13 @@ def encoder_arguments(
     }
 
 
-def _judge(env: AnyEnv, spec: Spec, survey: Survey) -> None:
-    found = list(verdicts(env, spec, survey))
-    for verdict in found:
-        if verdict.is_fatal:
-            raise ValueError(verdict.message)
-    for verdict in found:
-        _config.warn(verdict.message)
+def _report_problems(stack: Stack, spec: Spec) -> None:
+    found = problems(stack, spec)
+    for problem in found:
+        if problem.is_fatal:
+            raise ValueError(problem.message)
+    for problem in found:
+        _config.warn(problem.message)
 
 
 def _tagged(flat: Spec, tags: TagsOption) -> Spec:
@@ -91,15 +84,6 @@ def _tagged(flat: Spec, tags: TagsOption) -> Spec:
     if tags is not None:
         apply_tags(spec, tags)
     return spec
-
-
-def _stated_structure(flat: Spec, tagged: Spec) -> dict[_tree.Path, Structure]:
-    """The masks and the text that only ``tags=`` tells of."""
-    stated = {}
-    for path, leaf in _tree.leaves(tagged):
-        if (structure := structure_of(leaf)) and not structure_of(_tree.get(flat, path)):
-            stated[path] = structure
-    return stated
 
 
 def _without_keys(scaler: ObservationScaler, masks: list[_tree.Path]) -> ObservationScaler:
@@ -118,7 +102,7 @@ def _tag_key(key: Key, observation: Observation) -> Key:
 
 
 def _scaler_config(
-    env: AnyEnv,
+    stack: Stack,
     option: ScalerLike,
     spec: Spec,
     routes: Mapping[_tree.Path, Route],
@@ -132,9 +116,9 @@ def _scaler_config(
         scaler = _without_keys(scaler, spec.paths(SpecMetadata.MASK))
     placement.check_unambiguous(scaler)
     warn_if_config_differs(scaler)
-    if spec != from_space(env.observation_space):
+    if spec != from_space(stack.top.env.observation_space):
         # The extractor would take missing bounds from the space, which has them wrong.
         scaler = scaler_from_config(scaler.to_config())
         take_bounds(placement.match(scaler)[1], only_finite=True)
-    warn_if_scaled(placement.match(scaler)[1], normalizes(env))
+    warn_if_scaled(placement.match(scaler)[1], stack.is_standardized)
     return scaler.to_config()

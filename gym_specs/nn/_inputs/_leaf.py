@@ -11,7 +11,6 @@ from torch import Tensor, nn
 from gym_specs import _tree, specs
 from gym_specs._arrays import Array, is_tracing, require
 from gym_specs._tree import Key, Value
-from gym_specs.convert._internal import FRAMES_IN_WIDTH
 from gym_specs.nn._networks._leaf_encoders import is_text
 from gym_specs.pipeline import (
     CHANNELS_TO_FRONT,
@@ -32,6 +31,7 @@ from gym_specs.specs._internal import (
     holds_indices,
     is_image,
 )
+from gym_specs.stack import FRAMES_IN_WIDTH
 
 _NO_STEP = Chain(())
 _UNSCALED_IDS = "whole ids of text, so leave them out of the norm_obs_keys of any VecNormalize"

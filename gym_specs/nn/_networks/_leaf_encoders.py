@@ -8,8 +8,7 @@ from typing import TypeGuard
 from torch import Tensor, nn
 
 from gym_specs.specs import Spec, SpecMetadata
-from gym_specs.specs._internal import Numeric, is_image
-from gym_specs.wrappers._internal import NATURE_SIDE
+from gym_specs.specs._internal import NATURE_SIDE, Numeric, is_image
 
 # A small image is halved until no side is longer than this.
 _SMALL_SIDE = 8

@@ -3,8 +3,15 @@
 It is internal. These are the names that it offers to the other packages.
 """
 
-from gym_specs.pipeline.actions._branches import BRANCH, OpenBranches, opened
-from gym_specs.pipeline.actions._masks import BARE_KEY, MASK_KEY, MaskLayout
+from gym_specs.pipeline.actions._branches import OpenBranches, opened
+from gym_specs.pipeline.actions._masks import (
+    BARE_KEY,
+    MASK_KEY,
+    AddMask,
+    MaskLayout,
+    MaskTranslation,
+    ObeyMask,
+)
 from gym_specs.pipeline.actions._packing import (
     Levels,
     Pack,
@@ -18,9 +25,11 @@ from gym_specs.pipeline.actions._packing import (
 from gym_specs.pipeline.actions._selecting import (
     FORKS,
     SELECTED_BY,
-    Fork,
+    Choice,
+    NoteRows,
+    RefusePadding,
+    choices_of,
     choosable,
     forks_in,
     present_slots,
 )
-from gym_specs.pipeline.actions._translation import MaskTranslation

@@ -11,17 +11,18 @@ from stable_baselines3.common.monitor import Monitor
 from stable_baselines3.common.vec_env import VecEnv
 from stable_baselines3.common.vec_env.base_vec_env import VecEnvIndices, VecEnvStepReturn
 
-from gym_specs import _tree
+from gym_specs import _tree, stack
 from gym_specs._arrays import FLOAT32, FLOAT64, as_array, check_shape
 from gym_specs._host._methods import METHOD
 from gym_specs._tensors import NUMPY_DTYPES
 from gym_specs._tree import Value
-from gym_specs.convert import observation_spec, to_space
-from gym_specs.convert._internal import visible_layers
+from gym_specs.convert import to_space
+from gym_specs.convert._internal import declared_spec
+from gym_specs.pipeline import Step
 from gym_specs.sb3._batches._episodes import Episodes, last_infos
 from gym_specs.sb3._batches._idle import IdleRows
 from gym_specs.specs import Spec
-from gym_specs.wrappers._internal import AdaptedBatch, Autoreset, Finals, Info, Survey
+from gym_specs.wrappers._internal import AdaptedBatch, Autoreset, Finals, Info
 
 
 class BatchVecEnv(VecEnv):
@@ -47,12 +48,12 @@ class BatchVecEnv(VecEnv):
                 f"final_observations=False is for the mode 'same_step', and {self._simulator.name} "
                 f"has {self._mode.value!r}. Leave it out."
             )
-        self._has_finals, self._spec = has_finals, observation_spec(batch)
+        self._has_finals, self._spec = has_finals, declared_spec(batch)
         # Whether autoreset= has overruled the simulator, so that each end must prove it right.
         self._is_disputed = self._simulator.stated_mode() not in (None, self._mode)
         self.idle_rows: IdleRows | None = None
         if self._mode is Autoreset.NEXT_STEP or has_absent_rows:
-            self.idle_rows = IdleRows(self._spec, Survey(batch).masks, may_tune_entropy)
+            self.idle_rows = IdleRows(self._spec, stack.read(batch).masks, may_tune_entropy)
         # A space of its own, since VecNormalize writes into it.
         space = to_space(self._spec if self.idle_rows is None else self.idle_rows.spec)
         super().__init__(batch.num_envs, space, batch.single_action_space)
@@ -146,7 +147,7 @@ class BatchVecEnv(VecEnv):
             info["TimeLimit.truncated"] = bool(timed_out[row])
 
     def _finals(self, ended: np.ndarray, timed_out: np.ndarray) -> list[Value]:
-        """The last observations in ``info``. No value is estimated from one that stands in."""
+        """The last observations in ``info``. A missing one is replaced, but never if truncated."""
         finals, rows = Finals.of(self.last_info, ended), np.flatnonzero(ended)
         has_one = np.zeros_like(ended) if finals is None else as_array(finals.flags).astype(bool)
         if self._is_disputed and self._has_finals and (ended & ~has_one).any():
@@ -231,8 +232,30 @@ class BatchVecEnv(VecEnv):
         self, wrapper_class: type[gym.Wrapper], indices: VecEnvIndices = None
     ) -> list[bool]:
         """Whether a wrapper is seen inside. It counts as a ``Monitor``, since it does that job."""
-        is_inside = any(isinstance(layer, wrapper_class) for layer in visible_layers(self.batch))
+        is_inside = stack.read(self.batch).find(wrapper_class) is not None
         return [is_inside or wrapper_class is Monitor for _ in self._get_indices(indices)]
+
+
+@stack.entry_of(BatchVecEnv)
+class _BatchVecEnv(stack.Vectorizing):
+    """It may add the flag of idle rows. No row of an agent is idle."""
+
+    env: BatchVecEnv
+
+    def read_observation_steps(self) -> Sequence[Step]:
+        idle_rows = self.env.idle_rows
+        flagging = () if idle_rows is None else idle_rows.pipeline.steps
+        return *super().read_observation_steps(), *flagging
+
+    def observe(self, observation: Value, is_first: bool) -> Value:
+        return self.env.seen(observation)
+
+    def kept_spec(self) -> Spec:
+        return self.env._spec
+
+    @staticmethod
+    def members(env: BatchVecEnv) -> Sequence[AdaptedBatch]:
+        return [env.batch]
 
 
 def _copy_as_declared(leaf: Spec, x: Value) -> np.ndarray:

@@ -7,13 +7,11 @@ from collections import deque
 import numpy as np
 from stable_baselines3.common.base_class import BaseAlgorithm
 from stable_baselines3.common.callbacks import BaseCallback
-from stable_baselines3.common.vec_env import VecNormalize, VecTransposeImage
 
-from gym_specs import _config
+from gym_specs import _config, stack
 from gym_specs._arrays import Array
 from gym_specs._tree import Value
-from gym_specs.convert._internal import vec_layers
-from gym_specs.export._internal import Sb3Player, converting_class, name_of
+from gym_specs.export._internal import Sb3Predictor
 from gym_specs.sb3._batches._vec_env import BatchVecEnv
 from gym_specs.sb3._games._games import Games, Rival
 from gym_specs.sb3._games._opponents import Opponent, Turn
@@ -80,30 +78,26 @@ class SelfPlayCallback(BaseCallback):
 
 def _games_of(model: BaseAlgorithm) -> tuple[BatchVecEnv, Games]:
     assert model.env is not None
-    *wrappers, env = vec_layers(model.env)
-    games = env.batch.simulator.base if isinstance(env, BatchVecEnv) else None
-    if not isinstance(games, Games):
+    wrapped = stack.read(model.env, outside=(BatchVecEnv,))
+    env, games = wrapped.find(BatchVecEnv), wrapped.find(Games)  # type: ignore[type-abstract]
+    if env is None or games is None:
         raise TypeError("SelfPlayCallback needs the environment of sb3.adapt_agents.")
     if not games.rival_seats:
         raise ValueError(
             "SelfPlayCallback has no seat for a snapshot: no other player has the learners' "
             "spaces. Name fewer learners=, or leave the callback out."
         )
-    player = Sb3Player(model)
-    if player.is_recurrent:
+    predictor = Sb3Predictor(model)
+    if predictor.is_recurrent:
         raise ValueError(
             "SelfPlayCallback cannot keep the state of a recurrent policy. Give an exported agent "
             "as others= instead."
         )
-    for wrapper in wrappers:
-        is_off = isinstance(wrapper, VecNormalize) and not wrapper.norm_obs
-        is_unseen = isinstance(wrapper, WithState) and STATE_KEY in player.unread_keys
-        # A policy transposes images by itself.
-        if converting_class(wrapper) and not (
-            is_off or is_unseen or isinstance(wrapper, VecTransposeImage)
-        ):
+    for layer in wrapped.wrappers:
+        is_unseen = isinstance(layer.env, WithState) and STATE_KEY in predictor.unread_keys
+        if layer.converts and not (is_unseen or layer.entry.is_automatic):
             raise ValueError(
-                f"Behind {name_of(wrapper)}, a snapshot would see other values than the learner. "
+                f"Behind {layer.name}, a snapshot would see other values than the learner. "
                 'Leave it out. To scale, use SpecPolicy and policy_kwargs(env, scaler="auto").'
             )
     return env, games
@@ -113,9 +107,9 @@ class _Snapshot(Opponent):
     """A frozen copy of the policy, behind the learner's own conversions."""
 
     def __init__(self, model: BaseAlgorithm, env: BatchVecEnv, slips: float) -> None:
-        player = Sb3Player(model)
-        self.env, self._slips, self._takes_mask = env, slips, player.takes_mask
-        self._policy, self._unread = player.frozen_policy(), player.unread_keys
+        predictor = Sb3Predictor(model)
+        self.env, self._slips, self._takes_mask = env, slips, predictor.takes_mask
+        self._policy, self._unread = predictor.frozen_policy(), predictor.unread_keys
 
     def moves(self, turns: list[Turn], rng: np.random.Generator) -> list[Value]:
         observations, masks = [turn.observation for turn in turns], [turn.mask for turn in turns]

@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -13,10 +16,12 @@ from gym_specs import _tree
 from gym_specs._arrays import as_array, check_shape
 from gym_specs._tree import Value
 from gym_specs.convert import from_space, to_space
-from gym_specs.pipeline import CHANNELS_TO_FRONT, Chain
+from gym_specs.pipeline import CHANNELS_TO_FRONT, AddsKey, Chain, Step
 from gym_specs.sb3._games._parallel import ParallelGames
 from gym_specs.sb3._games._seats import Game, Name
+from gym_specs.specs import Spec
 from gym_specs.specs._internal import CRITIC_ONLY, channels_first, looks_like_image
+from gym_specs.stack import ObservationEntry, entry_of
 from gym_specs.wrappers._internal import into_dict
 
 STATE_KEY = "state"
@@ -39,8 +44,6 @@ def state_space_of(game: Game, learners: list[Name]) -> spaces.Box:
 
 class WithState(VecEnvWrapper):
     """Adds the leaf "state", which ``SpecPolicy`` gives to its value function alone."""
-
-    key = STATE_KEY
 
     def __init__(self, venv: VecEnv, games: ParallelGames, box: spaces.Box) -> None:
         spec: Any = from_space(venv.observation_space)
@@ -84,3 +87,32 @@ class WithState(VecEnvWrapper):
             last = self._last_states.get(row // self._rows_of_a_game, observations[STATE_KEY][row])
             infos[row]["terminal_observation"][STATE_KEY] = last.copy()
         return observations, rewards, dones, infos
+
+
+@dataclass(frozen=True, eq=False)
+class AddUnseen(AddsKey):
+    """Adds a key to a dict, with None for its value, as for a leaf that is dropped later."""
+
+    key: str
+    leaf: Spec
+
+    def added(self) -> tuple[str, Spec]:
+        return self.key, self.leaf.clone()
+
+    def encode(self, x: Value) -> Value:
+        return {**x, self.key: None}
+
+
+@entry_of(WithState)
+class _WithState(ObservationEntry):
+    """An agent is not given the state, so its policy must not read that."""
+
+    def read_observation_steps(self) -> Sequence[Step]:
+        return [AddUnseen(STATE_KEY, self._leaf)]
+
+    def observe(self, observation: Value, is_first: bool) -> Value:
+        return {**observation, STATE_KEY: self._leaf.to_numpy(self._leaf.zero())}
+
+    @cached_property
+    def _leaf(self) -> Spec:
+        return from_space(self.env.observation_space[STATE_KEY])

@@ -16,7 +16,6 @@ from gym_specs.convert import from_space
 from gym_specs.convert._internal import (
     AnyEnv,
     single_action_space,
-    spec_through_wrappers,
 )
 from gym_specs.pipeline import OwnForm, idle_key, take_routes, without_idle_rows
 from gym_specs.pipeline.padding import (
@@ -36,6 +35,7 @@ from gym_specs.scalers._sources._rollouts import (
 )
 from gym_specs.specs import Spec
 from gym_specs.specs._internal import spec_at, spec_parts
+from gym_specs.stack import all_inside, read
 
 if TYPE_CHECKING:
     from gym_specs.scalers._base import ObservationScaler
@@ -60,7 +60,7 @@ class Source:
         elif _is_of_old_gym(envs[0].observation_space):
             self._spec = _spec_of(envs[0].observation_space)
         else:
-            self._spec = spec_through_wrappers(envs[0])
+            self._spec = read(envs[0]).spec
             self._allowed = AllowedActions.of(single_action_space(envs[0]), self._spec)
             if not _suits(scaler, self._spec):
                 self._try_own_form()
@@ -89,7 +89,7 @@ class Source:
     def _batches_of(self, env: Any, steps: int, seed: int) -> Iterator[Value]:
         choices = self._allowed
         if hasattr(env, "env_method"):
-            key = idle_key(spec_through_wrappers(env))
+            key = idle_key(read(env).spec)
             for batch in random_batches_of_sb3(env, steps, seed, choices):
                 yield self._restore_batch(batch if key is None else without_idle_rows(batch, key))
         elif hasattr(env, "num_envs"):
@@ -132,7 +132,7 @@ def _suits(scaler: ObservationScaler, spec: Spec) -> bool:
 def source_of(scaler: ObservationScaler, env: AnyEnv, field: str) -> Source:
     """The source for ``fit_with_env``. It lies inside any wrapper that applies this scaler."""
     _datasets.check_field(field, ("observations", "actions"))
-    wrappers = list(_wrappers_with(scaler, env))
+    wrappers = [inner for inner in all_inside(env) if _applies(inner, scaler)]
     if field == "observations" and any(isinstance(w, _ACTION_WRAPPERS) for w in wrappers):
         raise ValueError(
             "This scaler scales the environment's actions, and would be fitted on the "
@@ -143,16 +143,9 @@ def source_of(scaler: ObservationScaler, env: AnyEnv, field: str) -> Source:
     return Source(scaler, envs, field)
 
 
-def _wrappers_with(scaler: ObservationScaler, env: Any) -> Iterator[Any]:
-    """The wrappers in this process whose ``scaler`` is this one."""
-    attributes = vars(env)  # Some wrappers pass any other lookup inwards.
-    if "env" in attributes and hasattr(type(env), "scaler") and env.scaler is scaler:
-        yield env
-        return
-    inner = [attributes[name] for name in ("env", "venv") if name in attributes]
-    for layer in (*inner, *attributes.get("envs", ())):
-        if hasattr(layer, "observation_space"):
-            yield from _wrappers_with(scaler, layer)
+def _applies(env: Any, scaler: ObservationScaler) -> bool:
+    """Whether it is a wrapper whose own ``scaler`` is this one."""
+    return "env" in vars(env) and hasattr(type(env), "scaler") and env.scaler is scaler
 
 
 def _is_of_old_gym(space: object) -> bool:

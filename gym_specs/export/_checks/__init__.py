@@ -1,1 +1,0 @@
-"""The self-check, which an export must pass before its file appears."""

@@ -1,1 +1,0 @@
-"""What is exported: a plain module, or a policy of SB3."""

@@ -1,1 +1,0 @@
-"""The side of export that needs a model of SB3."""

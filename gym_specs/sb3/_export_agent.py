@@ -1,0 +1,145 @@
+"""A model and all its wrappers as one file."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterable
+
+import gymnasium as gym
+from stable_baselines3.common.base_class import BaseAlgorithm
+from stable_baselines3.common.off_policy_algorithm import OffPolicyAlgorithm
+from stable_baselines3.common.vec_env import VecEnv, VecNormalize
+
+from gym_specs import _config, _tree
+from gym_specs._tree import Value
+from gym_specs.convert import from_space
+from gym_specs.export._internal import (
+    Sb3Predictor,
+    StrictReader,
+    Target,
+    check_action_space,
+    check_against_workers,
+    check_scaling_is_kept,
+    fitted_to,
+    write_agent,
+)
+from gym_specs.specs._internal import Numeric
+from gym_specs.stack import Layer, Stack
+
+
+def export_agent(
+    model: BaseAlgorithm,
+    path: str | os.PathLike[str],
+    env: gym.Env | VecEnv | None = None,
+    *,
+    outside: type | None = None,
+    ignore: Iterable[type] = (),
+    portable: bool = False,
+    stochastic: bool = False,
+) -> None:
+    """Write the policy and all its wrappers as one file, for ``load_agent``.
+
+    The agent takes the bare environment's observation and gives its action. Before the file
+    appears, the loaded agent must agree with ``predict`` and the wrappers on sampled observations.
+    The environment is never stepped or reset, and no statistics change.
+
+    :param model: a model of SB3 or sb3-contrib.
+    :param path: ends in ``.pt2`` for ``torch.export``, or in ``.onnx``.
+    :param env: the whole stack of wrappers, by default the model's. A plain ``gymnasium.Env``
+        takes the place of those inside the model's ``VecEnv``, as ``SubprocVecEnv`` needs it.
+    :param outside: a wrapper class. The agent takes what that wrapper shows, and so reproduces
+        only the wrappers outside it.
+    :param ignore: wrapper classes that change neither observations nor actions.
+    :param portable: write an ``.onnx`` that old runtimes and compilers take: opset 18, one row at a
+        time, static shapes and no float64.
+    :param stochastic: add the input ``noise``, with which the agent can sample its actions.
+    :raises TypeError: for a wrapper that an agent cannot reproduce, and for ``stochastic=True``
+        with a policy that has no distribution.
+    :raises ValueError: for another suffix, an ``env`` that does not fit the model or has other
+        wrappers than its own, statistics that are not those of the training, a policy that torch
+        cannot trace, or a failed self-check. After any error, an older file at ``path`` is as it
+        was.
+    :raises ImportError: for ``.onnx``, if the extra ``onnx`` is not installed.
+    """
+    target = Target.checked(path, portable, stochastic)
+    predictor = predictor_of(model)
+    check_action_space(model.action_space)
+    # The wrappers of a model that has not trained yet have rightly seen nothing.
+    has_trained = model.num_timesteps > 0
+    reader = StrictReader(outside, ignore, env is None and not has_trained, has_trained)
+    own = model.get_env()
+    given = own if env is None else env
+    if given is None:
+        raise ValueError(
+            "This model has no environment. Pass env=, with every wrapper that it was trained "
+            "behind and their statistics."
+        )
+    stack = reader.read(given, holder=own)
+    pipelines = fitted_to(model, stack, predictor.takes_mask)
+    if env is not None and own is not None:
+        _check_against_own(stack, reader.tolerant(own))
+    check_scaling_is_kept(model.observation_space, stack)
+    _warn_of_missing_vec_normalize(model, stack)
+    write_agent(predictor, stack, pipelines, target)
+
+
+def predictor_of(model: BaseAlgorithm) -> Sb3Predictor:
+    if not isinstance(model, BaseAlgorithm):
+        raise TypeError(
+            f"Expected a model of SB3, such as PPO(...), got {type(model).__name__}. For a policy "
+            "or any other module, use gym_specs.export_agent."
+        )
+    return Sb3Predictor(model)
+
+
+def _check_against_own(given: Stack, own: Stack) -> None:
+    """Raise unless ``env=`` converts like the model's own environment, as far as can be seen."""
+    ours, theirs = given.layers, own.layers
+    if given.start is not ours[0] and own.start is not theirs[0]:  # Both have the outside= class.
+        ours, theirs = given.wrappers, own.wrappers
+    bottom = own.layers[0]
+    if bottom.entry.has_workers or isinstance(bottom.env, VecEnv) or given.start.entry.has_workers:
+        if isinstance(given.layers[0].env, gym.Env):
+            check_against_workers(given, bottom.env)
+        ours = tuple(layer for layer in ours if isinstance(layer.env, VecEnv))
+        theirs = tuple(layer for layer in theirs if isinstance(layer.env, VecEnv))
+    ours, theirs = _converting(ours), _converting(theirs)
+    if [layer.kind for layer in ours] != [layer.kind for layer in theirs]:
+        raise ValueError(
+            f"The model's own environment converts with {[layer.name for layer in theirs]}, but "
+            f"env= with {[layer.name for layer in ours]}. Give env= every wrapper that the model "
+            "was trained behind, in the same order, and load a saved model with that environment "
+            "or with none. Name in ignore= those that change neither observations nor actions."
+        )
+
+
+def _converting(layers: tuple[Layer, ...]) -> tuple[Layer, ...]:
+    """From the outside in."""
+    return tuple(w for w in reversed(layers) if w.converts and not w.entry.is_automatic)
+
+
+def _warn_of_missing_vec_normalize(model: BaseAlgorithm, stack: Stack) -> None:
+    """Warn if the model's last observation shows that it had a VecNormalize, and now has none."""
+    if model.get_vec_normalize_env() or stack.find(VecNormalize):
+        return
+    if isinstance(model, OffPolicyAlgorithm):  # It keeps an unnormalized observation in any case.
+        had_one = model.get_env() is None and _lies_outside(
+            model._last_obs, model.observation_space
+        )
+    else:
+        had_one = model._last_original_obs is not None
+    if had_one:
+        _config.warn(
+            "This model has no environment with a VecNormalize, but was trained behind one. Unless "
+            "that had norm_obs=False, the agent's actions are wrong. Pass "
+            "env=VecNormalize.load(...)."
+        )
+
+
+def _lies_outside(batch: Value, space: gym.Space) -> bool:
+    """Whether a number of a batch lies outside its Box."""
+    for path, leaf in () if batch is None else _tree.leaves(from_space(space)):
+        x = _tree.get(batch, path)
+        if isinstance(leaf, Numeric) and ((x < leaf._low) | (x > leaf._high)).any():
+            return True
+    return False

@@ -1,0 +1,75 @@
+"""The one walk from a wrapper to what lies inside it."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import Any
+
+import gymnasium as gym
+
+from gym_specs.convert._internal import AnyEnv, is_batch, is_sb3
+from gym_specs.stack import _gymnasium, _others, _sb3  # noqa: F401 (they register their entries)
+from gym_specs.stack._entry import Entry, Match, match
+from gym_specs.stack._parts import Vectorizing
+
+
+def is_vec_env(env: object) -> bool:
+    """Whether it is one of SB3's vector environments, or a wrapper of one."""
+    return is_sb3(env, "VecEnv")
+
+
+def wrapped_by(env: Any) -> Any:
+    """What a wrapper wraps. None for anything else, also for a vector environment."""
+    if isinstance(env, (gym.Wrapper, gym.vector.VectorWrapper)):
+        return env.env
+    return env.venv if is_sb3(env, "VecEnvWrapper") else None
+
+
+def unwrap(env: AnyEnv) -> list[Any]:
+    """The wrappers from the outside in, and last the environment or vector environment in them."""
+    found = [env]
+    while (inner := wrapped_by(found[-1])) is not None:
+        found.append(inner)
+    return found
+
+
+def walk(env: AnyEnv, ignore: tuple[type, ...], single: gym.Env | None) -> list[tuple[Any, Match]]:
+    """Every layer with its entry, from the outside in, down to one environment or to workers.
+
+    ``single`` takes the place of the environments inside the innermost vector environment.
+    """
+    *wrappers, base = unwrap(env)
+    found = []
+    for wrapper in wrappers:
+        own = match(wrapper, ignore)
+        found.append((wrapper, own))
+        found += [(inner, match(inner, ignore)) for inner in own.entry.single_wrappers(wrapper)]
+    own = _match_of_base(base, ignore)
+    found.append((base, own))
+    inner = next(iter(own.entry.members(base)), None)
+    if single is not None and own.entry.narrows and not is_batch(inner):
+        inner, single = single, None
+    return found if inner is None else found + walk(inner, ignore, single)
+
+
+def _match_of_base(env: object, ignore: tuple[type, ...]) -> Match:
+    """A simulator's own ``step`` is no conversion, but that of what holds environments may be."""
+    own = match(env, ignore)
+    if own.entry.narrows:
+        return own
+    if is_vec_env(env):
+        return own._replace(entry=Vectorizing)
+    return Match(Vectorizing if is_batch(env) else Entry, type(env), is_exact=True)
+
+
+def all_inside(env: Any) -> Iterator[Any]:
+    """Every wrapper and environment that this process has inside one, each before its own inside.
+
+    It also looks into an environment that keeps another as ``env``, as an adapter does.
+    """
+    yield env
+    # By ``vars``, since some wrappers pass any other lookup inwards.
+    inner = [vars(env)[name] for name in ("env", "venv") if name in vars(env)]
+    for member in inner or match(env).entry.members(env):
+        if hasattr(member, "observation_space"):
+            yield from all_inside(member)

@@ -1,0 +1,185 @@
+"""The entries of our own wrappers, by which a ``Stack`` reads them."""
+
+from __future__ import annotations
+
+import copy
+from collections.abc import Sequence
+from functools import cached_property
+
+import gymnasium as gym
+import numpy as np
+
+from gym_specs._arrays import all_placed, row_at, stack_rows
+from gym_specs._tree import Value
+from gym_specs.discretize._internal import draws_at_random, steps_of
+from gym_specs.pipeline import Chain, Step
+from gym_specs.pipeline.actions import MaskTranslation
+from gym_specs.scalers._internal import Scale
+from gym_specs.stack import (
+    ActionEntry,
+    Entry,
+    MaskSource,
+    ObservationEntry,
+    Progress,
+    entry_of,
+    unwrap,
+)
+from gym_specs.wrappers import vector
+from gym_specs.wrappers._batch._adapted import AdaptedBatch
+from gym_specs.wrappers._discretize_action import DiscretizeAction
+from gym_specs.wrappers._flatten_action import PackingShell
+from gym_specs.wrappers._masks import ObserveMask
+from gym_specs.wrappers._read_mask import ReadMask
+from gym_specs.wrappers._scale_observation import ScaleObservation
+from gym_specs.wrappers._select_elements import SelectElements
+from gym_specs.wrappers._shell import ActionShell, ObservationShell
+from gym_specs.wrappers._tag_observation import TagObservation
+
+entry_of(TagObservation)(Entry)
+
+
+@entry_of(ObservationShell)
+class _ObservationShell(ObservationEntry):
+    """It is nothing but its pipeline."""
+
+    env: ObservationShell
+
+    def read_observation_steps(self) -> Sequence[Step]:
+        return self.env._pipeline.steps
+
+
+@entry_of(ActionShell)
+class _ActionShell(ActionEntry):
+    """It is its pipeline, and a check of the action."""
+
+    env: ActionShell
+
+    def read_action_steps(self) -> Sequence[Step]:
+        return self.env._pipeline.steps
+
+
+@entry_of(PackingShell)
+class _PackingShell(_ActionShell):
+    """It packs the action's mask too."""
+
+    def mask_translation(self) -> MaskTranslation:
+        return MaskTranslation(self.env._pipeline)
+
+
+@entry_of(ReadMask)
+class _ReadMask(Entry):
+    """It finds the mask, and changes no value."""
+
+    env: ReadMask
+
+    def mask_source(self) -> MaskSource:
+        return MaskSource(self.env._name, self.env.key)
+
+
+@entry_of(ObserveMask)
+class _ObserveMask(Entry):
+    """Its conversions depend on the newest mask, so the self-check gives that to a copy."""
+
+    converts = shows_mask = True
+    env: ObserveMask
+
+    def read_observation_steps(self) -> Sequence[Step]:
+        return *self.env._pipeline.steps, self.env._add_mask
+
+    def read_action_steps(self) -> Sequence[Step]:
+        return [self.env._obey_mask]
+
+    def set_mask(self, allowed: np.ndarray) -> None:
+        self._copy.allowed = allowed
+
+    def observe(self, observation: Value, is_first: bool) -> Value:
+        return self._copy.observation(observation)
+
+    def act(self, action: Value, is_first: bool) -> Value:
+        return self._copy.action(action)
+
+    @cached_property
+    def _copy(self) -> ObserveMask:
+        return copy.copy(self.env)
+
+
+@entry_of(SelectElements)
+class _SelectElements(Entry):
+    """It changes no value, and refuses a choice of padding."""
+
+    converts = True
+    env: SelectElements
+
+    def read_observation_steps(self) -> Sequence[Step]:
+        return *self.env._pipeline.steps, self.env._note_rows
+
+    def read_action_steps(self) -> Sequence[Step]:
+        return [self.env._refuse_padding]
+
+
+@entry_of(ScaleObservation, vector.ScaleObservation)
+class _ScaleObservation(Entry):
+    """It has no steps until its scaler is built, so only its space tells what it will scale."""
+
+    converts = is_opaque = True
+    env: ScaleObservation | vector.ScaleObservation
+
+    def read_observation_steps(self) -> Sequence[Step]:
+        return [Scale.by_leaf(self.env.scaler)] if self.env.scaler.built else []
+
+    def observe(self, observation: Value, is_first: bool) -> Value:
+        if isinstance(self.env, vector.ScaleObservation):
+            return self.env._stream.transform_one(observation)
+        frozen = copy.copy(self.env)
+        frozen.update = False
+        return frozen.observation(observation)
+
+    def progress(self) -> Progress:
+        return Progress(self.env.learns, is_blank=not self.env.scaler.built)
+
+
+@entry_of(DiscretizeAction, vector.DiscretizeAction)
+class _DiscretizeAction(Entry):
+    """Its steps give the middle of an interval, where the sampler "random" draws from that."""
+
+    converts = True
+    env: DiscretizeAction | vector.DiscretizeAction
+
+    def read_action_steps(self) -> Sequence[Step]:
+        return steps_of(self.env.discretizer)
+
+    def act(self, action: Value, is_first: bool) -> Value:
+        # A draw cannot be compared, and would move the generator on.
+        if draws_at_random(self.env.discretizer):
+            return Chain(self.action_steps).decode(action)
+        if isinstance(self.env, DiscretizeAction):
+            return self.env.action(action)
+        return _for_one_row(self.env, action)
+
+
+@entry_of(vector.ScaleAction)
+class _VectorScaleAction(Entry):
+    """It scales each row as the single wrapper does."""
+
+    converts = True
+    env: vector.ScaleAction
+
+    def read_action_steps(self) -> Sequence[Step]:
+        return self.env._scaling.pipeline().steps
+
+    def act(self, action: Value, is_first: bool) -> Value:
+        return _for_one_row(self.env, action)
+
+
+def _for_one_row(wrapper: gym.vector.VectorActionWrapper, action: Value) -> Value:
+    """What a wrapper makes of an action that all its rows take."""
+    return row_at(all_placed(wrapper.actions(stack_rows([action] * wrapper.num_envs)), None), 0)
+
+
+@entry_of(AdaptedBatch)
+class _AdaptedBatch(Entry):
+    """It runs the steps of the single wrappers in its template."""
+
+    @staticmethod
+    def single_wrappers(env: AdaptedBatch) -> list[gym.Env]:
+        return unwrap(env.template)[:-1]
