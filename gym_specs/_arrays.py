@@ -122,7 +122,7 @@ def device_of(value: object) -> torch.device | None:
     return None
 
 
-def placed(x: object, device: torch.device | None) -> Array:
+def to_device(x: object, device: torch.device | None) -> Array:
     """Convert numbers to a tensor on ``device``, or to an array if that is None."""
     if device is None:
         return as_array(x)
@@ -130,11 +130,11 @@ def placed(x: object, device: torch.device | None) -> Array:
     return tensor if tensor.device == device else tensor.to(device)
 
 
-def all_placed(value: Value, device: torch.device | None) -> Value:
-    """As :func:`placed`, for every array and tensor in a nested value."""
+def all_to_device(value: Value, device: torch.device | None) -> Value:
+    """As :func:`to_device`, for every array and tensor in a nested value."""
     import torch
 
-    return map_numbers(lambda x: placed(x, device), value, (np.ndarray, torch.Tensor))
+    return map_numbers(lambda x: to_device(x, device), value, (np.ndarray, torch.Tensor))
 
 
 def has_float64(device: torch.device) -> bool:
@@ -392,6 +392,6 @@ class Constants:
         self._prepare_for_export()
 
 
-def spread(mask: ArrayT, over: ArrayT) -> ArrayT:
+def broadcast_mask(mask: ArrayT, over: ArrayT) -> ArrayT:
     """Append axes of size 1 to a mask, so that it broadcasts against ``over``."""
     return mask[(..., *[None] * (over.ndim - mask.ndim))]

@@ -11,7 +11,7 @@ from stable_baselines3 import PPO
 
 import gym_specs as gs
 from gym_specs import _tree, sb3
-from gym_specs._cli._sizes import SizesSeen
+from gym_specs._cli._watch import SizesSeen
 from gym_specs.specs._variable import varies
 from tests.helpers import SpaceEnv
 from tests.strategies import nested_spaces

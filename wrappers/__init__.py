@@ -5,16 +5,13 @@ from gym_specs.wrappers import _entries as _entries
 from gym_specs.wrappers import vector
 from gym_specs.wrappers._discretize_action import DiscretizeAction
 from gym_specs.wrappers._flatten_action import FlattenAction, PackAction
-from gym_specs.wrappers._flatten_keys import FlattenKeys
 from gym_specs.wrappers._leaves import ArrangeImages, EncodeText, FlattenIndices, UnsqueezeScalars
 from gym_specs.wrappers._map_observation import MapObservation
-from gym_specs.wrappers._masks import ObserveMask
-from gym_specs.wrappers._pad_observation import PadObservation
-from gym_specs.wrappers._read_mask import ReadMask
+from gym_specs.wrappers._masks import ObserveMask, ReadMask
+from gym_specs.wrappers._observations import FlattenKeys, PadObservation, TagObservation
 from gym_specs.wrappers._scale_action import ScaleAction
 from gym_specs.wrappers._scale_observation import ScaleObservation
 from gym_specs.wrappers._select_elements import SelectElements
-from gym_specs.wrappers._tag_observation import TagObservation
 
 __all__ = [
     "ArrangeImages",

@@ -9,7 +9,7 @@ from functools import cached_property
 import gymnasium as gym
 import numpy as np
 
-from gym_specs._arrays import all_placed, row_at, stack_rows
+from gym_specs._arrays import all_to_device, row_at, stack_rows
 from gym_specs._tree import Value
 from gym_specs.discretize._internal import draws_at_random, steps_of
 from gym_specs.pipeline import Chain, Step
@@ -28,12 +28,11 @@ from gym_specs.wrappers import vector
 from gym_specs.wrappers._batch._adapted import AdaptedBatch
 from gym_specs.wrappers._discretize_action import DiscretizeAction
 from gym_specs.wrappers._flatten_action import PackingShell
-from gym_specs.wrappers._masks import ObserveMask
-from gym_specs.wrappers._read_mask import ReadMask
+from gym_specs.wrappers._masks import ObserveMask, ReadMask
+from gym_specs.wrappers._observations import TagObservation
 from gym_specs.wrappers._scale_observation import ScaleObservation
 from gym_specs.wrappers._select_elements import SelectElements
 from gym_specs.wrappers._shell import ActionShell, ObservationShell
-from gym_specs.wrappers._tag_observation import TagObservation
 
 entry_of(TagObservation)(Entry)
 
@@ -173,7 +172,7 @@ class _VectorScaleAction(Entry):
 
 def _for_one_row(wrapper: gym.vector.VectorActionWrapper, action: Value) -> Value:
     """What a wrapper makes of an action that all its rows take."""
-    return row_at(all_placed(wrapper.actions(stack_rows([action] * wrapper.num_envs)), None), 0)
+    return row_at(all_to_device(wrapper.actions(stack_rows([action] * wrapper.num_envs)), None), 0)
 
 
 @entry_of(AdaptedBatch)

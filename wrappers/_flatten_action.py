@@ -11,8 +11,7 @@ from gymnasium.utils import RecordConstructorArgs
 
 from gym_specs import _config, _tree, specs
 from gym_specs._arrays import INTEGER_TYPES, Array, as_array, check_shape, require
-from gym_specs._host._masks import as_rows, is_flat_mask
-from gym_specs._host._methods import METHOD, method_without_arguments
+from gym_specs._host._masks import METHOD, as_rows, is_flat_mask, method_without_arguments
 from gym_specs._tree import Value
 from gym_specs.convert import action_spec
 from gym_specs.convert._internal import in_the_order_of
@@ -34,7 +33,7 @@ from gym_specs.wrappers._action_forms import (
     action_pipeline,
     packed_space,
 )
-from gym_specs.wrappers._read_mask import ReadMask, warn_of_order
+from gym_specs.wrappers._masks import ReadMask, warn_of_order
 from gym_specs.wrappers._shell import ActionShell, own_copy
 
 _MANY_SCORES = 4096

@@ -12,7 +12,7 @@ import torch as _torch
 from gymnasium.vector.utils import batch_space as _batch_space
 
 from gym_specs._arrays import Array as _Array
-from gym_specs._arrays import all_placed as _all_placed
+from gym_specs._arrays import all_to_device as _all_to_device
 from gym_specs._arrays import as_array as _as_array
 from gym_specs._arrays import check_shape as _check_shape
 from gym_specs._arrays import device_of as _device_of
@@ -77,9 +77,9 @@ class DiscretizeAction(_gym.vector.VectorActionWrapper):
         if self._device is None:
             return self._decode(actions)
         if _device_of(actions) is None:
-            return _all_placed(self._decode(actions), self._device)
+            return _all_to_device(self._decode(actions), self._device)
         _zip_leaves(_partial(_check_rows, self.num_envs), self.discretizer.spec, actions)
-        return self.discretizer.decode(_all_placed(actions, self._device))
+        return self.discretizer.decode(_all_to_device(actions, self._device))
 
     def reset(
         self, *, seed: _Seed = None, options: dict[str, Any] | None = None
@@ -127,7 +127,7 @@ class ScaleAction(_gym.vector.VectorActionWrapper):
         """The environments' actions for the agent's."""
         if self._device is None:
             return self._scaling.decode(actions)
-        return _all_placed(self._scaling.decode_where_it_lies(actions), self._device)
+        return _all_to_device(self._scaling.decode_where_it_lies(actions), self._device)
 
 
 class ScaleObservation(_gym.vector.VectorWrapper, _Scaling):

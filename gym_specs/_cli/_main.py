@@ -142,9 +142,8 @@ def _refuse_options(args: argparse.Namespace, what: str) -> None:
 
 
 def _inspect_environment(args: argparse.Namespace) -> None:
-    from gym_specs._cli._game_report import inspect_game, kind_of_game
     from gym_specs._cli._render import render, render_game
-    from gym_specs._cli._report import inspect_env
+    from gym_specs._cli._report import inspect_env, inspect_game, kind_of_game
 
     counts = args.num_intervals
     with _running_users_code(uses_modules=":" in args.env_id + (args.sampler or "")):

@@ -1,8 +1,10 @@
-"""What ``inspect`` finds out, as JSON data."""
+"""What ``inspect`` finds out about an environment or a game, as JSON data."""
 
 from __future__ import annotations
 
 import contextlib
+import importlib
+import importlib.util
 import warnings
 from collections.abc import Mapping
 from typing import Any
@@ -11,11 +13,12 @@ import gymnasium as gym
 
 from gym_specs import _tree
 from gym_specs._cli._figure import save_figure
-from gym_specs._cli._sizes import SizesSeen
-from gym_specs._cli._watch import Watcher, strict, watch
-from gym_specs.convert import action_spec
+from gym_specs._cli._watch import SizesSeen, Watcher, strict, watch
+from gym_specs.convert import action_spec, from_space
+from gym_specs.convert._internal import as_actions
 from gym_specs.discretize import ActionDiscretizer
 from gym_specs.discretize._internal import Coder
+from gym_specs.pipeline.padding import example_argument, levels
 from gym_specs.scalers import scaler_for
 from gym_specs.specs import Spec
 from gym_specs.specs._internal import Numeric, Ranged
@@ -140,3 +143,46 @@ def _describe_parts(spec: Spec) -> list[Json]:
 
 def _json_key(key: object) -> str | int:
     return key if isinstance(key, (str, int)) else str(key)
+
+
+def kind_of_game(env_id: str) -> str | None:
+    """How PettingZoo makes an id that is none of Gymnasium's: "parallel" or "aec"."""
+    module, _, name = env_id.rpartition(":")
+    if module:
+        importlib.import_module(module)
+    if name in gym.registry or importlib.util.find_spec("pettingzoo") is None:
+        return None
+    import pettingzoo
+
+    kinds = ("parallel", "aec")  # An older PettingZoo has no registries.
+    return next((k for k in kinds if name in getattr(pettingzoo, f"{k}_registry", ())), None)
+
+
+def inspect_game(env_id: str, kind: str) -> Json:
+    """The players in groups of equal spaces, each with its specs and the line that trains it."""
+    import pettingzoo
+
+    name = env_id.rpartition(":")[2]
+    spaces: list[tuple[gym.Space, gym.Space]] = []
+    players: list[list[object]] = []
+    with contextlib.closing(pettingzoo.make(kind, name)) as game:
+        for player in game.possible_agents:
+            own = game.observation_space(player), game.action_space(player)
+            if own not in spaces:
+                spaces.append(own)
+                players.append([])
+            players[spaces.index(own)].append(player)
+    groups = []
+    for (observation, action), names in zip(spaces, players, strict=True):
+        spec = from_space(observation)
+        arguments = [f"lambda: pettingzoo.make({kind!r}, {name!r})"]
+        arguments += [f"learners={names}"] if len(players) > 1 else []
+        arguments += [example_argument(*level) for level in levels(spec)][:1]
+        groups.append(
+            {
+                "players": [str(player) for player in names],
+                **describe_spaces(spec, as_actions(action)),
+                "lines": [f"env = sb3.adapt_agents({', '.join(arguments)})"],
+            }
+        )
+    return {"id": env_id, "turn_based": kind == "aec", "groups": groups}

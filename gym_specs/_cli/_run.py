@@ -12,9 +12,9 @@ import gymnasium as gym
 import numpy as np
 
 from gym_specs import _config
-from gym_specs._cli._fit import check_fit
 from gym_specs._cli._video import Film, check_can_film
-from gym_specs._host._methods import METHOD, method_without_arguments
+from gym_specs._host._fit import fits
+from gym_specs._host._masks import METHOD, method_without_arguments
 from gym_specs._tree import Value
 from gym_specs.agent import Agent, load_agent
 
@@ -89,3 +89,30 @@ def _mask_source(agent: Agent, env: gym.Env, first_info: dict[str, Any]) -> Mask
         f"The agent needs a mask, and the environment has no method and no key of info in {names}. "
         "Give the ENV_ID that it was trained on."
     )
+
+
+def check_fit(agent: Agent, env: gym.Env) -> None:
+    """Raise unless ``env`` has the agent's spaces, and the wrappers that were left outside it."""
+    found, layer = [], env
+    while isinstance(layer, gym.Wrapper):
+        found.append(type(layer).__name__)
+        layer = layer.env
+    if missing := [name for name in agent.info["outside"] if name not in found]:
+        raise ValueError(
+            f"The agent needs the wrappers {missing} around the environment. Register an id that "
+            "has them and give it as ENV_ID, or play with load_agent in Python."
+        )
+    if twice := [name for name in agent.info["reproduced"] if name in found]:
+        raise ValueError(
+            f"The environment has the wrappers {twice}, and the agent holds those already. Give "
+            "the ENV_ID of the bare environment."
+        )
+    for what, ours, theirs in (
+        ("observation", agent.observation_space, env.observation_space),
+        ("action", agent.action_space, env.action_space),
+    ):
+        if not fits(ours, theirs):
+            raise ValueError(
+                f"The agent has the {what} space {ours}, and the environment has {theirs}. Give "
+                "the ENV_ID that it was trained on."
+            )

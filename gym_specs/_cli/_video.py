@@ -9,7 +9,7 @@ from pathlib import Path
 import gymnasium as gym
 import numpy as np
 
-from gym_specs._files import write_whole
+from gym_specs._files import write_atomically
 
 _CODECS = {
     ".mp4": {"codec": "libx264", "pix_fmt_out": "yuv420p"},
@@ -51,4 +51,4 @@ class Film:
             for frame in (None, *self._frames):  # None starts it.
                 encoder.send(frame)
             encoder.close()
-            write_whole(path, draft.read_bytes())
+            write_atomically(path, draft.read_bytes())

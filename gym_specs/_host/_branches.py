@@ -12,17 +12,17 @@ from gym_specs._tree import Value
 BRANCH = "branch"
 
 
-def picked(space: Space, value: Value) -> Value:
+def select_branches(space: Space, value: Value) -> Value:
     """Turn each ``{"branch": index, "0": ..., "1": ...}`` into a OneOf's ``(index, value)``."""
     if isinstance(space, spaces.OneOf):
         index = np.int64(value[BRANCH])
-        return index, picked(space.spaces[index], value[str(index)])
+        return index, select_branches(space.spaces[index], value[str(index)])
     members = members_of(space)
-    return value if members is None else _tree.pair(picked, members, value)
+    return value if members is None else _tree.pair(select_branches, members, value)
 
 
 def expanded_spaces(space: Space) -> Value:
-    """A space as plain dicts and tuples, with each OneOf as :func:`picked` takes it."""
+    """A space as plain dicts and tuples, with each OneOf as :func:`select_branches` takes it."""
     if isinstance(space, spaces.OneOf):
         branches = {str(index): expanded_spaces(part) for index, part in enumerate(space.spaces)}
         return {BRANCH: spaces.Discrete(len(branches)), **branches}

@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+import inspect
+from collections.abc import Callable, Iterator
+from contextlib import suppress
 from functools import cached_property, partial
 from numbers import Real
 from reprlib import repr as brief
 from typing import Any
 
+import gymnasium as gym
 import numpy as np
 from gymnasium import Space, spaces
 
@@ -24,13 +27,38 @@ from gym_specs._arrays import (
     is_readable,
     is_tensor,
     library,
-    placed,
     require,
+    to_device,
 )
 from gym_specs._host._own_spaces import OneHotSpace
 from gym_specs._host._segments import Segments
 from gym_specs._host._spaces import members_of
 from gym_specs._tree import Key, Value
+
+# The method that MaskablePPO calls.
+METHOD = "action_masks"
+
+
+def method_without_arguments(env: gym.Env, name: str) -> Callable[[], Any] | None:
+    """The method of this name in a stack of wrappers, if it can be called without arguments.
+
+    Do not keep it in a wrapper: a decorated method may not pickle.
+    """
+    try:
+        method = env.get_wrapper_attr(name)
+    except AttributeError:
+        return None
+    return method if needs_no_arguments(method) else None
+
+
+def needs_no_arguments(method: Callable[..., object]) -> bool:
+    """Whether a method can be called without arguments."""
+    try:
+        with suppress(ValueError):  # A method written in C may have no signature.
+            inspect.signature(method).bind()
+    except TypeError:
+        return False
+    return True
 
 
 def _is_array(value: object) -> bool:
@@ -118,7 +146,7 @@ class FlatMask:
         read = _tree.pair(lambda part, given: part.read_batch(given, size), parts, masks)
         blocks = [np.ones((size, self._own.slots), BOOL), *_values(read)]
         device = device_of(tuple(blocks))
-        blocks = [placed(block, device) for block in blocks if block.shape[1]]
+        blocks = [to_device(block, device) for block in blocks if block.shape[1]]
         if not blocks:
             return np.ones((size, 0), BOOL)
         return library(blocks[0]).concatenate(blocks, -1)
@@ -127,7 +155,7 @@ class FlatMask:
         """Raise if a row of a batch of flat masks allows no action and is not ``excused``."""
         is_valid = self._settle(flat)[1][:, 0]
         if excused is not None:
-            is_valid = is_valid | placed(excused, device_of(flat))
+            is_valid = is_valid | to_device(excused, device_of(flat))
         if not is_readable(is_valid):
             require(is_valid, flat, "a mask that allows some action")
         elif not is_valid.all():

@@ -107,7 +107,7 @@ class Segments:
     def best(self, scores: ArrayT, allowed: ArrayT | None = None) -> ArrayT:
         """The index of each choice's highest allowed score. A tie goes to the lowest."""
         if allowed is not None:
-            scores = library(scores).where(self.or_all(allowed), scores, -np.inf)
+            scores = library(scores).where(self.allow_all_if_empty(allowed), scores, -np.inf)
         return self.table(scores).argmax(-1)
 
     def one_hot(self, indices: ArrayT) -> ArrayT:
@@ -115,7 +115,7 @@ class Segments:
         constants = self.constants.like(indices)
         return indices[..., constants.owners] == constants.ranks
 
-    def obey(self, row: ArrayT, allowed: ArrayT) -> ArrayT:
+    def mask_scores(self, row: ArrayT, allowed: ArrayT) -> ArrayT:
         """Mask a row of scores: each choice becomes the one-hot of its best allowed slot."""
         slots, numbers = self.split(row.clip(-1, 1))
         chosen = self.one_hot(self.best(slots, allowed))
@@ -130,7 +130,7 @@ class Segments:
         """For each choice, whether a mask allows its index."""
         return self.has_option(self.one_hot(indices) & allowed)
 
-    def kept(self, indices: ArrayT, allowed: ArrayT) -> ArrayT:
+    def mask_indices(self, indices: ArrayT, allowed: ArrayT) -> ArrayT:
         """Keep the indices that a mask allows, and replace any other by the first allowed one."""
         return self.best(cast(self.one_hot(indices), FLOAT32), allowed)
 
@@ -138,6 +138,6 @@ class Segments:
         """For each choice, whether a mask allows anything."""
         return self.table(allowed).any(-1)
 
-    def or_all(self, allowed: ArrayT) -> ArrayT:
+    def allow_all_if_empty(self, allowed: ArrayT) -> ArrayT:
         """Allow every option of each choice that has none, as in an episode's last mask."""
         return allowed | ~self.has_option(allowed)[..., self.constants.like(allowed).owners]

@@ -14,7 +14,7 @@ from gymnasium import Space, spaces
 
 from gym_specs import _config, _tree
 from gym_specs._arrays import BOOL, as_array, check_shape, convert
-from gym_specs._host._branches import expanded_spaces, picked
+from gym_specs._host._branches import expanded_spaces, select_branches
 from gym_specs._host._checks import require_finite
 from gym_specs._host._spaces import as_tree
 from gym_specs._tree import Value
@@ -277,7 +277,7 @@ class ActionBuilder:
         if () in self._ports:
             return self._leaf(outputs, row, ())
         action = _tree.build(lambda path, _: self._leaf(outputs, row, path), self._expanded)
-        return picked(self._space, action) if self._has_branches else action
+        return select_branches(self._space, action) if self._has_branches else action
 
     def batch(self, outputs: Sequence[np.ndarray]) -> Value:
         """All actions as a Gymnasium batch: arrays, and a tuple of pairs for a OneOf."""

@@ -13,7 +13,7 @@ from gymnasium import spaces
 from gym_specs import _tree, specs
 from gym_specs._host._own_spaces import OneHotSpace
 from gym_specs.convert import _tags
-from gym_specs.convert._layers import AnyEnv, single_action_space, single_observation_space
+from gym_specs.convert._envs import AnyEnv, single_action_space, single_observation_space
 from gym_specs.convert._spaces import ForeignSpace, SpecSpace
 from gym_specs.convert._to_space import RESTORERS
 from gym_specs.specs import Spec, SpecMetadata

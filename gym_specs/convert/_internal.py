@@ -1,8 +1,6 @@
 """What this package offers to the others, beside its public names."""
 
-from gym_specs.convert._from_function import from_function
-from gym_specs.convert._from_space import as_actions, declared_spec
-from gym_specs.convert._layers import (
+from gym_specs.convert._envs import (
     AnyEnv,
     class_name,
     is_batch,
@@ -11,6 +9,8 @@ from gym_specs.convert._layers import (
     single_action_space,
     single_observation_space,
 )
+from gym_specs.convert._from_data import from_function
+from gym_specs.convert._from_space import as_actions, declared_spec
 from gym_specs.convert._packed_spaces import (
     PackingRecord,
     in_the_order_of,

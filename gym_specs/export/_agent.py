@@ -13,7 +13,7 @@ from gymnasium.wrappers import GrayscaleObservation
 from torch import nn
 
 from gym_specs import _config, _tree
-from gym_specs._files import write_whole
+from gym_specs._files import write_atomically
 from gym_specs.agent._internal import MANIFEST, OnnxRuntime, TorchRuntime, require_extra, suffix_of
 from gym_specs.convert import from_space
 from gym_specs.convert._internal import AnyEnv, is_sb3, single_action_space
@@ -124,9 +124,9 @@ def write_agent(predictor: Predictor, stack: Stack, pipelines: Pipelines, target
     check, info = SelfCheck(predictor, pipelines, target.form), info_of(stack, predictor.name)
     program = Program(predictor.actor(), pipelines, check.first_observation, target.form, info)
     if target.is_onnx:
-        write_whole(target.file, _checked_onnx(program, check, target.form.is_portable))
+        write_atomically(target.file, _checked_onnx(program, check, target.form.is_portable))
     else:
-        write_whole(target.file, _checked_archive(program, check))
+        write_atomically(target.file, _checked_archive(program, check))
 
 
 def check_action_space(space: gym.Space) -> None:

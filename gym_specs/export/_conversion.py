@@ -12,7 +12,7 @@ from torch import Tensor
 from gym_specs import _tree
 from gym_specs._arrays import (
     FLOAT64,
-    all_placed,
+    all_to_device,
     as_array,
     as_tensor,
     common_size,
@@ -243,4 +243,4 @@ def _pairs(step: Step, opened: Value) -> tuple[Value, ...]:
 
 def _like(given: Value, result: Value) -> Value:
     """Tensors on the device of the first tensor that was given, or else arrays."""
-    return all_placed(result, device_of(given))
+    return all_to_device(result, device_of(given))

@@ -10,7 +10,7 @@ import gymnasium as gym
 import numpy as np
 
 from gym_specs import _tree
-from gym_specs._host._methods import METHOD
+from gym_specs._host._masks import METHOD
 from gym_specs.convert import action_spec
 from gym_specs.convert._internal import is_batch
 from gym_specs.pipeline import Pipeline, Regroup, Step

@@ -9,7 +9,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor, nn
 
-from gym_specs._arrays import FLOAT32, Constants, clip, spread
+from gym_specs._arrays import FLOAT32, Constants, broadcast_mask, clip
 from gym_specs._host._spaces import Config
 from gym_specs._tensors import NUMPY_DTYPES, select
 from gym_specs._tree import Value
@@ -180,7 +180,7 @@ class _History(Context):
         state = step.first_state(x)
         if self._is_start is not None:
             later = step.next_state(next(self._states), x)
-            state = select(spread(self._is_start, state), state, later)
+            state = select(broadcast_mask(self._is_start, state), state, later)
         self.next_states.append(state)
         return state
 
@@ -188,7 +188,7 @@ class _History(Context):
         """The next of the states as it is, and ``blank`` where an episode starts."""
         if self._is_start is None:
             return blank
-        return select(spread(self._is_start, blank), blank, next(self._states))
+        return select(broadcast_mask(self._is_start, blank), blank, next(self._states))
 
     def last_action(self, blank: Tensor, wrapper: str) -> Tensor:
         self._awaited.append(len(self.next_states))

@@ -14,7 +14,7 @@ import numpy as np
 import torch
 
 from gym_specs import _tree
-from gym_specs._arrays import all_placed, as_array, as_tensor, device_of, stack_rows
+from gym_specs._arrays import all_to_device, as_array, as_tensor, device_of, stack_rows
 from gym_specs._tree import Value
 from gym_specs.convert import action_spec
 from gym_specs.convert._internal import declared_spec
@@ -150,7 +150,7 @@ class _UsersStep(Step):
         tensors = _tree.build(lambda _, x: x if x is None else as_tensor(x).clone(), batch)
         result = self.function(self.wrapper, tensors)
         typed = _tree.zip_leaves(lambda leaf, x: x.to(leaf.dtype), self.target, result)
-        return all_placed(typed, device_of(batch))
+        return all_to_device(typed, device_of(batch))
 
     @cached_property
     def _samples(self) -> list[Value]:

@@ -91,7 +91,9 @@ class _Sb3Actor(Actor):
         action = answer if noise is None else _sampled(answer, noise)
         if mask is not None:  # Logits that have overflowed would let a forbidden option win.
             indices = action.reshape(mask.shape[0], -1).long()
-            action = self._segments.kept(indices, mask).reshape(action.shape).to(action.dtype)
+            action = (
+                self._segments.mask_indices(indices, mask).reshape(action.shape).to(action.dtype)
+            )
         return action, memory
 
     def _distribution(self, observation: Value, options: dict[str, Any]) -> Any:

@@ -8,19 +8,27 @@ import torch
 from torch import Tensor
 
 from gym_specs import _tree
-from gym_specs._arrays import as_array
+from gym_specs._arrays import (
+    FLOAT32,
+    Array,
+    as_array,
+    as_numbers,
+    check_batch,
+    common_size,
+    to_device,
+)
 from gym_specs._tree import Value
 from gym_specs.convert import from_space
 from gym_specs.convert._internal import AnyEnv, single_observation_space
 from gym_specs.nn._features import LeafEncoders
 from gym_specs.nn._inputs._arguments import encoder_arguments
-from gym_specs.nn._inputs._batches import as_floats, checked_batch
 from gym_specs.nn._inputs._leaf import Input
 from gym_specs.nn._inputs._padded import ElementInput
 from gym_specs.nn._networks._factories import FactoriesByKey
 from gym_specs.nn._networks._rows import Encoded
 from gym_specs.scalers._internal import ScalerLike, as_clip, collect, is_learning, publish
-from gym_specs.specs._internal import TagsOption
+from gym_specs.specs import Spec
+from gym_specs.specs._internal import TagsOption, holds_indices
 
 
 class Encoder(LeafEncoders):
@@ -133,3 +141,28 @@ class Encoder(LeafEncoders):
                     "This scaler has no statistics to train with. Call "
                     "encoder.update_scaler(observations) first, or give a fitted scaler."
                 )
+
+
+def checked_batch(spec: Spec, observations: Value) -> Value:
+    """The arrays or tensors of a flat spec, each with the same one leading axis."""
+    batch = _tree.zip_leaves(_checked_leaf, spec, observations)
+    if isinstance(batch, dict):
+        common_size(batch)
+    return batch
+
+
+def _checked_leaf(leaf: Spec, value: Value) -> Array:
+    x = as_numbers(value)
+    check_batch(x.shape, leaf._shape)
+    return x
+
+
+def as_floats(spec: Spec, batch: Value, device: torch.device) -> Value:
+    """A checked batch as float32 on a device, with indices as one-hots."""
+
+    def convert(leaf: Spec, x: Array) -> Tensor:
+        if holds_indices(leaf):
+            return leaf._indices.one_hot(to_device(leaf._indices.checked(x), device), FLOAT32)
+        return to_device(x, device).float()
+
+    return _tree.zip_leaves(convert, spec, batch)

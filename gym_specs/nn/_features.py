@@ -18,9 +18,8 @@ from gym_specs.nn._inputs._leaf import Input, call
 from gym_specs.nn._inputs._observation import Description, Feature, read_inputs
 from gym_specs.nn._inputs._padded import PaddedInput, StructureInput
 from gym_specs.nn._inputs._scaler_placement import Placement
-from gym_specs.nn._networks._building import Networks, check_adapter
+from gym_specs.nn._networks._building import Modules, Networks, check_adapter, own_modules
 from gym_specs.nn._networks._factories import FactoriesByKey, Names
-from gym_specs.nn._networks._ownership import Modules, own_modules
 from gym_specs.nn._networks._rows import Encoded, features_of, output_shapes
 from gym_specs.pipeline import idle_rows, without_idle_rows
 from gym_specs.pipeline.actions import SELECTED_BY

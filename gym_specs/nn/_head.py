@@ -15,8 +15,8 @@ from gym_specs._arrays import (
     common_size,
     is_readable,
     library,
-    placed,
     require,
+    to_device,
 )
 from gym_specs._tree import Value
 from gym_specs.convert import from_space
@@ -136,7 +136,7 @@ class ActionHead(nn.Module):
             check_batch(mask.shape, self._masks[key])
             if is_readable(mask):  # Any other number is read as > 0, as VecNormalize needs it.
                 require(library(mask).isfinite(mask), mask, "flags of 0 and 1, not logits")
-        return placed(mask, device)
+        return to_device(mask, device)
 
 
 def _selections(observation: Spec, encoder: Encoder | None) -> list[Selection]:

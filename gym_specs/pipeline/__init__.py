@@ -26,7 +26,6 @@ from gym_specs.pipeline._memory import (
     no_inverse,
 )
 from gym_specs.pipeline._nesting import Chain, Leafwise, Regroup, unchained
-from gym_specs.pipeline._own_form import OwnForm, assemble, axes_undone
 from gym_specs.pipeline._pipeline import Pipeline
 from gym_specs.pipeline._routes import (
     Route,
@@ -50,6 +49,7 @@ from gym_specs.pipeline._rules import (
 )
 from gym_specs.pipeline._step import AddsKey, Context, Effect, Origins, Passing, StatefulStep, Step
 from gym_specs.pipeline._text import TextIds
+from gym_specs.pipeline._unadapted_form import UnadaptedForm, assemble, axes_undone
 from gym_specs.pipeline._values import AsNumbers, Cast, Label, Shift
 
 _compat.restore_old_names(__name__)

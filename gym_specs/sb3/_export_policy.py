@@ -12,7 +12,7 @@ from stable_baselines3.common.base_class import BaseAlgorithm
 from stable_baselines3.common.vec_env import VecEnv, VecFrameStack, VecNormalize
 
 from gym_specs import _config, _tree, specs, wrappers
-from gym_specs._files import write_whole
+from gym_specs._files import write_atomically
 from gym_specs.convert import from_space
 from gym_specs.discretize import ActionDiscretizer
 from gym_specs.export._internal import bare_policy_archive
@@ -91,7 +91,7 @@ def export_policy(
     _warn_of_scaling(model, stack, kinds, has_scaler=scaler is not None)
     _warn_of_actions(model, stack, kinds, has_discretizer=discretizer is not None)
     if isinstance(path, (str, os.PathLike)):
-        write_whole(Path(path), content)
+        write_atomically(Path(path), content)
     else:
         path.write(content)
 

@@ -204,7 +204,7 @@ class ObservationScaler(nn.Module):
         :returns: the scaler.
         :raises ValueError: as :meth:`fit` does.
         """
-        return self._fit(_datasets.picked(self, episodes, transition_picker, field), {})
+        return self._fit(_datasets.select_branches(self, episodes, transition_picker, field), {})
 
     def fit_with_trajectory_slicer(
         self: S,

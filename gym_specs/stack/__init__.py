@@ -10,5 +10,11 @@ from gym_specs.stack._masks import MaskRoute, MaskSource
 from gym_specs.stack._parts import Vectorizing, is_normalized_image
 from gym_specs.stack._problems import problems
 from gym_specs.stack._stack import Stack, observation_spec, read
-from gym_specs.stack._walk import all_inside, is_vec_env, unwrap
-from gym_specs.stack._workers import classes_in_workers, known_wrapper_classes, without_bases
+from gym_specs.stack._walk import (
+    all_inside,
+    classes_in_workers,
+    is_vec_env,
+    known_wrapper_classes,
+    unwrap,
+    without_bases,
+)

@@ -9,7 +9,7 @@ import numpy as np
 
 from gym_specs import _tree
 from gym_specs._arrays import Array, as_numbers
-from gym_specs._host._methods import METHOD
+from gym_specs._host._masks import METHOD
 from gym_specs.pipeline.actions import MaskLayout, MaskTranslation
 from gym_specs.specs import Spec
 

@@ -19,7 +19,7 @@ from gym_specs.stack._layer import Layer
 from gym_specs.stack._leaves import Role, holds_flags, role_of
 from gym_specs.stack._sb3 import VecNormalize
 from gym_specs.stack._stack import Event, Stack
-from gym_specs.stack._workers import classes_in_workers, known_wrapper_classes, without_bases
+from gym_specs.stack._walk import classes_in_workers, known_wrapper_classes, without_bases
 
 Leaves = dict[_tree.Path, Spec]
 

@@ -11,8 +11,8 @@ from stable_baselines3.common.preprocessing import is_image_space
 
 import gym_specs as gs
 from gym_specs import _tree
-from gym_specs._arrays import spread
-from gym_specs._cli._sizes import SizesSeen
+from gym_specs._arrays import broadcast_mask
+from gym_specs._cli._watch import SizesSeen
 from gym_specs.pipeline.padding._form import gates_by_path, present
 from gym_specs.pipeline.padding._pad import Pad
 from gym_specs.pipeline.padding._sizes import resolve_sizes
@@ -66,7 +66,7 @@ def test_the_tensor_form_passes_with_its_padding_reset(space):
     clean, gates = pad.encode(value), gates_by_path(spec)
 
     def spoil(path, x):
-        keep = spread(present(clean, gates[path]), x) if gates[path] else True
+        keep = broadcast_mask(present(clean, gates[path]), x) if gates[path] else True
         return torch.as_tensor(np.where(keep, x, np.ones_like(x)))[None]
 
     result = pad.encode(_tree.build(spoil, clean))

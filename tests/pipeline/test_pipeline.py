@@ -15,11 +15,11 @@ from gym_specs.convert._plain import spec_from_config, spec_to_config
 from gym_specs.pipeline import take_routes
 from gym_specs.pipeline._axes import AddAxis, MoveAxis, Reshape
 from gym_specs.pipeline._nesting import Chain, Leafwise, Regroup
-from gym_specs.pipeline._own_form import OwnForm
 from gym_specs.pipeline._pipeline import Pipeline
 from gym_specs.pipeline._rules import rule_for
 from gym_specs.pipeline._step import Step
 from gym_specs.pipeline._text import TextIds
+from gym_specs.pipeline._unadapted_form import UnadaptedForm
 from gym_specs.pipeline._values import Cast, Label, Shift
 from tests import strategies
 from tests.helpers import SpaceEnv
@@ -146,7 +146,7 @@ def test_adapt_is_one_pipeline_that_can_be_stored_and_undone(space):
     assert_close(pipeline.decode(seen), shown)
     # A space alone, as a worker process sends it, still tells the own form.
     sent = gs.from_space(pickle.loads(pickle.dumps(env.observation_space)))
-    own = OwnForm(sent, take_routes(sent))
+    own = UnadaptedForm(sent, take_routes(sent))
     assert set(own.paths) == set(pipeline.source.paths())
     restored = own.pipeline.decode(seen)
     for path, leaf in _tree.leaves(pipeline.source):

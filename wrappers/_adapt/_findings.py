@@ -10,12 +10,12 @@ import torch
 from torch import nn
 
 from gym_specs import _tree, stack
-from gym_specs._host._methods import METHOD, method_without_arguments
+from gym_specs._host._masks import METHOD, method_without_arguments
 from gym_specs.convert import action_spec
 from gym_specs.convert._internal import declared_spec, holds_strings, is_stated
 from gym_specs.pipeline import IMAGES, is_flat, rule_for
 from gym_specs.pipeline.actions import MASK_KEY, MaskLayout
-from gym_specs.pipeline.padding import example_argument, leaf_places, levels
+from gym_specs.pipeline.padding import example_argument, leaf_locations, levels
 from gym_specs.specs import Spec
 from gym_specs.specs._internal import (
     NATURE_SIDE,
@@ -50,7 +50,7 @@ def _where(path: _tree.Path) -> str:
 
 def refusal(path: _tree.Path, leaf: Spec) -> Finding | None:
     """A leaf that no wrapper of ours can hand to SB3."""
-    parts = (part for _, part in leaf_places(leaf))
+    parts = (part for _, part in leaf_locations(leaf))
     foreign = next((p for p in parts if p.dtype is None and not holds_strings(p)), None)
     if foreign is None:
         return None

@@ -12,8 +12,8 @@ from gymnasium.vector import VectorEnv, VectorWrapper
 from gymnasium.vector.utils import batch_space
 
 from gym_specs import _config, stack
-from gym_specs._arrays import Array, as_array, device_of, placed
-from gym_specs._host._methods import METHOD
+from gym_specs._arrays import Array, as_array, device_of, to_device
+from gym_specs._host._masks import METHOD
 from gym_specs._tree import Value
 from gym_specs.convert._internal import declared_spec
 from gym_specs.wrappers._batch._conversions import BatchConversions
@@ -30,7 +30,7 @@ from gym_specs.wrappers._batch._rows import (
     stacked,
 )
 from gym_specs.wrappers._batch._simulator import MODE_NAMES, AsVectorEnv, Autoreset, Simulator
-from gym_specs.wrappers._read_mask import ReadMask
+from gym_specs.wrappers._masks import ReadMask
 from gym_specs.wrappers._shell import MISSED_STEP, MissedStep
 
 StepResult = tuple[Value, Array, Array, Array, Info]
@@ -106,14 +106,14 @@ class AdaptedBatch(VectorWrapper):
         """Reset all rows, or those of ``options["reset_mask"]``."""
         rows = reset_mask_in(options)
         if options is not None and rows is not None:  # A new dict: Gymnasium takes the mask out.
-            rows = placed(rows, self._device)
+            rows = to_device(rows, self._device)
             options = {**options, "reset_mask": rows}
         observations, info = self.env.reset(seed=seed, options=options)
         self._has_missed_a_step = True
         require_dict(info)
         self._device = self.simulator.device_behind(observations)
         if self.ignored_rows is not None and not self.simulator.resets_twice:
-            kept = None if rows is None else ~placed(rows, device_of(self.ignored_rows))
+            kept = None if rows is None else ~to_device(rows, device_of(self.ignored_rows))
             self.ignored_rows = None if kept is None else self.ignored_rows & kept
         self.ignored_rows = info.get(IDLE_ROWS, self.ignored_rows)
         if self.masks is not None and rows is None:

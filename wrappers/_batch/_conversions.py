@@ -11,15 +11,15 @@ from gym_specs import _tree
 from gym_specs._arrays import (
     Array,
     Constants,
-    all_placed,
+    all_to_device,
     as_array,
     as_numbers,
+    broadcast_mask,
     check_shape,
     device_of,
     library,
-    placed,
-    spread,
     stack_rows,
+    to_device,
 )
 from gym_specs._tree import Function, Value
 from gym_specs.convert import action_spec
@@ -79,13 +79,13 @@ class BatchConversions:
         """
         x = as_numbers(actions)
         if isinstance(x, torch.Tensor):  # Arrays are checked here, where an error can name a row.
-            x = placed(x.detach(), None if self._has_pairs or self.selects else device)
+            x = to_device(x.detach(), None if self._has_pairs or self.selects else device)
         check_shape(x.shape, (size, *self._action_spec._shape))
         if ignored is not None:
-            ignored = placed(ignored, device_of(x))
+            ignored = to_device(ignored, device_of(x))
             filler = self._filler.like(x).action
             filler = filler.to(x.dtype) if isinstance(x, torch.Tensor) else filler.astype(x.dtype)
-            x = library(x).where(spread(ignored, x), filler, x)
+            x = library(x).where(broadcast_mask(ignored, x), filler, x)
         if self._packing is not None:
             x = self._packing._checked(x)
         context = self._context(shown, allowed, partial(_permitted, device_of(x), ignored))
@@ -93,7 +93,7 @@ class BatchConversions:
             x = step.decode_in(x, context)
         if self._has_pairs:
             x = _tree.zip_leaves(_as_gymnasiums, self.bare_action_spec, x)
-        return x if device is None else all_placed(x, device)
+        return x if device is None else all_to_device(x, device)
 
     def _context(self, shown: Value, allowed: Array | None, permitted: Function) -> Context:
         context = Context(None if allowed is None else permitted(allowed))
@@ -104,7 +104,7 @@ class BatchConversions:
 
 def _permitted(device: torch.device | None, ignored: Array | None, flags: Array) -> Array:
     """Flags beside the actions, which permit everything in the rows that are not checked."""
-    flags = placed(flags, device)
+    flags = to_device(flags, device)
     return flags if ignored is None else flags | ignored[:, None]
 
 
@@ -123,14 +123,14 @@ def _without_context(encode: Function, batch: Value, context: Context) -> Value:
 
 
 def _pad_each(pad: Pad, batch: Sequence[Value]) -> Value:
-    return stack_rows(_tree.each_row(lambda value: pad.encode(all_placed(value, None)), batch))
+    return stack_rows(_tree.each_row(lambda value: pad.encode(all_to_device(value, None)), batch))
 
 
 def _checked_leaf(size: int, device: torch.device | None, leaf: Spec, value: Value) -> Array:
     x = as_numbers(value)
     check_shape(x.shape, (size, *leaf._shape))
     # What was made on the host, such as the ids of text, joins the simulator's tensors.
-    return x if device is not None and isinstance(x, torch.Tensor) else placed(x, device)
+    return x if device is not None and isinstance(x, torch.Tensor) else to_device(x, device)
 
 
 def _as_gymnasiums(leaf: Spec, batch: Value) -> Value:

@@ -8,11 +8,11 @@ from reprlib import repr as brief
 import numpy as np
 
 from gym_specs import _tree
-from gym_specs._arrays import Array, as_array, device_of, library, placed
+from gym_specs._arrays import Array, as_array, device_of, library, to_device
 from gym_specs._tree import Function, Value
 from gym_specs.wrappers._batch._rows import FINAL_INFO, Finals, Info
 from gym_specs.wrappers._batch._simulator import Simulator
-from gym_specs.wrappers._read_mask import ReadMask
+from gym_specs.wrappers._masks import ReadMask
 
 
 class BatchMasks:
@@ -37,7 +37,7 @@ class BatchMasks:
     def read_after_reset(self, observations: Value, info: Info, rows: Array) -> None:
         """Take those of the rows that were reset."""
         flat = self._given(observations, info, ~rows)
-        is_new, old = (placed(x, device_of(flat)) for x in (rows, self._flat))
+        is_new, old = (to_device(x, device_of(flat)) for x in (rows, self._flat))
         self._take(library(flat).where(is_new[:, None], flat, old), ~rows)
 
     def of_finals(self, finals: Finals, batch: Value, info: Info) -> Array:
@@ -52,7 +52,7 @@ class BatchMasks:
         else:
             flat = self._checked([(one or {}).get(self._name) for one in given], size)
         if finals.are_objects:
-            return self._translate(flat[placed(np.flatnonzero(finals.flags), device_of(flat))])
+            return self._translate(flat[to_device(np.flatnonzero(finals.flags), device_of(flat))])
         return self._translate(flat)
 
     def of_rows(self, masks: list[Value]) -> Array:
@@ -87,7 +87,7 @@ class BatchMasks:
                 f"and no key of the info of row {unexcused.argmax()}, which has at most "
                 f"{brief(list(info))}. Name one of these."
             )
-        return flat | placed(lacks_one, device_of(flat))[:, None]
+        return flat | to_device(lacks_one, device_of(flat))[:, None]
 
     def _checked(self, masks: Value, size: int) -> Array:
         with _tree.at((self._name,)):

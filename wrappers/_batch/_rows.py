@@ -11,7 +11,15 @@ import torch
 from torch import Tensor
 
 from gym_specs import _tree
-from gym_specs._arrays import Array, as_array, as_numbers, device_of, library, placed, spread
+from gym_specs._arrays import (
+    Array,
+    as_array,
+    as_numbers,
+    broadcast_mask,
+    device_of,
+    library,
+    to_device,
+)
 from gym_specs._tree import Value
 from gym_specs.specs import Spec
 
@@ -49,8 +57,8 @@ def either(spec: Spec, flags: Array, batch: Value, otherwise: Value) -> Value:
                 a if flag else b for flag, a, b in zip(as_array(flags), first, second, strict=True)
             )
         second = as_numbers(second)
-        first, condition = (placed(x, device_of(second)) for x in (first, flags))
-        return library(second).where(spread(condition, first), first, second)
+        first, condition = (to_device(x, device_of(second)) for x in (first, flags))
+        return library(second).where(broadcast_mask(condition, first), first, second)
 
     return _tree.build(choose, spec)
 
@@ -58,7 +66,7 @@ def either(spec: Spec, flags: Array, batch: Value, otherwise: Value) -> Value:
 def ended_rows(terminated: Array, truncated: Array) -> Array:
     """New flags, on the device of the given ones."""
     terminated = as_numbers(terminated)
-    return (terminated != 0) | (placed(truncated, device_of(terminated)) != 0)
+    return (terminated != 0) | (to_device(truncated, device_of(terminated)) != 0)
 
 
 def reset_mask_in(options: Mapping[str, Any] | None) -> Array | None:

@@ -15,7 +15,7 @@ from gymnasium.vector import AsyncVectorEnv, SyncVectorEnv, VectorEnv, VectorWra
 
 from gym_specs import _tree
 from gym_specs._arrays import device_of
-from gym_specs._host._methods import method_without_arguments, needs_no_arguments
+from gym_specs._host._masks import method_without_arguments, needs_no_arguments
 from gym_specs._tree import Value
 from gym_specs.convert._internal import (
     single_action_space,

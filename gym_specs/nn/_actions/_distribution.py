@@ -74,7 +74,9 @@ class Factors(torch.distributions.Distribution):
         if ordinal:
             logits = logits.cumsum(-1)
         if allowed is not None:
-            logits = torch.where(segments.table(segments.or_all(allowed)), logits, -math.inf)
+            logits = torch.where(
+                segments.table(segments.allow_all_if_empty(allowed)), logits, -math.inf
+            )
         if not segments.is_even:
             logits = torch.where(segments.constants.like(logits).exists, logits, -math.inf)
         self._logits = logits

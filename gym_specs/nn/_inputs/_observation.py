@@ -15,7 +15,6 @@ from gym_specs.convert import from_space
 from gym_specs.convert._internal import labels_of, set_labels
 from gym_specs.nn._inputs._leaf import Input, check_adapted
 from gym_specs.nn._inputs._padded import PaddedInput
-from gym_specs.nn._inputs._padded_checks import check_parts
 from gym_specs.pipeline import (
     CHANNELS_TO_FRONT,
     Route,
@@ -26,13 +25,20 @@ from gym_specs.pipeline import (
     without_route,
 )
 from gym_specs.pipeline.actions import FORKS, SELECTED_BY
-from gym_specs.pipeline.padding import Pad, PaddedValue, gathered, gathered_routes, padded_values
+from gym_specs.pipeline.padding import (
+    Pad,
+    PaddedValue,
+    padded_values,
+    unpadded_routes,
+    unpadded_spec,
+)
 from gym_specs.specs import Spec, SpecMetadata
-from gym_specs.specs._internal import looks_like_image
+from gym_specs.specs._internal import SCALED, looks_like_image
 
 # What a policy must know of one leaf, as plain data: SB3 may drop it from the space.
 Description = Mapping[str, Any]
 Feature = Input | PaddedInput
+_IN_THE_POLICY = 'Scale in the policy, with policy_kwargs(env, scaler="auto")'
 
 
 class Observation(NamedTuple):
@@ -54,7 +60,7 @@ class Observation(NamedTuple):
                 marked = value.pad.spec.clone()
                 marked.meta.update({key: meta[key] for key in (SELECTED_BY, FORKS) if key in meta})
                 padded[name] = value._replace(pad=value.pad.for_spec(marked))
-        spec, routes = gathered(flat, padded), gathered_routes(routes, padded)
+        spec, routes = unpadded_spec(flat, padded), unpadded_routes(routes, padded)
         return Observation(spec, {path: routes[path] for path in spec.paths()}, padded)
 
     def describe(self) -> dict[str, Description]:
@@ -85,7 +91,7 @@ def read_inputs(
     else:
         padded = {name: _padded_value(d) for name, d in descriptions.items() if "padding" in d}
         _check_keys(flat, descriptions, padded)
-        spec = gathered(flat, padded)
+        spec = unpadded_spec(flat, padded)
 
     def read(path: _tree.Path, leaf: Spec) -> Feature:
         name = _tree.text(path)
@@ -154,3 +160,22 @@ def _other_environment(saw: str, sees: object) -> ValueError:
         f"policy_kwargs saw {saw}, and the model sees {sees}. "
         "Call policy_kwargs on the very environment that the model gets."
     )
+
+
+def check_parts(name: str, value: PaddedValue, flat: Spec) -> None:
+    """Refuse a padded value of which a later wrapper has changed or removed a part."""
+    for inner, box in value.pad.boxes().items():
+        if inner not in value.keys:
+            with _tree.at((name,) if name else ()):
+                raise ValueError(
+                    f"A wrapper has removed or replaced {_tree.text(inner)!r}, a part of this "
+                    "padded value. Put that wrapper inside sb3.adapt."
+                )
+        seen = _tree.get(flat, (value.keys[inner],))
+        is_same = (seen.shape, seen.dtype) == (box.shape, box.dtype)
+        if not is_same or seen.meta.get(SCALED) != box.meta.get(SCALED):
+            with _tree.at((value.keys[inner],)):
+                raise ValueError(
+                    "A wrapper has changed this padded leaf, with its padding. Put that wrapper "
+                    f"inside sb3.adapt. {_IN_THE_POLICY}, or there with elements=True."
+                )

@@ -13,7 +13,14 @@ from gym_specs._arrays import FLOAT32, as_tensor, is_tracing, require
 from gym_specs.nn._inputs._leaf import Input
 from gym_specs.nn._networks._rows import on_present_rows, where_present
 from gym_specs.pipeline import Route
-from gym_specs.pipeline.padding import LINKS, Gate, PaddedValue, gates_by_path, leaf_places, present
+from gym_specs.pipeline.padding import (
+    LINKS,
+    Gate,
+    PaddedValue,
+    gates_by_path,
+    leaf_locations,
+    present,
+)
 from gym_specs.specs import Spec
 from gym_specs.specs._internal import holds_indices, map_leaves
 
@@ -100,7 +107,7 @@ class PaddedInput:
         inputs: dict[_tree.Path, Any] = {}
         #: The inputs of the leaves inside it, by the paths that a scaler knows them by.
         self.elements: dict[_tree.Path, ElementInput] = {}
-        for place, _ in leaf_places(self.spec):
+        for place, _ in leaf_locations(self.spec):
             path = place.padded
             depth = sum(gate.column is None for gate in place.gates)
             leaf = _tree.get(padded, path)

@@ -8,7 +8,7 @@ from typing import Any
 from gym_specs import _tree
 from gym_specs.nn._inputs._observation import Feature
 from gym_specs.nn._inputs._padded import PaddedInput
-from gym_specs.pipeline import OwnForm, Route
+from gym_specs.pipeline import Route, UnadaptedForm
 from gym_specs.scalers import IdentityObservationScaler, ObservationScaler
 from gym_specs.scalers._internal import (
     Leaves,
@@ -32,7 +32,7 @@ class Placement:
 
     def __init__(self, spec: Spec, routes: Mapping[_tree.Path, Route]) -> None:
         self._routes = routes
-        self._own, self._adapted = OwnForm(spec, routes), OwnForm(spec, {})
+        self._own, self._adapted = UnadaptedForm(spec, routes), UnadaptedForm(spec, {})
 
     @staticmethod
     def of(inputs: list[Feature]) -> Placement:
@@ -46,7 +46,7 @@ class Placement:
         form = self._adapted if self._own.is_stale else self._own
         return scaler_from_option(option, form.pipeline.source, elements=True)
 
-    def match(self, scaler: ObservationScaler) -> tuple[OwnForm, Leaves]:
+    def match(self, scaler: ObservationScaler) -> tuple[UnadaptedForm, Leaves]:
         """The form that a scaler fits, and its leaves with their specs in that form."""
         try:
             return self._own, scaled_leaves(scaler, self._own.pipeline.source)

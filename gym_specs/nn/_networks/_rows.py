@@ -10,7 +10,7 @@ import torch
 from torch import Tensor, nn
 
 from gym_specs import _tree
-from gym_specs._arrays import is_tracing, spread
+from gym_specs._arrays import broadcast_mask, is_tracing
 from gym_specs._tree import Key, Value
 from gym_specs.nn._networks._leaf_encoders import is_text
 from gym_specs.pipeline.padding import LINKS, MASKS, padded_kind
@@ -32,7 +32,7 @@ def row_spec(spec: Spec) -> Spec:
 
 def where_present(mask: Tensor, x: Tensor) -> Tensor:
     """Zero the rows of ``x`` that a mask of its first axes leaves out, even if they are NaN."""
-    mask = spread(mask, x)
+    mask = broadcast_mask(mask, x)
     return mask & x if x.dtype is torch.bool else torch.where(mask, x, 0)
 
 

@@ -11,7 +11,7 @@ from torch import Tensor
 
 from gym_specs import _tree, specs
 from gym_specs._arrays import row_at, stack_rows
-from gym_specs._host._branches import BRANCH, picked
+from gym_specs._host._branches import BRANCH, select_branches
 from gym_specs._tree import Value
 from gym_specs.convert._internal import plain_space
 from gym_specs.pipeline import Step
@@ -57,7 +57,7 @@ class OpenBranches(Step):
         if isinstance(y[BRANCH], Tensor):
             return y
         if np.ndim(y[BRANCH]) == 0:
-            return picked(self._space, y)
+            return select_branches(self._space, y)
         return [self.decode(row_at(y, position)) for position in range(len(y[BRANCH]))]
 
     @cached_property

@@ -148,7 +148,7 @@ class ObeyMask(Passing):
         if context.allowed is None:
             return x
         if self.shift is None:
-            return self._segments.obey(x, context.allowed)
+            return self._segments.mask_scores(x, context.allowed)
         indices = self.shift.encode(x).reshape(*context.allowed.shape[:-1], -1)
         scores = self._likeness(indices) if self.factors else self._segments.one_hot(indices)
         nearest = self._segments.best(cast(scores, FLOAT32), context.allowed)
@@ -166,10 +166,10 @@ class ObeyMask(Passing):
         if self.shift is None:
             if not is_tracing():
                 require(y == y, y, "scores that are numbers")
-            return self._segments.obey(y, allowed)
+            return self._segments.mask_scores(y, allowed)
         indices = self.shift.encode(y).reshape((*y.shape[: allowed.ndim - 1], -1))
         if is_tracing():
-            return self.shift.decode(self._segments.kept(indices, allowed).reshape(y.shape))
+            return self.shift.decode(self._segments.mask_indices(indices, allowed).reshape(y.shape))
         _refuse_forbidden(self._segments.allows(indices, allowed).all(-1), y, allowed)
         return y
 

@@ -61,7 +61,9 @@ def choosable(
     if allowed is None:
         return _without_dead_ends(segments, present, forks)
     # Where nothing is left, as in an empty Sequence, the mask still holds.
-    return allowed & segments.or_all(_without_dead_ends(segments, present & allowed, forks))
+    return allowed & segments.allow_all_if_empty(
+        _without_dead_ends(segments, present & allowed, forks)
+    )
 
 
 def _without_dead_ends(segments: Segments, allowed: Array, forks: list[Fork]) -> Array:

@@ -13,7 +13,7 @@ from gym_specs.pipeline.padding._form import (
     all_places,
     gates_by_path,
     is_tensor_form,
-    leaf_places,
+    leaf_locations,
     padded_kind,
     path_of_part,
     present,
@@ -22,11 +22,11 @@ from gym_specs.pipeline.padding._pad import (
     PADDED,
     Pad,
     PaddedValue,
-    gathered,
-    gathered_routes,
     padded_values,
     padding_pipeline,
     unpadded,
+    unpadded_routes,
+    unpadded_spec,
 )
 from gym_specs.pipeline.padding._sizes import (
     MaxLength,

@@ -18,7 +18,7 @@ import torch
 from torch import Tensor
 
 from gym_specs import _tree
-from gym_specs._arrays import BOOL, Array, Shape, cast, spread
+from gym_specs._arrays import BOOL, Array, Shape, broadcast_mask, cast
 from gym_specs._host._writers import Sizes
 from gym_specs._tree import Key, Value
 from gym_specs.convert._internal import holds_strings
@@ -107,7 +107,7 @@ def all_places(spec: Spec, place: Location = _ROOT) -> Iterator[tuple[Location, 
             yield from all_places(part, place.below((name,), name, False, None))
 
 
-def leaf_places(spec: Spec) -> Iterator[tuple[Location, Spec]]:
+def leaf_locations(spec: Spec) -> Iterator[tuple[Location, Spec]]:
     """The leaves among :func:`all_places`."""
     branches = (Container, Sequence, Graph, OneOf)
     return ((place, part) for place, part in all_places(spec) if not isinstance(part, branches))
@@ -115,7 +115,7 @@ def leaf_places(spec: Spec) -> Iterator[tuple[Location, Spec]]:
 
 def gates_by_path(spec: Spec) -> dict[_tree.Path, tuple[Gate, ...]]:
     """The masks that apply to each array of a spec's padded form, masks and links included."""
-    gates = {place.padded: place.gates for place, _ in leaf_places(spec)}
+    gates = {place.padded: place.gates for place, _ in leaf_locations(spec)}
     for place, part in all_places(spec):
         for depth, gate in enumerate(place.gates):
             gates[gate.path] = place.gates[:depth]
@@ -130,7 +130,7 @@ def present(padded: Value, gates: tuple[Gate, ...]) -> Array:
     for gate in gates:
         mask = cast(_tree.get(padded, gate.path), BOOL)
         mask = mask if gate.column is None else mask[..., gate.column]
-        passed = mask if passed is None else mask & spread(passed, mask)
+        passed = mask if passed is None else mask & broadcast_mask(passed, mask)
     return passed
 
 

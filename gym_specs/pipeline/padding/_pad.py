@@ -11,7 +11,7 @@ import numpy as np
 from torch import Tensor
 
 from gym_specs import _tree, specs
-from gym_specs._arrays import INT64, Constants, as_array, spread
+from gym_specs._arrays import INT64, Constants, as_array, broadcast_mask
 from gym_specs._host._writers import Writer, writer_for
 from gym_specs._tensors import NUMPY_DTYPES, select
 from gym_specs._tree import Value
@@ -113,7 +113,7 @@ class Pad(Step):
         x, gates = _tree.get(padded, path), self._gates[path]
         if not gates:
             return x
-        keep, fill = spread(present(padded, gates), x), self._fills[path].like(x).fill
+        keep, fill = broadcast_mask(present(padded, gates), x), self._fills[path].like(x).fill
         return select(keep, x, fill)
 
     @cached_property
@@ -228,7 +228,7 @@ def padded_values(spec: Spec, routes: Mapping[_tree.Path, Route]) -> dict[str, P
     return values
 
 
-def gathered(flat: Spec, padded: Mapping[str, PaddedValue]) -> Spec:
+def unpadded_spec(flat: Spec, padded: Mapping[str, PaddedValue]) -> Spec:
     """A flat spec in which the arrays of each padded value are replaced by its original spec."""
     if not padded:
         return flat
@@ -239,15 +239,15 @@ def gathered(flat: Spec, padded: Mapping[str, PaddedValue]) -> Spec:
     return nest({**plain, **{name: value.pad.spec for name, value in padded.items()}})
 
 
-def gathered_routes(
+def unpadded_routes(
     routes: Mapping[_tree.Path, Route], padded: Mapping[str, PaddedValue]
 ) -> dict[_tree.Path, Route]:
-    """The routes of a flat spec, and those of the leaves that :func:`gathered` gives it."""
+    """The routes of a flat spec, and those of the leaves that :func:`unpadded_spec` gives it."""
     return {**routes, **{(name,): value.route for name, value in padded.items()}}
 
 
 def unpadded(observation: Mapping[str, Any], padded: Mapping[str, PaddedValue]) -> dict[str, Any]:
-    """One observation of a flat spec, as a member of its :func:`gathered` spec."""
+    """One observation of a flat spec, as a member of its :func:`unpadded_spec` spec."""
     result = dict(observation)
     for name, value in padded.items():
         arrays = {path: result.pop(key) for path, key in value.keys.items()}

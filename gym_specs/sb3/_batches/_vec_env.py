@@ -13,7 +13,7 @@ from stable_baselines3.common.vec_env.base_vec_env import VecEnvIndices, VecEnvS
 
 from gym_specs import _tree, stack
 from gym_specs._arrays import FLOAT32, FLOAT64, as_array, check_shape
-from gym_specs._host._methods import METHOD
+from gym_specs._host._masks import METHOD
 from gym_specs._tensors import NUMPY_DTYPES
 from gym_specs._tree import Value
 from gym_specs.convert import to_space

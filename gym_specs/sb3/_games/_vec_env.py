@@ -6,7 +6,7 @@ from typing import Any
 
 from stable_baselines3.common.vec_env.base_vec_env import VecEnvIndices
 
-from gym_specs._host._methods import METHOD
+from gym_specs._host._masks import METHOD
 from gym_specs.sb3._batches._vec_env import BatchVecEnv
 from gym_specs.sb3._games._seats import Game
 

@@ -11,7 +11,15 @@ import torch
 from torch import Tensor
 
 from gym_specs import _tree
-from gym_specs._arrays import FLOAT64, Shape, as_array, cast, placed, spread, widest_float
+from gym_specs._arrays import (
+    FLOAT64,
+    Shape,
+    as_array,
+    broadcast_mask,
+    cast,
+    to_device,
+    widest_float,
+)
 from gym_specs._tree import Value
 from gym_specs.scalers._base import ObservationScaler
 from gym_specs.scalers._kinds._fitted import FittedScaler
@@ -117,11 +125,11 @@ def _count_mean_and_variance(leaves: list[tuple[Tensor, np.ndarray | Tensor | No
         [
             leaf.new_ones(len(leaf), dtype=torch.bool)
             if flags is None
-            else placed(flags, device) != 0
+            else to_device(flags, device) != 0
             for leaf, flags in leaves
         ]
     )
-    count, counts = counts.sum().to(x.dtype), spread(counts, x)
+    count, counts = counts.sum().to(x.dtype), broadcast_mask(counts, x)
     # Measured from a row that counts, a constant feature comes out exact. The others may hold NaN.
     first = x.index_select(0, counts.flatten().to(torch.uint8).argmax()[None])[0]
     deviations = torch.where(counts, x - first, 0)

@@ -10,7 +10,7 @@ from pathlib import Path
 from reprlib import repr as brief
 from typing import Any
 
-from gym_specs._files import refuse_newer, write_whole
+from gym_specs._files import refuse_newer, write_atomically
 from gym_specs._tree import Value
 
 FORMAT = "gym-specs-scaler"
@@ -21,7 +21,7 @@ _SHOWN_CHARACTERS = 60
 def write(path: str | os.PathLike[str], config: Mapping[str, Any]) -> None:
     """Write a scaler file. A failure leaves the old one."""
     text = json.dumps({"format": FORMAT, "version": VERSION, "scaler": config}, allow_nan=False)
-    write_whole(Path(path), f"{text}\n".encode())
+    write_atomically(Path(path), f"{text}\n".encode())
 
 
 def read_json(path: str | os.PathLike[str]) -> Any:

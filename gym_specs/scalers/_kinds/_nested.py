@@ -12,7 +12,7 @@ import numpy as np
 from torch import Tensor
 
 from gym_specs import _config, _tree
-from gym_specs._arrays import as_array, map_numbers, placed
+from gym_specs._arrays import as_array, map_numbers, to_device
 from gym_specs._tree import Function, Key, Value
 from gym_specs.scalers._base import ObservationScaler, Visitor, leaf_scalers
 from gym_specs.scalers._registry import ScalerLike, as_scaler, register_observation_scaler
@@ -72,7 +72,7 @@ class CompoundScaler(ObservationScaler):
         return {"type": self.get_type(), "params": params}
 
     def _through_torch(self, function: Function, x: Value) -> Value:
-        move = partial(placed, device=self._own_device())
+        move = partial(to_device, device=self._own_device())
         result = function(map_numbers(move, x, (np.ndarray, np.generic)))
         return map_numbers(as_array, result, Tensor)
 

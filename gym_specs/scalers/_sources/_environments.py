@@ -10,24 +10,24 @@ import gymnasium as gym
 from gymnasium.vector.utils import iterate
 
 from gym_specs import _tree, specs
-from gym_specs._arrays import all_placed
+from gym_specs._arrays import all_to_device
 from gym_specs._tree import Function, Value
 from gym_specs.convert import from_space
 from gym_specs.convert._internal import (
     AnyEnv,
     single_action_space,
 )
-from gym_specs.pipeline import OwnForm, idle_key, take_routes, without_idle_rows
+from gym_specs.pipeline import UnadaptedForm, idle_key, take_routes, without_idle_rows
 from gym_specs.pipeline.padding import (
     PaddedValue,
-    gathered,
-    gathered_routes,
     padded_values,
     unpadded,
+    unpadded_routes,
+    unpadded_spec,
 )
 from gym_specs.scalers._sources import _datasets
-from gym_specs.scalers._sources._allowed_actions import AllowedActions
 from gym_specs.scalers._sources._rollouts import (
+    AllowedActions,
     RandomActions,
     random_batches_of_gymnasium,
     random_batches_of_sb3,
@@ -63,13 +63,13 @@ class Source:
             self._spec = read(envs[0]).spec
             self._allowed = AllowedActions.of(single_action_space(envs[0]), self._spec)
             if not _suits(scaler, self._spec):
-                self._try_own_form()
+                self._try_unadapted_form()
 
-    def _try_own_form(self) -> None:
+    def _try_unadapted_form(self) -> None:
         flat = self._spec.clone()
         routes = take_routes(flat)
         padded = padded_values(flat, routes)
-        own = OwnForm(gathered(flat, padded), gathered_routes(routes, padded)).pipeline
+        own = UnadaptedForm(unpadded_spec(flat, padded), unpadded_routes(routes, padded)).pipeline
         if _suits(self._scaler, own.source):
             self._spec, self._restore, self._padded = own.source, own.decode, padded
 
@@ -97,7 +97,7 @@ class Source:
                 if are_new is None:
                     yield self._restore_batch(batch)
                 else:
-                    singles = iterate(env.observation_space, all_placed(batch, None))
+                    singles = iterate(env.observation_space, all_to_device(batch, None))
                     yield from self._stacked(itertools.compress(singles, are_new))
         else:
             yield from self._stacked(random_observations(env, steps, seed, choices=choices))

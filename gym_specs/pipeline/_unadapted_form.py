@@ -14,7 +14,7 @@ from gym_specs.specs import Spec, SpecMetadata
 from gym_specs.specs._internal import nest
 
 
-class OwnForm:
+class UnadaptedForm:
     """The pipeline from the environment's own form to the leaves of a flat spec, masks aside.
 
     It undoes only the regrouping and the moves of axes. The values stay those of ``spec``, so it
