@@ -8,19 +8,23 @@ from functools import cached_property
 
 import gymnasium as gym
 import numpy as np
+import torch
 
-from gym_specs._arrays import all_to_device, row_at, stack_rows
+from gym_specs._arrays import all_to_device, as_array, row_at, stack_rows
+from gym_specs._host._spaces import Config
 from gym_specs._tree import Value
 from gym_specs.discretize._internal import draws_at_random, steps_of
 from gym_specs.pipeline import Chain, Step
 from gym_specs.pipeline.actions import MaskTranslation
-from gym_specs.scalers._internal import Scale
+from gym_specs.scalers import ObservationScaler
+from gym_specs.scalers._internal import Scale, is_learning
 from gym_specs.stack import (
     ActionEntry,
     Entry,
     MaskSource,
     ObservationEntry,
     Progress,
+    Statistics,
     entry_of,
     unwrap,
 )
@@ -135,6 +139,37 @@ class _ScaleObservation(Entry):
 
     def progress(self) -> Progress:
         return Progress(self.env.learns, is_blank=not self.env.scaler.built)
+
+    def settings(self) -> Config:
+        def described(leaf: ObservationScaler) -> Config:
+            options = {name: getattr(leaf, name, None) for name in ("eps", "clip", "shared_axes")}
+            return {"type": type(leaf).__name__, **options}
+
+        return {name: described(leaf) for name, leaf in self._leaves.items()}
+
+    def statistics(self) -> Statistics:
+        return {name: as_array(x).copy() for name, x in self.env.scaler.state_dict().items()}
+
+    def fixed_statistics(self) -> Statistics:
+        learning = tuple(
+            f"{name}." if name else ""
+            for name, leaf in self._leaves.items()
+            if not leaf.built or (self.env.learns and (self.env.update or is_learning(leaf)))
+        )
+        return {name: x for name, x in self.statistics().items() if not name.startswith(learning)}
+
+    def restore(self, statistics: Statistics) -> None:
+        self.env.scaler.load_state_dict({name: torch.tensor(x) for name, x in statistics.items()})
+
+    def freeze(self) -> None:
+        self.env.update = False
+
+    @property
+    def _leaves(self) -> dict[str, ObservationScaler]:
+        """The scalers that hold no others, by the prefix of their keys in the ``state_dict``."""
+        modules = self.env.scaler.named_modules()
+        scalers = {name: one for name, one in modules if isinstance(one, ObservationScaler)}
+        return {name: one for name, one in scalers.items() if next(one.children(), None) is None}
 
 
 @entry_of(DiscretizeAction, vector.DiscretizeAction)

@@ -80,7 +80,7 @@ def register_wrapper(
 class _Registered(Entry):
     """The entry of a wrapper whose methods a user has written again, for tensors."""
 
-    converts = is_opaque = True
+    converts = is_opaque = is_users = True
     # By the name of the method that each stands for.
     functions: ClassVar[dict[str, OnTensors]]
 

@@ -3,12 +3,20 @@
 It is internal. These are the names that it offers to the other packages.
 """
 
-from gym_specs.stack._entry import ActionEntry, Entry, ObservationEntry, Progress, entry_of
+from gym_specs.stack._entry import (
+    ActionEntry,
+    Entry,
+    ObservationEntry,
+    Progress,
+    Statistics,
+    entry_of,
+)
 from gym_specs.stack._layer import Layer
 from gym_specs.stack._leaves import FRAMES_IN_WIDTH
 from gym_specs.stack._masks import MaskRoute, MaskSource
 from gym_specs.stack._parts import Vectorizing, is_normalized_image
 from gym_specs.stack._problems import problems
+from gym_specs.stack._record import Record
 from gym_specs.stack._stack import Stack, observation_spec, read
 from gym_specs.stack._walk import (
     all_inside,

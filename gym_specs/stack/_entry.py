@@ -9,6 +9,7 @@ from typing import Any, ClassVar, NamedTuple, TypeVar
 import gymnasium as gym
 import numpy as np
 
+from gym_specs._host._spaces import Config
 from gym_specs._tree import Value
 from gym_specs.convert._internal import class_name
 from gym_specs.pipeline import Step
@@ -20,13 +21,16 @@ from gym_specs.stack._masks import MaskSource
 _CONVERSIONS = ("step", "reset", "observation", "action", "step_async", "step_wait")
 _VECTOR_CONVERSIONS = ("step", "reset", "observations", "actions")
 
+Statistics = dict[str, np.ndarray]
+
 
 class Entry:
     """What one class of wrapper does to observations and actions. This base changes neither.
 
     A subclass gives the wrapper's *steps*, from which follows what it does to tags, masks and
     padding. For export's self-check it also runs the wrapper's own conversions, in :meth:`observe`
-    and :meth:`act`. Nothing here changes the wrapper, or reaches its environment.
+    and :meth:`act`. Only :meth:`restore` and :meth:`freeze` change the wrapper, and nothing here
+    reaches its environment.
 
     :param env: the wrapper.
     :param spec: the observations that really reach it, whatever the space inside says.
@@ -38,6 +42,8 @@ class Entry:
     is_automatic: ClassVar[bool] = False
     #: Whether its steps do not tell which leaves it changes, so that only its spaces do.
     is_opaque: ClassVar[bool] = False
+    #: Whether its steps are a user's functions, which no file can hold.
+    is_users: ClassVar[bool] = False
     #: Whether the leaves that it passes on keep their tags in its space.
     keeps_labels: ClassVar[bool] = False
     #: Whether it gives each leaf the dtype of its space, as a vector environment does.
@@ -91,6 +97,29 @@ class Entry:
     def progress(self) -> Progress | None:
         """How far its statistics are, or None if it has none."""
         return None
+
+    def settings(self) -> Config:
+        """What it does apart from its statistics, as JSON data. Saved models hold this."""
+        return {
+            "observation": [step.to_config() for step in self.observation_steps],
+            "action": [step.to_config() for step in self.action_steps],
+        }
+
+    def statistics(self) -> Statistics:
+        """A copy of what it has learned of observations or rewards, or was given."""
+        return {}
+
+    def fixed_statistics(self) -> Statistics:
+        """Those that it was given and does not learn, so that they count as arguments."""
+        progress = self.progress()
+        is_fixed = progress is not None and not (progress.learns or progress.is_blank)
+        return self.statistics() if is_fixed else {}
+
+    def restore(self, statistics: Statistics) -> None:
+        """Give the wrapper itself the statistics of one with the same settings."""
+
+    def freeze(self) -> None:
+        """For evaluation: let the wrapper itself learn nothing, and pass rewards on unscaled."""
 
     def mask_source(self) -> MaskSource | None:
         """Where it finds the environment's action mask, if it looks for one."""

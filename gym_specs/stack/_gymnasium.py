@@ -14,6 +14,7 @@ from gymnasium import wrappers
 
 from gym_specs import _tree, specs
 from gym_specs._arrays import INT64
+from gym_specs._host._spaces import Config
 from gym_specs._tree import Key, Value
 from gym_specs.convert import from_space
 from gym_specs.convert._internal import declared_spec
@@ -45,7 +46,14 @@ from gym_specs.pipeline import (
 )
 from gym_specs.specs import Spec
 from gym_specs.specs._internal import CategoricalBase, Numeric
-from gym_specs.stack._entry import ActionEntry, Entry, ObservationEntry, Progress, entry_of
+from gym_specs.stack._entry import (
+    ActionEntry,
+    Entry,
+    ObservationEntry,
+    Progress,
+    Statistics,
+    entry_of,
+)
 from gym_specs.stack._parts import (
     Remembering,
     Vectorizing,
@@ -54,6 +62,8 @@ from gym_specs.stack._parts import (
     dtype_of,
     has_seen_nothing,
     normalizing,
+    restore_moments,
+    statistics_of,
     whole,
 )
 
@@ -65,7 +75,6 @@ entry_of(
     "gymnasium.HumanRendering",
     "gymnasium.JaxToNumpy",
     "gymnasium.JaxToTorch",
-    "gymnasium.NormalizeReward",
     "gymnasium.NumpyToTorch",
     "gymnasium.OrderEnforcing",
     "gymnasium.PassiveEnvChecker",
@@ -126,11 +135,38 @@ class NormalizeObservation(ObservationEntry):
         learns = self.env.update_running_mean
         return Progress(learns, has_seen_nothing(moments), moments.count < rows + 1)
 
+    def settings(self) -> Config:
+        return {"epsilon": self.env.epsilon}
+
+    def statistics(self) -> Statistics:
+        return statistics_of({"observation": self.env.obs_rms})
+
+    def restore(self, statistics: Statistics) -> None:
+        restore_moments({"observation": self.env.obs_rms}, statistics)
+
+    def freeze(self) -> None:
+        self.env.update_running_mean = False
+
     @cached_property
     def _frozen(self) -> Any:
         frozen = copy.copy(self.env)
         frozen.update_running_mean = False
         return frozen
+
+
+@entry_of(wrappers.NormalizeReward, wrappers.vector.NormalizeReward)
+class NormalizeReward(Entry):
+    """Divides rewards by the running deviation of returns."""
+
+    def statistics(self) -> Statistics:
+        return statistics_of({"return": self.env.return_rms})
+
+    def restore(self, statistics: Statistics) -> None:
+        restore_moments({"return": self.env.return_rms}, statistics)
+
+    def freeze(self) -> None:
+        self.env.update_running_mean = False
+        self.env.return_rms.var = np.array(1 - self.env.epsilon)  # It then divides by 1.
 
 
 @entry_of(wrappers.RescaleObservation)

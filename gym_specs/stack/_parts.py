@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import collections
 import copy
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from functools import cached_property
 from typing import Any, Protocol
 
@@ -19,7 +19,7 @@ from gym_specs.convert._internal import declared_spec
 from gym_specs.pipeline import Cast, Chain, Leafwise, Normalize, Step
 from gym_specs.specs import Spec
 from gym_specs.specs._internal import Numeric, looks_like_image
-from gym_specs.stack._entry import Entry
+from gym_specs.stack._entry import Entry, Statistics
 
 
 def dtype_of(leaf: Spec) -> np.dtype:
@@ -49,6 +49,22 @@ def normalizing(moments: RunningMoments, epsilon: float, leaf: Spec) -> Normaliz
     """The step of a wrapper that standardizes a leaf by these moments."""
     center, scale = np.array(moments.mean), np.array(np.sqrt(moments.var + epsilon))
     return Normalize(center, scale, dtype_of(leaf))
+
+
+def statistics_of(named: Mapping[str, RunningMoments]) -> Statistics:
+    """A copy of running moments, each under its name."""
+    return {
+        f"{name}/{field}": np.array(getattr(moments, field))
+        for name, moments in named.items()
+        for field in ("mean", "var", "count")
+    }
+
+
+def restore_moments(named: Mapping[str, RunningMoments], statistics: Statistics) -> None:
+    """The inverse of :func:`statistics_of`."""
+    for name, moments in named.items():
+        moments.mean, moments.var = (statistics[f"{name}/{key}"].copy() for key in ("mean", "var"))
+        moments.count = float(statistics[f"{name}/count"])
 
 
 def has_seen_nothing(moments: RunningMoments) -> bool:

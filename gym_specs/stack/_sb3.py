@@ -12,6 +12,7 @@ import numpy as np
 
 from gym_specs import _tree, specs
 from gym_specs._arrays import FLOAT32, row_at, stack_rows
+from gym_specs._host._spaces import Config
 from gym_specs._tree import Value
 from gym_specs.pipeline import (
     BYTES,
@@ -28,7 +29,7 @@ from gym_specs.pipeline import (
 )
 from gym_specs.specs import Spec
 from gym_specs.specs._internal import map_leaves
-from gym_specs.stack._entry import Entry, Progress, entry_of
+from gym_specs.stack._entry import Entry, Progress, Statistics, entry_of
 from gym_specs.stack._parts import (
     RunningMoments,
     Vectorizing,
@@ -37,6 +38,8 @@ from gym_specs.stack._parts import (
     dtype_of,
     has_seen_nothing,
     normalizing,
+    restore_moments,
+    statistics_of,
     whole,
 )
 
@@ -107,6 +110,28 @@ class VecNormalize(Entry):
             return None
         has_only_reset = any(part.count < self.env.num_envs + 1 for part in moments)
         return Progress(self.env.training, any(map(has_seen_nothing, moments)), has_only_reset)
+
+    def settings(self) -> Config:
+        keys = sorted(map(_tree.text, self.moments))
+        return {"keys": keys, "epsilon": self.env.epsilon, "clip_obs": float(self.env.clip_obs)}
+
+    def statistics(self) -> Statistics:
+        return statistics_of(self._named_moments)
+
+    def fixed_statistics(self) -> Statistics:
+        fixed = super().fixed_statistics().items()
+        return {name: x for name, x in fixed if name.startswith("observation")}
+
+    def restore(self, statistics: Statistics) -> None:
+        restore_moments(self._named_moments, statistics)
+
+    def freeze(self) -> None:
+        self.env.training = self.env.norm_reward = False
+
+    @property
+    def _named_moments(self) -> dict[str, RunningMoments]:
+        named = {_tree.text(("observation", *path)): one for path, one in self.moments.items()}
+        return {**named, "return": self.env.ret_rms}
 
 
 @entry_of("stable_baselines3.VecFrameStack")
