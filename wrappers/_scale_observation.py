@@ -126,7 +126,7 @@ class ScaleObservation(gym.ObservationWrapper, Scaling, RecordConstructorArgs):
         """
         statistics = self._stream.direct
         if statistics is not None:
-            state = statistics.current() if statistics.shown else statistics.state
+            state = statistics.current() if statistics.is_stale else statistics.state
             if state.frozen and not self._update:
                 return state.formula.on_array(observation)
             if self._update is not False:

@@ -195,7 +195,7 @@ class ScaleObservation(_gym.vector.VectorWrapper, _Scaling):
         statistics, force = self._stream.direct, self._update is True
         if (
             statistics is not None
-            and not statistics.shown
+            and not statistics.is_stale
             and (force or not statistics.state.frozen)
         ):
             return self._stream.learn_directly(statistics, observations, force)

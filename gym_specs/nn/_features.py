@@ -24,7 +24,7 @@ from gym_specs.nn._networks._rows import Encoded, features_of, output_shapes
 from gym_specs.pipeline import idle_rows, without_idle_rows
 from gym_specs.pipeline.actions import SELECTED_BY
 from gym_specs.scalers import ObservationScaler
-from gym_specs.scalers._internal import ScalerLike, claim_shapes, take_bounds
+from gym_specs.scalers._internal import ScalerLike, constrain_shapes, take_bounds
 
 
 class LeafEncoders(nn.Module):
@@ -78,7 +78,7 @@ class LeafEncoders(nn.Module):
         scaler = placement.scaler_from_option(plain)
         scaled = placement.attach(scaler, features)
         take_bounds(scaled, only_finite=True)
-        self._claims = claim_shapes(scaled)
+        self._claims = constrain_shapes(scaled)
         return scaler
 
     def adapter(self, path: Key = ()) -> nn.Module:

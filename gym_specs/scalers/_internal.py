@@ -2,10 +2,10 @@
 
 from gym_specs.scalers._applying._actions import ActionScaling
 from gym_specs.scalers._applying._learning import (
-    claim_shapes,
     collect,
+    constrain_shapes,
     is_learning,
-    keep_claims,
+    keep_constraints,
     publish,
     share_statistics,
 )

@@ -28,7 +28,7 @@ from gym_specs.scalers._internal import (
     as_clip,
     collect,
     is_learning,
-    keep_claims,
+    keep_constraints,
     publish,
     share_statistics,
 )
@@ -152,7 +152,7 @@ def get_scaler(model: BaseAlgorithm | nn.Module) -> ObservationScaler:
     :raises ValueError: if the policy has no scaler.
     """
     scaler = cast(ObservationScaler, link_scalers(model)[0].scaler)
-    keep_claims(scaler)
+    keep_constraints(scaler)
     return scaler
 
 

@@ -13,7 +13,7 @@ from gym_specs._arrays import ArrayT, Shape, as_array, check_shape, library, req
 from gym_specs._tree import Function, Value
 from gym_specs.convert import to_space
 from gym_specs.pipeline import Leafwise, Pipeline
-from gym_specs.scalers._applying._learning import claim_shapes
+from gym_specs.scalers._applying._learning import constrain_shapes
 from gym_specs.scalers._applying._steps import (
     ActionDecoder,
     ScaleActions,
@@ -48,7 +48,7 @@ class ActionScaling:
         self._leaves = scaled_leaves(self.scaler, spec)
         require_built(self.scaler, but=(MinMaxObservationScaler,))
         take_bounds(self._leaves)
-        self._claims = claim_shapes(self._leaves)
+        self._claims = constrain_shapes(self._leaves)
         self.space = to_space(self.pipeline().target)
 
         self._batch, self.decode = batch, self._decoder(batch, _decode)

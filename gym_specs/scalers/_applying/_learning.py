@@ -32,7 +32,7 @@ from gym_specs.scalers._statistics._summaries import Moments, Summary, combine
 FlaggedBatch = tuple[Value, np.ndarray | Tensor | None]
 
 
-def claim_shapes(leaves: Leaves) -> list[ShapeConstraint]:
+def constrain_shapes(leaves: Leaves) -> list[ShapeConstraint]:
     """While the result lives, the leaves refuse statistics that do not suit their specs."""
     return [
         ShapeConstraint(scaler._statistics, spec._shape)
@@ -41,10 +41,10 @@ def claim_shapes(leaves: Leaves) -> list[ShapeConstraint]:
     ]
 
 
-def keep_claims(scaler: ObservationScaler) -> None:
+def keep_constraints(scaler: ObservationScaler) -> None:
     """Let the present shape constraints last as long as the scaler, even without their holders."""
     for leaf in scaler._fitted().values():
-        leaf._statistics.kept_claims = list(leaf._statistics.claims)
+        leaf._statistics.kept_constraints = list(leaf._statistics.constraints)
 
 
 def share_statistics(leader: ObservationScaler, follower: ObservationScaler) -> None:

@@ -26,7 +26,7 @@ from gym_specs._tree import Function, Value, where
 from gym_specs.convert import from_space, to_space
 from gym_specs.scalers._applying._learning import (
     FlaggedBatch,
-    claim_shapes,
+    constrain_shapes,
     has_own_tensors,
     moments_on_device,
 )
@@ -100,7 +100,7 @@ class Stream:
     def _plan(self, spec: Spec) -> None:
         """Prepare the checks and the transforms. Only the shapes of ``spec`` count."""
         leaves = scaled_leaves(self.scaler, spec)
-        self._claims = claim_shapes(leaves)
+        self._constraints = constrain_shapes(leaves)
         self.shapes = {path: leaf._shape for path, (_, leaf) in leaves.items()}
         self._learners = {
             path: scaler
@@ -289,11 +289,11 @@ def _bound(scaler: ObservationScaler, method: str, batch: Shape) -> Function:
 
 
 def _on_array(statistics: Statistics, x: Value) -> np.ndarray:
-    return (statistics.current() if statistics.shown else statistics.state).formula.on_array(x)
+    return (statistics.current() if statistics.is_stale else statistics.state).formula.on_array(x)
 
 
 def _on_learned_array(statistics: Statistics, x: Value) -> np.ndarray:
-    state = statistics.current() if statistics.shown else statistics.state
+    state = statistics.current() if statistics.is_stale else statistics.state
     return state.formula.on_learned_array(x)
 
 

@@ -117,14 +117,14 @@ class Source:
 
 
 def _suits(scaler: ObservationScaler, spec: Spec) -> bool:
-    """Whether a spec has each leaf to be fitted, in the shape that its users have claimed."""
+    """Whether a spec has each leaf to be fitted, in the shape that its users require."""
     for path, leaf in scaler._fitted().items():
         try:
             part = spec_at(spec, path)
         except KeyError:
             return False
-        claimed = {claim.shape for claim in leaf._statistics.claims}
-        if spec_parts(part) is not None or claimed - {part._shape}:
+        required = {constraint.shape for constraint in leaf._statistics.constraints}
+        if spec_parts(part) is not None or required - {part._shape}:
             return False
     return True
 

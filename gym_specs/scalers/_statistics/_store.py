@@ -148,12 +148,12 @@ class Statistics:
 
     def __init__(self, state: State, buffers: Buffers | None = None) -> None:
         self.state, self.buffers = state, buffers
-        self.claims: weakref.WeakSet[ShapeConstraint] = weakref.WeakSet()
+        self.constraints: weakref.WeakSet[ShapeConstraint] = weakref.WeakSet()
         # Constraints that outlive their holders. A copy has none.
-        self.kept_claims: list[ShapeConstraint] = []
+        self.kept_constraints: list[ShapeConstraint] = []
 
     @property
-    def shown(self) -> bool:
+    def is_stale(self) -> bool:
         """Whether the buffers may hold something else than ``state``, for a wrapper's step.
 
         It compares every byte. But each address costs 5% of a step, so it asks only those of the
@@ -178,7 +178,7 @@ class Statistics:
         return self.state
 
     def current_for_learning(self) -> State:
-        """:meth:`current` for a caller who has asked :attr:`shown`. It adds the count's address."""
+        """:meth:`current` for a caller who has asked :attr:`is_stale`. It adds the count's address."""
         if self.buffers is not None and self.buffers.addresses:
             data_ptr, address = self.buffers.addresses["count"]
             if data_ptr() == address:
@@ -195,7 +195,7 @@ class Statistics:
     def check(self, state: State) -> None:
         """Refuse statistics that a wrapper or a policy could not use."""
         if state.summary is not None:
-            for constraint in self.claims:
+            for constraint in self.constraints:
                 constraint.check(state)
 
     def store(self, state: State) -> None:
@@ -240,7 +240,7 @@ class ShapeConstraint:
 
     def __init__(self, statistics: Statistics, shape: Shape) -> None:
         self._statistics, self.shape = statistics, shape
-        statistics.claims.add(self)
+        statistics.constraints.add(self)
 
     def check(self, state: State) -> None:
         """Refuse a state whose statistics have another shape."""
