@@ -178,7 +178,7 @@ class Statistics:
         return self.state
 
     def current_for_learning(self) -> State:
-        """:meth:`current` for a caller who has asked :attr:`is_stale`. It adds the count's address."""
+        """:meth:`current` after :attr:`is_stale` said no. It asks the count's address too."""
         if self.buffers is not None and self.buffers.addresses:
             data_ptr, address = self.buffers.addresses["count"]
             if data_ptr() == address:
