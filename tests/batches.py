@@ -26,6 +26,13 @@ def batch_of(make, mode="next_step", size=3, kind=SyncVectorEnv, **options):
     return kind([make] * size, **options)
 
 
+class Unknown(gym.vector.VectorWrapper):
+    """Might remember anything, so that no single row is reset behind it, and idle rows remain."""
+
+    def step(self, actions):
+        return self.env.step(actions)
+
+
 class Fickle(MaskedEnv):
     """Ends at random, in either way or in both. All that it draws follows from its seed."""
 

@@ -15,7 +15,7 @@ from gym_specs import _tree, sb3
 from gym_specs.nn import ActionHead
 from tests.action_helpers import branches, choices, hybrid
 from tests.agent_stacks import nested, observation_leaf, pick, varying
-from tests.batches import MODES, Corridor, Fickle, batch_of
+from tests.batches import HAS_MODES, MODES, Corridor, Fickle, batch_of
 from tests.step_laws import assert_close
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
@@ -61,9 +61,10 @@ def as_seen(single, observation, has_flag):
 def test_the_transitions_are_those_of_the_single_environments(mode, kind, seed):
     make, options = drawn(seed if kind is SyncVectorEnv else 1000 + seed)
     extra = {"shared_memory": False} if kind is AsyncVectorEnv else {}
-    venv = sb3.adapt(batch_of(make, mode, kind=kind, **extra), **options)
+    venv = sb3.adapt(batch_of(make, mode, kind=kind, **extra), **options, idle_rows="keep")
     singles = [Monitor(sb3.adapt(make(), **options)) for _ in range(3)]
     head, has_flag = ActionHead(venv, 1), mode == "next_step"
+    has_idle_rows = has_flag and (kind is AsyncVectorEnv or not HAS_MODES)
     has_last_masks = not (mode == "same_step" and options.get("mask") == "action_masks")
     venv.seed(seed)
     batch, shown = venv.reset(), [env.reset(seed=seed + n)[0] for n, env in enumerate(singles)]
@@ -74,6 +75,7 @@ def test_the_transitions_are_those_of_the_single_environments(mode, kind, seed):
             actions = actions.clip(venv.action_space.low, venv.action_space.high)
         acted_on = copy.deepcopy(batch)
         batch, rewards, dones, infos = venv.step(actions)
+        assert venv.were_idle.tolist() == are_idle
         for n, env in enumerate(singles):
             row = _tree.build(lambda _, leaf, n=n: leaf[n], acted_on)
             if are_idle[n]:
@@ -96,7 +98,8 @@ def test_the_transitions_are_those_of_the_single_environments(mode, kind, seed):
             assert infos[n]["TimeLimit.truncated"] == (truncated and not terminated)
             assert infos[n]["steps"] == infos[n]["episode"]["l"] == info["episode"]["l"]
             assert infos[n]["episode"]["r"] == pytest.approx(info["episode"]["r"], abs=2e-6)
-            shown[n], are_idle[n], ends = env.reset()[0], has_flag, ends + 1
+            shown[n], are_idle[n], ends = env.reset()[0], has_idle_rows, ends + 1
+        assert venv.are_idle.tolist() == are_idle
     venv.close()
     assert ends > 5
 

@@ -15,7 +15,7 @@ from stable_baselines3.common.vec_env import VecFrameStack, VecMonitor, VecNorma
 import gym_specs as gs
 from gym_specs import sb3
 from tests.action_helpers import QUICK_PPO, QUICK_Q, TAXI, MaskedEnv, always
-from tests.batches import MODES, Corridor, Fickle, Tensors, batch_of
+from tests.batches import MODES, Corridor, Fickle, Tensors, Unknown, batch_of
 from tests.helpers import SpaceEnv, needs_autoreset_modes
 
 ONES = np.ones(3, int)
@@ -45,7 +45,7 @@ class Countdown(gym.Env):
 
 
 def test_an_idle_row_repeats_what_was_acted_on_and_takes_any_action():
-    venv = sb3.adapt(batch_of(Countdown, size=1), algorithm=SAC)
+    venv = sb3.adapt(Unknown(batch_of(Countdown, size=1)), algorithm=SAC, idle_rows="keep")
     venv.reset()
     steps = [venv.step(np.float32([[action]])) for action in (15, 15, np.nan, 15)]
     shown = [(step[0]["observation"].item(), step[0]["idle"].item()) for step in steps]
@@ -54,7 +54,7 @@ def test_an_idle_row_repeats_what_was_acted_on_and_takes_any_action():
 
 
 def test_idle_rows_reach_no_statistic_and_have_only_their_flag():
-    venv = sb3.adapt(batch_of(Countdown, size=2), algorithm="PPO")
+    venv = sb3.adapt(Unknown(batch_of(Countdown, size=2)), algorithm="PPO")
     model = ppo(venv, "standard")
     model.learn(64, sb3.UpdateScalerCallback())
     fitted = gs.StandardObservationScaler().fit_with_env(venv, steps=299)
@@ -77,20 +77,6 @@ def test_a_users_own_idle_is_a_feature_or_in_the_way():
     with pytest.raises(ValueError, match="has a key 'idle'.* drop='idle'"):
         sb3.adapt(batch_of(make))
     assert list(sb3.adapt(batch_of(make), drop="idle").reset()) == ["x", "idle"]
-
-
-@pytest.mark.filterwarnings("error::UserWarning")
-def test_many_idle_rows_are_warned_of_once():
-    def play(**options):
-        venv = sb3.adapt(batch_of(Corridor), **options)
-        venv.reset()
-        for _ in range(80):
-            venv.step(ONES)
-
-    with pytest.warns(UserWarning, match=r"3\d% of the rows were idle.* ent_coef") as caught:
-        play()
-    assert len(caught) == 1
-    play(algorithm=PPO)
 
 
 @pytest.mark.parametrize("mode", MODES)
@@ -127,7 +113,7 @@ def test_every_kind_of_policy_obeys_the_masks(mode):
 
 def test_recurrent_ppo_starts_anew_after_an_idle_row():
     recurrent = pytest.importorskip("sb3_contrib").RecurrentPPO
-    venv = sb3.adapt(batch_of(lambda: SpaceEnv(length=2), size=1), algorithm=PPO)
+    venv = sb3.adapt(Unknown(batch_of(lambda: SpaceEnv(length=2), size=1)), algorithm=PPO)
     model = recurrent(
         "MultiInputLstmPolicy", venv, policy_kwargs=sb3.policy_kwargs(venv), **QUICK_PPO
     )
@@ -167,7 +153,7 @@ def test_padding_is_not_chosen():
 )
 def test_what_cannot_work_around_idle_rows_is_refused(wrap, message):
     with pytest.raises(ValueError, match=message):
-        sb3.policy_kwargs(wrap(sb3.adapt(batch_of(SpaceEnv))))
+        sb3.policy_kwargs(wrap(sb3.adapt(Unknown(batch_of(SpaceEnv)))))
 
 
 @needs_autoreset_modes
@@ -406,7 +392,7 @@ def test_an_idle_row_may_choose_padding():
         def step(self, action):
             return (), 1.0, True, False, {}
 
-    venv = sb3.adapt(batch_of(LastJob), max_length=3, selects="", algorithm=PPO)
+    venv = sb3.adapt(Unknown(batch_of(LastJob)), max_length=3, selects="", algorithm=PPO)
     first_job = np.zeros((3, *venv.action_space.shape), np.float32)
     venv.reset()
     assert [venv.step(first_job)[1].tolist() for _ in range(2)] == [[1, 1, 1], [0, 0, 0]]
@@ -426,7 +412,9 @@ def test_a_dense_last_observation_counts_only_where_its_flag_is_set():
 
 
 def test_an_episode_has_no_reward_of_a_filler_step_or_from_before_a_reset():
-    paying = gym.wrappers.vector.TransformReward(batch_of(Corridor), lambda rewards: rewards + 10)
+    paying = gym.wrappers.vector.TransformReward(
+        Unknown(batch_of(Corridor)), lambda rewards: rewards + 10
+    )
     venv = sb3.adapt(paying, algorithm=PPO)
     venv.reset()
     venv.step(ONES)

@@ -11,13 +11,21 @@ from typing import Any
 import gymnasium as gym
 import numpy as np
 import torch
-from gymnasium.vector import AsyncVectorEnv, SyncVectorEnv, VectorEnv, VectorWrapper
+from gymnasium.vector import (
+    AsyncVectorEnv,
+    SyncVectorEnv,
+    VectorActionWrapper,
+    VectorEnv,
+    VectorRewardWrapper,
+    VectorWrapper,
+)
 
 from gym_specs import _tree
 from gym_specs._arrays import device_of
 from gym_specs._host._masks import method_without_arguments, needs_no_arguments
 from gym_specs._tree import Value
 from gym_specs.convert._internal import (
+    class_name,
     single_action_space,
     single_observation_space,
 )
@@ -43,6 +51,16 @@ class Autoreset(enum.Enum):
 
 
 MODE_NAMES = [mode.value for mode in Autoreset]
+_WITHOUT_MEMORY = (
+    "gym_specs.AdaptedBatch",
+    "gymnasium.DtypeObservation",
+    "gymnasium.FilterObservation",
+    "gymnasium.FlattenObservation",
+    "gymnasium.GrayscaleObservation",
+    "gymnasium.RescaleObservation",
+    "gymnasium.ReshapeObservation",
+    "gymnasium.ResizeObservation",
+)
 
 
 class AsVectorEnv(VectorWrapper):
@@ -60,6 +78,17 @@ class AsVectorEnv(VectorWrapper):
     def num_envs(self) -> int:  # type: ignore[override]
         """The number of rows."""
         return self.env.get_wrapper_attr("num_envs")  # type: ignore[attr-defined]
+
+
+def _bears_partial_resets(wrapper: Any) -> bool:
+    """Whether a vector wrapper keeps nothing of one row that the reset of another could spoil."""
+    kind = type(wrapper)
+    if class_name(kind) in _WITHOUT_MEMORY:
+        return True
+    if class_name(kind) == "gym_specs.ScaleObservation":
+        return not wrapper.learns
+    sees_no_end = kind.step in (VectorActionWrapper.step, VectorRewardWrapper.step)
+    return sees_no_end and kind.reset is VectorWrapper.reset
 
 
 class Simulator:
@@ -120,6 +149,15 @@ class Simulator:
             if any(id(x) in arrays for _, x in _tree.leaves(finals.values[row])):
                 return True
         return False
+
+    @property
+    def can_reset_rows(self) -> bool:
+        """Whether a ``reset_mask`` is known to take the place of a row's filler step."""
+        if not hasattr(gym.vector, "AutoresetMode") or self.resets_twice:
+            return False
+        return type(self.base) in (SyncVectorEnv, AsyncVectorEnv) and all(
+            map(_bears_partial_resets, self._layers[:-1])
+        )
 
     @property
     def resets_twice(self) -> bool:

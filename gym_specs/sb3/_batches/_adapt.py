@@ -11,6 +11,7 @@ from gym_specs import _config
 from gym_specs._tree import Key
 from gym_specs.convert._internal import is_batch
 from gym_specs.pipeline.padding import MaxLength
+from gym_specs.sb3._batches._idle import check_idle_rows
 from gym_specs.sb3._batches._vec_env import BatchVecEnv
 from gym_specs.specs._internal import TagsOption
 from gym_specs.wrappers._internal import (
@@ -36,6 +37,7 @@ def adapt(
     selects: Key | Mapping[Key, Key] = None,
     autoreset: str | None = None,
     final_observations: bool = True,
+    idle_rows: str | None = None,
 ) -> Any:
     """:func:`gym_specs.adapt`, which has the other arguments. A batch becomes a ``VecEnv``.
 
@@ -44,12 +46,17 @@ def adapt(
 
     :param final_observations: False says that a simulator which resets in the same step gives no
         last observations. Time limits then count as ends.
+    :param idle_rows: by default, an idle row is an error where it could mislead the tuning of
+        entropy. "keep" allows it, for a fixed ``ent_coef``, an evaluation or an older model. "skip"
+        says that the learner leaves such rows out, as those of ``sb3.make`` do. The leaf "idle"
+        is then there only if one can occur.
     :returns: the wrapped environment or ``env`` itself, and for a batch a ``VecEnv``.
     :raises ValueError: also if a batch does not state its mode, and ``autoreset`` is not given.
 
     >>> sb3.adapt(gym.make_vec("CartPole-v1", 64)).reset()["observation"].shape
     (64, 4)
     """
+    check_idle_rows(idle_rows)
     has_finals = _config.flag("final_observations", final_observations)
     if not (has_finals or is_batch(env)):
         raise TypeError(f"final_observations= is for a batch, got {env}. Leave it out.")
@@ -68,4 +75,4 @@ def adapt(
     )
     if not is_batch(env):
         return adapted
-    return BatchVecEnv(adapted, has_finals, may_tune_entropy(algorithm))
+    return BatchVecEnv(adapted, has_finals, may_tune_entropy(algorithm), idle_rows)

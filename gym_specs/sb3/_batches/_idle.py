@@ -2,17 +2,15 @@
 
 from __future__ import annotations
 
+from reprlib import repr as brief
+
 import numpy as np
 
-from gym_specs import _config, _tree
+from gym_specs import _tree
 from gym_specs._tree import Value
 from gym_specs.pipeline import IDLE_KEY, AddIdleFlag, Pipeline, recorded_target
 from gym_specs.specs import Spec
 from gym_specs.wrappers._internal import into_dict
-
-_MOST_IDLE_SHARE = 0.2
-# Before that many steps, the share says little.
-_FEWEST_STEPS = 32
 
 Batch = dict[str, np.ndarray]
 
@@ -22,17 +20,15 @@ class IdleRows:
 
     :param spec: the adapted observation.
     :param masks: the paths of its action masks, which allow everything in an idle row.
-    :param warns: say once if many rows are idle.
     :ivar pipeline: the way from ``spec`` to what SB3 sees, for a row that is not idle.
     """
 
-    def __init__(self, spec: Spec, masks: list[_tree.Path], warns: bool) -> None:
+    def __init__(self, spec: Spec, masks: list[_tree.Path]) -> None:
         moved = into_dict(spec, IDLE_KEY, "Rename it")
         adding = AddIdleFlag.of(moved.target)
         self.pipeline = Pipeline(spec, [*moved.steps, adding])
         self.spec = adding.output_spec(recorded_target(moved))
-        self._masks, self._warns = masks, warns
-        self._steps = self._rows = self._idle_rows = 0
+        self._masks = masks
 
     def with_flag(self, batch: Value) -> Batch:
         """A batch of real observations, which shares their memory."""
@@ -45,16 +41,31 @@ class IdleRows:
         for path in (*self._masks, (IDLE_KEY,)):
             _tree.get(batch, path)[rows] = 1
 
-    def count(self, are_idle: np.ndarray) -> None:
-        """Note one step of all rows."""
-        if not self._warns:
-            return
-        self._steps, self._rows = self._steps + 1, self._rows + len(are_idle)
-        self._idle_rows += int(are_idle.sum())
-        if self._steps >= _FEWEST_STEPS and self._idle_rows > _MOST_IDLE_SHARE * self._rows:
-            self._warns = False
-            _config.warn(
-                f"{self._idle_rows / self._rows:.0%} of the rows were idle, and they count when "
-                "SAC and its kin tune their entropy. Give those a fixed ent_coef. With any other "
-                "algorithm, name it as algorithm= when you adapt the environment."
+
+class IdleInfo(dict):
+    """The ``info`` of an idle row. It stops a wrapper that would report the row as an episode."""
+
+    def copy(self) -> IdleInfo:
+        return IdleInfo(self)
+
+    def __setitem__(self, key: str, value: object) -> None:
+        if key == "episode":
+            raise ValueError(
+                "VecMonitor would count each idle row as an episode. Leave it out: the VecEnv of "
+                "sb3.adapt reports the real ones itself."
             )
+        super().__setitem__(key, value)
+
+
+def check_idle_rows(given: object) -> None:
+    if given not in (None, "keep", "skip"):
+        raise ValueError(f'idle_rows= must be None, "keep" or "skip", got {brief(given)}.')
+
+
+def entropy_error(row: int) -> ValueError:
+    return ValueError(
+        f"Row {row} is idle, and SAC, TQC and CrossQ would count it when they tune their entropy, "
+        "which then ends too low. Train with sb3.make, which leaves idle rows out. With another "
+        "algorithm, name it as algorithm= when you adapt the environment. For a fixed ent_coef, an "
+        'evaluation or an older model, pass idle_rows="keep" there.'
+    )

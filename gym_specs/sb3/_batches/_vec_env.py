@@ -20,7 +20,7 @@ from gym_specs.convert import to_space
 from gym_specs.convert._internal import declared_spec
 from gym_specs.pipeline import Step
 from gym_specs.sb3._batches._episodes import Episodes, last_infos
-from gym_specs.sb3._batches._idle import IdleRows
+from gym_specs.sb3._batches._idle import IdleInfo, IdleRows, entropy_error
 from gym_specs.specs import Spec
 from gym_specs.wrappers._internal import AdaptedBatch, Autoreset, Finals, Info
 
@@ -31,8 +31,9 @@ class BatchVecEnv(VecEnv):
     :ivar batch: the adapted ``VectorEnv`` inside.
     :ivar last_info: the ``info`` of the whole batch, from the newest step or reset. A row's own is
         built only where its episode ends.
-    :ivar idle_rows: what makes those, for a simulator that resets in the next step, or in whose
-        rows a player may be absent.
+    :ivar idle_rows: what adds the leaf "idle", or None if the observation has none.
+    :ivar are_idle: which rows are idle in the newest observation.
+    :ivar were_idle: the rows whose action the last step ignored.
     """
 
     def __init__(
@@ -40,6 +41,7 @@ class BatchVecEnv(VecEnv):
         batch: AdaptedBatch,
         has_finals: bool,
         may_tune_entropy: bool,
+        idle_rows: str | None,
         has_absent_rows: bool = False,
     ) -> None:
         self.batch, self._simulator, self._mode = batch, batch.simulator, batch.required_mode()
@@ -51,15 +53,23 @@ class BatchVecEnv(VecEnv):
         self._has_finals, self._spec = has_finals, declared_spec(batch)
         # Whether autoreset= has overruled the simulator, so that each end must prove it right.
         self._is_disputed = self._simulator.stated_mode() not in (None, self._mode)
+        is_next_step = self._mode is Autoreset.NEXT_STEP
+        self._resets_rows = self._mode is Autoreset.DISABLED or (
+            is_next_step and not self._is_disputed and self._simulator.can_reset_rows
+        )
+        # Saved models of a next-step batch have the leaf, also where no row is ever idle.
+        has_leaf = is_next_step and not (self._resets_rows and idle_rows == "skip")
         self.idle_rows: IdleRows | None = None
-        if self._mode is Autoreset.NEXT_STEP or has_absent_rows:
-            self.idle_rows = IdleRows(self._spec, stack.read(batch).masks, may_tune_entropy)
+        if has_leaf or has_absent_rows:
+            self.idle_rows = IdleRows(self._spec, stack.read(batch).masks)
+        is_box = isinstance(batch.single_action_space, gym.spaces.Box)
+        self._refuses_idle_rows = may_tune_entropy and is_box and idle_rows is None
         # A space of its own, since VecNormalize writes into it.
         space = to_space(self._spec if self.idle_rows is None else self.idle_rows.spec)
         super().__init__(batch.num_envs, space, batch.single_action_space)
         self.last_info: Info = {}
         self._episodes = Episodes(self.num_envs)
-        self._are_idle = np.zeros(self.num_envs, bool)
+        self.are_idle, self.were_idle = np.zeros((2, self.num_envs), bool)
 
     def reset(self) -> Value:
         """Reset all rows. They get consecutive seeds, if the simulator takes any."""
@@ -74,6 +84,7 @@ class BatchVecEnv(VecEnv):
         self._reset_seeds()
         self._reset_options()
         self._episodes.restart()
+        self.were_idle = np.zeros(self.num_envs, bool)
         self._acted_on = self.seen(observations)
         return self._with_idle_rows(self.seen(observations))
 
@@ -87,17 +98,20 @@ class BatchVecEnv(VecEnv):
 
     def step_wait(self) -> VecEnvStepReturn:
         """Step all rows, and begin a new episode in those that end."""
+        if self._refuses_idle_rows and self.are_idle.any():
+            raise entropy_error(int(self.are_idle.argmax()))
         observations, *numbers, self.last_info = self.batch.step(self._actions)
         rewards, terminated, truncated = map(self._column, numbers, (FLOAT64, bool, bool))
-        seen, ended, were_idle = self.seen(observations), terminated | truncated, self._are_idle
+        seen, ended = self.seen(observations), terminated | truncated
+        were_idle = self.were_idle = self.are_idle.copy()
         infos: list[Info] = [{} for _ in range(self.num_envs)]
-        if self.idle_rows is not None:
-            self._end_idle_rows(self.idle_rows, ended, rewards, infos)
+        if were_idle.any():
+            self._end_idle_rows(ended, rewards, infos)
         self._episodes.add(rewards, ~were_idle)
         if ended.any():
             timed_out = truncated & ~terminated & self._has_finals
             self._end_episodes(ended, timed_out, seen, infos)
-            if self._mode is Autoreset.DISABLED:
+            if self._resets_rows:
                 self._reset_rows(ended, seen)
         return self._with_idle_rows(seen), rewards.astype(FLOAT32), ended | were_idle, infos
 
@@ -114,23 +128,22 @@ class BatchVecEnv(VecEnv):
 
     def _with_idle_rows(self, seen: Value) -> Value:
         ignored = self.batch.ignored_rows
-        self._are_idle = np.zeros(self.num_envs, bool) if ignored is None else as_array(ignored)
-        if self.idle_rows is not None and self._are_idle.any():
-            self.idle_rows.make_idle(seen, np.flatnonzero(self._are_idle), self._acted_on)
+        self.are_idle = (
+            np.zeros(self.num_envs, bool) if ignored is None else as_array(ignored).copy()
+        )
+        if self.idle_rows is not None and self.are_idle.any():
+            self.idle_rows.make_idle(seen, np.flatnonzero(self.are_idle), self._acted_on)
         self._acted_on = seen
         return seen
 
-    def _end_idle_rows(
-        self, idle_rows: IdleRows, ended: np.ndarray, rewards: np.ndarray, infos: list[Info]
-    ) -> None:
+    def _end_idle_rows(self, ended: np.ndarray, rewards: np.ndarray, infos: list[Info]) -> None:
         """Each is an episode of one step, which pays nothing and is not reported."""
-        if (ended & self._are_idle).any():
+        if (ended & self.are_idle).any():
             raise self._wrong_mode("ends an episode in the step that should have reset its row")
-        idle_rows.count(self._are_idle)
-        rows = np.flatnonzero(self._are_idle)
+        rows = np.flatnonzero(self.are_idle)
         rewards[rows] = 0
         for row, last in zip(rows.tolist(), _rows_of(self._acted_on, rows), strict=True):
-            infos[row] = {"terminal_observation": last, "TimeLimit.truncated": False}
+            infos[row] = IdleInfo({"terminal_observation": last, "TimeLimit.truncated": False})
 
     def _end_episodes(
         self, ended: np.ndarray, timed_out: np.ndarray, seen: Value, infos: list[Info]
@@ -220,7 +233,7 @@ class BatchVecEnv(VecEnv):
         """Call a method of each environment, or once that of the whole simulator."""
         rows = list(self._get_indices(indices))
         if method_name == METHOD:
-            return list((self.batch.action_masks() | self._are_idle[:, None])[rows])
+            return list((self.batch.action_masks() | self.are_idle[:, None])[rows])
         if method_name == "compute_reward":
             raise TypeError(
                 "HER does not work on a batch. Adapt each environment, as in "

@@ -11,6 +11,7 @@ from gym_specs import _config
 from gym_specs._tree import Key
 from gym_specs.pipeline.actions import MASK_KEY
 from gym_specs.pipeline.padding import MaxLength
+from gym_specs.sb3._batches._idle import check_idle_rows
 from gym_specs.sb3._games._games import Lineup
 from gym_specs.sb3._games._opponents import Other, opponents_for
 from gym_specs.sb3._games._parallel import ParallelGames
@@ -45,10 +46,11 @@ def adapt_agents(
     mask: str | None = None,
     max_length: MaxLength = None,
     selects: Key | Mapping[Key, Key] = None,
+    idle_rows: str | None = None,
 ) -> VecEnv:
     """Several games of PettingZoo, in which some players share one policy. See :doc:`games`.
 
-    The arguments from ``tags`` on are those of :func:`gym_specs.adapt`, for one learner.
+    The arguments from ``tags`` on are those of :func:`adapt`, for one learner.
 
     :param make_env: returns a new PettingZoo environment, parallel or turn-based.
     :param n_games: how many are played side by side.
@@ -64,6 +66,7 @@ def adapt_agents(
     :raises ValueError: for an unknown player, learners with unequal spaces, or an agent that does
         not fit its seat. ``step`` raises it for an opponent's illegal move.
     """
+    check_idle_rows(idle_rows)
     games = _new_games(make_env, _config.integer("n_games", n_games, 1))
     first, moves_at_once = games[0], is_parallel(games[0])
     if not hasattr(first, "possible_agents"):
@@ -96,7 +99,7 @@ def adapt_agents(
         selects=selects,
     )
     env: VecEnv = GamesVecEnv(
-        batch, True, may_tune_entropy(algorithm), has_absent_rows=moves_at_once
+        batch, True, may_tune_entropy(algorithm), idle_rows, has_absent_rows=moves_at_once
     )
     if _config.flag("state", state):
         box = state_space_of(first, [seat.name for seat in team])

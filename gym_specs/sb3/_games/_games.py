@@ -55,6 +55,7 @@ class Games(VectorEnv, ABC):
     """
 
     autoreset_mode = "same_step"
+    _alternates = False
 
     def __init__(self, games: list[Game], lineup: Lineup, rows: int) -> None:
         seats, learners, opponents, mask = lineup
@@ -83,6 +84,10 @@ class Games(VectorEnv, ABC):
     def join(self, league: League | None) -> None:
         """Let a league choose the rivals of new games. With None, only others= plays."""
         self._league, self._rivals = league, [Rival()] * len(self.games)
+
+    def alternate_seats(self) -> None:
+        """From the next reset on, a game with turns gives the learner each seat in turn."""
+        self._alternates = True
 
     def reset(self, *, seed: Any = None, options: Info | None = None) -> tuple[Value, Info]:
         """Start all games, and play each up to a learner's first move."""

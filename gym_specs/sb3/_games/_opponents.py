@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Mapping
 from reprlib import repr as brief
@@ -16,9 +17,6 @@ from gym_specs.agent import Agent
 from gym_specs.convert import from_space
 from gym_specs.sb3._games._seats import Name, Seat, require_players
 from gym_specs.wrappers._internal import row_of, stacked
-
-#: "random", a loaded agent, or a function of a bare observation and its mask.
-Other = str | Agent | Callable[[Value, Value], Value]
 
 
 class Turn(NamedTuple):
@@ -41,6 +39,10 @@ class Opponent(ABC):
         """Called as a game starts anew."""
 
 
+#: "random", a loaded agent, a function of a bare observation and its mask, or one of our own.
+Other = str | Agent | Callable[[Value, Value], Value] | Opponent
+
+
 class _Random(Opponent):
     """Each legal move is as likely."""
 
@@ -59,10 +61,14 @@ class _Function(Opponent):
 
 
 class _LoadedAgent(Opponent):
-    """An agent's deterministic moves, with a state of its own for each seat of each game."""
+    """An agent's moves, with a state of its own for each seat of each game."""
 
-    def __init__(self, agent: Agent) -> None:
-        self._agent = agent
+    _deterministic = True
+
+    def __init__(self, agent: Agent, deterministic: bool = True) -> None:
+        # Seeding a copy leaves the user's own stream of samples alone.
+        self._agent = agent if deterministic else copy.copy(agent)
+        self._deterministic = deterministic
         self._specs = from_space(agent.observation_space), from_space(agent.action_space)
         self._states: dict[int, dict[Name, list[np.ndarray]]] = {}
 
@@ -71,6 +77,8 @@ class _LoadedAgent(Opponent):
         blank = [port.zeros(1) for port in manifest.states]
         known = [self._states.get(turn.game, {}).get(turn.seat.name) for turn in turns]
         names = dict.fromkeys(str(turn.seat.name) for turn in turns)
+        if not self._deterministic:
+            self._agent.seed(int(rng.integers(2**63)))
         with _tree.at((", ".join(names),)):
             actions, state = self._agent.predict(
                 stacked(observation_spec, [turn.observation for turn in turns]),
@@ -79,6 +87,7 @@ class _LoadedAgent(Opponent):
                     for rows in zip(*(one or blank for one in known), strict=True)
                 ],
                 [one is None for one in known],
+                self._deterministic,
                 action_masks=None if manifest.mask is None else [turn.mask for turn in turns],
             )
         for row, turn in enumerate(turns if state else ()):
@@ -111,13 +120,15 @@ def opponents_for(
     for name in needed:
         other = given.get(name, "random")
         with _tree.at((name,)):
-            if isinstance(other, Agent):
-                _check_fit(other, seats[name])
-            opponents[name] = made.setdefault(id(other), _opponent(other))
+            opponent = opponents[name] = made.setdefault(id(other), _opponent(other))
+            if isinstance(opponent, _LoadedAgent):
+                _check_fit(opponent._agent, seats[name])
     return opponents
 
 
 def _opponent(other: Other) -> Opponent:
+    if isinstance(other, Opponent):
+        return other
     if isinstance(other, Agent):
         return _LoadedAgent(other)
     if callable(other):

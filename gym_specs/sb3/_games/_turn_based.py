@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from typing import Any
+
 from gym_specs._tree import Value
 from gym_specs.sb3._games._games import Games, Lineup, left_without_an_end
 from gym_specs.sb3._games._opponents import Turn
@@ -18,10 +20,18 @@ class TurnBasedGames(Games):
     :ivar drawn: for each game, the name of the seat that the learner has in this episode.
     """
 
+    # While seats alternate, the number of episodes that each game has begun.
+    _episodes: list[int] | None = None
+
     def __init__(self, games: list[Game], lineup: Lineup) -> None:
         super().__init__(games, lineup, rows=len(games))
         self.drawn: list[Name] = [None] * len(games)
         self._has_moved, self._passed_over = [False] * len(games), [0] * len(games)
+
+    def reset(self, *, seed: Any = None, options: Info | None = None) -> tuple[Value, Info]:
+        """Start all games, and play each up to the learner's first move."""
+        self._episodes = [0] * len(self.games) if self._alternates else None
+        return super().reset(seed=seed, options=options)
 
     def step(self, actions: Value) -> StepResult:
         """Make the learner's move in each game, and play up to its next one."""
@@ -35,7 +45,12 @@ class TurnBasedGames(Games):
         return super()._finish_step()
 
     def _new_game(self, game: int, seed: int | None = None, options: Info | None = None) -> None:
-        self.drawn[game] = self._learners[self._rng.integers(len(self._learners))].name
+        if self._episodes is None:
+            position = int(self._rng.integers(len(self._learners)))
+        else:
+            position = (game + self._episodes[game]) % len(self._learners)
+            self._episodes[game] += 1
+        self.drawn[game] = self._learners[position].name
         self._has_moved[game] = False
         self._restart(game, seed, options)
 
