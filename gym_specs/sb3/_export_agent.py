@@ -24,7 +24,7 @@ from gym_specs.export._internal import (
     write_agent,
 )
 from gym_specs.specs._internal import Numeric
-from gym_specs.stack import Layer, Stack
+from gym_specs.stack import Layer, Stack, Training, read
 
 
 def export_agent(
@@ -36,6 +36,7 @@ def export_agent(
     ignore: Iterable[type] = (),
     portable: bool = False,
     stochastic: bool = False,
+    as_trained: bool = True,
 ) -> None:
     """Write the policy and all its wrappers as one file, for ``load_agent``.
 
@@ -53,6 +54,8 @@ def export_agent(
     :param portable: write an ``.onnx`` that old runtimes and compilers take: opset 18, one row at a
         time, static shapes and no float64.
     :param stochastic: add the input ``noise``, with which the agent can sample its actions.
+    :param as_trained: refuse other converting wrappers than those of the training. Pass False
+        where they differ on purpose, or where a saved model went on to train behind others.
     :raises TypeError: for a wrapper that an agent cannot reproduce, and for ``stochastic=True``
         with a policy that has no distribution.
     :raises ValueError: for another suffix, an ``env`` that does not fit the model or has other
@@ -76,10 +79,11 @@ def export_agent(
         )
     stack = reader.read(given, holder=own)
     pipelines = fitted_to(model, stack, predictor.takes_mask)
-    if env is not None and own is not None:
-        _check_against_own(stack, reader.tolerant(own))
     check_scaling_is_kept(model.observation_space, stack)
-    _warn_of_missing_vec_normalize(model, stack)
+    if _config.flag("as_trained", as_trained):
+        if env is not None and own is not None:
+            _check_against_own(stack, reader.tolerant(own))
+        _check_against_training(model, stack, reader.ignore)
     write_agent(predictor, stack, pipelines, target)
 
 
@@ -118,22 +122,34 @@ def _converting(layers: tuple[Layer, ...]) -> tuple[Layer, ...]:
     return tuple(w for w in reversed(layers) if w.converts and not w.entry.is_automatic)
 
 
-def _warn_of_missing_vec_normalize(model: BaseAlgorithm, stack: Stack) -> None:
-    """Warn if the model's last observation shows that it had a VecNormalize, and now has none."""
-    if model.get_vec_normalize_env() or stack.find(VecNormalize):
-        return
+def _check_against_training(model: BaseAlgorithm, stack: Stack, ignore: tuple[type, ...]) -> None:
+    own, training = model.get_env(), Training.noted_in(model.policy_kwargs)
+    # load and set_env drop the last observation, so a model that has one has trained here since.
+    if own is not None and model._last_obs is not None:
+        training = Training.of(read(own, ignore=ignore))
+    if training is not None and (difference := training.difference(stack, ignore)):
+        raise ValueError(
+            f"These are not the wrappers that the model was trained behind. {difference} Give "
+            "env= those of the training, with their statistics. Name in ignore= those that change "
+            "neither observations nor actions. If the model has gone on to train behind these, or "
+            "policy_kwargs was given another environment than the model, pass as_trained=False."
+        )
+    recorded = [] if training is None else [one.name for one in training.record.wrappers]
+    is_settled = VecNormalize.__name__ in recorded or VecNormalize in ignore
+    if not is_settled and stack.find(VecNormalize) is None and _had_vec_normalize(model):
+        raise ValueError(
+            "This model was trained behind a VecNormalize, and the environment has none. Pass "
+            "env=VecNormalize.load(...). If that had norm_obs=False, pass ignore=[VecNormalize]."
+        )
+
+
+def _had_vec_normalize(model: BaseAlgorithm) -> bool:
+    """Whether the last observation of a loaded model shows one."""
+    if model.get_env() is not None and model._last_obs is not None:
+        return False
     if isinstance(model, OffPolicyAlgorithm):  # It keeps an unnormalized observation in any case.
-        had_one = model.get_env() is None and _lies_outside(
-            model._last_obs, model.observation_space
-        )
-    else:
-        had_one = model._last_original_obs is not None
-    if had_one:
-        _config.warn(
-            "This model has no environment with a VecNormalize, but was trained behind one. Unless "
-            "that had norm_obs=False, the agent's actions are wrong. Pass "
-            "env=VecNormalize.load(...)."
-        )
+        return _lies_outside(model._last_obs, model.observation_space)
+    return model._last_original_obs is not None
 
 
 def _lies_outside(batch: Value, space: gym.Space) -> bool:

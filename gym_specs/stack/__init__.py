@@ -18,6 +18,7 @@ from gym_specs.stack._parts import Vectorizing, is_normalized_image
 from gym_specs.stack._problems import problems
 from gym_specs.stack._record import Record
 from gym_specs.stack._stack import Stack, observation_spec, read
+from gym_specs.stack._training import Training, with_training
 from gym_specs.stack._walk import (
     all_inside,
     classes_in_workers,

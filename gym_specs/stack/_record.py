@@ -57,6 +57,10 @@ class Record:
         renewed = (old._replace(statistics=layer.entry.statistics()) for old, layer in pairs)
         return replace(self, wrappers=tuple(renewed))
 
+    def without_statistics(self) -> Record:
+        """For a moment at which they are yet to be learned."""
+        return replace(self, wrappers=tuple(one._replace(statistics={}) for one in self.wrappers))
+
     def to_config(self) -> Config:
         """JSON data."""
         wrappers = [
@@ -91,6 +95,11 @@ class Record:
                 was, now = (to_space(spec_from_config(config)) for config in (ours, theirs))
                 detail = f" Its {found}." if repr(was) == repr(now) else ""
                 return f"The bare {what} space was {was}, and is now {now}.{detail}"
+        return self.wrapper_difference(stack, ignore)
+
+    def wrapper_difference(self, stack: Stack, ignore: tuple[type, ...] = ()) -> str | None:
+        """As :meth:`difference`, whatever the bare spaces are."""
+        other = Record.of(stack)
         ignored = {kind.__name__ for kind in ignore}
         recorded, present = (
             [one for one in record.wrappers if one.settings is not None and one.name not in ignored]
@@ -104,7 +113,7 @@ class Record:
             if found := next(_differences(saved.settings, current.settings), None):
                 return f"{saved.name} has other arguments: its {found}."
             for name, fixed in layer.entry.fixed_statistics().items():
-                if not np.array_equal(saved.statistics.get(name, ()), fixed):
+                if saved.statistics and not np.array_equal(saved.statistics.get(name, ()), fixed):
                     was_fixed = np.asarray(saved.statistics.get(name, ())).tolist()
                     change = f"was {brief(was_fixed)}, and is now {brief(fixed.tolist())}"
                     return f"{saved.name} has other fixed statistics: its {name} {change}."

@@ -340,7 +340,7 @@ def test_what_a_saved_model_knows_of_forgotten_wrappers(tmp_path):
     for forgetful in (SpaceEnv(UNBOUNDED), VecNormalize.load(tmp_path / "statistics", bare)):
         with pytest.raises(ValueError, match="trained behind ScaleObservation"):
             sb3.export_agent(model, path, forgetful)
-    with pytest.warns(UserWarning, match="VecNormalize, but was trained behind one"):
+    with pytest.raises(ValueError, match="was trained behind a VecNormalize"):
         sb3.export_agent(model, path, scaled)
 
 

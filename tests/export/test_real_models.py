@@ -148,7 +148,7 @@ def test_a_forgotten_and_a_new_vec_normalize(algorithm, tmp_path):
     options = QUICK_Q if algorithm is SAC else {"n_delta": 1}
     algorithm("MlpPolicy", VecNormalize(make()), **options).learn(10).save(tmp_path / "m")
     model, fresh = algorithm.load(tmp_path / "m"), VecNormalize(make())
-    with pytest.warns(UserWarning, match="but was trained behind one"):
+    with pytest.raises(ValueError, match="was trained behind a VecNormalize"):
         sb3.export_agent(model, tmp_path / "a.pt2", make())
     fresh.reset()
     with pytest.raises(ValueError, match="VecNormalize has seen no observation but the first"):

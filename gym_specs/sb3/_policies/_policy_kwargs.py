@@ -22,6 +22,7 @@ from gym_specs.scalers._internal import (
     ScalerLike,
 )
 from gym_specs.specs._internal import CRITIC_ONLY, TagsOption
+from gym_specs.stack import read, with_training
 
 
 def policy_kwargs(
@@ -37,7 +38,8 @@ def policy_kwargs(
 ) -> dict[str, Any]:
     """The ``policy_kwargs`` that give "MultiInputPolicy" a :class:`SpecFeaturesExtractor`.
 
-    :param env: the environment or ``VecEnv`` that the model gets.
+    :param env: the environment or ``VecEnv`` that the model gets. The model records its
+        converting wrappers, and :func:`export_agent` compares them.
     :param scaler: a scaler in the environment's own nesting, the name of a type, or "auto".
         The policy holds a copy, so that ``model.save`` keeps the statistics.
     :param tags: what leaves mean, as for :func:`~gym_specs.from_space`.
@@ -57,6 +59,7 @@ def policy_kwargs(
         stacks padded leaves.
     """
     arguments = encoder_arguments(env, scaler, tags, encoders, adapters, check_finite)
+    arguments["leaves"] = with_training(arguments["leaves"], read(env))
     # Without any, the arguments of saved models stay equal.
     if names := names_for_critic(arguments["leaves"], () if critic_only is None else critic_only):
         arguments["critic_only"] = names
