@@ -88,7 +88,7 @@ class StrictReader:
 
     def _check_classes(self, stack: Stack) -> None:
         start = stack.start
-        is_chosen = isinstance(start.env, self.outside)
+        is_chosen = isinstance(start.subject, self.outside)
         for layer in reversed(stack.wrappers):
             assert layer.inner is not None
             if is_sb3(layer.env, "VecEnvWrapper") and not is_vec_env(layer.inner.env):
@@ -144,10 +144,12 @@ class StrictReader:
 
 def _unknown(layer: Layer) -> TypeError:
     name = layer.name
+    can_be_taught = isinstance(layer.env, (gym.ObservationWrapper, gym.ActionWrapper))
+    teaching = " If it keeps no state, register_wrapper can teach it." if can_be_taught else ""
     return TypeError(
         f"An agent cannot reproduce {name}. If it changes neither observations nor actions, pass "
         f"ignore=[{name}]. Otherwise pass outside={name}, and keep it and all inside it around "
-        "the environment that the agent plays. If it keeps no state, register_wrapper can teach it."
+        f"the environment that the agent plays.{teaching}"
     )
 
 

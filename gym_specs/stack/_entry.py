@@ -20,6 +20,7 @@ from gym_specs.stack._masks import MaskSource
 # The methods through which a wrapper can change an observation or an action.
 _CONVERSIONS = ("step", "reset", "observation", "action", "step_async", "step_wait")
 _VECTOR_CONVERSIONS = ("step", "reset", "observations", "actions")
+_GAME_CONVERSIONS = ("step", "reset", "observe", "last")
 
 Statistics = dict[str, np.ndarray]
 
@@ -253,7 +254,11 @@ def _only_adds_checks(kind: type) -> bool:
 
 def _has_conversions(members: Mapping[str, object], kind: type) -> bool:
     """Whether the members of a class, or of one of its objects, define a conversion."""
-    names = _VECTOR_CONVERSIONS if issubclass(kind, gym.vector.VectorEnv) else _CONVERSIONS
+    names: tuple[str, ...] = (
+        _VECTOR_CONVERSIONS if issubclass(kind, gym.vector.VectorEnv) else _CONVERSIONS
+    )
+    if any(class_name(base) == "pettingzoo.AECEnv" for base in kind.__mro__):
+        names = _GAME_CONVERSIONS
     return any(name in members and not _is_data(members[name]) for name in names)
 
 

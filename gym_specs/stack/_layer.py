@@ -35,6 +35,7 @@ from gym_specs.stack._leaves import (
     role_of,
 )
 from gym_specs.stack._parts import is_normalized_image
+from gym_specs.stack._pettingzoo import PlayerView, subject_of
 from gym_specs.stack._walk import wrapped_by
 
 
@@ -73,9 +74,14 @@ class Layer:
         }
 
     @property
+    def subject(self) -> Any:
+        """The user's object. It is ``env``, unless that is one player's view of a game."""
+        return subject_of(self.env)
+
+    @property
     def name(self) -> str:
         """For messages."""
-        return type(self.env).__name__
+        return type(self.subject).__name__
 
     @property
     def is_wrapper(self) -> bool:
@@ -85,7 +91,7 @@ class Layer:
     @property
     def is_ours(self) -> bool:
         """Whether this package defines its class."""
-        return is_ours(type(self.env))
+        return is_ours(type(self.subject))
 
     @property
     def converts(self) -> bool:
@@ -95,7 +101,7 @@ class Layer:
     @property
     def is_ignored(self) -> bool:
         """Whether it counts as changing nothing only because the user has said so."""
-        return self.is_wrapper and not self.converts and not match(self.env).is_exact
+        return self.is_wrapper and not self.converts and not match(self.subject).is_exact
 
     @property
     def handles_masks(self) -> bool:
@@ -105,6 +111,8 @@ class Layer:
 
     def role(self, path: _tree.Path) -> Role | None:
         """What a leaf holds. Our own mask is known by the action space, whatever its tag."""
+        if isinstance(self.env, PlayerView):
+            return None  # Masks are looked for only outside a game's wrappers.
         return Role.MASK if self.holds_our_mask(path) else role_of(self.leaves[path])
 
     def holds_our_mask(self, path: _tree.Path) -> bool:
@@ -157,6 +165,9 @@ class Layer:
         )
 
     def _changes(self, inner: Layer) -> dict[_tree.Path, list[Change]]:
+        if isinstance(inner.env, PlayerView) and not self.is_wrapper:
+            # Training takes a game as its outermost wrapper shows it.
+            return {path: [] for path, _ in _tree.leaves(self.declared)}
         if not self.entry.is_opaque:
             return changes_by_steps(self.entry.observation_steps, inner.actual)
         before = dict(_tree.leaves(inner.declared))

@@ -147,7 +147,7 @@ def _settings(layer: Layer) -> Config | None:
         return _as_json(layer.entry.settings())
     spaces = {"observation": layer.declared, "action": action_spec(layer.env)}
     described = {f"{what}_space": spec_to_config(spec) for what, spec in spaces.items()}
-    return _as_json({"arguments": dict(_arguments(layer.env)), **described})
+    return _as_json({"arguments": dict(_arguments(layer.subject)), **described})
 
 
 def _arguments(wrapper: object) -> Iterator[tuple[str, object]]:

@@ -17,6 +17,7 @@ from gym_specs.specs._internal import SCALED, TagsOption, is_image
 from gym_specs.stack._layer import Layer
 from gym_specs.stack._leaves import Change, Role
 from gym_specs.stack._masks import MaskRoute
+from gym_specs.stack._pettingzoo import subject_of
 from gym_specs.stack._sb3 import VecNormalize
 from gym_specs.stack._walk import walk
 
@@ -39,7 +40,8 @@ def read(
     require_env(env)
     found = walk(env, ignore, single)
     objects = [layer for layer, _ in found]
-    start = next((n for n, layer in enumerate(objects) if isinstance(layer, outside)), None)
+    chosen = (n for n, layer in enumerate(objects) if isinstance(subject_of(layer), outside))
+    start = next(chosen, None)
     layers: list[Layer] = []
     for depth in reversed(range(len(found))):
         layers.append(Layer(*found[depth], layers[-1] if layers else None, objects[:depth]))
@@ -98,7 +100,7 @@ class Stack:
 
     def find(self, kind: type[Wrapper]) -> Wrapper | None:
         """The outermost wrapper or environment of a class."""
-        found = (layer.env for layer in reversed(self.layers) if isinstance(layer.env, kind))
+        found = (w.subject for w in reversed(self.layers) if isinstance(w.subject, kind))
         return next(found, None)
 
     def up_to(self, layer: Layer) -> Stack:

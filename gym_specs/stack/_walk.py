@@ -12,6 +12,7 @@ from gym_specs.convert._internal import AnyEnv, is_batch, is_sb3
 from gym_specs.stack import _gymnasium, _others, _sb3  # noqa: F401 (they register their entries)
 from gym_specs.stack._entry import Entry, Match, match, match_class
 from gym_specs.stack._parts import Vectorizing
+from gym_specs.stack._pettingzoo import PlayerView, subject_of
 
 _PACKAGES = ("gym_specs", "gymnasium", "minigrid", "rl_zoo3", "sb3_contrib", "stable_baselines3")
 
@@ -25,6 +26,8 @@ def wrapped_by(env: Any) -> Any:
     """What a wrapper wraps. None for anything else, also for a vector environment."""
     if isinstance(env, (gym.Wrapper, gym.vector.VectorWrapper)):
         return env.env
+    if isinstance(env, PlayerView):
+        return env.inner
     return env.venv if is_sb3(env, "VecEnvWrapper") else None
 
 
@@ -44,7 +47,7 @@ def walk(env: AnyEnv, ignore: tuple[type, ...], single: gym.Env | None) -> list[
     *wrappers, base = unwrap(env)
     found = []
     for wrapper in wrappers:
-        own = match(wrapper, ignore)
+        own = match(subject_of(wrapper), ignore)
         found.append((wrapper, own))
         found += [(inner, match(inner, ignore)) for inner in own.entry.single_wrappers(wrapper)]
     own = _match_of_base(base, ignore)
