@@ -11,6 +11,7 @@ from typing import Any
 
 import gymnasium as _gym
 from gymnasium.envs.registration import EnvSpec as _EnvSpec
+from gymnasium.envs.registration import WrapperSpec as _WrapperSpec
 
 __all__ = ["register_env"]
 
@@ -68,10 +69,15 @@ def _register(
 ) -> None:
     base = _base_spec(base_id)
     shows_tensors = scale is not None and scale.get("device") is not None
+    # env.spec stores the names of both entry points.
+    entry_point, wrappers = "gym_specs.registration:_make", base.additional_wrappers
+    if wrappers:  # They must see the time limit, which gymnasium.make adds, and ours come last.
+        entry_point = "gym_specs.registration:_make_bare"
+        wrappers += (_WrapperSpec("gym_specs", "gym_specs.registration:_wrap_last", {}),)
     _gym.register(
         id,
-        # env.spec stores this name.
-        entry_point="gym_specs.registration:_make",
+        entry_point=entry_point,
+        additional_wrappers=wrappers,
         reward_threshold=base.reward_threshold,
         nondeterministic=base.nondeterministic,
         max_episode_steps=base.max_episode_steps,
@@ -108,29 +114,52 @@ def _base_spec(base_id: str) -> _EnvSpec:
     return _gym.spec(name)
 
 
-def _make(
-    base_id: str,
-    discretize: Mapping[str, Any] | None = None,
-    scale: Mapping[str, Any] | None = None,
-    **kwargs: Any,
-) -> _gym.Env:
+def _make(base_id: str, **kwargs: Any) -> _gym.Env:
     """The entry point of our ids. ``kwargs`` that no wrapper takes go to the base environment."""
+    options = _take_options(kwargs)
+    env = _wrapped(_gym.make(_without_limit(base_id), **kwargs), options)
+    return _Registered(env, {"base_id": base_id, **options, **kwargs})
+
+
+def _make_bare(base_id: str, **kwargs: Any) -> _gym.Env:
+    """The entry point where the base id has wrappers of its own, which leaves out all wrappers."""
+    _take_options(kwargs)
+    bare = _dataclasses.replace(_without_limit(base_id), additional_wrappers=())
+    return _gym.make(bare, **kwargs)
+
+
+def _wrap_last(env: _gym.Env) -> _gym.Env:
+    """Add our wrappers to such an id. They record their arguments, so the id forgets those."""
+    spec = env.unwrapped.spec
+    assert spec is not None
+    return _wrapped(env, _take_options(spec.kwargs))
+
+
+def _without_limit(base_id: str) -> _EnvSpec:
+    """The caller's gymnasium.make adds the time limit and the checkers, once."""
+    return _dataclasses.replace(
+        _base_spec(base_id), max_episode_steps=None, order_enforce=False, disable_env_checker=True
+    )
+
+
+def _take_options(kwargs: dict[str, Any]) -> dict[str, dict[str, Any] | None]:
+    """Take the arguments of each wrapper out of ``kwargs``. None leaves the wrapper out."""
+    discretize, scale = kwargs.pop("discretize", None), kwargs.pop("scale", None)
     if scale is None and "scaler" in kwargs:
         scale = {}
-    options = {
+    return {
         "discretize": _take_arguments("discretize", discretize, kwargs),
         "scale": _take_arguments("scale", scale, kwargs),
     }
-    # The caller's gymnasium.make adds the time limit and the checkers, once.
-    bare = _dataclasses.replace(
-        _base_spec(base_id), max_episode_steps=None, order_enforce=False, disable_env_checker=True
-    )
-    env: Any = _gym.make(bare, **kwargs)
+
+
+def _wrapped(env: Any, options: dict[str, dict[str, Any] | None]) -> _gym.Env:
+    """The environment in our wrappers. ``options`` then holds their arguments as plain data."""
     for name, arguments in options.items():
         if arguments is not None:
             env = _wrapper(name)(env, **arguments)
-            options[name] = env._saved_kwargs  # The same, as plain data.
-    return _Registered(env, {"base_id": base_id, **options, **kwargs})
+            options[name] = env._saved_kwargs
+    return env
 
 
 def _take_arguments(

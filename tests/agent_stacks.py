@@ -125,7 +125,9 @@ SINGLE = [
     discretize,
     lambda env, rng: gs.ScaleObservation(env, pick(rng, ["auto", "standard"]), elements=True),
     lambda env, rng: gs.ScaleAction(env),
-    lambda env, rng: adapt(env, algorithm=pick(rng, [SAC, DQN]), num_intervals=2),
+    lambda env, rng: adapt(
+        env, **pick(rng, [{"algorithm": SAC}, {"algorithm": DQN, "num_intervals": 2}])
+    ),
     lambda env, rng: gs.TagObservation(env, "state"),
     lambda env, rng: adapt(env),
     lambda env, rng: adapt(env, drop=some_keys(env, rng)[:1]),

@@ -248,24 +248,22 @@ def freeze_after_warm_up(model):
 
 
 def outcome_of(seed):
-    """Why policy_kwargs refused the stack or warned of it, or else "held". A fault raises."""
+    """Why policy_kwargs refused the stack, or else "right". A fault raises, whatever was warned."""
     rng = np.random.default_rng(seed)
     algorithm, venv, is_masked = working_stack(rng)
     print(algorithm.__name__, [type(layer).__name__ for layer in layers_of(venv)])
     scaler = pick(rng, [None, None, "auto", "standard"])
-    with warnings.catch_warnings(record=True) as caught:
-        warnings.simplefilter("always")
+    with warnings.catch_warnings():
+        warnings.simplefilter("error", UserWarning)
+        warnings.filterwarnings("ignore", ".*already scaled")  # That is only wasteful.
         try:
-            kwargs = sb3.policy_kwargs(venv, scaler)
+            kwargs = sb3.policy_kwargs(venv, scaler, algorithm=pick(rng, [algorithm, None]))
         except (TypeError, ValueError) as error:
             return f"refused: {gist(error)}"
-    # That a value is scaled twice excuses nothing.
-    if reasons := [w.message for w in caught if "already scaled" not in str(w.message)]:
-        return f"warned: {gist(reasons[0])}"
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")
         train_and_check(algorithm, venv, is_masked, kwargs, scaler is not None)
-    return "held"
+    return "right"
 
 
 def gist(message):

@@ -10,7 +10,7 @@ import numpy as np
 from gymnasium.utils import RecordConstructorArgs
 
 from gym_specs import _config, _tree, specs
-from gym_specs._arrays import INTEGER_TYPES, Array, as_array, check_shape, require
+from gym_specs._arrays import INTEGER_TYPES, Array, as_array, check_shape, library, require
 from gym_specs._host._masks import METHOD, as_rows, is_flat_mask, method_without_arguments
 from gym_specs._tree import Value
 from gym_specs.convert import action_spec
@@ -31,6 +31,7 @@ from gym_specs.wrappers._action_forms import (
     Form,
     LevelCounts,
     action_pipeline,
+    can_be_rescaled,
     packed_space,
 )
 from gym_specs.wrappers._masks import ReadMask, warn_of_order
@@ -38,6 +39,10 @@ from gym_specs.wrappers._shell import ActionShell, own_copy
 
 _MANY_SCORES = 4096
 _MOST_LISTED_ACTIONS = 1024
+_FINITE = (
+    "finite numbers (SAC, TD3 and their kin divide by this Box's range, which is 0 or too wide: "
+    "use sb3.adapt(env, algorithm=TD3), with action_bounds= for bounds that stand for none)"
+)
 
 
 class PackingShell(ActionShell):
@@ -71,7 +76,14 @@ class PackingShell(ActionShell):
             require(flat == flat, flat, "scores that are numbers")
         elif isinstance(pack, PackRounded):
             pack.check(flat)
+        elif self._may_get_nan:
+            require(library(flat).isfinite(flat), flat, _FINITE)
         return flat
+
+    @cached_property
+    def _may_get_nan(self) -> bool:
+        box = self._pipeline.target
+        return is_continuous(box) and not can_be_rescaled(box)
 
     @cached_property
     def _few_actions(self) -> list[Value]:

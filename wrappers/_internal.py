@@ -8,7 +8,14 @@ from gym_specs.wrappers._action_forms import (
     segments_of,
 )
 from gym_specs.wrappers._adapt._action_findings import describe_action
-from gym_specs.wrappers._adapt._algorithms import may_tune_entropy
+from gym_specs.wrappers._adapt._algorithms import (
+    adapted_for,
+    form_for,
+    learner_for,
+    may_tune_entropy,
+    name_of,
+    require_masking,
+)
 from gym_specs.wrappers._adapt._environment import adapt
 from gym_specs.wrappers._adapt._findings import findings
 from gym_specs.wrappers._batch._adapted import AdaptedBatch, StepResult

@@ -29,6 +29,7 @@ from gym_specs.nn._networks._rows import Encoded
 from gym_specs.scalers._internal import ScalerLike, as_clip, collect, is_learning, publish
 from gym_specs.specs import Spec
 from gym_specs.specs._internal import TagsOption, holds_indices
+from gym_specs.stack import Learner
 
 
 class Encoder(LeafEncoders):
@@ -71,7 +72,8 @@ class Encoder(LeafEncoders):
         check_finite: bool = False,
     ) -> None:
         super().__init__()
-        arguments = encoder_arguments(env, scaler, tags, encoders, adapters, check_finite)
+        learner = Learner(has_rollout_buffer=False, has_replay_buffer=False)
+        arguments = encoder_arguments(env, scaler, tags, encoders, adapters, check_finite, learner)
         self.observation_space = single_observation_space(env)
         self._flat, self._was_updated = from_space(self.observation_space), False
         self._build(self.observation_space, **arguments)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from abc import abstractmethod
 from collections.abc import Collection, Mapping
+from typing import TypeVar
 
 import torch
 from gymnasium import Space
@@ -18,13 +19,22 @@ from gym_specs.nn._inputs._leaf import Input, call
 from gym_specs.nn._inputs._observation import Description, Feature, read_inputs
 from gym_specs.nn._inputs._padded import PaddedInput, StructureInput
 from gym_specs.nn._inputs._scaler_placement import Placement
-from gym_specs.nn._networks._building import Modules, Networks, check_adapter, own_modules
-from gym_specs.nn._networks._factories import FactoriesByKey, Names
+from gym_specs.nn._networks._building import (
+    Modules,
+    Networks,
+    check_adapter,
+    frozen_parts,
+    is_trainable,
+    own_modules,
+)
+from gym_specs.nn._networks._factories import FactoriesByKey, ForNewModel, Names
 from gym_specs.nn._networks._rows import Encoded, features_of, output_shapes
 from gym_specs.pipeline import idle_rows, without_idle_rows
 from gym_specs.pipeline.actions import SELECTED_BY
 from gym_specs.scalers import ObservationScaler
 from gym_specs.scalers._internal import ScalerLike, constrain_shapes, take_bounds
+
+Encoders = TypeVar("Encoders", bound="LeafEncoders")
 
 
 class LeafEncoders(nn.Module):
@@ -35,6 +45,8 @@ class LeafEncoders(nn.Module):
     _has_borrowed = False
     # The keys of the observation that it was told not to read.
     _unread_keys: tuple[str, ...] = ()
+    # The parts of the factories' modules that came frozen and in eval mode.
+    _frozen: tuple[nn.Module, ...] = ()
 
     def _build(
         self,
@@ -61,7 +73,9 @@ class LeafEncoders(nn.Module):
             built.refuse_unused_factories()
         self._inputs, self._paths, self._feeds = built.inputs, built.paths, built.feeds
         modules = Modules(built.adapters, built.encoders, built.given)
-        self.adapters, self.encoders, self._given = own_modules(modules, (adapters, encoders))
+        is_new = isinstance(encoders, ForNewModel)
+        self.adapters, self.encoders, self._given = own_modules(modules, is_new)
+        self._frozen = frozen_parts(self._given)
         self._has_borrowed = built.has_borrowed and self.encoders is built.encoders
         for leaf, adapter in zip(self._inputs, self.adapters, strict=True):
             with _tree.at(leaf.path):
@@ -81,6 +95,14 @@ class LeafEncoders(nn.Module):
         self._claims = constrain_shapes(scaled)
         return scaler
 
+    def train(self: Encoders, mode: bool = True) -> Encoders:
+        """As torch's, but a module that came frozen and in eval mode stays in eval mode."""
+        super().train(mode)
+        for module in self._frozen if mode else ():
+            if not is_trainable(module):  # The user may have thawed it since.
+                module.eval()
+        return self
+
     def adapter(self, path: Key = ()) -> nn.Module:
         """The adapter of a leaf in this module. Targets and critics have their own.
 
@@ -94,7 +116,7 @@ class LeafEncoders(nn.Module):
         learns = self.training and torch.is_grad_enabled()
         adapted = {}
         for leaf, adapter in zip(self._inputs, self.adapters, strict=True):
-            if self._check_finite:
+            if self._check_finite and 0 not in leaf.spec._shape:
                 _check_finite(leaf.path, _tree.get(observations, leaf.path))
             if leaf.scaler is not None and learns:
                 self._check_statistics(leaf)

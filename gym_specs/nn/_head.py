@@ -79,6 +79,7 @@ class ActionHead(nn.Module):
         self.in_features = _config.integer("in_features", in_features, 1)
         self.action_space = action_space
         self._layout = ActionLayout(observation_space, action_space)
+        self._layout.require_obeyed()
         self.ordinal = self._layout.checked_ordinal(ordinal)
         self._event_shape = action_space.shape or ()
         observation = from_space(observation_space)

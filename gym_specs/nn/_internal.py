@@ -7,4 +7,4 @@ from gym_specs.nn._inputs._arguments import encoder_arguments
 from gym_specs.nn._inputs._leaf import Input
 from gym_specs.nn._inputs._observation import Description
 from gym_specs.nn._inputs._scaler_placement import without_dropped
-from gym_specs.nn._networks._factories import FactoriesByKey, Names
+from gym_specs.nn._networks._factories import FactoriesByKey, ForNewModel, Names

@@ -15,7 +15,7 @@ from gym_specs.stack._layer import Layer
 from gym_specs.stack._leaves import FRAMES_IN_WIDTH
 from gym_specs.stack._masks import MaskRoute, MaskSource
 from gym_specs.stack._parts import Vectorizing, is_normalized_image
-from gym_specs.stack._problems import problems
+from gym_specs.stack._problems import Learner, problems
 from gym_specs.stack._record import Record
 from gym_specs.stack._stack import Stack, observation_spec, read
 from gym_specs.stack._training import Training, with_training

@@ -6,11 +6,14 @@ import enum
 from collections.abc import Iterator
 from typing import NamedTuple
 
+from gymnasium.spaces import Box
+
 from gym_specs import _tree
 from gym_specs._arrays import Shape
 from gym_specs._tree import where
-from gym_specs.convert._internal import class_name, is_stated, packing_of
+from gym_specs.convert._internal import class_name, is_stated, packing_of, single_action_space
 from gym_specs.pipeline import Effect
+from gym_specs.pipeline.actions import MASK_KEY
 from gym_specs.pipeline.padding import MASKS, PADDED
 from gym_specs.specs import Spec
 from gym_specs.specs._internal import Numeric, leaf_shapes
@@ -25,25 +28,30 @@ Leaves = dict[_tree.Path, Spec]
 
 _IN_THE_POLICY = 'Scale in the policy, with policy_kwargs(env, scaler="auto")'
 _INSIDE = "Put that wrapper inside sb3.adapt, or leave it out."
+_IF_MEANT = 'If plain numbers are meant, say so with the tag "state" in tags=.'
 _AS_PLAIN_NUMBERS = {
-    Role.MASK: "only MaskablePPO and a score Box can still obey it",
+    Role.MASK: "a policy cannot obey it",
     Role.PADDING: "the padding counts as data",
     Role.LINKS: "no message passes along them",
     Role.TEXT: "they get no embedding",
 }
 
 
-class Problem(NamedTuple):
-    """A fault of a stack of wrappers, with the way on. It is fatal if no policy can learn right."""
+class Learner(NamedTuple):
+    """How an algorithm may treat observations. The defaults are those of an unknown one."""
 
-    message: str
-    is_fatal: bool
+    has_rollout_buffer: bool = True
+    has_replay_buffer: bool = True
+    # MaskablePPO asks the environment instead.
+    reads_mask_leaf: bool = True
+    # Whether it can have a policy that sees choices in a score Box, as SpecPolicy does.
+    masks_scores: bool = True
 
 
 class Cause(enum.Enum):
     """How a wrapper makes a leaf unreadable."""
 
-    # The leaf is dropped, or becomes ordinary features. Some policies still learn from those.
+    # The leaf is dropped, or becomes ordinary features.
     LOST = enum.auto()
     # Text ids become ordinary features, and the user has not said that they should.
     FLATTENED = enum.auto()
@@ -66,15 +74,35 @@ class Damage(NamedTuple):
     path: _tree.Path
 
 
-def problems(stack: Stack, spec: Spec) -> list[Problem]:
-    """All that a policy cannot read, if it takes ``spec``: the stack's, with the user's tags."""
+def problems(stack: Stack, spec: Spec, learner: Learner) -> Iterator[str]:
+    """All that a learner would get wrong, each with the way on.
+
+    :param spec: the stack's, with the user's tags.
+    """
     leaves = dict(_tree.leaves(spec))
     groups: dict[tuple[str, Role, Cause], dict[_tree.Path, None]] = {}
-    for damage in (*_in_workers(stack.layers[0]), *_dropped(stack), *_changed(stack, leaves)):
-        groups.setdefault(damage[:3], {})[damage.path] = None
-    in_order = sorted(groups, key=lambda group: list(Role).index(group[1]))
-    found = [_explained(*group, list(groups[group]), leaves) for group in in_order]
-    return [*found, *_in_buffers(stack, leaves)]
+    found = (*_in_workers(stack.layers[0], leaves), *_dropped(stack), *_changed(stack, leaves))
+    for damage in found:
+        if not _is_harmless(damage, stack, leaves, learner):
+            groups.setdefault(damage[:3], {})[damage.path] = None
+    for group in sorted(groups, key=lambda group: list(Role).index(group[1])):
+        yield _explained(*group, list(groups[group]), leaves)
+    yield from _in_buffers(stack, leaves, learner)
+
+
+def _is_harmless(damage: Damage, stack: Stack, leaves: Leaves, learner: Learner) -> bool:
+    if damage.role is Role.MASK:
+        space = single_action_space(stack.top.env)
+        # The environment masks scores by itself, which is enough unless a policy misreads the leaf.
+        is_enforced = isinstance(space, Box) and packing_of(space).get("masked", False)
+        may_be_misread = learner.masks_scores and (MASK_KEY,) in leaves
+        return not learner.reads_mask_leaf or (is_enforced and not may_be_misread)
+    is_lost = damage.cause is Cause.LOST and damage.role is not Role.IDLE
+    return is_lost and all(map(_is_meant_as_plain, leaves.values()))
+
+
+def _is_meant_as_plain(leaf: Spec) -> bool:
+    return is_stated(leaf) and not role_of(leaf)
 
 
 def _changed(stack: Stack, leaves: Leaves) -> Iterator[Damage]:
@@ -86,8 +114,10 @@ def _changed(stack: Stack, leaves: Leaves) -> Iterator[Damage]:
             damage = _first_damage(history, stated)
             if damage is None:
                 continue
-            is_meant = damage.role is Role.TEXT and is_stated(leaf) and not role_of(leaf)
-            if not is_meant:
+            is_plain = damage.role is Role.TEXT or (
+                damage.role in (Role.PADDING, Role.LINKS) and damage.cause is Cause.LOST
+            )
+            if not (is_plain and _is_meant_as_plain(leaf)):
                 yield damage
 
 
@@ -158,7 +188,7 @@ def _padded_value(path: _tree.Path, leaf: Spec) -> str | None:
     return None if inner is None else _tree.text(path).removesuffix(_tree.text(inner))
 
 
-def _in_workers(base: Layer) -> Iterator[Damage]:
+def _in_workers(base: Layer, leaves: Leaves) -> Iterator[Damage]:
     """Workers tell only their classes, so blame those for what was made there and is gone."""
     if not base.entry.has_workers:
         return
@@ -167,7 +197,9 @@ def _in_workers(base: Layer) -> Iterator[Damage]:
     made = [makers[class_name(kind)] for kind in classes_in_workers(base.env, asked) or ()]
     if packing_of(base.env.action_space).get("masked"):
         made.append(Role.MASK)
-    gone = [role for role in made if role not in map(base.role, base.leaves)]
+    # The user may have given a dropped tag again.
+    present = {*map(base.role, base.leaves), *map(role_of, leaves.values())}
+    gone = [role for role in made if role not in present]
     flags = [path for path in base.leaves if _tree.text(path).rpartition("/")[2] in MASKS]
     for kind in without_bases(classes_in_workers(base.env) or []) if gone else ():
         entry = match_class(kind).entry
@@ -182,7 +214,7 @@ def _in_workers(base: Layer) -> Iterator[Damage]:
 
 def _explained(
     wrapper: str, role: Role, cause: Cause, paths: list[_tree.Path], leaves: Leaves
-) -> Problem:
+) -> str:
     what = f"{role.value}{where(paths)}"
     if cause is Cause.COUNTED:
         message = (
@@ -195,11 +227,18 @@ def _explained(
             "Leave it out, or build the batch in another mode of autoreset."
         )
     elif cause is Cause.LOST:
-        message = f"{wrapper} drops {what}, or makes plain numbers of that"
-        return Problem(f"{message}, so {_AS_PLAIN_NUMBERS[role]}. {_INSIDE}", is_fatal=False)
+        message = (
+            f"{wrapper} drops {what}, or makes plain numbers of that, so "
+            f"{_AS_PLAIN_NUMBERS[role]}. {_INSIDE} "
+        )
+        message += (
+            "MaskablePPO needs no leaf: name it as algorithm=." if role is Role.MASK else _IF_MEANT
+        )
     elif cause is Cause.NORMALIZED_TWICE:
-        message = f"A second {wrapper} scales {what} again, and allowed options then read as "
-        return Problem(f"{message}forbidden. Keep one of them.", is_fatal=False)
+        message = (
+            f"A second {wrapper} scales {what} again, and allowed options then read as forbidden. "
+            "Keep one of them, or leave the mask out of its norm_obs_keys."
+        )
     elif cause is Cause.FLATTENED:
         message = (
             f"{wrapper} makes plain numbers of {what}, so they would get no embedding. Leave it "
@@ -221,30 +260,33 @@ def _explained(
             f"{wrapper} has changed {what}, or has removed a part that belongs to them. {_INSIDE} "
             f"{_IN_THE_POLICY}."
         )
-    return Problem(message, is_fatal=True)
+    return message
 
 
-def _in_buffers(stack: Stack, leaves: Leaves) -> Iterator[Problem]:
+def _in_buffers(stack: Stack, leaves: Leaves, learner: Learner) -> Iterator[str]:
     """Where SB3 would store other values behind VecNormalize than the policy acted on."""
     declared = stack.top.declared  # The buffers have its dtypes.
     plain = [path for path in stack.vec_normalized if not role_of(leaves[path])]
-    if whole := [path for path in plain if _is_whole_numbers(_tree.get(declared, path))]:
-        yield Problem(
+    whole = [path for path in plain if _is_whole_numbers(_tree.get(declared, path))]
+    if whole and learner.has_rollout_buffer:
+        yield (
             f"VecNormalize makes fractions of the whole numbers{where(whole)}, and the buffer of "
-            "PPO and its kin cuts those off, so they learn from other values than they acted on. "
-            f"DQN and SAC do not. {_IN_THE_POLICY}, and give VecNormalize {_spared(leaves)}.",
-            is_fatal=False,
+            "PPO and its kin cuts those off, so they would learn from other values than they acted "
+            f"on. {_IN_THE_POLICY} or with sb3.make, and give VecNormalize {_spared(leaves)}. "
+            "DQN and SAC store them right: for those, pass algorithm= to policy_kwargs."
         )
     normalizers = [layer for layer in stack.layers if isinstance(layer.entry, VecNormalize)]
-    stored = leaf_shapes(normalizers[-1].declared) if normalizers else {}
+    if not (normalizers and learner.has_replay_buffer):
+        return
+    stored = leaf_shapes(normalizers[-1].declared)
     seen = {path: leaf._shape for path, leaf in leaves.items()}
     # With any other difference, SB3 raises an error itself.
     differs = stored != seen and stored.keys() == seen.keys()
     if differs and all(_broadcasts(stored[path], seen[path]) for path in seen):
-        yield Problem(
-            "Behind VecNormalize, DQN, SAC and their kin store one frame, repeated, where the "
-            "policy saw a stack. PPO does not. Put VecNormalize outside VecFrameStack.",
-            is_fatal=False,
+        yield (
+            "Behind VecNormalize, DQN, SAC and their kin would store one frame, repeated, where "
+            "the policy saw a stack. Put VecNormalize outside VecFrameStack, or use sb3.make with "
+            "frames=. PPO and its kin store it right: for those, pass algorithm= to policy_kwargs."
         )
 
 

@@ -87,8 +87,9 @@ def test_a_box_keeps_its_shape_and_passes_gradients():
 @pytest.mark.parametrize(
     ("action", "message"),
     [
-        ([0, 1], r"At 'action': Expected the shape \(2, 2\), .* got \(2,\)"),
-        ([[0, 1]], r"got \(1, 2\)"),
+        ([0, 1, 0], r"At 'action': Expected the shape \(2, 2\), .* got \(3,\)"),
+        ([[0, 1]] * 3, r"got \(3, 2\)"),
+        ([[[0, 1]]] * 2, r"got \(2, 1, 2\)"),
         ([[0, 1], [2, 0]], r"At 'action': Expected a whole number .* got 2 at index \[1, 0\]"),
         (torch.tensor([[0, 1], [0.5, 0]]), "At 'action': Expected a whole number"),
     ],

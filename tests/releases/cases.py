@@ -333,7 +333,7 @@ def _without_velocity():
 CONVERTED = {
     "mask_by_method": lambda: masked("flat", "mixed"),
     "mask_by_key": masked_by_key,
-    "mask_in_one_index": lambda: masked("flat", "mixed", algorithm=DQN),
+    "mask_in_one_index": lambda: masked("flat", "mixed", algorithm="DQN"),
     "masked_frames": lambda: VecFrameStack(vectorized(masked("flat", "mixed")), 2),
     "masked_selection": selecting,
     "selection": lambda: adapted("jobs", max_length=3, selects="jobs"),
@@ -414,7 +414,7 @@ ADAPTED = {
     "boxes": lambda: adapted("nested", action="boxes", drop=[("arm", 1)]),
     "planes": lambda: adapted("planes", "pixels", action="start"),
     "selecting": selecting,
-    "one_index": lambda: masked("flat", "mixed", algorithm=DQN),
+    "one_index": lambda: masked("flat", "mixed", algorithm="DQN"),
 }
 
 WRAPPERS = {
@@ -508,7 +508,7 @@ RUNNING = {
     "mask_by_method": lambda: masked("flat", "mixed"),
     "mask_by_key": masked_by_key,
     "mask_in_info": lambda: gs.adapt(make("flat", "start", MaskedInInfo), mask="allowed"),
-    "mask_in_one_index": lambda: masked("flat", "mixed", algorithm=DQN),
+    "mask_in_one_index": lambda: masked("flat", "mixed", algorithm="DQN"),
     "masked_selection": selecting,
     "selection": lambda: adapted("jobs", max_length=3, selects="jobs"),
     "min_max": lambda: gs.ScaleObservation(make("unbounded"), fitted("min_max"), update=True),

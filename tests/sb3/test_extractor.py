@@ -256,8 +256,7 @@ def test_a_factory_may_return_one_pretrained_module():
     weight = layer.weight.clone()
     kwargs = sb3.policy_kwargs(env, encoders={"state": lambda _: layer})
     model = DQN("MultiInputPolicy", env, policy_kwargs=kwargs, **OPTIONS["DQN"]).learn(12)
-    with pytest.warns(UserWarning, match="earlier model"):
-        second = ppo(env, encoders={"state": lambda _: layer})
+    second = ppo(env, encoders={"state": lambda _: layer})
     for network in (model.q_net, model.q_net_target, second.policy):
         torch.testing.assert_close(network.features_extractor.encoders[0].weight.cpu(), weight)
 

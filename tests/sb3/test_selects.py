@@ -207,7 +207,7 @@ def test_a_mask_that_is_zero_in_the_padding_closes_a_branch(jobs):
 
 
 @pytest.mark.parametrize("vector", [None, DummyVecEnv, gym.vector.SyncVectorEnv])
-@pytest.mark.parametrize("algorithm", [PPO, SAC, DQN, sb3.FactorizedDQN])
+@pytest.mark.parametrize("algorithm", [PPO, SAC, "DQN", sb3.FactorizedDQN])
 @pytest.mark.parametrize(("mask", "expected"), [(None, {0, 1}), ("allowed", {1})])
 def test_fit_with_env_chooses_no_padding(mask, expected, algorithm, vector):
     bare = Replay(SHOP, VALUES[:1], spaces.Dict(a=ROW, b=MACHINE, job=JOB))
@@ -272,7 +272,7 @@ def test_an_exported_agent_waits_without_a_job(suffix, tmp_path):
     assert [agent(()), agent((np.float32([1, 2]),))] == [(1, 0), (0, 0)]
 
 
-@pytest.mark.parametrize("algorithm", [PPO, SAC, DQN])
+@pytest.mark.parametrize("algorithm", [PPO, SAC, "DQN"])
 def test_fit_with_env_waits_if_the_mask_allows_only_padding(algorithm):
     env = Replay(JOBS, [(np.float32([1, 2]),)], spaces.OneOf([JOB, WAIT]))
     env.allowed = lambda: (np.int8([0, 1, 1, 1]), None)

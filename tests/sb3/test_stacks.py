@@ -85,7 +85,7 @@ def test_what_is_no_image_stays_flat_behind_vec_normalize():
 @pytest.mark.parametrize(("shape", "tags"), [((3, 8, 8), None), ((8, 8), "pixels")])
 def test_a_bare_image_is_not_scaled_twice_behind_vec_normalize(shape, tags):
     env = VecNormalize(vectorized(SpaceEnv(Box(0, 255, shape, np.uint8))))
-    model = ppo(env, tags=tags, encoders={"pixels": flatten})
+    model = ppo(env, algorithm=DQN, tags=tags, encoders={"pixels": flatten})
     assert features(model, np.full(shape, 5.0)).unique().tolist() == [5]
 
 
@@ -131,7 +131,7 @@ def test_meta_is_the_users(source):
     assert features(model, {"front/range": np.array([7.5])}).tolist() == [[0.5]]
 
 
-def test_a_second_model_of_one_module_gets_a_warning():
+def test_a_second_model_of_one_module_is_refused():
     pretrained = nn.Linear(2, 3)
     start, env = copy.deepcopy(pretrained), SpaceEnv()
 
@@ -146,7 +146,7 @@ def test_a_second_model_of_one_module_gets_a_warning():
         for _ in range(2):
             dqn(lambda _: copy.deepcopy(start)).learn(8)
     assert not torch.equal(pretrained.weight, start.weight)
-    with pytest.warns(UserWarning, match=r"copy\.deepcopy"):
+    with pytest.raises(ValueError, match=r"copy\.deepcopy"):
         dqn(lambda _: pretrained)
 
 
@@ -159,7 +159,13 @@ def test_adapt_names_pettingzoo():
 
 
 @pytest.mark.parametrize(
-    "space", [Box(0, 65535, (40, 40), np.uint16), Box(0, 9, (40, 40)), Box(0, 9, (128, 64, 4))]
+    "space",
+    [
+        Box(0, 65535, (40, 40), np.uint16),
+        Box(-32768, 32767, (128, 128, 1), np.int16),
+        Box(0, 9, (40, 40)),
+        Box(0, 9, (128, 64, 4)),
+    ],
 )
 def test_numbers_shaped_like_an_image_need_a_tag(space):
     with pytest.warns(UserWarning, match="(?s)may be an image.*tags={'depth': 'pixels'}"):
@@ -173,13 +179,6 @@ def test_numbers_shaped_like_an_image_need_a_tag(space):
 def test_a_mask_is_no_feature():
     space = spaces.Dict(allowed=Box(0, 1, (2,)), x=Box(0, 10, (1,)), n=Discrete(2))
     env = sb3.adapt(SpaceEnv(space), tags={"allowed": "mask"})
-    model = PPO("MultiInputPolicy", env, policy_kwargs=sb3.policy_kwargs(env, "auto"))
+    model = PPO(sb3.SpecPolicy, env, policy_kwargs=sb3.policy_kwargs(env, "auto"))
     observation = {"allowed": np.ones(2), "x": np.array([7.5]), "n": 0}
     assert features(model, observation).tolist() == [[1, 0, 0.5]]
-
-
-def test_the_empty_tuple_still_names_nothing_in_a_dict():
-    env = SpaceEnv(spaces.Dict(a=Box(0, 1), b=Box(0, 1)))
-    with pytest.warns(UserWarning, match='Write "" for an encoder of the whole'):
-        model = ppo(env, encoders={(): lambda _: nn.Linear(1, 5)})
-    assert features(model, {"a": np.ones(1), "b": np.zeros(1)}).tolist() == [[1, 0]]

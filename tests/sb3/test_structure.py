@@ -1,4 +1,4 @@
-"""Masks, padding and text reach the policy unharmed, or the stack is refused or warned of."""
+"""Masks, padding and text reach the policy unharmed, or the stack is refused."""
 
 import gymnasium as gym
 import numpy as np
@@ -42,9 +42,9 @@ def vectorized(env):
 @pytest.mark.parametrize(
     ("shape", "tag"), [((7, 7, 3), "state"), ((12, 8, 8), "pixels"), ((40, 40), "pixels")]
 )
-def test_whole_numbers_behind_vec_normalize_are_warned_of(shape, tag):
+def test_whole_numbers_behind_vec_normalize_are_refused(shape, tag):
     venv = VecNormalize(vectorized(sb3.adapt(SpaceEnv(Box(0, 255, shape, np.uint8)), tag)))
-    with pytest.warns(UserWarning, match="VecNormalize makes fractions of the whole numbers"):
+    with pytest.raises(ValueError, match="VecNormalize makes fractions of the whole numbers"):
         sb3.policy_kwargs(venv)
 
 
@@ -68,8 +68,8 @@ def test_whole_numbers_behind_vec_normalize_are_warned_of(shape, tag):
         ),
     ],
 )
-def test_what_only_some_policies_bear_is_warned_of(make, message):
-    with pytest.warns(UserWarning, match=message):
+def test_what_only_some_policies_bear_is_refused(make, message):
+    with pytest.raises(ValueError, match=message):
         sb3.policy_kwargs(make())
 
 
@@ -86,13 +86,13 @@ def test_masks_text_and_padding_survive_these_stacks():
         assert np.isfinite(model.policy.parameters_to_vector()).all()
 
 
-def test_an_unknown_wrapper_that_moves_the_flags_is_warned_of():
+def test_an_unknown_wrapper_that_moves_the_flags_is_refused():
     env = masked()
     space = Dict({**env.observation_space.spaces, "action_mask": Box(0, 3, (3,))})
     moved = gym.wrappers.TransformObservation(
         env, lambda seen: {**seen, "action_mask": 1 + 2 * seen["action_mask"]}, space
     )
-    with pytest.warns(UserWarning, match="TransformObservation drops the action mask"):
+    with pytest.raises(ValueError, match="TransformObservation drops the action mask"):
         sb3.policy_kwargs(moved)
 
 
@@ -108,7 +108,7 @@ def test_text_behind_vec_normalize_is_refused():
         sb3.policy_kwargs(venv)
     with pytest.raises(ValueError, match="At 'word': .* norm_obs_keys of any VecNormalize"):
         PPO(sb3.SpecPolicy, venv, device="cpu", **QUICK_PPO).learn(16)
-    with pytest.warns(UserWarning, match="makes fractions"):
+    with pytest.raises(ValueError, match="makes fractions"):
         sb3.policy_kwargs(venv, tags={"word": "state"})
 
 
@@ -121,17 +121,16 @@ def stacked_padding():
 
 
 @pytest.mark.slow
-@pytest.mark.filterwarnings("error:Flatten")
 @pytest.mark.parametrize(
-    ("make", "kind", "message"),
+    ("make", "message"),
     [
-        (flattened_mask, UserWarning, "FlattenObservation drops the action mask"),
-        (stacked_padding, ValueError, "FrameStackObservation stacks frames of padded leaves"),
+        (flattened_mask, "FlattenObservation drops the action mask"),
+        (stacked_padding, "FrameStackObservation stacks frames of padded leaves"),
     ],
 )
-def test_wrappers_in_worker_processes_are_named(make, kind, message):
+def test_wrappers_in_worker_processes_are_named(make, message):
     venv = SubprocVecEnv([make], "fork")
-    with pytest.raises(kind, match=message):
+    with pytest.raises(ValueError, match=message):
         sb3.policy_kwargs(venv)
     venv.close()
 
@@ -159,7 +158,7 @@ def test_a_given_scaler_still_scales_a_stacked_mask_and_fitting_obeys_it():
     with pytest.warns(UserWarning, match="has an entry for the action mask"):
         scaled = gs.ScaleObservation(env, scaler)
     assert scaled.reset(seed=0)[0]["action_mask"][:, 0].tolist() == [0, 0]
-    with pytest.warns(UserWarning, match="ScaleObservation drops the action mask"):
+    with pytest.raises(ValueError, match="ScaleObservation drops the action mask"):
         sb3.policy_kwargs(scaled)
 
 
@@ -214,7 +213,7 @@ def test_a_leaf_that_is_tagged_as_a_mask_is_obeyed(key):
     assert np.bincount(env.actions).min() > 10
 
 
-def test_a_mask_that_nothing_obeys_is_warned_of():
+def test_a_mask_that_nothing_obeys_is_asked_about():
     with pytest.warns(UserWarning, match=r"nothing obeys. Use .*mask='action_mask'"):
         sb3.adapt(OwnMask())
     for options in (
@@ -224,7 +223,7 @@ def test_a_mask_that_nothing_obeys_is_warned_of():
     ):
         sb3.adapt(OwnMask(), **options)
     env = SpaceEnv(Dict(x=Box(0, 1), legal=MultiBinary(2)), Discrete(3))
-    with pytest.warns(UserWarning, match="hidden but not obeyed"):
+    with pytest.raises(ValueError, match="hidden but not obeyed"):
         PPO(
             sb3.SpecPolicy,
             env,
@@ -261,8 +260,8 @@ class OwnBoxMask(OwnMask):
         self.observation_space["legal"] = Box(0, 1, (3,), np.int8)
 
 
-def test_a_scaled_mask_of_ones_own_is_warned_of():
-    with pytest.warns(UserWarning, match="ScaleObservation drops the action mask"):
+def test_a_scaled_mask_of_ones_own_is_refused():
+    with pytest.raises(ValueError, match="ScaleObservation drops the action mask"):
         sb3.policy_kwargs(gs.ScaleObservation(OwnBoxMask(), "standard"), tags={"legal": "mask"})
 
 

@@ -155,7 +155,7 @@ def test_a_leaf_without_elements_trains_and_exports(suffix, tmp_path):
     assert gs.load_agent(tmp_path / f"a{suffix}")(bare.observations[-1]) == pytest.approx(
         expected, abs=1e-6
     )
-    with pytest.warns(UserWarning, match="holds no number at all"):
+    with pytest.raises(ValueError, match="holds no number at all"):
         sb3.adapt(SpaceEnv(Box(0, 1, (0,))))
 
 

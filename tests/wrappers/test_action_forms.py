@@ -80,11 +80,10 @@ def test_only_what_must_change_changes(space, algorithm, expected):
     assert env is env.unwrapped if expected is None else env.action_space == expected
 
 
-@pytest.mark.parametrize("algorithm", [PPO, SAC])
+@pytest.mark.parametrize("algorithm", [None, PPO, SAC])
 def test_a_float16_box_gets_its_own_dtype(algorithm):
     space = Box(-1, 1, (2,), np.float16)
     assert_same(adapted(space, algorithm).action(np.float32([0.1, -1])), np.float16([0.1, -1]))
-    assert not isinstance(adapted(space, None), gym.Wrapper)
     env = adapted(space, algorithm)
     assert sb3.adapt(env, algorithm=algorithm) is env
 
@@ -165,9 +164,14 @@ def test_an_endless_box_names_action_bounds_which_works():
         (Box(-LARGEST, LARGEST, (2,)), {"action_bounds": (-1, 1)}),
     ],
 )
-def test_a_box_that_gives_td3_nan_warns_or_trains(space, options):
-    with pytest.warns(UserWarning, match="NaN.*algorithm=TD3"):
-        adapted(space)
+def test_a_box_that_gives_td3_nan_is_refused_or_trains(space, options):
+    env = adapted(space)
+    with (
+        pytest.raises(ValueError, match="finite numbers .*algorithm=TD3"),
+        np.errstate(all="ignore"),
+    ):
+        TD3("MlpPolicy", env, policy_kwargs={"net_arch": [8]}, **QUICK_Q).learn(16)
+    assert not env.unwrapped.actions
     env = adapted(space, TD3, **options)
     TD3("MlpPolicy", env, policy_kwargs={"net_arch": [8]}, **QUICK_Q).learn(16)
     assert np.isfinite(env.unwrapped.actions).all()
@@ -309,11 +313,11 @@ def test_flatten_action_does_not_clip():
 
 
 @pytest.mark.parametrize("algorithm", [None, PPO, SAC])
-def test_num_intervals_without_levels_warns(algorithm, recwarn):
+def test_num_intervals_without_levels_is_refused(algorithm, recwarn):
     adapted(Box(0, 1), algorithm)
     adapted(Box(0, 1), DQN, num_intervals=5)
     assert not recwarn
-    with pytest.warns(UserWarning, match="num_intervals has no effect.*FactorizedDQN"):
+    with pytest.raises(ValueError, match="num_intervals=5 asks for levels.*FactorizedDQN"):
         adapted(Box(0, 1), algorithm, num_intervals=5)
 
 

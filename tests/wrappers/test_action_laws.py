@@ -89,7 +89,7 @@ def adapted(env, algorithm, **options):
     try:
         return sb3.adapt(env, algorithm=algorithm, **options)
     except ValueError as error:
-        assume(algorithm is not DQN or "FactorizedDQN" not in str(error))
+        assume(algorithm not in (DQN, "DQN") or "FactorizedDQN" not in str(error))
         raise
 
 
@@ -139,7 +139,8 @@ def test_training_sends_only_actions_that_the_space_and_the_mask_allow(algorithm
         train(algorithm, env)
         assert len(env.unwrapped.actions) == 16
     if can_be_masked(space):
-        env = adapted(MaskedEnv(space, draw=random_mask), algorithm, mask="legal")
+        form = "DQN" if algorithm is DQN else algorithm  # The class itself is refused.
+        env = adapted(MaskedEnv(space, draw=random_mask), form, mask="legal")
         with stopping_at_a_forbidden_action() if algorithm is DQN else contextlib.nullcontext():
             train(algorithm, env)  # The environment checks each action against both.
             assert len(env.unwrapped.actions) == 16

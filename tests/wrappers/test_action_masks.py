@@ -46,8 +46,8 @@ def leaf_of(space, mask, **options):
         (Discrete(3, start=4), [True, False, True], {}, [1, 0, 1]),
         (Discrete(2), torch.tensor([0.0, 1.0]), {}, [0, 1]),
         (MultiDiscrete([3, 2]), (int8([1, 0, 1]), int8([0, 1])), {}, [1, 0, 1, 0, 1]),
-        (MultiDiscrete([3, 2]), [1, 0, 1, 0, 1], {"algorithm": DQN}, [0, 1, 0, 0, 0, 1]),
-        (MultiDiscrete([2, 2]), [1, 0, 0, 1], {"algorithm": DQN}, [0, 1, 0, 0]),
+        (MultiDiscrete([3, 2]), [1, 0, 1, 0, 1], {"algorithm": "DQN"}, [0, 1, 0, 0, 0, 1]),
+        (MultiDiscrete([2, 2]), [1, 0, 0, 1], {"algorithm": "DQN"}, [0, 1, 0, 0]),
         (MultiDiscrete([[2], [2]]), int8([[[1, 0]], [[0, 1]]]), {}, [1, 0, 0, 1]),
         (MultiBinary(3), int8([0, 1, 2]), {}, [1, 0, 0, 1, 1, 1]),
         (MultiBinary(2), int8([0, 1, 1, 1]), {"algorithm": SAC}, [0, 1, 1, 1]),
@@ -207,7 +207,7 @@ def test_a_last_observation_may_allow_nothing(algorithm, policy, settings):
     assert np.isfinite(model.policy.parameters_to_vector()).all()
 
 
-@pytest.mark.parametrize("algorithm", [PPO, SAC, DQN, MaskablePPO])
+@pytest.mark.parametrize("algorithm", [PPO, SAC, "DQN", MaskablePPO])
 @pytest.mark.parametrize("space", [choices(), hybrid(), branches()])
 def test_tensors_are_translated_as_the_wrappers_do_it(space, algorithm):
     masking = read(sb3.adapt(always(space, None), algorithm=algorithm, mask="legal")).shown_mask

@@ -25,7 +25,13 @@ from gym_specs.wrappers._action_forms import (
     changes_nothing,
 )
 from gym_specs.wrappers._adapt._action_findings import rescaling_problem
-from gym_specs.wrappers._adapt._algorithms import Q_LEARNERS, form_for, name_of
+from gym_specs.wrappers._adapt._algorithms import (
+    Q_LEARNERS,
+    form_for,
+    name_of,
+    note_algorithm,
+    require_masking,
+)
 from gym_specs.wrappers._adapt._findings import doubt, is_empty, refusal, unused_mask
 from gym_specs.wrappers._batch._adapted import AdaptedBatch
 from gym_specs.wrappers._batch._simulator import Autoreset
@@ -61,7 +67,7 @@ def adapt(
         form that it takes, as :doc:`actions` lists them. The default suits PPO and A2C.
     :param num_intervals: how many evenly spaced levels a continuous number gets, for an algorithm
         that takes only choices: an int, or one for each continuous dimension. With any other
-        algorithm it has no effect, and another value than the default warns.
+        algorithm another value than the default is an error.
     :param action_bounds: ``(low, high)``, for the action's bounds that are infinite or stand for
         none. Real bounds stay.
     :param mask: where the action mask is: a key of the observation, else a method that needs no
@@ -78,7 +84,8 @@ def adapt(
     :raises TypeError: for a leaf that SB3 cannot take in any form, a Sequence or a Graph without
         ``max_length``, or an unknown class of algorithm.
     :raises ValueError: for an action without bounds, or too large for the algorithm, for an
-        unknown name of one, and for padding past 2**24 numbers.
+        unknown name of one, a mask that it cannot obey, an observation without a number, and for
+        padding past 2**24 numbers.
 
     >>> adapt(gym.make("Blackjack-v1")).observation_space
     Dict('0': Discrete(32), '1': Discrete(11), '2': Discrete(2))
@@ -98,19 +105,26 @@ def adapt(
             max_length=max_length,
             selects=selects,
         )
-        return _checked_for(algorithm, AdaptedBatch(env, adapt_one, autoreset))
+        batch = _checked_for(algorithm, AdaptedBatch(env, adapt_one, autoreset))
+        note_algorithm(batch, algorithm)
+        return batch
     check_environment(env)
     assert isinstance(env, gym.Env)
     if autoreset is not None:
         raise TypeError(f"autoreset= is for a batch, and {env} is one environment. Leave it out.")
     if mask is not None:
+        if isinstance(algorithm, type):  # A name may stand only for a form of action.
+            require_masking(name_of(algorithm))
         env = reader = wrappers.ReadMask(env, mask)
         if reader.key:  # It comes back as the leaf "action_mask", which is no feature.
             dropped = paths_to_drop(declared_spec(env), () if drop is None else drop)
             drop = [*dropped, reader.key]
     env = adapt_observation(env, tags, drop, text_length, max_length, selects)
     env = _adapt_action(env, algorithm, num_intervals, action_bounds)
-    return env if mask is None else wrappers.ObserveMask(env)
+    if mask is not None:
+        env = wrappers.ObserveMask(env)
+    note_algorithm(env, algorithm)
+    return env
 
 
 def _checked_for(algorithm: type | str | None, batch: AdaptedBatch) -> AdaptedBatch:
@@ -131,19 +145,22 @@ def _adapt_action(
     action_bounds: ActionBounds,
 ) -> gym.Env:
     form = form_for(algorithm)
+    if form in ("any", "box") and _config.plain(num_intervals) != DEFAULT_LEVELS:
+        raise ValueError(
+            f"num_intervals={num_intervals} asks for levels, and numbers stay continuous for "
+            f"algorithm={name_of(algorithm)}. Leave it out, or use algorithm=sb3.FactorizedDQN, "
+            "whose form PPO takes too."
+        )
     packed = wrappers.PackAction(
         env, form, num_intervals=num_intervals, action_bounds=action_bounds
     )
     pipeline = packed._pipeline
-    if algorithm is None and (problem := rescaling_problem(pipeline)):
-        _config.warn(
-            f"{problem} Name your algorithm, as in sb3.adapt(env, algorithm=TD3), and give "
-            "action_bounds=(low, high) for bounds that stand for none."
-        )
-    # SB3 acts in float32. Models that were trained without algorithm= go on without the cast.
-    is_half = algorithm is not None and pipeline.source.dtype is torch.float16
-    needs_cast = is_half and stack.read(env).find(PackingShell) is None
-    if changes_nothing(pipeline) and not needs_cast:
+    # SB3 acts in float32, and an unnamed algorithm may be one that makes NaN of this Box.
+    needs_check = pipeline.source.dtype is torch.float16 or (
+        algorithm is None and rescaling_problem(pipeline) is not None
+    )
+    is_checked = not needs_check or stack.read(env).find(PackingShell) is not None
+    if changes_nothing(pipeline) and is_checked:
         return env
     if form == "any" and action_bounds is None and is_uniform(pipeline.source):
         return wrappers.FlattenAction(env)  # The same, under the name that env.spec always had.
@@ -186,6 +203,8 @@ def adapt_observation(
     _check_leaves(observation_spec(env))
     if any(varies(leaf) for _, leaf in _tree.leaves(spec)):
         env = wrappers.PadObservation(env, max_length, text_length)
+        if empty := _with_empty_leaves(declared_spec(env), ()):  # Those inside the elements.
+            env = wrappers.FlattenKeys(env, empty)
         spec = declared_spec(env)
     else:
         resolve_sizes(spec, max_length)  # A path in it names nothing here, which is an error.
@@ -210,11 +229,10 @@ def _with_empty_leaves(spec: Spec, drop: Key | list[Key]) -> Key | list[Key]:
     dropped = paths_to_drop(spec, drop)
     kept = (p for p in spec.paths() if not any(p[: len(d)] == d for d in (*dropped, *empty)))
     if next(kept, None) is None:
-        _config.warn(
-            "The observation holds no number at all, and SB3's predict fails on that. Show one "
-            "constant, such as a Box(0, 0, (1,))."
+        raise ValueError(
+            "The observation holds no number at all, and SB3 fails on that. Show one constant, "
+            "such as a Box(0, 0, (1,))."
         )
-        return drop
     return [*dropped, *(path for path in empty if path not in dropped)]
 
 

@@ -6,7 +6,6 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 import gymnasium as gym
-import torch
 from torch import nn
 
 from gym_specs import _tree, stack
@@ -92,8 +91,6 @@ def _is_shaped_like_image(leaf: Spec) -> bool:
     """Whether numbers that SB3 would flatten have a height and a width, as a depth image has."""
     if not isinstance(leaf, Numeric) or leaf.ndim not in (2, 3):
         return False
-    if leaf.dtype is not torch.uint16 and leaf.domain != "continuous":
-        return False
     *channels, short_side, _ = sorted(leaf.shape)
     return short_side >= NATURE_SIDE and all(count <= _MOST_CHANNELS for count in channels)
 
@@ -159,8 +156,8 @@ def unused_mask(env: gym.Env) -> Finding | None:
 def findings(env: gym.Env) -> Iterator[Finding]:
     wrapped = stack.read(env)
     observation, action = wrapped.spec, action_spec(env)
-    for problem in stack.problems(wrapped, observation):
-        yield Finding("observation", problem.message, [])
+    for problem in stack.problems(wrapped, observation, stack.Learner()):
+        yield Finding("observation", problem, [])
     if mask := unused_mask(env):
         yield mask
     if not is_flat(observation):

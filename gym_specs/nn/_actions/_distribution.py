@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import math
 from collections.abc import Sequence
 from reprlib import repr as brief
@@ -9,6 +10,7 @@ from typing import ClassVar
 
 import torch
 from torch import Tensor
+from torch.distributions import constraints
 from torch.distributions.constraints import Constraint
 
 from gym_specs import _tree
@@ -87,10 +89,28 @@ class Factors(torch.distributions.Distribution):
             self.log_probs = self.log_probs.clamp(min=lowest)
 
     @property
+    def support(self) -> Constraint:
+        """Indices below each choice's number of options, or for a Box any real numbers."""
+        each: Constraint = constraints.real
+        if not self._as_row:
+            last = torch.as_tensor(self.segments.options - 1, device=self.means.device)
+            each = constraints.integer_interval(0, last.reshape(self.event_shape))
+        return constraints.independent(each, len(self.event_shape)) if self.event_shape else each
+
+    def expand(self, batch_shape: Sequence[int], _instance: None = None) -> Factors:
+        """The same distribution for a larger batch, without a copy of its parameters."""
+        new = copy.copy(self)
+        new._batch_shape = torch.Size(batch_shape)
+        new.means = self.means.expand(*batch_shape, -1)
+        new.log_probs = self.log_probs.expand(*batch_shape, -1, -1)
+        new._logits = self._logits.expand(*batch_shape, -1, -1)
+        return new
+
+    @property
     def probs(self) -> tuple[Tensor, ...]:
         """For each choice, the probabilities of its options, as ``(B, options)``."""
         table, counts = self.log_probs.exp(), self.segments.options.tolist()
-        return tuple(table[:, choice, :count] for choice, count in enumerate(counts))
+        return tuple(table[..., choice, :count] for choice, count in enumerate(counts))
 
     @property
     def mean(self) -> Tensor:
@@ -108,7 +128,7 @@ class Factors(torch.distributions.Distribution):
     def _slot_probs(self) -> Tensor:
         if not self._as_row:
             raise NotImplementedError("Indices have no mean and no variance. Use probs or mode.")
-        return torch.cat([*self.probs, self.means[:, :0]], 1)
+        return torch.cat([*self.probs, self.means[..., :0]], -1)
 
     @property
     def has_rsample(self) -> bool:  # type: ignore[override]
@@ -144,7 +164,8 @@ class Factors(torch.distributions.Distribution):
     def log_prob(self, value: ArrayOrTensor) -> Tensor:
         """The log-probability of each action: ``(B,)``, after any leading axes of a sample.
 
-        :param value: an array or a tensor of any dtype. Of scores, the highest counts as chosen.
+        :param value: an array or a tensor of any dtype, with an action for each row or one for
+            all. Of scores, the highest counts as chosen.
         :raises ValueError: for a wrong shape, an index that no option has, or NaN.
         """
         with _tree.at(("action",)):
@@ -153,7 +174,10 @@ class Factors(torch.distributions.Distribution):
                 require(library(rows).isfinite(rows), rows, "finite numbers")
             else:
                 rows = self.segments.indices.checked(rows)
-        return self._log_prob_of_rows(as_tensor(rows).to(self.means.device))
+        rows = as_tensor(rows).to(self.means.device)
+        if rows.shape[:-1] != self.batch_shape:
+            rows = rows.expand(*torch.broadcast_shapes(rows.shape[:-1], self.batch_shape), -1)
+        return self._log_prob_of_rows(rows)
 
     def _as_rows(self, value: ArrayT) -> ArrayT:
         """Check the shape of actions, and flatten their event axes."""
@@ -162,13 +186,17 @@ class Factors(torch.distributions.Distribution):
         has_our_batch = self._takes_any_shape and shape[:1] == expected[:1]
         if has_our_batch and math.prod(shape[1:]) == self._columns:
             return value.reshape(expected)
-        extra: int = len(shape) - len(expected)
-        if extra < 0 or shape[extra:] != expected:
+        leading: Shape = shape[: max(len(shape) - len(self.event_shape), 0)]
+        pairs = zip(reversed(leading), reversed(self.batch_shape), strict=False)
+        fits = shape[len(leading) :] == self.event_shape and all(n in (1, m) for n, m in pairs)
+        # A column of actions is nearly always a slip, and would silently give (B, B).
+        is_column = leading == (*self.batch_shape, 1) and self.batch_shape[-1] != 1
+        if not fits or is_column:
             raise ValueError(
                 f"Expected the shape {expected}, one action of the adapted space for each row, got "
                 f"{shape}."
             )
-        return value.reshape((*shape[: extra + 1], self._columns))
+        return value.reshape((*leading, self._columns))
 
     def _log_prob_of_rows(self, rows: Tensor) -> Tensor:
         """:meth:`log_prob` for actions that are already checked and flat."""
@@ -177,7 +205,7 @@ class Factors(torch.distributions.Distribution):
             indices = self.segments.best(slots)
         else:
             indices = rows
-        table = _repeated(self.log_probs, rows.shape[:-2])
+        table = _repeated(self.log_probs, rows.shape[: -1 - len(self.batch_shape)])
         total = table.gather(-1, indices.unsqueeze(-1)).sum((-2, -1))
         if self.log_std is None:
             return total
@@ -186,7 +214,7 @@ class Factors(torch.distributions.Distribution):
 
     def entropy(self) -> Tensor:
         """The entropy of each row of the batch, as ``(B,)``."""
-        total = -(self.log_probs.exp() * self.log_probs).sum((1, 2))
+        total = -(self.log_probs.exp() * self.log_probs).sum((-2, -1))
         if self.log_std is None:
             return total
         return total + (0.5 + _LOG_SQRT_2PI + self.log_std).sum()
@@ -228,7 +256,7 @@ def _require_finite(outputs: Tensor) -> None:
 def _divergence(p: Factors, q: Factors) -> Tensor:
     if p.segments is not q.segments and p.segments.sizes.tolist() != q.segments.sizes.tolist():
         raise ValueError(f"{p} and {q} are of different actions, and have no divergence.")
-    total = (p.log_probs.exp() * (p.log_probs - q.log_probs)).sum((1, 2))
+    total = (p.log_probs.exp() * (p.log_probs - q.log_probs)).sum((-2, -1))
     if p.log_std is None or q.log_std is None:
         return total
     log_ratio = p.log_std - q.log_std

@@ -32,6 +32,9 @@ class ActionLayout:
 
     # The key of the mask in the observation.
     key: Key = MASK_KEY
+    # The leaves that the user has tagged MASK, for an action that has choices and no ``mask=``.
+    tagged: tuple[str, ...] = ()
+    _has_unusable_tags = False
 
     def __init__(
         self,
@@ -44,7 +47,8 @@ class ActionLayout:
         observation = from_space(observation_space)
         leaf = observation.get(MASK_KEY) if isinstance(observation, specs.Composite) else None
         is_tagged = leaf is not None and specs.SpecMetadata.MASK in leaf.metadata
-        self.has_mask_leaf = is_tagged or packing_of(action_space).get("masked", False)
+        is_ours = packing_of(action_space).get("masked", False)
+        self.has_mask_leaf = is_tagged or is_ours
         # A wrapper that rebuilds a Box of scores hides its choices from the policy. The environment
         # still applies the mask to those scores.
         self.is_masked = self.has_mask_leaf and self.segments.choices > 0
@@ -54,7 +58,7 @@ class ActionLayout:
                 f"{action_space}, got {observation_space}. Call sb3.adapt(env, mask=...) after "
                 "any wrapper that flattens or filters the observation, or changes the action."
             )
-        if not self.has_mask_leaf and self.segments.choices:
+        if not is_ours and self.segments.choices:
             self._find_users_mask(observation, descriptions or {})
 
     def _find_users_mask(self, observation: Spec, descriptions: Mapping[str, Description]) -> None:
@@ -65,17 +69,22 @@ class ActionLayout:
             is_the_users = not (PADDED in leaf.meta or is_idle_flag(labels["meta"]))
             if len(path) == 1 and "MASK" in labels["tags"] and is_the_users:
                 tagged[path[0]] = leaf
-        if len(tagged) == 1:
+        self.tagged = tuple(map(str, tagged))
+        if len(tagged) == 1 and not self.has_mask_leaf:
             ((key, leaf),) = tagged.items()
             slots = self.segments.slots
             is_flags = not holds_indices(leaf)
             if is_flags and (leaf.shape.numel() == slots or _holds_stacked_masks(leaf, slots)):
                 self.key, self.is_masked = key, True
-                return
-        if tagged:
-            _config.warn(
-                f"The leaves {list(tagged)} are tagged MASK, and are hidden but not obeyed: that "
-                f"takes one leaf of {self.segments.slots} flags. Use sb3.adapt(env, mask=...)."
+        self._has_unusable_tags = len(tagged) > int(self.is_masked)
+
+    def require_obeyed(self) -> None:
+        """Refuse tagged masks that would be hidden and not obeyed. A saved model may have such."""
+        if self._has_unusable_tags:
+            raise ValueError(
+                f"The leaves {list(self.tagged)} are tagged MASK, and would be hidden but not "
+                f"obeyed: that takes one leaf of {self.segments.slots} flags. Name the mask in "
+                "sb3.adapt(env, mask=...), and leave out with drop= what is none."
             )
 
     def allowed(self, observation: Value) -> Array | None:

@@ -12,7 +12,7 @@ from gym_specs.convert._internal import AnyEnv, apply_tags
 from gym_specs.nn._inputs._leaf import check_adapted, flat_key
 from gym_specs.nn._inputs._observation import Observation, require_features
 from gym_specs.nn._inputs._scaler_placement import Placement, without_dropped
-from gym_specs.nn._networks._factories import Factories, FactoriesByKey, Names
+from gym_specs.nn._networks._factories import Factories, FactoriesByKey, ForNewModel, Names
 from gym_specs.pipeline import Route
 from gym_specs.scalers import DictObservationScaler, ObservationScaler, scaler_from_config
 from gym_specs.scalers._internal import (
@@ -24,7 +24,7 @@ from gym_specs.scalers._internal import (
 )
 from gym_specs.specs import Spec, SpecMetadata
 from gym_specs.specs._internal import TagsOption
-from gym_specs.stack import Stack, problems, read
+from gym_specs.stack import Learner, Stack, problems, read
 
 
 def encoder_arguments(
@@ -34,13 +34,15 @@ def encoder_arguments(
     encoders: FactoriesByKey | None,
     adapters: FactoriesByKey | None,
     check_finite: bool,
+    learner: Learner,
 ) -> dict[str, Any]:
     """The arguments of ``LeafEncoders._build``. Saved models hold them, so they are a format."""
     stack = read(env)
     flat = stack.spec.clone()
     check_adapted(flat)
     tagged = _tagged(flat, tags)
-    _report_problems(stack, tagged)
+    for problem in problems(stack, tagged, learner):
+        raise ValueError(problem)
     observation = Observation.of(flat)
     spec, routes = observation.spec, observation.routes
     if isinstance(tags, Mapping):
@@ -52,7 +54,7 @@ def encoder_arguments(
     require_features(set(spec.paths()) - set(spec.paths(SpecMetadata.MASK)))
     stack.mark_normalized_images(spec)
     for given in (encoders, adapters):
-        Factories.read(given, Names(spec, routes))
+        Factories.read(ForNewModel(given or {}), Names(spec, routes))
     leaves = observation.describe()
     if scaler is not None:
         masks = [*stack.masks, *tagged.paths(SpecMetadata.MASK)]
@@ -60,19 +62,10 @@ def encoder_arguments(
     return {
         "leaves": leaves,
         "scaler": scaler,
-        "encoders": dict(encoders or {}),
+        "encoders": ForNewModel(encoders or {}),
         "adapters": dict(adapters or {}),
         "check_finite": _config.flag("check_finite", check_finite),
     }
-
-
-def _report_problems(stack: Stack, spec: Spec) -> None:
-    found = problems(stack, spec)
-    for problem in found:
-        if problem.is_fatal:
-            raise ValueError(problem.message)
-    for problem in found:
-        _config.warn(problem.message)
 
 
 def _tagged(flat: Spec, tags: TagsOption) -> Spec:

@@ -135,11 +135,12 @@ def _check_keys(
     if set(names) != set(expected):
         raise _other_environment(f"the keys {expected}", names)
     for value in padded.values():
-        for inner, box in value.pad.boxes().items():
-            seen = _tree.get(flat, (value.keys[inner],))
-            if seen.shape != box.shape:
-                with _tree.at((value.keys[inner],)):
-                    raise _other_environment(f"the shape {box._shape}", seen._shape)
+        boxes = value.pad.boxes()
+        for inner, key in value.keys.items():
+            seen = _tree.get(flat, (key,))
+            if seen.shape != boxes[inner].shape:
+                with _tree.at((key,)):
+                    raise _other_environment(f"the shape {boxes[inner]._shape}", seen._shape)
 
 
 def _described_input(path: _tree.Path, seen: Spec, description: Description) -> Input:
@@ -166,6 +167,8 @@ def check_parts(name: str, value: PaddedValue, flat: Spec) -> None:
     """Refuse a padded value of which a later wrapper has changed or removed a part."""
     for inner, box in value.pad.boxes().items():
         if inner not in value.keys:
+            if 0 in box._shape:  # adapt leaves it out.
+                continue
             with _tree.at((name,) if name else ()):
                 raise ValueError(
                     f"A wrapper has removed or replaced {_tree.text(inner)!r}, a part of this "

@@ -47,8 +47,10 @@ class ElementInput(Input):
 
     def _rows(self, batch: Batch) -> tuple[Tensor, Tensor]:
         """The leaf as ``(B, *axes, *shape)``, and which of its rows are present."""
-        x = as_tensor(_tree.get(batch, self.path))
         mask = as_tensor(present(batch, self._gates))
+        if 0 in self.spec._shape:  # The observation lacks it.
+            return mask.new_zeros((*mask.shape, *self.spec._shape), dtype=torch.float32), mask
+        x = as_tensor(_tree.get(batch, self.path))
         return x.reshape(x.shape[0], *self.axes, *self.spec._shape), mask
 
     def for_statistics(self, batch: Batch) -> Tensor:
@@ -112,7 +114,8 @@ class PaddedInput:
             depth = sum(gate.column is None for gate in place.gates)
             leaf = _tree.get(padded, path)
             row = leaf[(0,) * depth] if depth else leaf
-            inputs[path] = ElementInput(value.keys[path], row, leaf._shape[:depth], gates[path])
+            key = value.keys.get(path, _tree.text((name, *path)))
+            inputs[path] = ElementInput(key, row, leaf._shape[:depth], gates[path])
             self.elements[place.parts] = inputs[path]
         for path in gates.keys() - inputs.keys():
             inputs[path] = StructureInput(value.keys[path], gates[path], path[-1] == LINKS)

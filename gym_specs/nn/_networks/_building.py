@@ -4,13 +4,15 @@ from __future__ import annotations
 
 import copy
 import sys
+from collections.abc import Iterator
 from functools import partial
 from typing import NamedTuple
 
 from torch import Tensor, nn
+from torch.nn.parameter import is_lazy
 from torch.utils.weak import WeakIdKeyDictionary
 
-from gym_specs import _config, _tree
+from gym_specs import _tree
 from gym_specs._tree import Value
 from gym_specs.nn._inputs._leaf import Input
 from gym_specs.nn._inputs._observation import Feature
@@ -32,29 +34,56 @@ class Modules(NamedTuple):
     given: list[nn.Module]
 
 
-# For each weight and buffer that an extractor has taken: its version counter at that time, and the
-# ids of the extractor's arguments. Those ids identify the model, whose networks all share them.
+# For each weight and buffer that an extractor has taken, its fingerprint at that time.
 _TAKEN = WeakIdKeyDictionary()
 
 
-def own_modules(modules: Modules, arguments: tuple[object, ...]) -> Modules:
+def own_modules(modules: Modules, is_new: bool) -> Modules:
     """The modules themselves, or copies if another extractor has them.
 
     SB3's Polyak update would zero any weights that a network shares with its target network.
+
+    :param is_new: False for a saved model, whose weights will replace whatever it starts from.
     """
-    model = tuple(map(id, arguments))
     taken = [tensor for tensor in _tensors(modules) if tensor in _TAKEN]
-    if any(_TAKEN[tensor] != (tensor._version, model) for tensor in taken):
-        _config.warn(
-            "A factory gave a module that an earlier model has taken and trains in place, so this "
-            "model starts from that model's weights. Give each its own, as in "
+    if is_new and any(_TAKEN[tensor] != _fingerprint(tensor) for tensor in taken):
+        raise ValueError(
+            "A factory gave a module that an earlier model has trained in place, so this model "
+            "would start from that model's weights. Give each its own, as in "
             "lambda spec: copy.deepcopy(module)."
         )
     if taken:
         modules = copy.deepcopy(modules)
     for tensor in _tensors(modules):
-        _TAKEN[tensor] = (tensor._version, model)
+        _TAKEN[tensor] = _fingerprint(tensor)
     return modules
+
+
+def _fingerprint(tensor: Tensor) -> float | None:
+    """A number that training changes. Fused optimizers leave torch's version counter as it is."""
+    if is_lazy(tensor) or tensor.is_meta:
+        return None
+    return tensor.detach().cpu().double().nan_to_num(0, 0, 0).abs().sum().item()
+
+
+def frozen_parts(given: list[nn.Module]) -> tuple[nn.Module, ...]:
+    """The largest parts of some modules that are in eval mode and have nothing to train.
+
+    A layer without any state, such as a dropout, follows the module around it.
+    """
+
+    def search(module: nn.Module) -> Iterator[nn.Module]:
+        if module.training or is_trainable(module):
+            for child in module.children():
+                yield from search(child)
+        elif module in given or [*module.parameters(), *module.buffers()]:
+            yield module
+
+    return tuple(part for module in given for part in search(module))
+
+
+def is_trainable(module: nn.Module) -> bool:
+    return any(weight.requires_grad for weight in module.parameters())
 
 
 def _tensors(modules: Modules) -> list[Tensor]:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 from collections.abc import Callable, Mapping
 from typing import NamedTuple
 
@@ -20,6 +21,25 @@ Factory = Callable[[Spec], nn.Module]
 
 #: For a path or a tag, a factory or its ``"module:name"``.
 FactoriesByKey = Mapping[Key, Factory | str]
+
+
+class ForNewModel(dict[Key, Factory | str]):
+    """The argument ``encoders`` of a network that is built anew.
+
+    It is saved as a plain dict, so what is refused of a new model never keeps a saved one from
+    opening.
+    """
+
+    #: The key of a mask that only our policies obey. Those pass the argument on without it.
+    tagged_mask: str | None = None
+
+    def __reduce__(self) -> tuple[type, tuple[FactoriesByKey]]:
+        return dict, (dict(self),)
+
+    def __deepcopy__(self, memo: dict[int, object]) -> ForNewModel:
+        copied = ForNewModel(copy.deepcopy(dict(self), memo))
+        copied.tagged_mask = self.tagged_mask
+        return copied
 
 
 class Names:
@@ -84,11 +104,12 @@ class Factories(NamedTuple):
             is_tag_name = isinstance(key, str) and key.upper() in SpecMetadata.__members__
             if isinstance(key, SpecMetadata) or (is_tag_name and key not in names.leaves):
                 result.by_tag[as_tag(key)] = factory
-            elif key == () and text not in names.leaves:  # No error, as saved models have this key.
-                _config.warn(
-                    'The path () names no leaf of a Dict, and is ignored. Write "" for an encoder '
-                    "of the whole observation."
-                )
+            elif key == () and text not in names.leaves:
+                if isinstance(given, ForNewModel):  # Saved models have this key, and ignore it.
+                    raise KeyError(
+                        'The path () names no leaf of a Dict. Write "" for an encoder of the '
+                        "whole observation."
+                    )
             elif text in names.containers and text not in names.leaves:
                 result.by_container[names.containers[text]] = factory
             else:

@@ -90,9 +90,9 @@ class Pad(Step):
         return {path: self._to_boxes[path].output_spec(leaf) for path, leaf in leaves}
 
     def from_boxes(self, arrays: Mapping[_tree.Path, np.ndarray]) -> Value:
-        """Decode the original value from one array for each of :meth:`boxes`."""
-        decoded = {path: step.decode(arrays[path]) for path, step in self._to_boxes.items()}
-        return self.decode(_tree.build(lambda path, _: decoded[path], self._blank))
+        """Decode the original value from one array for each of :meth:`boxes` that has elements."""
+        decoded = {path: self._to_boxes[path].decode(x) for path, x in arrays.items()}
+        return self.decode(_tree.build(decoded.get, self._blank))
 
     def output_spec(self, spec: Spec) -> Spec:
         return padded_spec(spec, self.sizes, self.text_length)

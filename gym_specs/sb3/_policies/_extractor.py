@@ -15,6 +15,7 @@ from gym_specs import _config, _tree
 from gym_specs._tree import Value
 from gym_specs.nn._internal import (
     FactoriesByKey,
+    ForNewModel,
     Input,
     LeafEncoders,
     Names,
@@ -58,6 +59,12 @@ class SpecFeaturesExtractor(BaseFeaturesExtractor, LeafEncoders):
                 f"critic_only={list(critic_only)} needs sb3.SpecPolicy, since other policies would "
                 "show those leaves to its actor. Use PPO(sb3.SpecPolicy, ...), or leave out "
                 "critic_only= and state=True."
+            )
+        if isinstance(encoders, ForNewModel) and (key := encoders.tagged_mask):
+            raise ValueError(
+                f"The leaf {key!r} is tagged MASK, and this policy would not obey it. Use "
+                f"sb3.SpecPolicy or sb3.FactorizedDQN, or sb3.adapt(env, mask={key!r}). For "
+                "MaskablePPO with action_masks(), pass algorithm=MaskablePPO to policy_kwargs."
             )
         super().__init__(observation_space, features_dim=1)
         self._has_callback = False

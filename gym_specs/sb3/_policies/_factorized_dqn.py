@@ -209,6 +209,7 @@ class FactorizedDQN(DQN, _AnyActionSpace):
     def _sample_action(
         self, learning_starts: int, action_noise: ActionNoise | None = None, n_envs: int = 1
     ) -> tuple[np.ndarray, np.ndarray]:
+        self.q_net.head.require_obeyed()
         if self.num_timesteps >= learning_starts:
             return super()._sample_action(learning_starts, action_noise, n_envs)
         actions = self._draw(self._last_obs, n_envs)

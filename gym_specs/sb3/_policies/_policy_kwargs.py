@@ -18,17 +18,20 @@ from gym_specs.nn._internal import (
 from gym_specs.pipeline import without_route
 from gym_specs.pipeline.actions import SELECTED_BY
 from gym_specs.sb3._policies._extractor import SpecFeaturesExtractor
+from gym_specs.sb3._policies._refusals import check_algorithm, users_mask
 from gym_specs.scalers._internal import (
     ScalerLike,
 )
 from gym_specs.specs._internal import CRITIC_ONLY, TagsOption
 from gym_specs.stack import read, with_training
+from gym_specs.wrappers._internal import adapted_for, learner_for, name_of
 
 
 def policy_kwargs(
     env: AnyEnv,
     scaler: ScalerLike | None = None,
     *,
+    algorithm: type | str | None = None,
     tags: TagsOption = None,
     encoders: FactoriesByKey | None = None,
     adapters: FactoriesByKey | None = None,
@@ -42,6 +45,9 @@ def policy_kwargs(
         converting wrappers, and :func:`export_agent` compares them.
     :param scaler: a scaler in the environment's own nesting, the name of a type, or "auto".
         The policy holds a copy, so that ``model.save`` keeps the statistics.
+    :param algorithm: the class that will learn, or its name. It changes nothing in the result,
+        and only decides what is refused: some stacks are right for DQN and wrong for PPO, or the
+        reverse. By default it is the one that :func:`adapt` was given in this process.
     :param tags: what leaves mean, as for :func:`~gym_specs.from_space`.
     :param encoders: for a path or a tag, a factory ``f(spec)`` of a module that gives ``(B, k)``.
         A path wins over a tag. ``spec`` describes the module's input: images come as
@@ -55,11 +61,19 @@ def policy_kwargs(
     :returns: plain data and the given factories, for the ``policy_kwargs=`` of any algorithm.
     :raises TypeError: if SB3 cannot read the observation, which :func:`adapt` mends.
     :raises KeyError: if an argument names a path that the observation lacks.
-    :raises ValueError: if the scaler does not fit the observation, or if a wrapper scales or
-        stacks padded leaves.
+    :raises ValueError: if the scaler does not fit the observation, if a wrapper harms a mask,
+        padding or text, if SB3 would store other values than the policy saw, or if nothing would
+        obey a mask.
     """
-    arguments = encoder_arguments(env, scaler, tags, encoders, adapters, check_finite)
-    arguments["leaves"] = with_training(arguments["leaves"], read(env))
+    stack = read(env)
+    name = adapted_for(stack) if algorithm is None else name_of(algorithm)
+    learner = learner_for(name)
+    arguments = encoder_arguments(env, scaler, tags, encoders, adapters, check_finite, learner)
+    if name is not None:
+        check_algorithm(name, stack, arguments["leaves"])
+    if learner.reads_mask_leaf:
+        arguments["encoders"].tagged_mask = users_mask(stack, arguments["leaves"])
+    arguments["leaves"] = with_training(arguments["leaves"], stack)
     # Without any, the arguments of saved models stay equal.
     if names := names_for_critic(arguments["leaves"], () if critic_only is None else critic_only):
         arguments["critic_only"] = names

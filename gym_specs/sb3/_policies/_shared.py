@@ -14,7 +14,7 @@ from torch import Tensor, nn
 from gym_specs import _config, specs
 from gym_specs._arrays import Array
 from gym_specs.convert import from_space, to_space
-from gym_specs.nn._internal import ActionLayout
+from gym_specs.nn._internal import ActionLayout, ForNewModel
 from gym_specs.pipeline.actions import MASK_KEY
 
 
@@ -64,6 +64,8 @@ def make_extractor(
     kind, space = policy.features_extractor_class, policy.observation_space
     if layout.has_mask_leaf and not options.get("leaves"):
         space = to_space(cast(specs.Composite, from_space(space)).exclude(MASK_KEY))
+    if isinstance(options.get("encoders"), ForNewModel):  # This policy obeys a tagged mask.
+        options = {**options, "encoders": ForNewModel(options["encoders"])}
     return kind(space, **options)
 
 

@@ -167,9 +167,11 @@ class SpecPolicy(ActorCriticPolicy):
 
     def forward(self, obs: Tensor, deterministic: bool = False) -> tuple[Tensor, Tensor, Tensor]:
         """The actions for a batch of observations, the values, and the log-probabilities."""
+        self._head.require_obeyed()  # Only a rollout gets here, so a saved model still predicts.
         distribution, values = self._distribution_and_values(obs)
         actions = distribution.get_actions(deterministic)
-        log_probs = distribution.distribution._log_prob_of_rows(actions)  # Its own need no check.
+        # These actions were just sampled, so they need no check.
+        log_probs = distribution.distribution._log_prob_of_rows(actions)
         return as_actions(actions, self.action_space), values, log_probs
 
     def evaluate_actions(self, obs: PyTorchObs, actions: Tensor) -> tuple[Tensor, Tensor, Tensor]:
