@@ -12,7 +12,7 @@ from torch import nn
 
 import gym_specs as gs
 from gym_specs import _tree, sb3
-from gym_specs._arrays import spread
+from gym_specs._arrays import broadcast_mask
 from gym_specs.nn._inputs._padded import StructureInput
 from gym_specs.pipeline.padding._form import present
 from tests.helpers import SpaceEnv
@@ -75,7 +75,7 @@ def test_neither_the_content_nor_the_length_of_padding_reaches_features_or_gradi
             keep = present(batch, source._gates)
             if not isinstance(source, StructureInput):
                 x = x.reshape(*keep.shape, -1)
-            spoiled[source.path[0]] = torch.where(spread(keep, x), x, torch.nan)
+            spoiled[source.path[0]] = torch.where(broadcast_mask(keep, x), x, torch.nan)
     result = extractor(spoiled)
     assert torch.equal(result, expected)
     if result.requires_grad:
