@@ -5,10 +5,12 @@ from __future__ import annotations
 from typing import Any, SupportsFloat
 
 import gymnasium as gym
+import numpy as np
 import torch
 from gymnasium.utils import RecordConstructorArgs
 
 from gym_specs import _config, stack
+from gym_specs._arrays import FLOAT32, FLOAT64
 from gym_specs._tree import Value
 from gym_specs.convert._internal import AnyEnv, declared_spec
 from gym_specs.scalers import ObservationScaler
@@ -115,8 +117,16 @@ class ScaleObservation(gym.ObservationWrapper, Scaling, RecordConstructorArgs):
 
     def step(self, action: Value) -> tuple[Value, SupportsFloat, bool, bool, dict[str, Any]]:
         """Step the environment, and scale the one observation that it shows."""
-        observation, reward, terminated, truncated, info = with_own_last(self.env.step(action))
-        self._stream.check(observation)
+        observation, reward, terminated, truncated, info = result = self.env.step(action)
+        # The usual case is inlined, since each call would cost 5% of the step.
+        if terminated is not False or truncated is not False:
+            observation = with_own_last(result)[0]
+        if (
+            type(observation) is not np.ndarray
+            or observation.shape != self._stream.box_shape
+            or (observation.dtype is not FLOAT32 and observation.dtype is not FLOAT64)
+        ):
+            self._stream.check(observation)
         return self.observation(observation), reward, terminated, truncated, info
 
     def observation(self, observation: Value) -> Value:
@@ -124,16 +134,21 @@ class ScaleObservation(gym.ObservationWrapper, Scaling, RecordConstructorArgs):
 
         While nothing learns, it may also be a batch.
         """
-        statistics = self._stream.direct
+        statistics, update = self._stream.direct, self._update
         if statistics is not None:
-            state = statistics.current() if statistics.is_stale else statistics.state
-            if state.frozen and not self._update:
-                return state.formula.on_array(observation)
-            if self._update is not False:
-                return self._stream.learn_directly(statistics, observation, self._update is True)
-        if self._update is False:
+            if update or (not statistics.state.frozen and update is None):
+                return self._stream.learn_directly(statistics, observation, update is True)
+            # Statistics.current(), inlined, and without the count, which changes no result.
+            held = statistics.buffers
+            if held is not None and held.usual_addresses and held.memory == held.cache_key:
+                a, a_at, b, b_at, _, _, settings, settings_at = held.usual_addresses
+                if a() == a_at and b() == b_at and settings() == settings_at:
+                    return statistics.state.formula.on_array(observation)
+            if statistics.current().frozen:
+                return statistics.state.formula.on_array(observation)
+        if update is False:
             return self._stream.transform(observation)
-        return self._stream.learn_and_transform(observation, self._update is True)
+        return self._stream.learn_and_transform(observation, update is True)
 
 
 class _RewardOfScaledGoals:

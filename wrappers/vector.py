@@ -193,11 +193,7 @@ class ScaleObservation(_gym.vector.VectorWrapper, _Scaling):
             self._learn([(observations, None)])
             return self._stream.transform(observations)
         statistics, force = self._stream.direct, self._update is True
-        if (
-            statistics is not None
-            and not statistics.is_stale
-            and (force or not statistics.state.frozen)
-        ):
+        if statistics is not None and (force or not statistics.state.frozen):
             return self._stream.learn_directly(statistics, observations, force)
         return self._stream.learn_and_transform(observations, force)
 

@@ -9,6 +9,7 @@ from typing import Any, TypeGuard
 
 import numpy as np
 import torch
+from numpy import subtract
 
 from gym_specs import _config, _tree
 from gym_specs._arrays import (
@@ -113,6 +114,8 @@ class Stream:
         self.direct: Statistics | None = None
         if _is_built_in(self.scaler) and self.device is None:
             self.direct = self.scaler._statistics
+        # A float array of this shape needs no further check.
+        self.box_shape = None if self.direct is None else self.batch + self.shapes[()]
         # If that scaler can learn, the shape of its statistics and of what it gets.
         self._features = self.shapes[()] if () in self._learners else None
         self._direct_shape = None if self._features is None else self.batch + self._features
@@ -193,18 +196,21 @@ class Stream:
             return self._transform_learned(value)
 
     def learn_directly(self, statistics: Statistics, x: Value, force: bool) -> Value:
-        """The fast path for float arrays. The caller has found ``direct`` current and learning."""
+        """The fast path for float arrays. The caller has found that ``direct`` was last learning."""
         if type(x) is not np.ndarray or x.shape != self._direct_shape:
             return self.learn_and_transform(x, force)
-        wide = x.astype(FLOAT64) if x.dtype is FLOAT32 else x
-        if wide.dtype is FLOAT64:
-            with LOCK:
-                state = statistics.current_for_learning()
+        dtype = x.dtype
+        if dtype is FLOAT64 or dtype is FLOAT32:
+            wide = x if dtype is FLOAT64 else x.astype(FLOAT64)
+            LOCK.acquire()  # In half the time of ``with``.
+            try:
+                state = statistics.current()
                 summary = state.summary
-                if summary is not None and summary.count and summary.mean.shape == self._features:
-                    deviations = wide - summary.mean
+                learns = summary is not None and (force or not state.frozen)
+                if learns and summary.count and summary.mean.shape == self._features:
+                    deviations = subtract(wide, summary.mean)
                     if self._is_short_vector:  # Python adds a few numbers faster than NumPy.
-                        total = sum(deviations.tolist())
+                        total = sum(deviations.tolist(), 0.0)
                     else:
                         flat = deviations.ravel()
                         total = flat.dot(flat)
@@ -212,6 +218,8 @@ class Stream:
                         state = state.with_deviations(deviations)
                         statistics.store_step(state)
                         return state.formula.on_learned_array(wide)
+            finally:
+                LOCK.release()
         return self.learn_and_transform(x, force)
 
     def batch_of(self, observations: list[Value]) -> Value:
@@ -289,12 +297,11 @@ def _bound(scaler: ObservationScaler, method: str, batch: Shape) -> Function:
 
 
 def _on_array(statistics: Statistics, x: Value) -> np.ndarray:
-    return (statistics.current() if statistics.is_stale else statistics.state).formula.on_array(x)
+    return statistics.current().formula.on_array(x)
 
 
 def _on_learned_array(statistics: Statistics, x: Value) -> np.ndarray:
-    state = statistics.current() if statistics.is_stale else statistics.state
-    return state.formula.on_learned_array(x)
+    return statistics.current().formula.on_learned_array(x)
 
 
 def _on_device(move: Function, transform: Function, value: Value) -> Value:

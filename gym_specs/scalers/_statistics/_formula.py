@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import torch
+from numpy import divide, subtract
 from torch import Tensor
 from torch.compiler import is_dynamo_compiling
 
@@ -144,16 +145,13 @@ class Formula:
         # The usual cases are inlined, since each call would cost 5% of a wrapper's step.
         if type(x) is np.ndarray and x.shape == self._quick_shape:
             dtype = x.dtype
+            if dtype is FLOAT64 and self._clip is None:
+                return divide(subtract(x, self._center), self._scale).astype(FLOAT32)
             if dtype is FLOAT32:
-                result = x - self._narrow_center
-                result /= self._narrow_scale
+                result = divide(subtract(x, self._narrow_center), self._narrow_scale)
                 if self._stays_float32:
                     return result
                 return clipped(result, self._clip).astype(FLOAT32)
-            if dtype is FLOAT64 and self._clip is None:
-                result = x - self._center
-                result /= self._scale
-                return result.astype(FLOAT32)
         x = as_array(x)
         terms = self._terms(x, narrow=x.itemsize < 4 or x.dtype == FLOAT32)
         return np.asarray(clipped(_standardize(x, terms.center, terms.scale), self._clip), FLOAT32)
@@ -162,8 +160,7 @@ class Formula:
         """Scale a checked array that was just learned from. float64 is quicker than to prepare."""
         if self._is_prepared or type(x) is not np.ndarray or not x.ndim:
             return self.on_array(x)
-        result = x - self._center
-        result /= self._scale
+        result = divide(subtract(x, self._center), self._scale)
         return (result if self._clip is None else clipped(result, self._clip)).astype(FLOAT32)
 
     def on_tensor(self, x: Tensor) -> Tensor:

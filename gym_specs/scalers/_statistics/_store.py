@@ -49,11 +49,12 @@ class Buffers:
         self.device = next((t.device for t in self.tensors.values()), torch.device("cpu"))
         self._is_on_host = False
         self.memory = bytearray()
-        self.arrays: dict[str, np.ndarray] = {}
+        self.arrays: list[np.ndarray] = []
         # Each tensor's data_ptr method, and what it gives while the tensor lies in ``memory``.
         # ``tensor.data = other`` moves it out. Empty for tensors that never lay there.
         self.addresses: dict[str, tuple[Callable[[], int], int]] = {}
-        self.first_two_addresses: tuple[Any, ...] = ()
+        # For a wrapper's step: the same as one flat tuple, if there are just the usual four tensors.
+        self.usual_addresses: tuple[Any, ...] = ()
         # The contents for which the cached state holds.
         self.cache_key: object = None
 
@@ -92,21 +93,23 @@ class Buffers:
         self.cache_key = None  # Until the end, a reader in another thread waits for the lock.
         self.device = device if has_float64(device) else torch.device("cpu")
         self.memory = bytearray(sum(array.nbytes for array in arrays.values()))
-        self.arrays, offset = {}, 0
-        for name, array in arrays.items():
-            self.arrays[name] = np.ndarray(array.shape, array.dtype, self.memory, offset)
-            self.arrays[name][...] = array
+        self.arrays, offset = [], 0
+        for array in arrays.values():
+            self.arrays.append(np.ndarray(array.shape, array.dtype, self.memory, offset))
+            self.arrays[-1][...] = array
             offset += array.nbytes
         with torch.inference_mode(False):  # Nothing could write to tensors made for inference.
             self.tensors = {
-                name: torch.from_numpy(array).to(self.device) for name, array in self.arrays.items()
+                name: torch.from_numpy(array).to(self.device)
+                for name, array in zip(arrays, self.arrays, strict=True)
             }
         self._registered = tuple(map(self.tensors.get, self._names))
         self._is_on_host = self.device.type in ("cpu", "meta")
         self.addresses = {
             n: (t.data_ptr, t.data_ptr()) for n, t in self.tensors.items() if t.is_cpu
         }
-        self.first_two_addresses = tuple(chain(*self.addresses.values()))[:4]
+        is_usual = tuple(self.addresses) == self._names[:4]
+        self.usual_addresses = tuple(chain(*self.addresses.values())) if is_usual else ()
         self.cache_key = self.contents()
         for module in self._modules:
             self._register_in(module)
@@ -152,38 +155,21 @@ class Statistics:
         # Constraints that outlive their holders. A copy has none.
         self.kept_constraints: list[ShapeConstraint] = []
 
-    @property
-    def is_stale(self) -> bool:
-        """Whether the buffers may hold something else than ``state``, for a wrapper's step.
-
-        It compares every byte. But each address costs 5% of a step, so it asks only those of the
-        two arrays of statistics, and :meth:`current` asks all.
-        """
-        buffers = self.buffers
-        if buffers is None:
-            return False
-        if buffers.memory != buffers.cache_key:
-            return True
-        first, first_address, second, second_address = buffers.first_two_addresses
-        return first() != first_address or second() != second_address
-
     def current(self) -> State:
         """The state that the buffers hold now, if there are any."""
         buffers = self.buffers
-        if buffers is not None and (buffers.memory != buffers.cache_key or buffers.have_moved()):
-            with LOCK:
-                if (contents := buffers.contents()) != buffers.cache_key:
-                    self.state = self._state_of(buffers)
-                    buffers.cache_key = contents
-        return self.state
-
-    def current_for_learning(self) -> State:
-        """:meth:`current` after :attr:`is_stale` said no. It asks the count's address too."""
-        if self.buffers is not None and self.buffers.addresses:
-            data_ptr, address = self.buffers.addresses["count"]
-            if data_ptr() == address:
+        if buffers is None:
+            return self.state
+        if buffers.usual_addresses and buffers.memory == buffers.cache_key:
+            # A loop would cost a tenth of a wrapper's step.
+            a, a_at, b, b_at, c, c_at, d, d_at = buffers.usual_addresses
+            if a() == a_at and b() == b_at and c() == c_at and d() == d_at:
                 return self.state
-        return self.current()
+        with LOCK:
+            if (contents := buffers.contents()) != buffers.cache_key:
+                self.state = self._state_of(buffers)
+                buffers.cache_key = contents
+        return self.state
 
     def last_valid(self) -> State:
         """As :meth:`current`, for a caller who must work even if the buffers were spoiled."""
@@ -211,9 +197,9 @@ class Statistics:
             self.store(state)
             return
         arrays, moments = buffers.arrays, state.summary
-        arrays["mean"][...] = moments.mean
-        arrays["std"][...] = moments.std
-        arrays["count"][()] = moments.count
+        arrays[0][...] = moments.mean
+        arrays[1][...] = moments.std
+        arrays[2][()] = moments.count
         self.state, buffers.cache_key = state, buffers.memory.copy()
 
     def _state_of(self, buffers: Buffers) -> State:

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from typing import Any, Protocol, TypeVar
 
 import numpy as np
+from numpy import hypot
 
 from gym_specs._arrays import FLOAT32, FLOAT64, Shape, require
 
@@ -172,7 +173,7 @@ class Moments:
             factor = _FACTOR
             factor[()] = count**-0.5
             deviations *= factor
-            std = np.hypot(self.std, deviations)
+            std = hypot(self.std, deviations)
             deviations *= factor
             deviations += mean
             factor[()] = math.sqrt(before / count)
