@@ -17,13 +17,13 @@ from torch import Tensor
 from gym_specs._arrays import ArrayT
 from gym_specs.convert._internal import AnyEnv
 from gym_specs.scalers import ObservationScaler, scaler_from_config
-from gym_specs.scalers._internal import ScalerLike, as_scaler, warn_if_config_differs
+from gym_specs.scalers._internal import ScalerLike, as_scaler, require_whole_config
 
 __all__ = ["as_action_scaler", "as_observation_scaler"]
 
 
 def _to_config(scaler: ObservationScaler) -> dict[str, Any]:
-    warn_if_config_differs(scaler)
+    require_whole_config(scaler)
     return scaler.to_config()
 
 

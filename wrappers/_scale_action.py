@@ -10,7 +10,7 @@ from gym_specs.convert import action_spec
 from gym_specs.convert._internal import in_the_order_of
 from gym_specs.pipeline import Pipeline
 from gym_specs.scalers import ObservationScaler
-from gym_specs.scalers._internal import ActionScaling, ScalerLike, warn_if_config_differs
+from gym_specs.scalers._internal import ActionScaling, ScalerLike
 from gym_specs.wrappers._shell import ActionShell
 
 
@@ -37,8 +37,6 @@ class ScaleAction(ActionShell):
 
     def __init__(self, env: gym.Env, scaler: ScalerLike = "auto") -> None:
         gym.ActionWrapper.__init__(self, env)
-        if isinstance(scaler, ObservationScaler):
-            warn_if_config_differs(scaler)
         self._scaling = ActionScaling(action_spec(env), scaler)
         RecordConstructorArgs.__init__(self, scaler=self._scaling.option)
         self.action_space = in_the_order_of(env.action_space, self._scaling.space)

@@ -2,19 +2,19 @@
 
 from __future__ import annotations
 
-from typing import Any, SupportsFloat
+from typing import Any, SupportsFloat, cast
 
 import gymnasium as gym
 import numpy as np
 import torch
 from gymnasium.utils import RecordConstructorArgs
 
-from gym_specs import _config, stack
-from gym_specs._arrays import FLOAT32, FLOAT64
+from gym_specs import _config, _tree, stack
+from gym_specs._arrays import FLOAT32, FLOAT64, as_array
 from gym_specs._tree import Value
 from gym_specs.convert._internal import AnyEnv, declared_spec
-from gym_specs.scalers import ObservationScaler
-from gym_specs.scalers._internal import ScalerLike, Stream, warn_if_config_differs
+from gym_specs.scalers import ObservationScaler, StandardObservationScaler
+from gym_specs.scalers._internal import ScalerLike, Stream, is_learning
 from gym_specs.wrappers._leaves import GOALS
 from gym_specs.wrappers._shell import with_own_last
 
@@ -60,8 +60,8 @@ class Scaling:
 class ScaleObservation(gym.ObservationWrapper, Scaling, RecordConstructorArgs):
     """Scales each leaf of the observation.
 
-    ``model.save`` does not keep its statistics, and HER would compute rewards from scaled goals.
-    A scaler inside the policy has neither problem.
+    SB3's ``save`` does not keep its statistics, and HER needs them fixed. A scaler inside the
+    policy has neither limit.
 
     :param env: the environment.
     :param scaler: "auto" for :func:`~gym_specs.scaler_for` the space, the name of one type for
@@ -71,8 +71,9 @@ class ScaleObservation(gym.ObservationWrapper, Scaling, RecordConstructorArgs):
         unless a constructor, ``fit``, a file or ``freeze()`` fixed their statistics.
     :param elements: for "auto" or a name, whether to scale inside a Sequence, a Graph or a OneOf.
         By default those are left alone, with a warning.
-    :raises ValueError: if the scaler's keys or shapes do not fit the space, and from ``reset``
-        and ``step`` if an observation's do not.
+    :raises ValueError: if the scaler's keys or shapes do not fit the space, or it would garble an
+        action mask. From ``reset`` and ``step``, if an observation does not fit, or a scaler that
+        does not learn has no statistics.
     :raises TypeError: if a scaler of one Box stands at anything else.
 
     >>> ScaleObservation(gym.make("Pendulum-v1")).observation_space
@@ -91,8 +92,6 @@ class ScaleObservation(gym.ObservationWrapper, Scaling, RecordConstructorArgs):
         elements: bool | None = None,
     ) -> None:
         gym.ObservationWrapper.__init__(self, env)
-        if isinstance(scaler, ObservationScaler):
-            warn_if_config_differs(scaler)
         Scaling.__init__(self, env, scaler, device, update, elements)
         # Gymnasium compares these with stored records, and older ones have no "elements".
         options = {} if elements is None else {"elements": _config.flag("elements", elements)}
@@ -104,8 +103,16 @@ class ScaleObservation(gym.ObservationWrapper, Scaling, RecordConstructorArgs):
             **options,
         )
         self.observation_space = self._stream.space
+        self._offer_rewards()
+
+    def _offer_rewards(self) -> None:
         if any(path[:1] in GOALS for path in self._stream.shapes):
-            self.compute_reward = _RewardOfScaledGoals(env)
+            self.compute_reward = _RewardOfScaledGoals(self)
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state)
+        if "compute_reward" in state:  # Up to 0.3.0 it did not know its wrapper.
+            self._offer_rewards()
 
     def reset(
         self, *, seed: int | None = None, options: dict[str, Any] | None = None
@@ -152,15 +159,43 @@ class ScaleObservation(gym.ObservationWrapper, Scaling, RecordConstructorArgs):
 
 
 class _RewardOfScaledGoals:
-    """Passes HER's calls of ``compute_reward`` on, and says that their goals are scaled."""
+    """Passes HER's calls of ``compute_reward`` on, with the goals in the environment's units."""
 
-    def __init__(self, env: gym.Env) -> None:
-        self._env = env
+    def __init__(self, wrapper: ScaleObservation) -> None:
+        self._wrapper = wrapper
 
-    def __call__(self, *args: Any, **kwargs: Any) -> Any:
-        compute_reward = self._env.get_wrapper_attr("compute_reward")
-        _config.warn(
-            "compute_reward gets goals that ScaleObservation has scaled, so HER's rewards are "
-            'wrong. Remove the wrapper, and scale in the policy: sb3.policy_kwargs(env, "auto").'
-        )
-        return compute_reward(*args, **kwargs)
+    def __call__(self, achieved_goal: Value, desired_goal: Value, info: Any) -> Any:
+        compute_reward = self._wrapper.env.get_wrapper_attr("compute_reward")
+        achieved, desired = GOALS
+        goals = self._unscaled(achieved, achieved_goal), self._unscaled(desired, desired_goal)
+        # HER shows an achieved goal as a desired one, so it must mean the same there.
+        if not np.array_equal(goals[0], self._unscaled(desired, achieved_goal)):
+            raise _no_rewards(
+                "scales achieved_goal and desired_goal differently",
+                "Give each a copy of one fitted scaler",
+            )
+        return compute_reward(*goals, info)
+
+    def _unscaled(self, path: _tree.Path, goal: Value) -> Value:
+        wrapper = self._wrapper
+        if not any(scaled[:1] == path for scaled in wrapper._stream.shapes):
+            return goal
+        if path not in wrapper._stream.shapes:
+            raise _no_rewards("scales the parts of a goal", "Make each goal one Box")
+        scaler = dict(_tree.leaves(wrapper.scaler))[path]
+        can_learn = isinstance(scaler, StandardObservationScaler) and wrapper.update is not False
+        if can_learn and (wrapper.update or is_learning(scaler)):
+            raise _no_rewards("still learns the statistics of the goals", "Give it a fitted scaler")
+        clip = getattr(scaler, "clip", None)
+        if clip is not None and (abs(as_array(goal)) >= np.float32(clip)).any():
+            raise _no_rewards(f"has clipped a goal to {clip}", "Leave out clip=")
+        dtype = _tree.get(cast(gym.spaces.Dict, wrapper.env.observation_space).spaces, path).dtype
+        unscaled = scaler.reverse_transform_numpy(goal)
+        return (unscaled if dtype.kind == "f" else unscaled.round()).astype(dtype)
+
+
+def _no_rewards(cause: str, fix: str) -> ValueError:
+    return ValueError(
+        f"ScaleObservation {cause}, so HER's rewards would be wrong. {fix}, or remove the wrapper "
+        "and scale in the policy, as sb3.make does."
+    )

@@ -120,7 +120,8 @@ class ObservationScaler(nn.Module):
 
         :param batch: values along one leading axis, in the scaler's nesting.
         :returns: the scaler.
-        :raises ValueError: if the batch is not finite, or its shapes or keys do not fit.
+        :raises ValueError: if the batch is not finite, or its shapes or keys do not fit, or if a
+            mean was given without a count.
         """
         return self._change(State.with_addition, self._summarize([batch], self._fitted()))
 
@@ -237,11 +238,11 @@ class ObservationScaler(nn.Module):
         """Write one JSON file, atomically, for :func:`load_scaler`.
 
         :param path: the file. ``~`` stands for the home folder, and missing folders are made.
+        :raises TypeError: for a subclass that would not come back as it is.
         :raises OSError: if it cannot be written. An earlier file is then as it was.
         """
-        config = self.to_config()
-        warn_if_config_differs(self)
-        _scaler_file.write(path, config)
+        require_whole_config(self)
+        _scaler_file.write(path, self.to_config())
 
     def load_state_dict(
         self, state_dict: Mapping[str, Any], strict: bool = True, assign: bool = False
@@ -352,7 +353,8 @@ def leaf_scalers(scaler: ObservationScaler, path: _tree.Path = ()) -> dict[_tree
 
 def config_problem(scaler: ObservationScaler) -> str | None:
     """Why a scaler made from this one's config would give other results, if it would."""
-    names = {"get_type", "transform", "reverse_transform"}
+    names = {"get_type", "forward", "transform", "reverse_transform"}
+    names |= {"transform_numpy", "reverse_transform_numpy"}
     nearest = next(base for base in type(scaler).__mro__ if names & vars(base).keys())
     if "get_type" not in vars(nearest):
         return (
@@ -364,10 +366,15 @@ def config_problem(scaler: ObservationScaler) -> str | None:
     return problem or _subclasses.what_is_lost(scaler)
 
 
-def warn_if_config_differs(scaler: ObservationScaler) -> None:
-    """Warn a caller who is about to store a scaler as its config."""
+def require_whole_config(scaler: ObservationScaler) -> None:
+    """Refuse to store a scaler as a config from which another one would come back."""
     if problem := config_problem(scaler):
-        _config.warn(problem)
+        raise TypeError(problem)
+
+
+def as_recorded(scaler: ObservationScaler) -> ObservationScaler | dict[str, Any]:
+    """For ``env.spec``: the config, or else the scaler itself, which ``to_json`` refuses."""
+    return scaler if config_problem(scaler) else scaler.to_config()
 
 
 def _kinds(scaler: ObservationScaler) -> dict[_tree.Path, str]:

@@ -13,6 +13,8 @@ from gym_specs import _config, _tree, specs
 from gym_specs._arrays import FLOAT64
 from gym_specs._tree import Key, Value, where
 from gym_specs.convert import from_space
+from gym_specs.convert._internal import is_stated
+from gym_specs.pipeline.actions import MASK_KEY
 from gym_specs.pipeline.padding import PADDED
 from gym_specs.scalers._base import ObservationScaler, leaf_scalers
 from gym_specs.scalers._kinds._elements import (
@@ -26,12 +28,13 @@ from gym_specs.scalers._kinds._nested import (
     DictObservationScaler,
     TupleObservationScaler,
 )
+from gym_specs.scalers._kinds._ranges import MinMaxObservationScaler
 from gym_specs.scalers._kinds._stateless import (
     IdentityObservationScaler,
     PixelObservationScaler,
     changes_nothing,
 )
-from gym_specs.scalers._matching import scaled_leaves, take_bounds
+from gym_specs.scalers._matching import Leaves, scaled_leaves, take_bounds
 from gym_specs.scalers._registry import ScalerLike, as_scaler
 from gym_specs.scalers._sources._datasets import Fingerprint
 from gym_specs.specs import Spec, SpecMetadata
@@ -60,8 +63,8 @@ def scaler_for(
 ) -> ObservationScaler:
     """A scaler for each leaf, by its meaning.
 
-    PIXELS get a pixel scaler. Numbers with finite bounds get min-max from those bounds, other
-    numbers a standard scaler that is not yet built, and the rest is left untouched.
+    PIXELS get a pixel scaler. Numbers whose bounds are at most 2**24 apart get min-max from those,
+    other numbers a standard scaler that is not yet built, and the rest is left untouched.
 
     :param space_or_spec: what is to be scaled.
     :param state: the name of one type for all numbers that are not pixels.
@@ -82,15 +85,11 @@ def scaler_for(
     """
     spec = from_space(space_or_spec)
     chooser = _Chooser(spec, state, clip, overrides, elements)
-    scaler = chooser.choose(spec, (), None)
-    leaves = scaled_leaves(scaler, spec)
-    if padded := [path for path, (_, leaf) in leaves.items() if PADDED in leaf.meta]:
-        raise ValueError(f"{_why_not_padded(padded)} Take them out of overrides.")
-    chooser.report()
-    take_bounds(leaves, only_finite=True)
-    if scaler._made_for is None:
-        scaler._made_for = Fingerprint.if_distinctive(spec)
-    return scaler
+    # A frame stack drops the tag of the mask, and keeps its name.
+    mask = dict(_tree.leaves(spec)).get((MASK_KEY,))
+    if isinstance(mask, Numeric) and not is_stated(mask) and (mask._high == 1).all():
+        chooser.mask = (MASK_KEY,)
+    return chooser.scaler()
 
 
 class _Chooser:
@@ -103,15 +102,33 @@ class _Chooser:
         clip: float | None,
         overrides: Mapping[Key, ScalerLike] | None,
         elements: bool | None,
+        trusts_bounds: bool = False,
     ) -> None:
         if state is not None:
             as_scaler({"type": state})  # An unknown name is an error even if no leaf would use it.
-        self._state, self._clip = state, clip
+        self._spec, self._state, self._clip = spec, state, clip
+        self._trusts_bounds = trusts_bounds
+        # A leaf that gets no statistics, unless an override names its path.
+        self.mask: _tree.Path | None = None
         self._elements = None if elements is None else _config.flag("elements", elements)
         self._overrides = _by_path_and_tag(spec, {} if overrides is None else overrides)
         self._left_alone: list[_tree.Path] = []
         self._padded: list[_tree.Path] = []
         self._too_wide: list[_tree.Path] = []
+
+    def scaler(self) -> ObservationScaler:
+        """The scaler of the whole spec."""
+        scaler = self.choose(self._spec, (), None)
+        leaves = scaled_leaves(scaler, self._spec)
+        if padded := [path for path, (_, leaf) in leaves.items() if PADDED in leaf.meta]:
+            raise ValueError(f"{_why_not_padded(padded)} Take them out of overrides.")
+        self.report()
+        take_bounds(leaves, only_finite=True)
+        if self.mask is not None and self.mask not in self._overrides:
+            scaler = spare_masks(scaler, [self.mask])
+        if scaler._made_for is None:
+            scaler._made_for = Fingerprint.if_distinctive(self._spec)
+        return scaler
 
     def choose(
         self, spec: Spec, path: _tree.Path, inherited: ScalerLike | None, is_inside: bool = False
@@ -163,6 +180,8 @@ class _Chooser:
         if leaf._unbounded_dimensions():
             return self._named("standard")
         if np.any(leaf._high.astype(FLOAT64) - leaf._low.astype(FLOAT64) > _WIDEST_USEFUL_RANGE):
+            if not self._trusts_bounds:
+                return self._named("standard")
             self._too_wide.append(path)
         return self._named("min_max")
 
@@ -176,7 +195,7 @@ class _Chooser:
         return self._named(given) if isinstance(given, str) else as_scaler(given)
 
     def report(self) -> None:
-        """Say what was not scaled, or scaled to no use."""
+        """Ask about what is in doubt."""
         if self._padded and self._elements is not False:
             message = f"{_why_not_padded(self._padded)} Pass elements=False to leave them."
             if self._elements:
@@ -191,8 +210,8 @@ class _Chooser:
         if self._too_wide:
             _config.warn(
                 f"The bounds{where(self._too_wide)} are more than {_WIDEST_USEFUL_RANGE:,} apart, "
-                "so min-max scaling gives nearly one result for all small values. If they stand "
-                'for "no bound", use "standard". If they are real, name "min_max".'
+                'and are taken as real here. If they are, name "min_max". If they stand for "no '
+                'bound", give a fitted scaler.'
             )
 
 
@@ -254,11 +273,15 @@ def nest_scalers(tree: Value) -> ObservationScaler:
 
 
 def scaler_from_option(
-    option: ScalerLike, spec: Spec, elements: bool | None = None
+    option: ScalerLike, spec: Spec, elements: bool | None = None, trusts_bounds: bool = False
 ) -> ObservationScaler:
-    """What ``scaler=`` means: "auto", the name of a type, plain data or a scaler."""
+    """What ``scaler=`` means: "auto", the name of a type, plain data or a scaler.
+
+    With ``trusts_bounds``, "auto" takes min-max from finite bounds however far apart they are.
+    """
     if isinstance(option, str):
-        return scaler_for(spec, None if option == "auto" else option, elements=elements)
+        state = None if option == "auto" else option
+        return _Chooser(from_space(spec), state, None, None, elements, trusts_bounds).scaler()
     return as_scaler(option)
 
 
@@ -274,11 +297,32 @@ def spare_masks(scaler: ObservationScaler, masks: list[_tree.Path]) -> Observati
     return nest_scalers(_tree.build(lambda p, leaf: identity() if p in learners else leaf, scaler))
 
 
-def warn_if_elements_are_left(scaler: ObservationScaler, spec: Spec) -> None:
+def refuse_scaled_masks(leaves: Leaves, masks: list[_tree.Path]) -> None:
+    """Refuse a scaler after which an allowed option could read as forbidden, or the reverse."""
+    for path, (scaler, spec) in leaves.items():
+        if path in masks and not _keeps_flags(scaler, spec):
+            raise ValueError(
+                f"This scaler has an entry for the action mask{where([path])}, so an allowed "
+                "option may read as forbidden. Make it with "
+                f'overrides={{{_tree.text(path)!r}: "identity"}}. For a model that was trained '
+                "with it, pass scaler.to_config()."
+            )
+
+
+def _keeps_flags(scaler: ObservationScaler, spec: Numeric) -> bool:
+    if not isinstance(scaler, MinMaxObservationScaler):
+        return False
+    if not scaler.built:  # It will take the bounds.
+        return True
+    forbidden, allowed = scaler.transform_numpy(np.stack(spec._full_bounds()))
+    return bool((forbidden <= 0).all() and (allowed > 0).all())
+
+
+def require_elements(scaler: ObservationScaler, spec: Spec) -> None:
     """``elements=True`` cannot add anything to a scaler that was given whole."""
     has_elements = any(varies(leaf) for _, leaf in _tree.leaves(spec))
     if has_elements and not any(isinstance(s, ElementScaler) for _, s in _tree.leaves(scaler)):
-        _config.warn(
+        raise ValueError(
             "elements=True has no effect on a given scaler, and this one scales no elements. "
-            "Make it with scaler_for(space, elements=True)."
+            "Make it with scaler_for(space, elements=True), or leave elements= out."
         )

@@ -17,7 +17,7 @@ from gym_specs.scalers._kinds._ranges import MinMaxObservationScaler
 from gym_specs.scalers._kinds._stateless import PixelObservationScaler, changes_nothing
 from gym_specs.scalers._statistics._state import State
 from gym_specs.scalers._statistics._store import change
-from gym_specs.scalers._statistics._summaries import Extremes, Moments
+from gym_specs.scalers._statistics._summaries import Extremes, Moments, Summary, combine
 from gym_specs.specs import Bounded, Spec
 from gym_specs.specs._internal import SCALED, Numeric, brightest, is_image, map_specs
 
@@ -25,6 +25,10 @@ from gym_specs.specs._internal import SCALED, Numeric, brightest, is_image, map_
 Leaves = dict[_tree.Path, tuple[ObservationScaler, Numeric]]
 
 _VARIANCE_NOISE = 1e-6
+# A relative spread that is only the rounding of a float64 constant.
+_CONSTANT_NOISE = 1e-13
+# Fewer observations say too little about how far a feature will move.
+_TELLING_COUNT = 32
 
 
 def scaled_leaves(scaler: ObservationScaler, spec: Spec) -> Leaves:
@@ -107,6 +111,31 @@ def warn_if_scaled(leaves: Leaves, normalized: bool) -> None:
             f"The statistics{where(misread)} look like those of pixels from 0 to 1, but the "
             "image is not in those units. Multiply them by its upper bound, as "
             "scaler_from_lerobot() does."
+        )
+
+
+def refuse_if_too_fine(scaler: ObservationScaler, spec: Spec, more: Summary | None = None) -> None:
+    """Refuse a policy's scaler whose statistics, with ``more``, show values that float32 merges."""
+    if not isinstance(scaler, FittedScaler) or not isinstance(spec, Numeric):
+        return
+    if np.can_cast(spec._low.dtype, FLOAT32):
+        return
+    settings, summary = scaler._settings, combine(scaler._state.summary, more)
+    if summary is None or (more is not None and summary.count < _TELLING_COUNT):
+        return
+    center, scale = settings.center_and_scale(summary)
+    spread = summary.std if isinstance(summary, Moments) else np.ptp(settings.range(summary), 0)
+    with np.errstate(over="ignore", invalid="ignore"):
+        gap = np.spacing(abs(center).astype(FLOAT32))
+    # Where even whole numbers merge, a smaller share of the scale is too much.
+    is_merged = gap > np.where(gap > 1, 0.01, 0.1) * scale
+    is_merged &= spread > _CONSTANT_NOISE * abs(center)
+    if is_merged.any():
+        raise ValueError(
+            f"A policy gets float32, whose steps near {center[is_merged][0]:.6g} are "
+            f"{gap[is_merged][0]:.3g} apart, and these {spec._low.dtype} values vary by only "
+            f"{spread[is_merged][0]:.3g}. Subtract an offset in the environment, or scale them "
+            "before the policy, with ScaleObservation."
         )
 
 

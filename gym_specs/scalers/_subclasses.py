@@ -108,7 +108,7 @@ def what_is_lost(scaler: ObservationScaler) -> str | None:
     if lost := [name for name, value in parameters.items() if not _same(value, again.get(name))]:
         return (
             f"{cls.__name__} would come back without the values of its parameters {lost}. Make "
-            "them arguments of the constructor, or keep its state_dict() too."
+            "them arguments of the constructor, or keep its state_dict() in place of a config."
         )
     return None
 

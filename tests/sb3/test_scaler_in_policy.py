@@ -69,10 +69,10 @@ class Goals(SpaceEnv):
         return -abs(achieved_goal - desired_goal).sum(-1)
 
 
-def test_her_behind_a_scaling_wrapper_warns():
+def test_her_behind_a_learning_wrapper_is_refused():
     options = {"buffer_size": 20, "learning_starts": 4, "batch_size": 8}
-    env = gs.ScaleObservation(Goals())
-    with pytest.warns(UserWarning, match="HER.*policy_kwargs"):
+    env = gs.ScaleObservation(Goals(), "standard")
+    with pytest.raises(ValueError, match="still learns.*HER.*sb3.make"):
         SAC("MultiInputPolicy", env, replay_buffer_class=HerReplayBuffer, **options).learn(5)
 
 

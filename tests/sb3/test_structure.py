@@ -151,12 +151,12 @@ def test_a_stacked_mask_stays_readable_and_a_feature(option, flags):
     assert model.policy.features_extractor.features_dim == 2 * (2 + 3)
 
 
-def test_a_given_scaler_still_scales_a_stacked_mask_and_fitting_obeys_it():
+def test_a_stored_scaler_still_scales_a_stacked_mask_and_fitting_obeys_it():
     env = FrameStackObservation(masked(), 2)
-    scaler = gs.scaler_for(env.observation_space, "standard").fit_with_env(env, steps=50)
+    scaler = gs.scaler_for(env.observation_space, overrides={"action_mask": "standard"})
+    scaler.fit_with_env(env, steps=50)
     assert len(env.unwrapped.actions) == 50
-    with pytest.warns(UserWarning, match="has an entry for the action mask"):
-        scaled = gs.ScaleObservation(env, scaler)
+    scaled = gs.ScaleObservation(env, scaler.to_config())
     assert scaled.reset(seed=0)[0]["action_mask"][:, 0].tolist() == [0, 0]
     with pytest.raises(ValueError, match="ScaleObservation drops the action mask"):
         sb3.policy_kwargs(scaled)

@@ -74,7 +74,7 @@ def test_every_use_follows_a_write(kind, size, write, use):
         "reverse": lambda: -scaler.reverse_transform_numpy(x),
         "file": lambda: gs.scaler_from_config(scaler.to_config()).transform_numpy(x),
         "copy": lambda: pickle.loads(pickle.dumps(scaler)).transform_numpy(x),
-        "step": lambda: env._pipeline.encode(x),
+        "step": lambda: gs.conversion_of(env).encode_observations(x[None])[0],
     }[use]
     for expected in (0, -3, -6):
         assert scale()[[0, -1]].tolist() == [0, expected]

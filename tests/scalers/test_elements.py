@@ -175,12 +175,11 @@ def test_padded_values_are_not_scaled_from_outside():
         gs.ScaleObservation(env, elements=True)
 
 
-def test_elements_true_warns_for_a_given_scaler_without_elements():
-    with pytest.warns(UserWarning, match="no effect"):
+def test_elements_true_is_refused_for_a_given_scaler_without_elements():
+    with pytest.raises(ValueError, match="no effect"):
         gs.ScaleObservation(SpaceEnv(DEEP), gs.scaler_for(DEEP, elements=False), elements=True)
 
 
-@pytest.mark.filterwarnings("ignore:.*would come back as a plain")
 def test_a_wrapper_uses_the_transform_of_a_subclass():
     class Newest(gs.SequenceObservationScaler):
         def transform(self, x):

@@ -142,10 +142,12 @@ def test_bad_overrides_are_refused(overrides, error, message):
 @pytest.mark.parametrize(
     "box", [Box(0, 1e10), Box(0, sys.maxsize), Box(0, 2**31 - 1, (1,), np.int64)]
 )
-def test_huge_finite_bounds_warn(box):
-    with pytest.warns(UserWarning, match=r"""at \['x'\].*"standard\""""):
-        assert gs.scaler_for({"x": box})["x"].transform_numpy([5]) == -1
-    gs.scaler_for(box, "min_max")
+def test_huge_finite_bounds_count_as_none(box):
+    values = np.array([[0], [50], [100]], box.dtype)
+    scaled = gs.scaler_for({"x": box})["x"].fit(values).transform_numpy(values)
+    assert scaled.ravel() == pytest.approx([-(1.5**0.5), 0, 1.5**0.5], abs=1e-4)
+    assert not gs.scaler_for(box).built
+    assert gs.scaler_for(box, "min_max").transform_numpy([5]) == -1
 
 
 @pytest.mark.parametrize("kind", [MinMax, Quantile])
@@ -200,9 +202,11 @@ def test_fields_of_sb3s_buffers():
     buffer = SAC("MlpPolicy", env, buffer_size=50).learn(20).replay_buffer
     rewards = Standard().fit(buffer, field="rewards")
     assert rewards.mean.item() == pytest.approx(buffer.rewards[:20].mean())
-    with pytest.warns(UserWarning, match="unscale_action"):
-        actions = Standard().fit(buffer, field="actions")
-    np.testing.assert_allclose(actions.mean * 2 + 7, np.mean(env.actions, 0), rtol=1e-5)
+    actions = Standard().fit(buffer, field="actions")
+    np.testing.assert_allclose(actions.mean, np.mean(env.actions, 0), rtol=1e-5)
+    np.testing.assert_allclose(actions.std, np.std(env.actions, 0), rtol=1e-5)
+    buffer.actions[:20] = 6  # As a user adds them by hand.
+    assert Standard().fit(buffer, field="actions").mean.tolist() == [6, 6]
     rollouts = PPO("MlpPolicy", env, n_steps=4, batch_size=4).learn(4).rollout_buffer
     assert MinMax().fit(rollouts, field="actions").maximum.tolist() == (
         rollouts.actions.max(0).tolist()

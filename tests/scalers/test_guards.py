@@ -54,8 +54,7 @@ def test_a_scaler_for_actions_refuses_the_column_of_observations():
 def test_no_leaf_learns_while_another_is_not_built(before):
     scaler = gs.DictObservationScaler({"a": Standard(), "b": Quantile()})
     scaler["a"].partial_fit(np.zeros((before, 1)))
-    with pytest.warns(UserWarning, match="has no statistics"):
-        env = gs.ScaleObservation(SpaceEnv(spaces.Dict(a=Box(0, 1), b=Box(0, 1))), scaler)
+    env = gs.ScaleObservation(SpaceEnv(spaces.Dict(a=Box(0, 1), b=Box(0, 1))), scaler)
     with pytest.raises(ValueError, match="At 'b'.*not built"):
         env.reset()
     assert scaler["a"].count == before

@@ -64,8 +64,11 @@ def test_keys_may_be_nested_and_short():
     )
     scaler = gs.scaler_from_lerobot(FOLDER, space)
     assert (scaler["images/top"].mean.shape, scaler["timestamp"].count) == ((1, 1, 1, 3), 150)
-    with pytest.warns(UserWarning, match=r"at \['stat'\] are not scaled.*observation.state"):
-        gs.scaler_from_lerobot(FOLDER, {"stat": JOINTS, "action": ACTIONS})
+    space = {"stat": JOINTS, "action": ACTIONS}
+    with pytest.raises(ValueError, match=r"observation.state.*leave=\['stat'\]"):
+        gs.scaler_from_lerobot(FOLDER, space)
+    scaler = gs.scaler_from_lerobot(FOLDER, space, leave="stat")
+    assert [scaler[key].get_type() for key in space] == ["identity", "standard"]
 
 
 def test_statistics_of_unit_pixels_on_bytes_warn():

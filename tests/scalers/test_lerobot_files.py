@@ -127,9 +127,9 @@ def test_openpis_statistics(tmp_path):
     file = tmp_path / "norm_stats.json"
     file.write_text(json.dumps({"norm_stats": {"state": state, "actions": actions}}))
     scaler = gs.scaler_from_lerobot(tmp_path, Dict(state=Box(-9, 9, (2,))))
-    assert scaler.transform_numpy({"state": [3, 4]})["state"].tolist() == [1, 0.5]
+    assert scaler.transform_numpy({"state": [3, 4]})["state"] == pytest.approx([1, 0.5], 1e-5)
     ranges = gs.scaler_from_lerobot(file, Box(0, 30), "quantile", key="actions")
-    assert ranges.reverse_transform_numpy([0]).tolist() == [15]
+    assert ranges.reverse_transform_numpy([0]) == pytest.approx([15])
     with pytest.raises(ValueError, match=r"has only \['mean', 'std'\]"):
         gs.scaler_from_lerobot(file, Box(-9, 9, (2,)), "quantile", key="state")
 

@@ -277,14 +277,14 @@ class Swapped(gs.TupleObservationScaler):
         return super().transform(x)[::-1]
 
 
-@pytest.mark.filterwarnings("ignore:.*would come back as a plain")
 def test_a_subclass_has_its_own_transform_on_every_path(tmp_path):
     scaler = Gained().fit(DATA)
     env = gs.ScaleObservation(SpaceEnv(FREE), scaler)
-    for scaled in (scaler.transform_numpy(DATA), env.observation(DATA), env._pipeline.encode(DATA)):
+    converted = gs.conversion_of(env).encode_observations(DATA)
+    for scaled in (scaler.transform_numpy(DATA), env.observation(DATA), converted):
         np.testing.assert_allclose(scaled.std(0), 2, rtol=1e-6)
     np.testing.assert_allclose(scaler.reverse_transform_numpy(scaled), DATA, atol=1e-4)
-    with pytest.warns(UserWarning, match="plain 'standard'.*get_type"):
+    with pytest.raises(TypeError, match="plain 'standard'.*get_type"):
         scaler.save(tmp_path / "s.json")
     pair = spaces.Tuple([Box(0, 9), Box(0, 9)])
     env = gs.ScaleObservation(SpaceEnv(pair), Swapped([Pixel(2), Pixel(4)]))

@@ -1,5 +1,6 @@
 """Subclasses of the built-in scalers."""
 
+import json
 import pickle
 
 import cloudpickle
@@ -68,16 +69,16 @@ def test_added_arguments_reach_env_spec_and_a_policy():
     assert sb3.get_scaler(model)(torch.ones(3)).tolist() == [5, 5, 5]
 
 
-def test_saving_warns_of_what_a_config_would_lose(tmp_path):
+def test_saving_refuses_what_a_config_would_lose(tmp_path):
     gain = with_gain(Standard)
-    with pytest.warns(UserWarning, match=r"without its arguments \['gain'\]"):
+    with pytest.raises(TypeError, match=r"without its arguments \['gain'\]"):
         gain(object()).save(tmp_path / "s.json")
 
     class Closed(gain):
         def __init__(self):
             super().__init__()
 
-    with pytest.warns(UserWarning, match=r"pass \*\*kwargs on"):
+    with pytest.raises(TypeError, match=r"pass \*\*kwargs on"):
         Closed().save(tmp_path / "s.json")
 
     class Weighted(Standard):
@@ -90,11 +91,11 @@ def test_saving_warns_of_what_a_config_would_lose(tmp_path):
     scaler = Weighted()
     scaler.save(tmp_path / "s.json")
     scaler.weight.data.fill_(3)
-    with pytest.warns(UserWarning, match=r"its parameters \['weight'\]"):
+    with pytest.raises(TypeError, match=r"its parameters \['weight'\]"):
         gs.DictObservationScaler({"a": scaler}).save(tmp_path / "s.json")
 
 
-def test_wrappers_warn_of_a_subclass_without_a_type_and_use_its_range():
+def test_wrappers_record_a_subclass_without_a_type_and_use_its_range():
     class Unit(gs.MinMaxObservationScaler):
         def transform(self, x):
             return super().transform(x) / 2 + 0.5
@@ -102,10 +103,13 @@ def test_wrappers_warn_of_a_subclass_without_a_type_and_use_its_range():
         def reverse_transform(self, x):
             return super().reverse_transform(x * 2 - 1)
 
-    with pytest.warns(UserWarning, match="come back as a plain"):
-        gs.ScaleObservation(gym.make("Pendulum-v1"), Unit())
-    with pytest.warns(UserWarning, match="come back as a plain"):
-        env = gs.ScaleAction(gym.make("Pendulum-v1"), Unit(-1, 1))
+    env = gs.ScaleObservation(gym.make("Pendulum-v1"), Unit())
+    assert gym.make(env.spec).observation(np.zeros(3)).tolist() == [0.5] * 3
+    with pytest.raises(TypeError, match="not JSON serializable"):
+        json.dumps(env.spec.additional_wrappers[-1].kwargs)
+    with pytest.raises(TypeError, match="come back as a plain"):
+        sb3.policy_kwargs(env.env, Unit())
+    env = gym.make(gs.ScaleAction(gym.make("Pendulum-v1"), Unit(-1, 1)).spec)
     assert (env.action_space, env.action(np.zeros(1))) == (Box(0, 1), -1)
 
 
@@ -132,12 +136,12 @@ def test_a_config_holds_only_the_forwarded_arguments_that_are_not_defaults():
     assert Shifted(1.0, gain=3.0).to_config()["params"] == {"shift": 1.0, "gain": 3.0}
 
 
-def test_a_constructor_that_fixes_an_argument_of_its_parent_is_warned_of(tmp_path):
+def test_a_constructor_that_fixes_an_argument_of_its_parent_is_refused(tmp_path):
     class Depth(with_gain(gs.PixelObservationScaler)):
         def __init__(self, **options):
             super().__init__(maximum=1000, **options)
 
-    with pytest.warns(UserWarning, match="would not come back.*multiple values.*maximum"):
+    with pytest.raises(TypeError, match="would not come back.*multiple values.*maximum"):
         Depth().save(tmp_path / "s.json")
 
 

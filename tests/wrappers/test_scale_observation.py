@@ -100,8 +100,8 @@ def test_who_learns(tmp_path):
         assert not learns(fixed)
     assert not learns(shared.freeze())
     assert learns(shared, update=True)
-    with pytest.warns(UserWarning, match="count="):
-        assert learns(Standard(0, 1), update=True)
+    with pytest.raises(ValueError, match="count="):
+        learns(Standard(0, 1), update=True)
 
 
 def test_a_copy_learns_on_its_own():
@@ -251,9 +251,9 @@ def test_a_batch_from_the_environment_is_refused(scaler, method):
         env.step(0) if method == "step" else env.reset()
 
 
-def test_a_scaler_that_will_not_learn_warns_at_once():
-    with pytest.warns(UserWarning, match="no statistics.*fit"):
-        ScaleObservation(SpaceEnv(), "quantile")
+def test_a_scaler_that_will_not_learn_is_refused_by_reset():
+    with pytest.raises(ValueError, match="not built.*fit"):
+        ScaleObservation(SpaceEnv(), "quantile").reset()
 
 
 def test_an_image_that_a_function_has_shifted_warns():

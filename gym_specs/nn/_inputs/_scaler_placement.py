@@ -14,6 +14,7 @@ from gym_specs.scalers._internal import (
     Leaves,
     ScalerLike,
     nest_scalers,
+    refuse_if_too_fine,
     scaled_leaves,
     scaler_from_option,
 )
@@ -28,23 +29,26 @@ class Placement:
 
     :param spec: the features of the observation, with their labels.
     :param routes: where each leaf came from.
+    :param trusts_bounds: whether "auto" takes any finite bounds as real.
     """
 
-    def __init__(self, spec: Spec, routes: Mapping[_tree.Path, Route]) -> None:
-        self._routes = routes
+    def __init__(
+        self, spec: Spec, routes: Mapping[_tree.Path, Route], trusts_bounds: bool = False
+    ) -> None:
+        self._routes, self._trusts_bounds = routes, trusts_bounds
         self._own, self._adapted = UnadaptedForm(spec, routes), UnadaptedForm(spec, {})
 
     @staticmethod
     def of(inputs: list[Feature]) -> Placement:
-        """The placement among the inputs of an extractor."""
+        """The placement among an extractor's inputs. Its "auto" may be that of a saved model."""
         first = inputs[0]
         spec = nest({leaf.path[0]: leaf.spec for leaf in inputs}) if first.path else first.spec
-        return Placement(spec, {leaf.path: leaf.route for leaf in inputs})
+        return Placement(spec, {leaf.path: leaf.route for leaf in inputs}, trusts_bounds=True)
 
     def scaler_from_option(self, option: ScalerLike) -> ObservationScaler:
         """What ``scaler=`` means. A name scales every leaf, so each needs a place."""
         form = self._adapted if self._own.is_stale else self._own
-        return scaler_from_option(option, form.pipeline.source, elements=True)
+        return scaler_from_option(option, form.pipeline.source, True, self._trusts_bounds)
 
     def match(self, scaler: ObservationScaler) -> tuple[UnadaptedForm, Leaves]:
         """The form that a scaler fits, and its leaves with their specs in that form."""
@@ -57,8 +61,11 @@ class Placement:
                 raise error from None
 
     def check_unambiguous(self, scaler: ObservationScaler) -> None:
-        """Refuse a scaler for a leaf that a later wrapper has split, since it would miss a part."""
+        """Refuse a scaler for values that float32 merges, or for a leaf that was split."""
         form, leaves = self.match(scaler)
+        for path, leaf in leaves.items():
+            with _tree.at(path):
+                refuse_if_too_fine(*leaf)
         if form is not self._own:
             return
         for path, route in self._routes.items():

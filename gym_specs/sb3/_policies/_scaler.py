@@ -30,6 +30,7 @@ from gym_specs.scalers._internal import (
     is_learning,
     keep_constraints,
     publish,
+    refuse_if_too_fine,
     share_statistics,
 )
 from gym_specs.wrappers._internal import GOALS
@@ -65,6 +66,7 @@ class UpdateScalerCallback(BaseCallback):
         its own: a feature that was constant at first would otherwise reach thousands.
     :raises ValueError: from ``learn``, if the policy has no scaler, or if this callback stands
         inside an event callback such as ``EveryNTimesteps``, which hides the start of a rollout.
+        Also for values that the policy's float32 cannot tell apart, such as timestamps.
     """
 
     def __init__(self, clip: float | None = 10.0) -> None:
@@ -139,6 +141,10 @@ class UpdateScalerCallback(BaseCallback):
     def _on_rollout_start(self) -> None:
         self._collect_waiting()
         inputs = self._reader._inputs
+        for leaf in inputs:
+            if leaf.pending is not None:
+                with _tree.at(leaf.path):
+                    refuse_if_too_fine(leaf.scaler, leaf.spec, leaf.pending)
         publish({leaf.path: (leaf.scaler, leaf.pending) for leaf in inputs}, self._clip)
         for leaf in inputs:
             leaf.pending = None

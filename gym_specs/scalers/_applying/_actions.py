@@ -20,6 +20,7 @@ from gym_specs.scalers._applying._steps import (
     is_plainly_nested,
     require_built,
 )
+from gym_specs.scalers._base import as_recorded
 from gym_specs.scalers._choosing import scaler_from_option
 from gym_specs.scalers._kinds._elements import ElementScaler
 from gym_specs.scalers._kinds._ranges import MinMaxObservationScaler
@@ -37,8 +38,8 @@ class ActionScaling:
 
     def __init__(self, spec: Spec, option: ScalerLike, batch: Shape = ()) -> None:
         self._spec = spec
-        self.scaler = scaler_from_option(option, spec, elements=False)
-        self.option = option if isinstance(option, str) else self.scaler.to_config()
+        self.scaler = scaler_from_option(option, spec, elements=False, trusts_bounds=True)
+        self.option = option if isinstance(option, str) else as_recorded(self.scaler)
         has_elements = any(isinstance(s, ElementScaler) for _, s in _tree.leaves(self.scaler))
         if has_elements or not is_plainly_nested(self.scaler):
             raise TypeError(

@@ -11,7 +11,7 @@ import numpy as np
 import torch
 from numpy import subtract
 
-from gym_specs import _config, _tree
+from gym_specs import _tree
 from gym_specs._arrays import (
     FLOAT32,
     FLOAT64,
@@ -23,7 +23,7 @@ from gym_specs._arrays import (
     map_numbers,
     refuse_masked,
 )
-from gym_specs._tree import Function, Value, where
+from gym_specs._tree import Function, Value
 from gym_specs.convert import from_space, to_space
 from gym_specs.scalers._applying._learning import (
     FlaggedBatch,
@@ -31,8 +31,14 @@ from gym_specs.scalers._applying._learning import (
     has_own_tensors,
     moments_on_device,
 )
-from gym_specs.scalers._base import ObservationScaler
-from gym_specs.scalers._choosing import scaler_from_option, spare_masks, warn_if_elements_are_left
+from gym_specs.scalers._applying._scaled_box import link_boxes
+from gym_specs.scalers._base import ObservationScaler, as_recorded
+from gym_specs.scalers._choosing import (
+    refuse_scaled_masks,
+    require_elements,
+    scaler_from_option,
+    spare_masks,
+)
 from gym_specs.scalers._kinds._elements import ElementScaler
 from gym_specs.scalers._kinds._fitted import FittedScaler
 from gym_specs.scalers._kinds._nested import NestedScaler
@@ -75,28 +81,18 @@ class Stream:
         self.scaler = scaler_from_option(option, spec, elements)
         if isinstance(option, str):
             self.scaler = spare_masks(self.scaler, masks)
-        self.option = option if isinstance(option, str) else self.scaler.to_config()
+        self.option = option if isinstance(option, str) else as_recorded(self.scaler)
         leaves = scaled_leaves(self.scaler, spec)
         warn_if_scaled(leaves, normalized)
-        if not isinstance(option, str) and (scaled := [path for path in masks if path in leaves]):
-            _config.warn(
-                f"This scaler has an entry for the action mask{where(scaled)}, and applies it, so "
-                "an allowed option may read as forbidden. For a new training, make the scaler with "
-                f'overrides={{{_tree.text(scaled[0])!r}: "identity"}}.'
-            )
-        if elements and not isinstance(option, str):
-            warn_if_elements_are_left(self.scaler, spec)
+        if isinstance(option, ObservationScaler):  # A config may come from a stored env.spec.
+            refuse_scaled_masks(leaves, masks)
+            if elements:
+                require_elements(self.scaler, spec)
         take_bounds(leaves)
         self.space = to_space(scaled_spec(leaves, spec))
         if self.device is not None and has_own_tensors(self.scaler):
             self.scaler.to(self.device)
         self._plan(spec)
-        waiting = [p for p, (s, _) in leaves.items() if not s.built and p not in self._learners]
-        if waiting:
-            _config.warn(
-                f"The scaler{where(waiting)} has no statistics, and only standard scalers learn "
-                "them online. Call scaler.fit() or scaler.fit_with_env() before reset()."
-            )
 
     def _plan(self, spec: Spec) -> None:
         """Prepare the checks and the transforms. Only the shapes of ``spec`` count."""
@@ -108,6 +104,7 @@ class Stream:
             for path, (scaler, _) in leaves.items()
             if isinstance(scaler, StandardObservationScaler)
         }
+        link_boxes(self.space, {path: leaf._statistics for path, leaf in self._learners.items()})
         self._plain_paths = {path for path, _ in _tree.leaves(self.scaler)}
         self._plan_online_leaves()
         # For a bare Box with a built-in scaler, the statistics, which a wrapper may use directly.
@@ -196,7 +193,7 @@ class Stream:
             return self._transform_learned(value)
 
     def learn_directly(self, statistics: Statistics, x: Value, force: bool) -> Value:
-        """The fast path for float arrays. The caller has found that ``direct`` was last learning."""
+        """The fast path for float arrays. The caller has found ``direct`` to be learning."""
         if type(x) is not np.ndarray or x.shape != self._direct_shape:
             return self.learn_and_transform(x, force)
         dtype = x.dtype

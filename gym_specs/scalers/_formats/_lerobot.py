@@ -16,7 +16,7 @@ from torch import Tensor
 
 from gym_specs import _config, _tree
 from gym_specs._arrays import FLOAT32, FLOAT64, ArrayT, Shape, convert, library
-from gym_specs._tree import where
+from gym_specs._tree import Key
 from gym_specs.convert import from_space
 from gym_specs.scalers._base import ObservationScaler
 from gym_specs.scalers._choosing import nest_scalers
@@ -44,7 +44,8 @@ Statistics = Mapping[str, Any]
 # For each feature, its statistics by name.
 FeatureStatistics = Mapping[str, Statistics]
 
-_FILE_NAMES = ("stats.json", "episodes_stats.jsonl", "norm_stats.json")
+_EPISODES = "episodes_stats.jsonl"
+_FILE_NAMES = ("stats.json", _EPISODES, "norm_stats.json")
 _STATISTICS = {"standard": ("mean", "std"), "min_max": ("min", "max"), "quantile": ("q01", "q99")}
 _ALL_STATISTICS = {name for pair in _STATISTICS.values() for name in pair}
 _UNIT_SLACK = 1e-3
@@ -52,6 +53,8 @@ _UNIT_SLACK = 1e-3
 _WIDEST_SPREAD = 20
 # What LeRobot adds to a std, and divides a constant feature by.
 _EPS = 1e-8
+# What openpi adds to a std, and to a range.
+_OPENPI_EPS = 1e-6
 
 
 class _LeRobotFormula(FormulaWithConstants):
@@ -94,55 +97,53 @@ def scaler_from_lerobot(
     kind: str = "standard",
     *,
     key: str | None = None,
+    leave: Key | list[Key] = (),
 ) -> ObservationScaler:
     """A fixed scaler that gives what LeRobot's normaliser gives. It does not need LeRobot.
 
     A camera's statistics are per channel and in units of 0..1. They are put into the layout and
     the units of the space, so a uint8 image goes in as it is. A depth map keeps its units.
     Results are not clipped. With "min_max" and "quantile", a constant feature gives -1, and any
-    value reverses to the constant.
+    value reverses to the constant. openpi's statistics go through openpi's formulas.
 
     :param path: ``meta/stats.json``, ``meta/episodes_stats.jsonl``, openpi's ``norm_stats.json``,
-        or the folder that holds one.
+        or the folder that holds one. In format 2.1, the episodes' file wins.
     :param space: what is to be scaled. A Dict's keys are the features' names, with or without
         ``"observation."``, and nested keys are joined by dots. Features that it lacks are passed
-        over. A Box that the file lacks is left as it is, with a warning.
+        over.
     :param kind: "standard", "min_max", or "quantile" for the range from q01 to q99.
     :param key: the feature to read for a space that is one Box, such as ``"action"``.
+    :param leave: a key of the Dict, or a list of keys and paths, to leave unscaled.
     :returns: a scaler in the nesting of the space.
-    :raises ValueError: with what the file holds, if it lacks the statistics or all of the space's
-        keys, or if a shape does not fit.
+    :raises ValueError: with what the file holds, if it lacks the statistics or a Box of the space,
+        or if a shape does not fit.
+    :raises KeyError: if ``leave`` names a path that the space lacks.
     :raises FileNotFoundError: if there is no such file.
     """
     if kind not in _STATISTICS:
         raise ValueError(f"kind must be one of {list(_STATISTICS)}, got {brief(kind)}.")
     spec, file = from_space(space), _find_file(Path(path).expanduser())
+    left = _tree.resolve_all(spec, leave if isinstance(leave, (list, tuple)) else [leave])
     try:
-        features = _read_features(file)
-        names = _feature_names(spec, features, key)
+        features, is_openpi = _read_features(file)
+        names = _feature_names(spec, features, key, left)
 
         def of_leaf(leaf_path: _tree.Path, leaf: Numeric) -> ObservationScaler:
             if leaf_path not in names:
                 return IdentityObservationScaler()
-            return _scaler_of(features, names[leaf_path], leaf, kind, file)
+            return _scaler_of(features, names[leaf_path], leaf, kind, file, is_openpi)
 
         scaler = nest_scalers(_tree.build(of_leaf, spec))
     except ValueError as error:
         raise ValueError(f"Cannot use LeRobot's statistics in {str(file)!r}. {error}") from error
-    unscaled = [p for p, leaf in _tree.leaves(spec) if isinstance(leaf, Numeric) and p not in names]
-    if unscaled:
-        _config.warn(
-            f"The values{where(unscaled)} are not scaled, since the file has only "
-            f"{list(features)}. Give them the names of their features, or leave them out of space."
-        )
     scaler._made_for = Fingerprint.if_distinctive(spec)
     return scaler
 
 
 def _feature_names(
-    spec: Spec, features: FeatureStatistics, key: str | None
+    spec: Spec, features: FeatureStatistics, key: str | None, left: list[_tree.Path]
 ) -> dict[_tree.Path, str]:
-    """The feature of each Box that has one."""
+    """The feature of each Box that is not left."""
     if _tree.members(spec) is None:
         if not isinstance(spec, Numeric):
             raise TypeError(f"Expected a Box or a Dict of them, got {spec._summary()}.")
@@ -151,22 +152,30 @@ def _feature_names(
         return {(): key}
     if key is not None:
         raise ValueError(f"key={key!r} is for one Box. Give that Box, or leave key= out.")
-    names = {}
+    names, missing = {}, []
     for path, leaf in _tree.leaves(spec):
+        if not isinstance(leaf, Numeric) or any(path[: len(one)] == one for one in left):
+            continue
         dotted = ".".join(map(str, path))
         spellings = (dotted, dotted.replace("/", "."))  # adapt joins nested keys by slashes.
         candidates = [*spellings, *("observation." + spelling for spelling in spellings)]
-        name = next((name for name in candidates if name in features), None)
-        if name is not None and isinstance(leaf, Numeric):
+        if name := next((name for name in candidates if name in features), None):
             names[path] = name
+        elif "mask" not in leaf.metadata and "text" not in leaf.metadata:
+            missing.append(_tree.text(path))
     if not names:
         keys = [_tree.text(path) for path in spec.paths()]
         raise ValueError(f"It has {list(features)}, and no Box among {keys} has such a name.")
+    if missing:
+        raise ValueError(
+            f"It has only {list(features)}, and nothing for {missing}. Give them the names of "
+            f"their features, or pass leave={missing} to leave them unscaled."
+        )
     return names
 
 
 def _scaler_of(
-    features: FeatureStatistics, name: str, box: Numeric, kind: str, file: Path
+    features: FeatureStatistics, name: str, box: Numeric, kind: str, file: Path, is_openpi: bool
 ) -> ObservationScaler:
     held, wanted = features[name], _STATISTICS[kind]
     if not all(statistic_name in held for statistic_name in wanted):
@@ -197,6 +206,11 @@ def _scaler_of(
         "shared_axes": shared_axes,
     }
     first, second = first.reshape(shape), second.reshape(shape)
+    if is_openpi:
+        first, second, eps = first * unit, second * unit, _OPENPI_EPS * unit
+        if kind == "standard":
+            return StandardObservationScaler(first, second, eps, **options)
+        return MinMaxObservationScaler(first, second + eps, **options)
     if box.dtype is torch.float32 and unit == 1:
         # As LeRobot does. Divided by a std near 0, the last digits of a mean would show.
         first, second = (convert(part, FLOAT32).astype(FLOAT64) for part in (first, second))
@@ -269,6 +283,10 @@ def _find_file(path: Path) -> Path:
         return path
     for file in (folder / name for name in _FILE_NAMES for folder in (path / "meta", path)):
         if file.exists():
+            episodes = file.with_name(_EPISODES)
+            # Format 2.1 no longer renews a stats.json, and 3.0 no longer renews the episodes' file.
+            if episodes.exists() and _info(file).get("codebase_version", "v2.1") == "v2.1":
+                return episodes
             return file
     raise FileNotFoundError(
         f"{str(path)!r} has no meta/stats.json, meta/episodes_stats.jsonl or norm_stats.json. Give "
@@ -276,14 +294,13 @@ def _find_file(path: Path) -> Path:
     )
 
 
-def _read_features(file: Path) -> FeatureStatistics:
-    """The statistics of a whole dataset. Those that are null count as missing."""
+def _read_features(file: Path) -> tuple[FeatureStatistics, bool]:
+    """The statistics of a whole dataset, and whether they are openpi's. Null counts as missing."""
     if file.suffix.lower() == ".jsonl":
-        return _merged(_read_episodes(file))
+        return _merged(_read_episodes(file)), False
     content = read_json(file)
-    if isinstance(content, dict) and content.keys() == {"norm_stats"}:
-        content = content["norm_stats"]
-    return _as_features(content)
+    is_openpi = isinstance(content, dict) and content.keys() == {"norm_stats"}
+    return _as_features(content["norm_stats"] if is_openpi else content), is_openpi
 
 
 def _as_features(content: object) -> FeatureStatistics:
@@ -355,16 +372,24 @@ def _count_of(name: str, held: Statistics) -> int:
     return int(count.item())
 
 
+def _info(file: Path) -> Mapping[str, Any]:
+    """The ``info.json`` beside a file of statistics, if there is one."""
+    info_file = file.with_name("info.json")
+    try:
+        return {**read_json(info_file)} if info_file.exists() else {}
+    except (ValueError, TypeError) as error:
+        raise ValueError(
+            f"The info.json beside it describes the dataset, and is damaged: {error}"
+        ) from error
+
+
 def _is_depth_map(file: Path, name: str) -> bool:
     """Whether the ``info.json`` beside a file of statistics says so of a feature."""
-    info_file = file.with_name("info.json")
-    if not info_file.exists():
-        return False
     try:
-        feature = read_json(info_file).get("features", {}).get(name, {})
+        feature = _info(file).get("features", {}).get(name, {})
         info = feature.get("info") or feature.get("video_info") or {}
         return bool(info.get("is_depth_map") or info.get("video.is_depth_map"))
-    except (ValueError, AttributeError) as error:
+    except AttributeError as error:
         raise ValueError(
             f"The info.json beside it should tell whether {name!r} is a depth map, and is "
             f"damaged: {error}"

@@ -12,8 +12,8 @@ import numpy as np
 from gymnasium import Space
 from torch import Tensor
 
-from gym_specs import _config, _tree
-from gym_specs._arrays import Shape, as_numbers
+from gym_specs import _tree
+from gym_specs._arrays import FLOAT64, Shape, as_numbers
 from gym_specs._tree import Value
 from gym_specs.convert import from_space
 from gym_specs.pipeline import idle_key, idle_rows
@@ -190,19 +190,16 @@ def _filled_part(buffer: Any, field: str) -> Value:
         are_real = ~idle_rows(buffer.observations[key].reshape(-1, *buffer.obs_shape[key])[:count])
         filled = _tree.build(lambda _, leaf: leaf[are_real], filled)
     if field == "actions" and hasattr(buffer, "optimize_memory_usage"):  # A replay buffer.
-        _warn_if_rescaled(filled, from_space(buffer.action_space))
+        return _in_own_units(filled, from_space(buffer.action_space))
     return filled
 
 
-def _warn_if_rescaled(actions: np.ndarray, spec: Spec) -> None:
-    if not isinstance(spec, Numeric) or ((spec._low == -1).all() and (spec._high == 1).all()):
-        return
-    if actions.size and abs(actions).max() <= 1:
-        _config.warn(
-            "SB3's off-policy algorithms store actions rescaled to [-1, 1], and these statistics "
-            "describe what is stored. For the environment's units, fit on the filled rows of "
-            "model.policy.unscale_action(buffer.actions)."
-        )
+def _in_own_units(actions: np.ndarray, spec: Spec) -> np.ndarray:
+    """SB3 stores a Box's actions rescaled to [-1, 1]. Others than those were added by hand."""
+    if not isinstance(spec, Numeric) or spec._unbounded_dimensions() or (abs(actions) > 1).any():
+        return actions
+    low, high = spec._low.astype(FLOAT64), spec._high.astype(FLOAT64)
+    return ((high + low) / 2 + (high - low) / 2 * actions).astype(actions.dtype)
 
 
 def with_bar(items: Iterable[Any], data: Any) -> Iterable[Any]:

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import gymnasium as gym
@@ -53,15 +54,19 @@ class Source:
     def __init__(self, scaler: ObservationScaler, envs: list[Any], field: str) -> None:
         self._scaler, self._envs, self._field = scaler, envs, field
         self._restore: Function = _tree.unchanged
-        self._allowed: AllowedActions | None = None
+        # Asked only if steps are needed, since it may refuse a mask.
+        self._allowed: Callable[[], AllowedActions | None] = lambda: None
         self._padded: dict[str, PaddedValue] = {}
         if field == "actions":
             self._spec = _spec_of(single_action_space(envs[0]))
         elif _is_of_old_gym(envs[0].observation_space):
             self._spec = _spec_of(envs[0].observation_space)
         else:
-            self._spec = read(envs[0]).spec
-            self._allowed = AllowedActions.of(single_action_space(envs[0]), self._spec)
+            stack = read(envs[0])
+            self._spec = stack.spec
+            self._allowed = partial(
+                AllowedActions.of, single_action_space(envs[0]), self._spec, stack.masks
+            )
             if not _suits(scaler, self._spec):
                 self._try_unadapted_form()
 
@@ -87,7 +92,7 @@ class Source:
             yield from self._batches_of(env, steps, seed + offset)
 
     def _batches_of(self, env: Any, steps: int, seed: int) -> Iterator[Value]:
-        choices = self._allowed
+        choices = self._allowed()
         if hasattr(env, "env_method"):
             key = idle_key(read(env).spec)
             for batch in random_batches_of_sb3(env, steps, seed, choices):

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import copy
+import math
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any, cast
 
@@ -14,9 +15,9 @@ from gymnasium.vector.utils import batch_space
 from gym_specs import _tree
 from gym_specs._arrays import Shape, all_to_device, as_array, device_of, to_device
 from gym_specs._host._segments import Segments
-from gym_specs._tree import Value
+from gym_specs._tree import Value, where
 from gym_specs.convert import from_space
-from gym_specs.convert._internal import packing_of
+from gym_specs.convert._internal import is_stated, packing_of
 from gym_specs.pipeline.actions import (
     MASK_KEY,
     SELECTED_BY,
@@ -25,38 +26,55 @@ from gym_specs.pipeline.actions import (
     present_slots,
     sizes_of,
 )
-from gym_specs.specs import Spec, SpecMetadata
-from gym_specs.specs._internal import CategoricalBase, Ranged
+from gym_specs.specs import Spec
+from gym_specs.specs._internal import CategoricalBase, Numeric, Ranged
 
 
 class AllowedActions:
     """Draws flat actions that choose neither what the observation's mask forbids, nor padding.
 
     :param space: the space of one action: choices, or a score Box.
-    :param has_mask: whether the observation has the leaf of an action mask.
+    :param mask: the path of the action mask, if the observation has one.
     :param selected: the ``meta`` of each mask whose rows the action chooses from, by its path.
     """
 
     def __init__(
-        self, space: Space, has_mask: bool, selected: dict[_tree.Path, dict[str, Any]]
+        self, space: Space, mask: _tree.Path | None, selected: dict[_tree.Path, dict[str, Any]]
     ) -> None:
         self._spec = cast(Ranged, from_space(space))
-        self._has_mask, self._selected = has_mask, selected
+        self._mask, self._selected = mask, selected
         self._forks = forks_in(selected.values())
         self._segments = Segments(packing_of(space).get("sizes") or sizes_of(self._spec))
 
     @staticmethod
-    def of(space: Space, observation: Spec) -> AllowedActions | None:
-        """Those of an environment, or None if any sample of its action space will do."""
-        # A frame stack drops the tag of the mask, and the action space still has it on record.
-        tag = None if packing_of(space).get("masked") else SpecMetadata.MASK
-        has_mask = (MASK_KEY,) in observation.paths(tag)
-        leaves = _tree.leaves(observation)
-        selected = {path: leaf.meta for path, leaf in leaves if SELECTED_BY in leaf.meta}
-        if not has_mask and not selected:
+    def of(space: Space, observation: Spec, masks: list[_tree.Path]) -> AllowedActions | None:
+        """Those of an environment with these ``masks``, or None if any of its actions will do."""
+        leaves = dict(_tree.leaves(observation))
+        named = leaves.get((MASK_KEY,))
+        if (MASK_KEY,) in masks or (not masks and named is not None and not is_stated(named)):
+            masks = [(MASK_KEY,)]
+        selected = {path: leaf.meta for path, leaf in leaves.items() if SELECTED_BY in leaf.meta}
+        spec = from_space(space)
+        has_choices = "sizes" in packing_of(space) or isinstance(spec, CategoricalBase)
+        if not (masks or selected) or (isinstance(spec, Numeric) and not has_choices):
             return None
-        has_choices = "sizes" in packing_of(space) or isinstance(from_space(space), CategoricalBase)
-        return AllowedActions(space, has_mask, selected) if has_choices else None
+        if has_choices:
+            allowed = AllowedActions(space, next(iter(masks), None), selected)
+            if not masks or (len(masks) == 1 and allowed._can_read(leaves[masks[0]])):
+                return allowed
+        if not masks:
+            return None
+        raise ValueError(
+            f"Random actions cannot obey the mask{where(masks)}, which is not one flag for each "
+            f"option of {space}. Fit on adapt(env, mask=...). If it is no action mask, tag it "
+            '"state".'
+        )
+
+    def _can_read(self, mask: Spec) -> bool:
+        """Whether it has the flags of one action, or of several frames."""
+        is_one_index = isinstance(self._spec, CategoricalBase) and not self._spec.ndim
+        width = math.prod(self._segments.options) if is_one_index else self._segments.slots
+        return mask.dtype is not None and math.prod(mask._shape) % width == 0
 
     def sample(self, space: Space, observation: Value, batch: Shape) -> Value:
         """One member of a seeded space, which is itself a batch if ``batch`` is given."""
@@ -68,8 +86,8 @@ class AllowedActions:
             present = self._by_whole_action(present)
             segments = Segments([present.shape[-1]])
         mask = np.ones_like(present)
-        if self._has_mask:
-            mask = _newest(observation[MASK_KEY], batch, segments.slots)
+        if self._mask is not None:
+            mask = _newest(_tree.get(observation, self._mask), batch, segments.slots)
         allowed = choosable(segments, present, mask, [] if is_one_index else self._forks)
         if is_scores:
             scores = space.np_random.uniform(-1, 1, (*batch, segments.width))

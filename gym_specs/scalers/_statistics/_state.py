@@ -13,7 +13,7 @@ import numpy as np
 import torch.distributed as dist
 from torch import Tensor
 
-from gym_specs import _config, _tree
+from gym_specs import _tree
 from gym_specs._arrays import FLOAT64, as_array
 from gym_specs.scalers._statistics._formula import Formula
 from gym_specs.scalers._statistics._settings import Settings
@@ -85,9 +85,9 @@ class State:
         if self.summary is not None and not self.summary.count and addition.count:
             self.formula.features.check_values(addition.shape)
             if isinstance(self.summary, Moments):
-                _config.warn(
-                    "New data replaces the given mean and std, since they came without a count. "
-                    "Pass count= to go on from them."
+                raise ValueError(
+                    "The given mean and std came without a count, so new data would replace them. "
+                    "Pass count= to go on from them, or call fit() to start afresh."
                 )
         total, own = combine(self.summary, addition), self.own_share()
         own = total if own is self.summary else combine(own, addition)

@@ -53,7 +53,7 @@ class Buffers:
         # Each tensor's data_ptr method, and what it gives while the tensor lies in ``memory``.
         # ``tensor.data = other`` moves it out. Empty for tensors that never lay there.
         self.addresses: dict[str, tuple[Callable[[], int], int]] = {}
-        # For a wrapper's step: the same as one flat tuple, if there are just the usual four tensors.
+        # The same as one flat tuple, for a wrapper's step, if there are just the usual four.
         self.usual_addresses: tuple[Any, ...] = ()
         # The contents for which the cached state holds.
         self.cache_key: object = None
