@@ -120,7 +120,7 @@ def assert_close(actual, expected, what):
     for path, leaf in _tree.leaves(expected):
         got = np.reshape(_tree.get(actual, path), np.shape(leaf))
         # SB3 undoes VecNormalize on a last image and cuts it to bytes, which can lose one level.
-        is_image = np.ndim(leaf) == 3 and min(np.shape(leaf)[1:]) >= 7
+        is_image = np.ndim(leaf) >= 3 and min(np.shape(leaf)[-2:]) >= 7
         slack = 0.1 if is_image and what == "next in buffer" else 0
         np.testing.assert_allclose(
             got, leaf, rtol=1e-4, atol=1e-4 + slack, err_msg=f"{what} at {path}"
@@ -211,18 +211,21 @@ def options_of(model, observation):
     return torch.cat([row[:count] > -1e8 for row, count in rows]).tolist()
 
 
-def train_and_check(algorithm, venv, is_masked, kwargs, has_scaler):
-    *stack, bare = layers_of(venv)
+def new_model(algorithm, venv, kwargs):
     options = {"policy_kwargs": {**kwargs, "net_arch": [8]}, "seed": 0, "device": "cpu"}
     if algorithm is PPO:
-        model = PPO(sb3.SpecPolicy, venv, n_steps=STEPS, batch_size=STEPS, n_epochs=1, **options)
-    else:
-        options |= {"buffer_size": 64, "learning_starts": 12, "batch_size": 4}
-        model = algorithm("MultiInputPolicy", venv, **options)
+        return PPO(sb3.SpecPolicy, venv, n_steps=STEPS, batch_size=STEPS, n_epochs=1, **options)
+    options |= {"buffer_size": 64, "learning_starts": 12, "batch_size": 4}
+    return algorithm("MultiInputPolicy", venv, **options)
+
+
+def train_and_check(model, venv, is_masked, has_scaler):
+    *stack, bare = layers_of(venv)
+    if not isinstance(model, PPO):
         freeze_after_warm_up(model)  # A replay buffer normalizes anew, by the newest statistics.
     witness = Witness(bare, is_masked)
     model.learn(STEPS, [witness, *[sb3.UpdateScalerCallback()] * has_scaler])
-    if algorithm is PPO:
+    if isinstance(model, PPO):
         stored = {"buffer": (model.rollout_buffer.observations, witness.acted_on)}
     else:
         batch = model.replay_buffer._get_samples(np.arange(STEPS), model.get_vec_normalize_env())
@@ -248,7 +251,7 @@ def freeze_after_warm_up(model):
 
 
 def outcome_of(seed):
-    """Why policy_kwargs refused the stack, or else "right". A fault raises, whatever was warned."""
+    """Why the stack was refused, or else "right". A fault raises, whatever was warned."""
     rng = np.random.default_rng(seed)
     algorithm, venv, is_masked = working_stack(rng)
     print(algorithm.__name__, [type(layer).__name__ for layer in layers_of(venv)])
@@ -262,7 +265,13 @@ def outcome_of(seed):
             return f"refused: {gist(error)}"
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")
-        train_and_check(algorithm, venv, is_masked, kwargs, scaler is not None)
+        try:
+            model = new_model(algorithm, venv, kwargs)
+        except ValueError as error:
+            if "Call sb3.adapt(env, mask=...) after" not in str(error):
+                raise
+            return "refused: SpecPolicy misses the mask of a score Box"
+        train_and_check(model, venv, is_masked, scaler is not None)
     return "right"
 
 

@@ -6,7 +6,7 @@ import enum
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from gymnasium.spaces import Box
+import gymnasium as gym
 
 from gym_specs import _tree
 from gym_specs._arrays import Shape
@@ -16,7 +16,7 @@ from gym_specs.pipeline import Effect
 from gym_specs.pipeline.actions import MASK_KEY
 from gym_specs.pipeline.padding import MASKS, PADDED
 from gym_specs.specs import Spec
-from gym_specs.specs._internal import Numeric, leaf_shapes
+from gym_specs.specs._internal import Numeric, is_image, leaf_shapes
 from gym_specs.stack._entry import ActionEntry, Unknown, is_ours, match_class
 from gym_specs.stack._layer import Layer
 from gym_specs.stack._leaves import Role, holds_flags, role_of
@@ -94,7 +94,7 @@ def _is_harmless(damage: Damage, stack: Stack, leaves: Leaves, learner: Learner)
     if damage.role is Role.MASK:
         space = single_action_space(stack.top.env)
         # The environment masks scores by itself, which is enough unless a policy misreads the leaf.
-        is_enforced = isinstance(space, Box) and packing_of(space).get("masked", False)
+        is_enforced = isinstance(space, gym.spaces.Box) and packing_of(space).get("masked", False)
         may_be_misread = learner.masks_scores and (MASK_KEY,) in leaves
         return not learner.reads_mask_leaf or (is_enforced and not may_be_misread)
     is_lost = damage.cause is Cause.LOST and damage.role is not Role.IDLE
@@ -273,11 +273,18 @@ def _in_buffers(stack: Stack, leaves: Leaves, learner: Learner) -> Iterator[str]
             f"VecNormalize makes fractions of the whole numbers{where(whole)}, and the buffer of "
             "PPO and its kin cuts those off, so they would learn from other values than they acted "
             f"on. {_IN_THE_POLICY} or with sb3.make, and give VecNormalize {_spared(leaves)}. "
-            "DQN and SAC store them right: for those, pass algorithm= to policy_kwargs."
+            "DQN and SAC have another buffer: for those, pass algorithm= to policy_kwargs."
         )
     normalizers = [layer for layer in stack.layers if isinstance(layer.entry, VecNormalize)]
     if not (normalizers and learner.has_replay_buffer):
         return
+    if _may_truncate(stack) and (cut := _cut_when_last(normalizers[-1])):
+        yield (
+            "DQN, SAC and their kin undo VecNormalize to store an episode's last observation, and "
+            f"cut the whole numbers{where(cut)} to other ones, from which they would learn at "
+            f"each time limit. {_IN_THE_POLICY} or with sb3.make, and give VecNormalize "
+            f"{_spared(leaves)}. For PPO and its kin, pass algorithm= to policy_kwargs."
+        )
     stored = leaf_shapes(normalizers[-1].declared)
     seen = {path: leaf._shape for path, leaf in leaves.items()}
     # With any other difference, SB3 raises an error itself.
@@ -288,6 +295,25 @@ def _in_buffers(stack: Stack, leaves: Leaves, learner: Learner) -> Iterator[str]
             "the policy saw a stack. Put VecNormalize outside VecFrameStack, or use sb3.make with "
             "frames=. PPO and its kin store it right: for those, pass algorithm= to policy_kwargs."
         )
+
+
+def _may_truncate(stack: Stack) -> bool:
+    """Whether there is a time limit, or a batch or workers that may hide one."""
+    is_single = isinstance(stack.layers[0].env, gym.Env)
+    return not is_single or stack.find(gym.wrappers.TimeLimit) is not None
+
+
+def _cut_when_last(normalizer: Layer) -> list[_tree.Path]:
+    """The leaves of whole numbers that it scales. An image in a Dict loses one level at most."""
+    assert normalizer.inner is not None
+    assert isinstance(normalizer.entry, VecNormalize)
+    inner = normalizer.inner
+    return [
+        path
+        for path in normalizer.entry.moments
+        if _is_whole_numbers(inner.leaves[path]) and not inner.role(path)
+        if not (path and is_image(inner.leaves[path]))
+    ]
 
 
 def _broadcasts(shape: Shape, to: Shape) -> bool:

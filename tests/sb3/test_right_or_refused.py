@@ -9,7 +9,7 @@ import pytest
 import torch
 from gymnasium.envs.registration import EnvSpec
 from gymnasium.spaces import Box, Dict, Discrete, MultiDiscrete, Sequence
-from gymnasium.wrappers import FlattenObservation, RecordEpisodeStatistics
+from gymnasium.wrappers import FlattenObservation, RecordEpisodeStatistics, TimeLimit
 from sb3_contrib import QRDQN, CrossQ, MaskablePPO, RecurrentPPO
 from stable_baselines3 import DQN, PPO, SAC
 from stable_baselines3.common.vec_env import DummyVecEnv, VecFrameStack, VecNormalize
@@ -113,6 +113,12 @@ def test_the_algorithm_decides_whether_a_buffer_is_right(make, right, wrong, mes
     ]:
         with pytest.raises(ValueError, match=f"{message}.*sb3.make.*algorithm="):
             sb3.policy_kwargs(env, algorithm=algorithm)
+
+
+def test_whole_numbers_behind_vec_normalize_are_refused_for_dqn_with_a_time_limit():
+    """SB3 would store their last observation cut off, and only a truncation learns from that."""
+    with pytest.raises(ValueError, match="last observation.*time limit.*norm_obs=False"):
+        sb3.policy_kwargs(whole_numbers(lambda env: TimeLimit(env, 3)), algorithm=DQN)
 
 
 @pytest.mark.parametrize(
