@@ -9,7 +9,7 @@ from typing import Any, TypeGuard
 
 import numpy as np
 import torch
-from numpy import subtract
+from numpy import divide, subtract
 
 from gym_specs import _tree
 from gym_specs._arrays import (
@@ -214,7 +214,11 @@ class Stream:
                     if math.isfinite(total):
                         state = state.with_deviations(deviations)
                         statistics.store_step(state)
-                        return state.formula.on_learned_array(wide)
+                        formula = state.formula
+                        if self._is_short_vector and formula._clip is None:
+                            scaled = divide(subtract(wide, formula._center), formula._scale)
+                            return scaled.astype(FLOAT32)
+                        return formula.on_learned_array(wide)
             finally:
                 LOCK.release()
         return self.learn_and_transform(x, force)

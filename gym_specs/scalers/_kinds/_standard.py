@@ -8,6 +8,7 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
+from numpy import add
 from numpy.typing import ArrayLike
 from torch import Tensor
 
@@ -37,7 +38,7 @@ class StandardSettings(Settings[Moments]):
         return np.array(self.eps)  # NumPy adds an array faster than a Python float.
 
     def center_and_scale(self, summary: Moments) -> tuple[np.ndarray, np.ndarray]:
-        scale = summary.std + self._eps_array if self.eps else nonzero(summary.std)
+        scale = add(summary.std, self._eps_array) if self.eps else nonzero(summary.std)
         return summary.mean, scale
 
     def least_chunk_rows(self, rows: np.ndarray | Tensor) -> int:
