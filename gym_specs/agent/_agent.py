@@ -19,7 +19,7 @@ from gym_specs._host._checks import require_finite
 from gym_specs._host._spaces import as_tree
 from gym_specs._tree import Value
 from gym_specs.agent._inputs import MASK_NOT_EXPECTED, Inputs, MaskReader, ObservationReader
-from gym_specs.agent._manifest import EPISODE_START, MASK, Manifest, Side
+from gym_specs.agent._manifest import EPISODE_START, MASK, Manifest, Side, no_action
 from gym_specs.agent._runtimes import RUNTIMES, Runtime, suffix_of
 
 if TYPE_CHECKING:
@@ -32,7 +32,9 @@ State = tuple[np.ndarray, ...]
 _FINITE = "a finite action, but the observation overflows the network"
 
 
-def load_agent(path: str | os.PathLike[str], device: torch.device | str = "cpu") -> Agent:
+def load_agent(
+    path: str | os.PathLike[str], device: torch.device | str = "cpu", *, verify: bool = True
+) -> Agent:
     """Open a file of :func:`export_agent`. An ``.onnx`` needs neither torch nor Stable-Baselines3.
 
     torch may unpickle parts of a ``.pt2``, so load only one that you trust. An ``.onnx`` holds
@@ -40,15 +42,23 @@ def load_agent(path: str | os.PathLike[str], device: torch.device | str = "cpu")
 
     :param path: a ``.pt2`` or an ``.onnx`` file.
     :param device: where the networks run. Observations and actions stay in NumPy.
+    :param verify: False opens an ``.onnx`` that you changed on purpose, as by quantizing it.
     :returns: an agent at the start of an episode.
-    :raises ValueError: for another suffix, a truncated or foreign file, or a newer format.
+    :raises ValueError: for another suffix, a damaged or foreign file, a newer format, or a device
+        that the runtime cannot use.
     :raises ImportError: if the file's runtime, onnxruntime or torch, is not installed.
     :raises OSError: if the file cannot be read.
     """
     file = Path(path).expanduser()
-    runtime = RUNTIMES[suffix_of(file)]
+    kind, verify = RUNTIMES[suffix_of(file)], _config.flag("verify", verify)
     try:
-        return Agent(runtime(file.read_bytes(), str(device)))
+        runtime = kind(file.read_bytes(), str(device))
+        if verify and runtime.has_changed:
+            raise ValueError(
+                "It has changed since its export. Copy or export it again. If you changed it on "
+                "purpose, as by quantizing it, pass verify=False to load_agent."
+            )
+        return Agent(runtime)
     except ValueError as error:
         raise ValueError(f"Cannot load the agent {str(file)!r}. {error}") from error
 
@@ -262,6 +272,13 @@ class ActionBuilder:
         self._space, self._has_branches = side.space, bool(side.host)
         self._expanded = expanded_spaces(side.space)
         self._ports = {path: (n, port.dtype) for n, (path, port) in enumerate(side.ports.items())}
+        # The outputs of whole numbers, with the value by which each says that there is no action.
+        self._no_action = {
+            path: mark
+            for path, port in side.ports.items()
+            if (mark := no_action(port.dtype, _tree.get(self._expanded, path))) is not None
+            and port.dtype.kind != "f"
+        }
         self._boxes = {
             path for path, leaf in _tree.leaves(self._expanded) if isinstance(leaf, spaces.Box)
         }
@@ -283,6 +300,8 @@ class ActionBuilder:
         """All actions as a Gymnasium batch: arrays, and a tuple of pairs for a OneOf."""
         rows: list[Value] = []
         are_finite = all(np.isfinite(outputs[n]).all() for n, _ in self._ports.values())
+        marks = self._no_action.items()
+        are_finite &= not any((outputs[self._ports[path][0]] == x).any() for path, x in marks)
         if self._has_branches or not are_finite:  # Row by row, an error names its row.
             rows = _tree.each_row(lambda row: self.one(outputs, row), [*range(len(outputs[0]))])
 
@@ -298,11 +317,18 @@ class ActionBuilder:
         self, outputs: Sequence[np.ndarray], row: int, path: _tree.Path
     ) -> np.ndarray | np.generic:
         position, dtype = self._ports[path]
+        if path in self._no_action and self._is_marked(outputs[position], row, path):
+            raise ValueError(f"Expected {_FINITE}.")
         if path not in self._boxes:
             return outputs[position].view(dtype)[row]  # onnxruntime's int64 is np.longlong.
         x = outputs[position][row, ...]  # A Box of shape () holds arrays, not scalars.
         require_finite(x, _FINITE)
         return self._to_box_dtype(path, x) if self._wider_boxes else x
+
+    def _is_marked(self, output: np.ndarray, row: int, path: _tree.Path) -> bool:
+        """A mark fills the whole row, so its first number tells."""
+        width = output.size // len(output)
+        return width > 0 and output.item(row * width) == self._no_action[path]
 
     def _to_box_dtype(self, path: _tree.Path, x: np.ndarray) -> np.ndarray:
         """Cast to the Box's dtype and clip, as a bound rounded to float32 may lie outside."""

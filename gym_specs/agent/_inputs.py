@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 
 import numpy as np
@@ -49,7 +49,10 @@ class ObservationReader:
             if above is None:
                 port = side.ports[path]
                 self._leaves[path] = _ArrayLeaf(
-                    _tree.get(tree, path), port, port.name in side.exact
+                    _tree.get(tree, path),
+                    port,
+                    port.name in side.exact,
+                    side.filled.get(port.name, ()),
                 )
             elif above not in self._leaves:
                 ports = {
@@ -119,23 +122,29 @@ def _read_with_defaults(read: Function, unused: dict[Key, None], value: Value) -
 class _ArrayLeaf:
     """Reads a leaf that is an array, as one input."""
 
-    def __init__(self, space: Space, port: Port, is_exact: bool) -> None:
+    def __init__(self, space: Space, port: Port, is_exact: bool, filled: Sequence[str]) -> None:
         self.port, self._check, self._is_exact = port, NumberCheck(space, port.dtype), is_exact
+        self._filled = [float(text) for text in filled]
+
+    def _require_finite(self, x: np.ndarray) -> None:
+        for value in self._filled:
+            x = np.where(np.isnan(x) if np.isnan(value) else x == value, 0, x)
+        require_finite(x)
 
     def one(self, value: object) -> Inputs:
         x = self._check(value)
-        require_finite(x)
+        self._require_finite(x)
         if self._is_exact:
-            require(x == as_array(value), as_array(value), _EXACT)
+            require((x == as_array(value)) | np.isnan(x), as_array(value), _EXACT)
         return {self.port.name: x[None]}
 
     def batch(self, value: object) -> Inputs:
         try:
             given = as_array(value)
             x = self._check(given, given.shape[:1])
-            require_finite(x)
+            self._require_finite(x)
             if self._is_exact:
-                require(x == given, given, _EXACT)
+                require((x == given) | np.isnan(x), given, _EXACT)
         except (ValueError, TypeError):
             if hasattr(value, "shape"):
                 check_batch(value.shape, self.port.shape)

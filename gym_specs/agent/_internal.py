@@ -11,6 +11,7 @@ from gym_specs.agent._manifest import (
     Manifest,
     Port,
     Side,
+    no_action,
 )
 from gym_specs.agent._runtimes import (
     BLANK,

@@ -8,7 +8,7 @@ from reprlib import repr as brief
 from typing import Any, NamedTuple
 
 import numpy as np
-from gymnasium import Space
+from gymnasium import Space, spaces
 
 from gym_specs import _tree
 from gym_specs._arrays import BOOL, Shape
@@ -49,12 +49,14 @@ class Side(NamedTuple):
     :ivar ports: the tensors, by their paths in the value after those steps.
     :ivar exact: the names of the ports whose values must fit float32 exactly, because the scaler
         would magnify a rounding error.
+    :ivar filled: for the name of a port, those of "nan", "inf" and "-inf" that a wrapper replaces.
     """
 
     space: Space
     host: Mapping[_tree.Path, Config]
     ports: Mapping[_tree.Path, Port]
     exact: Sequence[str]
+    filled: Mapping[str, Sequence[str]]
 
     @staticmethod
     def from_config(config: Mapping[str, Any]) -> Side:
@@ -64,7 +66,24 @@ class Side(NamedTuple):
                 raise ValueError(f"Unknown step {kind!r}. A newer gym-specs may have written it.")
             host[_path(entry["path"])] = entry["step"]["params"]
         ports = {_path(entry["path"]): Port.from_config(entry) for entry in config["tensors"]}
-        return Side(space_from_config(config["spec"]), host, ports, config.get("exact", ()))
+        space = space_from_config(config["spec"])
+        return Side(space, host, ports, config.get("exact", ()), config.get("filled", {}))
+
+
+def no_action(dtype: np.dtype, space: Space) -> float | None:
+    """What fills an output whose scores have overflowed. None if its space has every value."""
+    if dtype.kind not in "iu":
+        return np.nan if dtype.kind == "f" else None
+    limits = np.iinfo(dtype)
+    mark = limits.min if dtype.kind == "i" else limits.max
+    if isinstance(space, spaces.Box):
+        ends = [space.low, space.high]
+    elif isinstance(space, (spaces.Discrete, spaces.MultiDiscrete)):
+        sizes = space.n if isinstance(space, spaces.Discrete) else space.nvec
+        ends = [space.start, space.start + (sizes - 1)]
+    else:
+        ends = []
+    return None if any(np.any(end == mark) for end in ends) else mark
 
 
 class Mask(NamedTuple):

@@ -13,7 +13,6 @@ from pathlib import Path
 
 import numpy as np
 
-from gym_specs import _config
 from gym_specs._arrays import as_array, as_tensor
 
 # The manifest's name: an extra file of a .pt2 archive, and a metadata key of an ONNX model.
@@ -39,6 +38,9 @@ class Runtime(ABC):
 class FileRuntime(Runtime):
     """A runtime for the bytes of a file. It is pickled as those bytes and its device."""
 
+    #: Whether the file fails a checksum that did not keep it from opening.
+    has_changed = False
+
     def __init__(self, content: bytes, device: str) -> None:
         self._content, self._device = content, device
 
@@ -56,7 +58,7 @@ def manifest_in_archive(content: bytes) -> str | None:
                 raise zipfile.BadZipFile(f"{damaged} fails its checksum")
             names = [name for name in archive.namelist() if name.endswith(f"/{MANIFEST}")]
             return archive.read(names[0]).decode() if names else None
-    except zipfile.BadZipFile as error:
+    except Exception as error:  # For a damaged directory, zipfile raises errors of any class.
         raise ValueError(f"It is truncated, or is no torch archive: {error}.") from error
 
 
@@ -118,13 +120,20 @@ class OnnxRuntime(FileRuntime):
         options.log_severity_level = 3  # Errors only.
         try:
             self._session = onnxruntime.InferenceSession(content, options, [(provider, settings)])
+            metadata = self._session.get_modelmeta().custom_metadata_map
         except Exception as error:  # onnxruntime's errors share no narrower base.
             raise ValueError(
                 f"It is truncated, or is no model that onnxruntime can run: {error}"
             ) from error
-        metadata = self._session.get_modelmeta().custom_metadata_map
+        if provider not in self._session.get_providers():
+            raise ValueError(
+                f"onnxruntime lists {provider} but cannot start it, and would run on the CPU. Its "
+                "log says what it lacks. Install that, or use device='cpu'."
+            )
+        self._session.disable_fallback()
         self.manifest = metadata.get(MANIFEST)
-        warn_if_changed(content, metadata.get(CHECKSUM))
+        if stated := metadata.get(CHECKSUM):
+            self.has_changed = _checksum(_replace_last(content, stated, BLANK)) != stated
 
     def run(self, outputs: list[str], inputs: dict[str, np.ndarray]) -> list[np.ndarray]:
         return self._session.run(outputs, inputs)
@@ -181,12 +190,3 @@ def _replace_last(content: bytes, old: str, new: str) -> bytes:
 def with_checksum(blank: bytes) -> bytes:
     """Replace the placeholder ``BLANK`` in a file by the file's checksum."""
     return _replace_last(blank, BLANK, _checksum(blank))
-
-
-def warn_if_changed(content: bytes, stated: str | None) -> None:
-    """Warn if a file fails its checksum. It is not an error, since users quantize files."""
-    if stated and _checksum(_replace_last(content, stated, BLANK)) != stated:
-        _config.warn(
-            "This file has changed since its export, so the agent may act otherwise. Unless you "
-            "changed it, as by quantizing it, copy or export it again."
-        )

@@ -17,17 +17,23 @@ from gym_specs._files import write_atomically
 from gym_specs.agent._internal import MANIFEST, OnnxRuntime, TorchRuntime, require_extra, suffix_of
 from gym_specs.convert import from_space
 from gym_specs.convert._internal import AnyEnv, is_sb3, single_action_space
-from gym_specs.export._fit import check_parts_fit, check_scaling_is_kept, fitted_to
+from gym_specs.export._fit import (
+    check_as_trained,
+    check_parts_fit,
+    check_scaling_is_kept,
+    fitted_to,
+)
 from gym_specs.export._manifest import info_of
 from gym_specs.export._pipelines import Pipelines
 from gym_specs.export._policy import ModulePredictor, Predictor
 from gym_specs.export._program import Form, Program
 from gym_specs.export._reading import StrictReader
+from gym_specs.export._registered import MapObservations
 from gym_specs.export._sb3_policy import Sb3Predictor
 from gym_specs.export._self_check import EagerRuntime, SelfCheck
 from gym_specs.export._tracing import as_archive, trace, uncompiled
 from gym_specs.specs._internal import CRITIC_ONLY, CategoricalBase, Numeric
-from gym_specs.stack import Stack
+from gym_specs.stack import Stack, Training
 
 
 def export_agent(
@@ -39,6 +45,7 @@ def export_agent(
     ignore: Iterable[type] = (),
     portable: bool = False,
     stochastic: bool = False,
+    as_trained: bool = True,
 ) -> None:
     """Write any torch module and all the wrappers of its environment as one file.
 
@@ -60,6 +67,7 @@ def export_agent(
     :param portable: write an ``.onnx`` that old runtimes and compilers take: opset 18, one row at a
         time, static shapes and no float64.
     :param stochastic: add the input ``noise``, with which the agent can sample its actions.
+    :param as_trained: for a policy of SB3, as in :func:`gym_specs.sb3.export_agent`.
     :raises TypeError: for a wrapper that an agent cannot reproduce, or an actor that returns
         something else.
     :raises ValueError: for another suffix, actions that are not those of ``env``, a module that
@@ -71,13 +79,16 @@ def export_agent(
         is_model = is_sb3(actor, "BaseAlgorithm")
         advice = "Use sb3.export_agent." if is_model else "Make it the forward of one."
         raise TypeError(f"The actor must be an nn.Module, got {type(actor).__name__}. {advice}")
-    stack = StrictReader(outside, ignore).read(env)
+    reader = StrictReader(outside, ignore)
+    stack = reader.read(env)
     if is_sb3(uncompiled(actor), "BasePolicy"):
         policy: Any = uncompiled(actor)
         check_action_space(policy.action_space)
         predictor: Predictor = Sb3Predictor(policy)
         pipelines = fitted_to(policy, stack, predictor.takes_mask)
         check_scaling_is_kept(policy.observation_space, stack)
+        if _config.flag("as_trained", as_trained):
+            check_as_trained(Training.noted_in(vars(policy)), stack, reader.ignore)
     else:
         check_parts_fit(actor, stack)
         predictor, pipelines = ModulePredictor(actor, single_action_space(env)), Pipelines.of(stack)
@@ -121,6 +132,9 @@ def write_agent(predictor: Predictor, stack: Stack, pipelines: Pipelines, target
             "portable=True has no float64, whose rounding decides the grey levels of "
             "GrayscaleObservation. Pass outside=GrayscaleObservation, or leave that option out."
         )
+    for step in pipelines.observations.steps if target.form.is_portable else ():
+        if isinstance(step, MapObservations):
+            step.check_in_float32()
     check, info = SelfCheck(predictor, pipelines, target.form), info_of(stack, predictor.name)
     program = Program(predictor.actor(), pipelines, check.first_observation, target.form, info)
     if target.is_onnx:

@@ -1,4 +1,4 @@
-"""Whether a stack of wrappers is the one a policy was trained behind, as far as spaces tell."""
+"""Whether a stack of wrappers is the one a policy was trained behind."""
 
 from __future__ import annotations
 
@@ -22,10 +22,9 @@ from gym_specs.specs import Spec
 from gym_specs.specs._internal import is_scaled, looks_like_image
 from gym_specs.stack import (
     Stack,
-    classes_in_workers,
+    Training,
     is_normalized_image,
     is_vec_env,
-    known_wrapper_classes,
     unwrap,
 )
 
@@ -74,20 +73,15 @@ def check_same_spaces(observation: Spec, env: AnyEnv, other: AnyEnv) -> None:
         )
 
 
-def check_against_workers(given: Stack, workers: AnyEnv) -> None:
-    """Workers can say which classes they are wrapped in, though not in which order."""
-    theirs = classes_in_workers(workers)
-    if theirs is None:
-        return
-    for kind in known_wrapper_classes():
-        if (kind in theirs) != (given.find(kind) is not None):
-            has, lacks = ("The workers have", "env= has")
-            if kind not in theirs:
-                has, lacks = ("env= has", "they have")
-            raise ValueError(
-                f"{has} a wrapper of the class {kind.__name__}, and {lacks} none. Build env= as "
-                "the worker processes were built."
-            )
+def check_as_trained(training: Training | None, stack: Stack, ignore: tuple[type, ...]) -> None:
+    """Raise unless a stack has the converting wrappers of a training, if those are known."""
+    if training is not None and (difference := training.difference(stack, ignore)):
+        raise ValueError(
+            f"These are not the wrappers that the model was trained behind. {difference} Give "
+            "env= those of the training, with their statistics. Name in ignore= those that change "
+            "neither observations nor actions. If the model has gone on to train behind these, or "
+            "policy_kwargs was given another environment than the model, pass as_trained=False."
+        )
 
 
 def check_scaling_is_kept(trained_on: gym.Space, stack: Stack) -> None:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import json
 import sys
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from itertools import takewhile
 
 import gymnasium as gym
@@ -33,11 +33,13 @@ class SpecSide:
     :ivar spec: the environment's own values.
     :ivar host: the step of each leaf that is no array, which is done outside the graph.
     :ivar tensors: by name, the path of each tensor in the value that ``host`` encodes.
+    :ivar filled: by name, those of "nan", "inf" and "-inf" that a wrapper replaces in a tensor.
     """
 
     spec: Spec
     host: Leafwise
     tensors: Mapping[str, _tree.Path]
+    filled: Mapping[str, list[str]] = field(default_factory=dict)
 
     def tensor_specs(self) -> dict[str, Spec]:
         """The spec of each tensor, without the batch axis."""
@@ -54,7 +56,8 @@ class SpecSide:
             port = Port(name, leaf._shape, NUMPY_DTYPES[leaf._dtype])
             tensors.append({**port_config(port, is_portable), "path": self.tensors[name]})
         host = [{"path": path, "step": step.to_config()} for path, step in self.host.steps.items()]
-        return {"spec": spec_to_config(self.spec), "host": host, "tensors": tensors}
+        filled = {"filled": self.filled} if self.filled else {}
+        return {"spec": spec_to_config(self.spec), "host": host, "tensors": tensors, **filled}
 
 
 def port_config(port: Port, is_portable: bool) -> Config:

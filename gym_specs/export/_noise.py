@@ -44,7 +44,10 @@ def sampled(distribution: Distribution | Sequence[Distribution], noise: Noise) -
         return (probs > _uniform(-noise.like(probs))).to(probs.dtype)
     if isinstance(distribution, distributions.Categorical):
         # MaskablePPO gives a forbidden option -1e8, and the noise adds at most 16.
-        return (distribution.logits + _gumbel(noise.like(distribution.logits))).argmax(-1)
+        logits, given = distribution.logits, distribution._param
+        if given is vars(distribution).get("probs"):  # torch gives a probability of 0 only -16.
+            logits = torch.where(given == 0, -math.inf, logits)
+        return (logits + _gumbel(noise.like(logits))).argmax(-1)
     if isinstance(distribution, Factors):
         return _of_factors(distribution, noise)
     raise TypeError(

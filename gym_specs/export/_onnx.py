@@ -131,12 +131,15 @@ def as_portable(model: ModelProto) -> ModelProto:
     optimizer.remove_unused_nodes(folded)
     model = ir.to_proto(folded)
     _refuse_needed_float64(model.graph)
+    _split_offsets(model.graph)
     _narrow_floats(model)
     for node in model.graph.node:
         has_graphs = any(attribute.HasField("g") for attribute in node.attribute)
-        if node.domain or "Sequence" in node.op_type or has_graphs:
+        wraps = node.op_type == "Pad" and any(one.s == b"wrap" for one in node.attribute)
+        if node.domain or "Sequence" in node.op_type or has_graphs or wraps:
+            name = "circular padding" if wraps else node.op_type  # That came with opset 19.
             raise ValueError(
-                f"portable=True allows no {node.op_type}, which this policy needs. Replace that "
+                f"portable=True allows no {name}, which this policy needs. Replace that "
                 "operation, or leave the option out."
             )
     del model.opset_import[:]
@@ -145,15 +148,38 @@ def as_portable(model: ModelProto) -> ModelProto:
     return model
 
 
-def _refuse_needed_float64(graph: GraphProto) -> None:
-    """Look for a large offset in float64, from any wrapper or scaler, and the factor after it."""
+def _doubles(graph: GraphProto) -> dict[str, np.ndarray]:
+    """The constants in float64."""
     tensors = {tensor.name: tensor for tensor in graph.initializer}
     tensors |= {n.output[0]: n.attribute[0].t for n in graph.node if n.op_type == "Constant"}
-    doubles = {
-        name: abs(numpy_helper.to_array(tensor))
+    return {
+        name: numpy_helper.to_array(tensor)
         for name, tensor in tensors.items()
         if tensor.data_type == TensorProto.DOUBLE
     }
+
+
+def _split_offsets(graph: GraphProto) -> None:
+    """Also subtract what float32 rounds off a mean, which is all that a constant feature shows."""
+    doubles, nodes = _doubles(graph), []
+    for node in graph.node:
+        nodes.append(node)
+        if node.op_type != "Sub" or (offset := doubles.get(node.input[1])) is None:
+            continue
+        with np.errstate(all="ignore"):
+            rest = np.nan_to_num(offset - offset.astype(np.float32), posinf=0, neginf=0)
+        if rest.any():
+            result = node.output[0]
+            node.output[0], name = f"{result}.rough", f"{result}.rest"
+            graph.initializer.append(numpy_helper.from_array(np.asarray(rest), name))
+            nodes.append(onnx.helper.make_node("Sub", [node.output[0], name], [result]))
+    graph.ClearField("node")
+    graph.node.extend(nodes)
+
+
+def _refuse_needed_float64(graph: GraphProto) -> None:
+    """Look for a large offset in float64, from any wrapper or scaler, and the factor after it."""
+    doubles = {name: abs(array) for name, array in _doubles(graph).items()}
     sources = {value.name: {value.name} for value in graph.input}
     for node in graph.node:
         inputs = set().union(*(sources.get(name, ()) for name in node.input))

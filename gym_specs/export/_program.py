@@ -8,8 +8,11 @@ from typing import NamedTuple
 
 import torch
 from torch import Tensor, nn
+from torch.fx.experimental.symbolic_shapes import statically_known_true
 
+from gym_specs import _tree
 from gym_specs._arrays import FLOAT32, Constants, broadcast_mask, clip
+from gym_specs._host._branches import expanded_spaces
 from gym_specs._host._spaces import Config
 from gym_specs._tensors import NUMPY_DTYPES, select
 from gym_specs._tree import Value
@@ -20,6 +23,7 @@ from gym_specs.agent._internal import (
     NOISE,
     Manifest,
     Port,
+    no_action,
 )
 from gym_specs.export._manifest import exact_inputs, manifest_text, mask_config, port_config
 from gym_specs.export._noise import Noise
@@ -120,6 +124,7 @@ class Program(nn.Module):
         history = self._history(inputs)
         noise = None if self.manifest.noise is None else Noise(inputs[NOISE])
         outputs, scores = self._play(inputs, history, noise)
+        outputs = self._marked(outputs, _has_overflowed(scores))
         more = list(history.next_states)
         if history.padding_flags:
             more.append(functools.reduce(operator.or_, history.padding_flags))
@@ -129,6 +134,16 @@ class Program(nn.Module):
         if self._shows_scores:
             outputs.update({f"{_SCORES}/{i}": part.clone() for i, part in enumerate(scores)})
         return outputs
+
+    def _marked(self, outputs: dict[str, Tensor], rows: Tensor | None) -> dict[str, Tensor]:
+        """A choice would hide an overflow, so those rows get a value that is no action."""
+        side, marked = self.manifest.action, dict(outputs)
+        leaves = expanded_spaces(side.space)
+        for path, port in side.ports.items():
+            mark, x = no_action(port.dtype, _tree.get(leaves, path)), outputs[port.name]
+            if rows is not None and mark is not None:
+                marked[port.name] = select(broadcast_mask(rows, x), x.new_full((), mark), x)
+        return marked
 
     def _history(self, inputs: dict[str, Tensor]) -> _History:
         count = sum(name.startswith("state/") for name in inputs)
@@ -197,6 +212,17 @@ class _History(Context):
 
     def note_action(self, action: Tensor) -> None:
         self.next_states[self._awaited.pop()] = action
+
+
+def _has_overflowed(scores: list[Tensor]) -> Tensor | None:
+    """The rows whose scores or action, which comes last, hold NaN, +inf or nothing but -inf."""
+    rows, gaps = scores[-1].shape[0], []
+    for part in scores:
+        has_rows = part.ndim > 0 and statically_known_true(part.shape[0] == rows)
+        if has_rows and part.is_floating_point() and 0 not in part.shape[1:]:
+            lines = part.unsqueeze(-1) if part.ndim == 1 else part
+            gaps.append((lines - lines.amax(-1, keepdim=True)).flatten(1).sum(1))
+    return functools.reduce(operator.add, gaps).isnan() if gaps else None
 
 
 def _flags(route: MaskRoute | None, inputs: dict[str, Tensor]) -> Tensor | None:

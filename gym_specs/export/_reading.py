@@ -10,8 +10,9 @@ import gymnasium as gym
 from gym_specs import stack as stacks
 from gym_specs.convert import action_spec
 from gym_specs.convert._internal import AnyEnv, is_batch, is_sb3
-from gym_specs.export._fit import check_against_workers, check_same_spaces
+from gym_specs.export._fit import check_same_spaces
 from gym_specs.export._pipelines import Pipelines
+from gym_specs.export._workers import check_against_workers, settings_in_workers
 from gym_specs.pipeline import Chain
 from gym_specs.specs._internal import leaf_shapes
 from gym_specs.stack import Layer, Stack, is_vec_env
@@ -52,7 +53,7 @@ class StrictReader:
         base = stack.start.env
         if isinstance(base, gym.vector.AsyncVectorEnv) and not isinstance(base, self.outside):
             with contextlib.closing(base.env_fns[0]()) as like_a_workers:
-                stack = self.tolerant(env, like_a_workers)
+                return self._read_as_in_workers(env, base, like_a_workers)
         self._check(stack)
         self._check_copies(stack)
         return stack
@@ -60,6 +61,22 @@ class StrictReader:
     def tolerant(self, env: AnyEnv, single: gym.Env | None = None) -> Stack:
         """The stack under the same options, without any check."""
         return stacks.read(env, outside=self.outside, ignore=self.ignore, single=single)
+
+    def _read_as_in_workers(
+        self, env: AnyEnv, workers: gym.vector.AsyncVectorEnv, rebuilt: gym.Env
+    ) -> Stack:
+        """``set_attr`` may have changed the workers' wrappers since they were built."""
+        built = self.tolerant(env, rebuilt)
+        self._check(built)
+        if workers.closed:
+            return built
+        found = []
+        for position in settings_in_workers(built, workers):
+            found.append(self.tolerant(env, rebuilt))
+            self._check(found[-1])
+            if not _convert_alike(found[0], found[-1]):
+                raise _copies_disagree(built, position)
+        return found[-1]
 
     def _read_around(self, holder: AnyEnv, single: gym.Env) -> Stack:
         stack = self.tolerant(holder, single)
@@ -76,7 +93,7 @@ class StrictReader:
             assert layer.inner is not None
             if layer is around_single:
                 check_same_spaces(layer.inner.declared, layer.inner.env, layer.env)
-                check_against_workers(stack, layer.env)
+                check_against_workers(stack, layer.env, self.ignore)
             if layer.error is not None:
                 raise layer.error
             layer.entry.check()
@@ -132,14 +149,17 @@ class StrictReader:
         if (holder := next(holders, None)) is None:
             return
         inside = stack.up_to(holder)
-        first = Pipelines.of(inside)
         for position, env in enumerate(holder.entry.members(holder.env)[1:], 1):
             copy = self.tolerant(holder.env, env)
             self._check(copy)
-            other = Pipelines.of(copy)
-            are_same = first.observations.steps == other.observations.steps
-            if not are_same or first.actions.steps != other.actions.steps:
+            if not _convert_alike(inside, copy):
                 raise _copies_disagree(inside, position)
+
+
+def _convert_alike(one: Stack, other: Stack) -> bool:
+    ours, theirs = Pipelines.of(one), Pipelines.of(other)
+    are_same = ours.observations.steps == theirs.observations.steps
+    return are_same and ours.actions.steps == theirs.actions.steps
 
 
 def _unknown(layer: Layer) -> TypeError:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import copy
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -14,20 +15,31 @@ import numpy as np
 import torch
 
 from gym_specs import _tree
-from gym_specs._arrays import all_to_device, as_array, as_tensor, device_of, stack_rows
+from gym_specs._arrays import (
+    FLOAT32,
+    FLOAT64,
+    all_to_device,
+    as_array,
+    as_tensor,
+    device_of,
+    row_at,
+    stack_rows,
+)
 from gym_specs._tree import Value
 from gym_specs.convert import action_spec
 from gym_specs.convert._internal import declared_spec
 from gym_specs.export._sampling import sample
 from gym_specs.pipeline import Step, no_inverse
 from gym_specs.specs import Spec
-from gym_specs.stack import Entry, entry_of
+from gym_specs.specs._internal import Numeric
+from gym_specs.stack import Entry, entry_of, unwrap
 
 # Takes the wrapper and a batch of tensors, in dicts and tuples as its space has them.
 OnTensors = Callable[[Any, Value], Value]
 
 _BASES = (gym.Env, gym.Wrapper, gym.ObservationWrapper, gym.ActionWrapper, gym.RewardWrapper)
 _SAMPLES, _TOLERANCE = 32, 1e-4
+_TIMESTAMP = 1.7e9
 
 
 def register_wrapper(
@@ -95,10 +107,14 @@ class _Registered(Entry):
         return [MapActions(self.env, function, action_spec(self.env), action_spec(self.env.env))]
 
     def observe(self, observation: Value, is_first: bool) -> Value:
-        return self.env.observation(observation) if self.observation_steps else observation
+        return self._copy.observation(observation) if self.observation_steps else observation
 
     def act(self, action: Value, is_first: bool) -> Value:
-        return self.env.action(action) if self.action_steps else action
+        return self._copy.action(action) if self.action_steps else action
+
+    @cached_property
+    def _copy(self) -> Any:
+        return _copy_of(self.env)
 
     def check(self) -> None:
         for step in (*self.observation_steps, *self.action_steps):
@@ -130,7 +146,7 @@ class _UsersStep(Step):
                 f"objects. Export with outside={name}."
             )
         for position, row in enumerate(self._samples):
-            theirs = getattr(self.wrapper, self.method)(copy.deepcopy(row))
+            theirs = self._by_method(row)
             for path, column in _tree.leaves(self._results):
                 expected = as_array(_tree.get(theirs, path))
                 if not _agree(column[position : position + 1], expected):
@@ -145,10 +161,23 @@ class _UsersStep(Step):
         results = [column.tobytes() for _, column in _tree.leaves(self._results)]
         return {"type": type(self).__name__, "params": [type(self.wrapper).__name__, results]}
 
+    def _by_method(self, row: Value) -> Value:
+        return getattr(self._for_method, self.method)(copy.deepcopy(row))
+
+    # Each may count its calls, which must reach neither the other nor the user's wrapper.
+
+    @cached_property
+    def _for_method(self) -> gym.Wrapper:
+        return _copy_of(self.wrapper)
+
+    @cached_property
+    def _for_function(self) -> gym.Wrapper:
+        return _copy_of(self.wrapper)
+
     def _apply(self, batch: Value) -> Value:
         # Copies, since the function may write to its argument.
         tensors = _tree.build(lambda _, x: x if x is None else as_tensor(x).clone(), batch)
-        result = self.function(self.wrapper, tensors)
+        result = self.function(self._for_function, tensors)
         typed = _tree.zip_leaves(lambda leaf, x: x.to(leaf.dtype), self.target, result)
         return all_to_device(typed, device_of(batch))
 
@@ -177,6 +206,38 @@ class MapObservations(_UsersStep):
     def decode(self, y: Value) -> Value:
         raise no_inverse(type(self.wrapper).__name__)
 
+    def agrees_on(self, batch: Value) -> bool:
+        """Whether the function gives what the method does, for a batch of one."""
+        theirs, ours = self._by_method(row_at(batch, 0)), _tree.leaves(self.encode(batch))
+        return all(_agree(column, as_array(_tree.get(theirs, path))) for path, column in ours)
+
+    def check_in_float32(self) -> None:
+        """Raise if the result hangs on digits that float32 lacks, in values as large as a time."""
+        rng = np.random.default_rng(0)
+
+        def late(path: _tree.Path, leaf: Spec) -> Value:
+            column = _tree.get(samples, path)
+            if not isinstance(leaf, Numeric) or leaf.dtype is not torch.float64:
+                return column
+            top = np.clip(_TIMESTAMP, leaf._low, leaf._high)
+            return (top - rng.random(column.shape)).clip(leaf._low, leaf._high)
+
+        def rounded(_: _tree.Path, x: np.ndarray) -> np.ndarray:
+            return x.astype(FLOAT32).astype(FLOAT64) if x.dtype == FLOAT64 else x
+
+        samples = stack_rows(self._samples)
+        exact = _tree.build(late, self.source)
+        with torch.no_grad():
+            ours, theirs = self.encode(_tree.build(rounded, exact)), self.encode(exact)
+        for path, x in _tree.leaves(ours):
+            if not np.allclose(x, _tree.get(theirs, path), 0.01, 0.01, equal_nan=True):
+                name = type(self.wrapper).__name__
+                raise ValueError(
+                    f"portable=True has no float64, which {name} needs for numbers as large as its "
+                    "space allows, such as timestamps. If they are smaller, declare their bounds. "
+                    f"Otherwise pass outside={name}, or leave that option out."
+                )
+
 
 class MapActions(_UsersStep):
     """Decodes with the function."""
@@ -191,6 +252,16 @@ class MapActions(_UsersStep):
 
     def decode(self, y: Value) -> Value:
         return self._apply(y)
+
+
+def _copy_of(wrapper: gym.Wrapper) -> gym.Wrapper:
+    """A wrapper with attributes of its own, around the same environment."""
+    copied = copy.copy(wrapper)
+    shared: dict[int, object] = {id(inner): inner for inner in unwrap(wrapper.env)}
+    for name, value in vars(wrapper).items():
+        with contextlib.suppress(Exception):  # Such as a lock or an open file, which stays shared.
+            vars(copied)[name] = copy.deepcopy(value, {**shared, id(wrapper): copied})
+    return copied
 
 
 def _agree(row: np.ndarray, expected: np.ndarray) -> bool:

@@ -21,6 +21,7 @@ from gym_specs.export._comparison import (
     draw_where_defined,
     left_as_it_is,
 )
+from gym_specs.export._filling import with_value
 from gym_specs.export._manifest import SpecSide
 from gym_specs.export._noise import Noise
 from gym_specs.export._pipelines import Pipelines
@@ -59,6 +60,13 @@ class SelfCheck:
             # A whole episode is drawn again, since a stack of frames remembers each sample.
             draw = partial(self._episode, side, rng, length)
             self._time_steps += draw_where_defined(actor, draw, self._questions)
+        # A runtime may treat NaN otherwise than torch does.
+        for name, values in side.filled.items():
+            first = self._time_steps[0]
+            for value in values:
+                observation = with_value(first.observation, side.tensors[name], value)
+                seen = self._through_wrappers(observation, first.mask, True)
+                self._time_steps.append(_TimeStep(observation, first.mask, True, seen))
 
     @property
     def first_observation(self) -> Value:

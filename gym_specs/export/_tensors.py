@@ -11,6 +11,7 @@ from torch import Tensor
 from gym_specs import _tree
 from gym_specs._arrays import Array
 from gym_specs._tree import Value
+from gym_specs.export._filling import filled_values
 from gym_specs.export._manifest import SpecSide
 from gym_specs.pipeline import Context, Leafwise, Pipeline, Step, unchained
 from gym_specs.specs import Spec
@@ -91,7 +92,7 @@ def _side(prefix: str, pipeline: Pipeline) -> SpecSide:
             )
         _require_numbers(path, leaf)
         tensors[name] = path
-    return SpecSide(pipeline.source, host, tensors)
+    return SpecSide(pipeline.source, host, tensors, filled_values(pipeline, tensors))
 
 
 def _require_numbers(path: _tree.Path, leaf: Spec) -> None:

@@ -19,6 +19,7 @@ from gym_specs.export._internal import (
     Target,
     check_action_space,
     check_against_workers,
+    check_as_trained,
     check_scaling_is_kept,
     fitted_to,
     write_agent,
@@ -82,7 +83,7 @@ def export_agent(
     check_scaling_is_kept(model.observation_space, stack)
     if _config.flag("as_trained", as_trained):
         if env is not None and own is not None:
-            _check_against_own(stack, reader.tolerant(own))
+            _check_against_own(stack, reader.tolerant(own), reader.ignore)
         _check_against_training(model, stack, reader.ignore)
     write_agent(predictor, stack, pipelines, target)
 
@@ -96,7 +97,7 @@ def predictor_of(model: BaseAlgorithm) -> Sb3Predictor:
     return Sb3Predictor(model)
 
 
-def _check_against_own(given: Stack, own: Stack) -> None:
+def _check_against_own(given: Stack, own: Stack, ignore: tuple[type, ...]) -> None:
     """Raise unless ``env=`` converts like the model's own environment, as far as can be seen."""
     ours, theirs = given.layers, own.layers
     if given.start is not ours[0] and own.start is not theirs[0]:  # Both have the outside= class.
@@ -104,7 +105,7 @@ def _check_against_own(given: Stack, own: Stack) -> None:
     bottom = own.layers[0]
     if bottom.entry.has_workers or isinstance(bottom.env, VecEnv) or given.start.entry.has_workers:
         if isinstance(given.layers[0].env, gym.Env):
-            check_against_workers(given, bottom.env)
+            check_against_workers(given, bottom.env, ignore)
         ours = tuple(layer for layer in ours if isinstance(layer.env, VecEnv))
         theirs = tuple(layer for layer in theirs if isinstance(layer.env, VecEnv))
     ours, theirs = _converting(ours), _converting(theirs)
@@ -127,19 +128,14 @@ def _check_against_training(model: BaseAlgorithm, stack: Stack, ignore: tuple[ty
     # load and set_env drop the last observation, so a model that has one has trained here since.
     if own is not None and model._last_obs is not None:
         training = Training.of(read(own, ignore=ignore))
-    if training is not None and (difference := training.difference(stack, ignore)):
-        raise ValueError(
-            f"These are not the wrappers that the model was trained behind. {difference} Give "
-            "env= those of the training, with their statistics. Name in ignore= those that change "
-            "neither observations nor actions. If the model has gone on to train behind these, or "
-            "policy_kwargs was given another environment than the model, pass as_trained=False."
-        )
+    check_as_trained(training, stack, ignore)
     recorded = [] if training is None else [one.name for one in training.record.wrappers]
     is_settled = VecNormalize.__name__ in recorded or VecNormalize in ignore
     if not is_settled and stack.find(VecNormalize) is None and _had_vec_normalize(model):
         raise ValueError(
-            "This model was trained behind a VecNormalize, and the environment has none. Pass "
-            "env=VecNormalize.load(...). If that had norm_obs=False, pass ignore=[VecNormalize]."
+            "By its last observation, this model was trained behind a VecNormalize, and the "
+            "environment has none. Pass env=VecNormalize.load(...). If there was none, or it had "
+            "norm_obs=False, pass ignore=[VecNormalize]."
         )
 
 

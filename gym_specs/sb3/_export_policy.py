@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+from itertools import dropwhile
 from pathlib import Path
 from typing import IO
 
@@ -25,7 +26,7 @@ from gym_specs.scalers import ObservationScaler
 from gym_specs.scalers._internal import Scale
 from gym_specs.specs import Spec
 from gym_specs.specs._internal import is_scaled
-from gym_specs.stack import Stack, classes_in_workers, read, without_bases
+from gym_specs.stack import Stack, Training, classes_in_workers, read, without_bases
 from gym_specs.wrappers._internal import PackingShell
 
 _SCALING = (
@@ -52,10 +53,10 @@ def export_policy(
     shapes and dtypes of ``model.observation_space``, and gives what ``predict`` gives. That is
     checked before the file appears. :func:`export_agent` includes the wrappers too.
 
-    It warns if it leaves out ``ScaleObservation``, ``NormalizeObservation``,
+    A warning asks whether you keep ``ScaleObservation``, ``NormalizeObservation``,
     ``RescaleObservation``, ``VecNormalize``, the wrapper with which :func:`adapt` obeys a mask, or
-    any ``gymnasium.ActionWrapper``, and of no other wrapper. For that the model needs its
-    environment: without one, only the marks that our own wrappers leave on its spaces are seen.
+    any ``gymnasium.ActionWrapper`` around the program. For a model without an environment, it
+    goes by the record of :func:`policy_kwargs`, and by the marks of our wrappers on its spaces.
 
     :param model: a model of SB3 or sb3-contrib.
     :param path: where to write the ``.pt2`` file.
@@ -66,29 +67,31 @@ def export_policy(
         program then takes the unscaled values, as float32. An in-policy scaler needs no mention.
     :raises TypeError: for a policy that takes a recurrent state or a mask.
     :raises ValueError: for the policy's own scaler, a scaler or a discretizer that does not fit,
-        a scaler inside ``VecFrameStack``, a policy that torch cannot trace, or a failed self-check.
-        An older file then stays as it was.
+        a scaler inside ``VecFrameStack`` or beside another, a path in ``.onnx``, a policy that
+        torch cannot trace, or a failed self-check. An older file then stays as it was.
     """
+    if isinstance(path, (str, os.PathLike)) and os.fspath(path).lower().endswith(".onnx"):
+        raise ValueError(
+            f"export_policy writes a torch archive, and {os.fspath(path)!r} is named like an ONNX "
+            "model. End it in .pt2, or use sb3.export_agent, which writes ONNX."
+        )
     predictor = predictor_of(model)
     if predictor.is_recurrent or predictor.takes_mask:
         needs = "A recurrent policy has a state" if predictor.is_recurrent else "It takes a mask"
         raise TypeError(f"{needs}, which this program cannot carry. Use sb3.export_agent.")
     env = model.get_env()
     stack = None if env is None else read(env)
+    kinds = _recorded_classes(model) if stack is None else _wrapper_classes(stack)
     scaling = None
     if scaler is not None:
         _refuse_scaling_twice(model, stack, scaler)
         scaling = _scaling(scaler, from_space(model.observation_space))
-        if stack is not None and _stacks_scaled_frames(stack):
+        _refuse_several_scalers(kinds)
+        if _stacks_scaled_frames(kinds):
             _require_zeros_kept(scaling, from_space(model.observation_space))
     content = bare_policy_archive(predictor, scaling, discretizer)
-    if isinstance(path, (str, os.PathLike)) and os.fspath(path).lower().endswith(".onnx"):
-        _config.warn(
-            f"export_policy writes a torch archive, although {os.fspath(path)!r} is named like "
-            "an ONNX model. sb3.export_agent writes ONNX."
-        )
-    kinds = [] if stack is None else _wrapper_classes(stack)
-    _warn_of_scaling(model, stack, kinds, has_scaler=scaler is not None)
+    if scaler is None:
+        _warn_of_scaling(model, stack, kinds)
     _warn_of_actions(model, stack, kinds, has_discretizer=discretizer is not None)
     if isinstance(path, (str, os.PathLike)):
         write_atomically(Path(path), content)
@@ -133,11 +136,17 @@ def _require_zeros_kept(scaling: Step, spec: Spec) -> None:
         )
 
 
-def _stacks_scaled_frames(stack: Stack) -> bool:
-    frames = stack.find(VecFrameStack)
-    if frames is None:
-        return False
-    return any(issubclass(kind, _SCALING) for kind in _wrapper_classes(read(frames)))
+def _stacks_scaled_frames(kinds: list[type]) -> bool:
+    inside = dropwhile(lambda kind: not issubclass(kind, VecFrameStack), kinds)
+    return any(issubclass(kind, _SCALING) for kind in inside)
+
+
+def _refuse_several_scalers(kinds: list[type]) -> None:
+    if len(names := [kind.__name__ for kind in kinds if issubclass(kind, _SCALING)]) > 1:
+        raise ValueError(
+            f"Several wrappers scaled this model's observations ({', '.join(names)}), and scaler= "
+            f"stands for one. {_WAY_ON}"
+        )
 
 
 def _refuse_scaling_twice(
@@ -178,23 +187,21 @@ def _wrapper_classes(stack: Stack) -> list[type]:
     return kinds + without_bases(classes_in_workers(stack.layers[0].env) or [])
 
 
-def _warn_of_scaling(
-    model: BaseAlgorithm, stack: Stack | None, kinds: list[type], has_scaler: bool
-) -> None:
-    scaling = [kind.__name__ for kind in kinds if issubclass(kind, _SCALING)]
-    names = ", ".join(scaling)
-    if has_scaler and len(scaling) > 1:
-        _config.warn(
-            f"Several wrappers scaled this model's observations ({names}). scaler= stands for one, "
-            f"so for each other the program would lack that step. {_WAY_ON}"
-        )
-    # A model that was loaded without an environment has only its space to tell.
-    is_marked = is_scaled(from_space(model.observation_space) if stack is None else stack.spec)
-    if not has_scaler and (scaling or is_marked):
+def _recorded_classes(model: BaseAlgorithm) -> list[type]:
+    """For a model without an environment: those that scale or stack, if it has a record."""
+    training = Training.noted_in(model.policy_kwargs)
+    known = {kind.__name__: kind for kind in (*_SCALING, VecFrameStack)}
+    recorded = () if training is None else reversed(training.record.wrappers)
+    return [known[one.name] for one in recorded if one.settings is not None and one.name in known]
+
+
+def _warn_of_scaling(model: BaseAlgorithm, stack: Stack | None, kinds: list[type]) -> None:
+    names = ", ".join(kind.__name__ for kind in kinds if issubclass(kind, _SCALING))
+    if names or is_scaled(from_space(model.observation_space) if stack is None else stack.spec):
         _config.warn(
             f"This model saw observations that a wrapper had scaled{f' ({names})' if names else ''}"
-            ", and the program would lack that step. Pass the wrapper's scaler, or "
-            f"scaler_from_vec_normalize(), as scaler=. {_WAY_ON}"
+            ", and the program would lack that step. Will you scale its input? If not, pass the "
+            f"wrapper's scaler, or scaler_from_vec_normalize(), as scaler=. {_WAY_ON}"
         )
 
 
@@ -215,5 +222,5 @@ def _warn_of_actions(
     if left_out:
         _config.warn(
             "The program gives the model's action, which is not the environment's: it lacks "
-            f"{' and '.join(left_out)}. {_WAY_ON}"
+            f"{' and '.join(left_out)}. Will you convert its output? If not: {_WAY_ON}"
         )

@@ -1,6 +1,7 @@
 """Agent files: they need nothing else to run, they check their input, and bad ones are refused."""
 
 import json
+import pickle
 import sys
 import warnings
 
@@ -219,7 +220,7 @@ def test_a_stored_agent_of_version_1_acts_as_it_did(suffix):
 
 
 @needs_onnx
-def test_one_changed_bit_gives_a_checksum_warning(tmp_path):
+def test_one_changed_bit_is_refused_each_time(tmp_path):
     model = PPO("MlpPolicy", SpaceEnv())
     sb3.export_agent(model, tmp_path / "a.onnx")
     with warnings.catch_warnings():
@@ -228,5 +229,8 @@ def test_one_changed_bit_gives_a_checksum_warning(tmp_path):
     content = bytearray((tmp_path / "a.onnx").read_bytes())
     content[content.index(model.policy.action_net.weight.detach().cpu().numpy().tobytes())] ^= 1
     (tmp_path / "a.onnx").write_bytes(content)
-    with pytest.warns(UserWarning, match="has changed since its export"):
-        assert gs.load_agent(tmp_path / "a.onnx")([0, 0]) in (0, 1)
+    for _ in range(2):
+        with pytest.raises(ValueError, match="a.onnx.*has changed since its export.*verify=False"):
+            gs.load_agent(tmp_path / "a.onnx")
+    agent = gs.load_agent(tmp_path / "a.onnx", verify=False)
+    assert pickle.loads(pickle.dumps(agent))([0, 0]) == agent([0, 0])

@@ -10,6 +10,7 @@ from stable_baselines3.common.vec_env import DummyVecEnv, VecNormalize
 
 import gym_specs
 from gym_specs import sb3, wrappers
+from tests.helpers import ROOT, SpaceEnv
 
 OTHER = "not the wrappers that the model was trained behind"
 
@@ -87,6 +88,19 @@ def test_sb3_does_not_see_the_record(tmp_path):
     model.policy.save(tmp_path / "policy.pt")
     policy = type(model.policy).load(tmp_path / "policy.pt", "cpu")
     assert policy.features_extractor_kwargs == arguments
+
+
+def test_a_bare_policy_has_the_record_too(file):
+    policy = trained(VecNormalize(cart_pole())).policy
+    with pytest.raises(ValueError, match=OTHER):
+        gym_specs.export_agent(policy, file, cart_pole())
+
+
+def test_a_released_model_opens_and_misses_its_vec_normalize(file):
+    model = PPO.load(ROOT / "tests/releases/v0_3_0/models/ppo_normalized_dict.zip", device="cpu")
+    assert model.predict(model.observation_space.sample())[0] in model.action_space
+    with pytest.raises(ValueError, match="trained behind a VecNormalize"):
+        sb3.export_agent(model, file, SpaceEnv(model.observation_space, model.action_space))
 
 
 def test_training_may_go_on_behind_other_wrappers(tmp_path, file):

@@ -38,11 +38,11 @@ def test_a_wrapper_that_is_left_out_is_named(make, name, tmp_path):
 def test_a_model_without_its_environment_and_a_misleading_name(tmp_path):
     PPO("MlpPolicy", gs.DiscretizeAction(acting(spaces.Box(0, 50)), 3)).save(tmp_path / "model")
     model = PPO.load(tmp_path / "model")
-    with pytest.warns(UserWarning, match="export_agent") as caught:
+    with pytest.raises(ValueError, match="writes a torch archive"):
         sb3.export_policy(model, tmp_path / "policy.onnx")
-    misnamed, left_out = (str(warning.message) for warning in caught)
-    assert "writes a torch archive" in misnamed
-    assert "lacks DiscretizeAction" in left_out
+    assert not (tmp_path / "policy.onnx").exists()
+    with pytest.warns(UserWarning, match="lacks DiscretizeAction"):
+        sb3.export_policy(model, tmp_path / "policy.pt2")
 
 
 def test_the_policys_own_scaler_is_refused(tmp_path):
@@ -77,7 +77,7 @@ def test_a_scaler_stands_for_one_of_two_wrappers():
     inner = wrappers.RescaleObservation(gym.make("Pendulum-v1"), np.float32(-1), np.float32(1))
     env = VecNormalize(DummyVecEnv([lambda: inner]))
     model, scaler = PPO("MlpPolicy", env), sb3.scaler_from_vec_normalize(env)
-    with pytest.warns(UserWarning, match=r"\(VecNormalize, RescaleObservation\).*stands for one"):
+    with pytest.raises(ValueError, match=r"\(VecNormalize, RescaleObservation\).*stands for one"):
         sb3.export_policy(model, io.BytesIO(), scaler=scaler)
 
 
@@ -114,6 +114,14 @@ def test_a_scaler_inside_a_frame_stack_is_refused(scaler, message, tmp_path):
     with pytest.raises(ValueError, match=f"{message}.*export_agent"):
         sb3.export_policy(model, tmp_path / "policy.pt2", scaler=inner.scaler)
     assert not list(tmp_path.iterdir())
+
+
+def test_a_loaded_model_knows_its_frame_stack_from_its_record(tmp_path):
+    inner = gs.ScaleObservation(gym.make("Pendulum-v1"), gs.StandardObservationScaler(1, 2))
+    env = VecFrameStack(DummyVecEnv([lambda: inner]), 2)
+    PPO("MlpPolicy", env, policy_kwargs=sb3.policy_kwargs(env)).save(tmp_path / "model")
+    with pytest.raises(ValueError, match="the zeros"):
+        sb3.export_policy(PPO.load(tmp_path / "model"), io.BytesIO(), scaler=inner.scaler)
 
 
 def test_a_scaler_that_keeps_zeros_may_lie_inside_a_frame_stack():
