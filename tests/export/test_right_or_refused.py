@@ -19,7 +19,7 @@ from tests.helpers import ROOT, SpaceEnv, acting
 
 RELEASED = ROOT / "tests/releases/v0_3_0/agents"
 WIDE = spaces.Box(-np.inf, np.inf, (2,))
-ONNX = pytest.param(".onnx", marks=needs_onnx)
+ONNX = pytest.param(".onnx", marks=[needs_onnx, pytest.mark.long])
 
 
 class Function(nn.Module):
@@ -90,6 +90,7 @@ def test_a_registered_wrapper_fills_in_nan(suffix, tmp_path):
 
 
 @needs_onnx
+@pytest.mark.long
 def test_portable_refuses_timestamps_in_a_registered_wrapper(tmp_path):
     def export(high):
         env = Elapsed(SpaceEnv(spaces.Box(-high, high, (2,), np.float64), WIDE))
@@ -101,6 +102,7 @@ def test_portable_refuses_timestamps_in_a_registered_wrapper(tmp_path):
 
 
 @needs_onnx
+@pytest.mark.long
 def test_portable_keeps_an_option_that_is_always_allowed(tmp_path):
     bare = SpaceEnv(WIDE, spaces.Discrete(3))
     bare.action_masks = lambda: np.array([False, True, True])
@@ -115,6 +117,7 @@ def test_portable_keeps_an_option_that_is_always_allowed(tmp_path):
 
 
 @needs_onnx
+@pytest.mark.long
 def test_portable_with_circular_padding(tmp_path):
     def wrapped(x):
         return nn.functional.pad(x[:, None], (1, 0), "circular")[:, 0, :2]
