@@ -72,9 +72,10 @@ def test_an_overflow_chooses_nothing_forbidden(is_ours, suffix, tmp_path):
     else:
         model = MaskablePPO("MlpPolicy", env, policy_kwargs=options, seed=0)
     agent, top = exported(make_lively(model), tmp_path / f"a{suffix}"), np.finfo(np.float32).max
-    for size in (top, 1e12):
-        for signs in ([1, 1], [1, -1], [-1, 1], [-1, -1]):
-            assert agent(size * np.float32(signs), [0, 0, 1, 1]) in (2, 3)
+    rows, masks = np.float32([[1, 1], [1, -1], [-1, 1], [-1, -1]]), [[0, 0, 1, 1]] * 4
+    assert set(agent.predict(1e12 * rows, action_masks=masks)[0]) <= {2, 3}
+    with pytest.raises(ValueError, match="overflows the network"):
+        agent.predict(top * rows, action_masks=masks)
 
 
 @pytest.mark.parametrize("bias", [-99, 99])

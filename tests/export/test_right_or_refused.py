@@ -220,7 +220,10 @@ gs.register_wrapper(Scaled, observation=lambda wrapper, x: wrapper.factor * x)
 
 
 def test_what_set_attr_changed_in_the_workers_is_reproduced():
-    envs = gym.vector.AsyncVectorEnv([lambda: Scaled(SpaceEnv(WIDE, WIDE))] * 2, context="fork")
+    def make():  # Gymnasium 1.0 sets no attribute of the outermost wrapper.
+        return gym.Wrapper(Scaled(SpaceEnv(WIDE, WIDE)))
+
+    envs = gym.vector.AsyncVectorEnv([make, make], context="fork")
     try:
         envs.set_attr("factor", 3.0)
         assert gs.conversion_of(envs).encode_observations([[1, 2]]).tolist() == [[3, 6]]
