@@ -23,6 +23,7 @@ from gym_specs.wrappers._batch._rows import (
     FINAL_INFO,
     FINAL_KEYS,
     IDLE_ROWS,
+    UNCHECKED_ROWS,
     Finals,
     Info,
     row_of,

@@ -116,13 +116,17 @@ class FlatMask:
             self._require_an_action(flat)
         return flat
 
-    def read_batch(self, masks: Value, size: int) -> Array:
-        """Convert a list or array of ``size`` masks, or a dict or tuple of batches, to flat masks.
+    def read_batch(self, masks: Value, size: int, *, is_laid_out: bool = False) -> Array:
+        """Convert ``size`` masks, one for each row, or a dict or tuple of batches, to flat masks.
 
         A mask may allow no action. Flat tensors stay on their device, and are checked there.
+
+        :param is_laid_out: a tuple of arrays is known to hold batches, as in Gymnasium's layout.
         """
         if masks is None:
             return np.ones((size, self.width), BOOL)
+        if type(masks) is tuple and self._are_rows(masks, size, is_laid_out):
+            masks = list(masks)
         if self._nested and _tree.members(masks) is not None:
             return self._read_nested_batch(self._nested, masks, size)
         if _tree.members(masks) is not None:
@@ -141,9 +145,31 @@ class FlatMask:
             raise ValueError(f"Expected one mask for each of {size} rows, got {len(rows)}.")
         return np.stack(rows)
 
+    def _are_rows(self, masks: tuple[Value, ...], size: int, is_laid_out: bool) -> bool:
+        """Whether a tuple has a mask for each row, and not a batch for each part of the action."""
+        if isinstance(self._space, spaces.MultiDiscrete):
+            parts = len(self._space.nvec)
+        elif isinstance(self._nested, tuple):
+            parts = len(self._nested)
+        else:
+            return True
+        leaves = [leaf for _, leaf in _tree.leaves(masks) if leaf is not None]
+        if any(is_flat_mask(leaf) or np.isscalar(leaf) for leaf in leaves):
+            return True  # A batch has another axis.
+        if len(masks) != parts or len(masks) != size or is_laid_out:
+            return len(masks) != parts
+        if self._nested is None and all(_is_array(mask) and len(mask) == size for mask in masks):
+            table = np.array([as_array(mask) for mask in masks if mask.shape == masks[0].shape])
+            if len(table) == size and not np.array_equal(table, table.swapaxes(0, 1)):
+                raise ValueError(
+                    f"A tuple of {size} masks of shape {tuple(masks[0].shape)} may have one for "
+                    "each row or for each choice. Give a list with one for each row."
+                )
+        return False
+
     def _read_nested_batch(self, parts: _tree.Members, masks: Value, size: int) -> ArrayOrTensor:
         """Concatenate the batches of the members, on the device of any that is a tensor."""
-        read = _tree.pair(lambda part, given: part.read_batch(given, size), parts, masks)
+        read = _tree.pair(partial(FlatMask.read_batch, size=size, is_laid_out=True), parts, masks)
         blocks = [np.ones((size, self._own.slots), BOOL), *_values(read)]
         device = device_of(tuple(blocks))
         blocks = [to_device(block, device) for block in blocks if block.shape[1]]
@@ -161,6 +187,19 @@ class FlatMask:
         elif not is_valid.all():
             rows = np.where(as_array(is_valid)[:, None], True, as_array(flat))
             _tree.each_row(self._require_an_action, rows)
+
+    def has_action(self, flat: np.ndarray) -> bool:
+        """Whether one flat mask allows any action."""
+        if self._shape_of_one_choice:
+            return bool(flat.any())
+        return not self.width or bool(self._settle(flat)[1][0])
+
+    def flags_of(self, flat: np.ndarray, path: _tree.Path, position: int) -> np.ndarray | None:
+        """A view of the flags of one choice of a leaf, or None if that leaf is a Box."""
+        for key, part, columns in self._slices():
+            if path and str(key) == str(path[0]):
+                return part.flags_of(flat[columns], path[1:], position)
+        return flat[self._own.slots_of(position)] if self._own.choices else None
 
     def is_flat(self, mask: Value) -> bool:
         """Whether :meth:`read` treats a mask as flat, and not as Gymnasium's nested form."""

@@ -341,17 +341,6 @@ def test_a_scaler_between_counts_each_row_once_and_the_simulator_gets_arrays(
     assert (scaling.scaler.count, scaling.scaler.mean.item()) == (7, pytest.approx(6 / 7))
 
 
-@needs_autoreset_modes
-def test_an_array_that_gymnasium_lets_the_reset_overwrite():
-    def make():
-        env, shown = SpaceEnv(), np.zeros(2, np.float32)
-        env._observe = lambda: shown
-        return gym.wrappers.TimeLimit(env, 2)
-
-    with pytest.warns(UserWarning, match="has overwritten the last observation"):
-        two_steps(sb3.adapt(batch_of(make, "same_step", 2)))
-
-
 def test_a_drawn_seed_fits_int32_and_a_single_environment_is_no_batch(tmp_path):
     env = sb3.adapt(gym.make_vec("CartPole-v1", 2))
     assert max(env.seed()[0] for _ in range(40)) < 2**31

@@ -9,6 +9,7 @@ import torch
 from gymnasium.spaces import Discrete
 from sb3_contrib import RecurrentPPO
 from stable_baselines3 import PPO
+from stable_baselines3.common.callbacks import ConvertCallback
 from stable_baselines3.common.logger import Logger
 from stable_baselines3.common.vec_env import VecFrameStack, VecNormalize
 
@@ -69,6 +70,24 @@ def test_frozen_snapshots_play_their_share_and_only_while_it_learns(kind, option
     assert {move for moves in moves_of_p1(env) for move in moves} == {4}
 
 
+@pytest.mark.parametrize("resets", [True, False])
+def test_no_snapshot_plays_after_an_interrupt(resets):
+    def interrupt(*_):
+        if model.num_timesteps > 200:
+            raise KeyboardInterrupt
+        return True
+
+    env = duel(InTurns)
+    model = fixed(env, 0)
+    with pytest.raises(KeyboardInterrupt):
+        model.learn(999, [sb3.SelfPlayCallback(every=16, slips=0), ConvertCallback(interrupt)])
+    env.reset() if resets else env.step(np.zeros(16, int))
+    assert 1 in {move for moves in moves_of_p1(env) for move in moves}
+    for _ in range(20):
+        env.step(np.zeros(16, int))
+    assert {move for moves in moves_of_p1(env) for move in moves} == {4}
+
+
 def test_slips():
     env = duel(InTurns)
     fixed(env, 0).learn(4000, sb3.SelfPlayCallback(every=16, slips=0.4))
@@ -76,7 +95,7 @@ def test_slips():
     assert counts[2] / counts[1] == pytest.approx(0.1 / 0.7, abs=0.04)
 
 
-def test_the_log_counts_the_games_that_were_passed_over_and_no_snapshot_is_saved(tmp_path):
+def test_the_log_counts_games_without_a_move_and_no_snapshot_is_saved(tmp_path):
     class Sudden(InTurns):
         """Ends at the first move, which pays the mover 1 and the other -1."""
 
@@ -94,8 +113,7 @@ def test_the_log_counts_the_games_that_were_passed_over_and_no_snapshot_is_saved
     log = model.logger.name_to_value
     for kind in ("newest", "older", "others"):
         assert abs(log[f"self_play/return_against_{kind}"]) < 0.2
-    assert log["self_play/games_passed_over"] == pytest.approx(2048, rel=0.15)
-    assert {episode["r"] for episode in model.ep_info_buffer} == {1}
+    assert {episode["r"] for episode in model.ep_info_buffer} == {1, -1}
     assert b"Snapshot" not in (tmp_path / "after.zip").read_bytes()
 
 

@@ -11,15 +11,18 @@ import torch
 from gymnasium.vector import VectorEnv, VectorWrapper
 from gymnasium.vector.utils import batch_space
 
-from gym_specs import _config, stack
+from gym_specs import stack
 from gym_specs._arrays import Array, as_array, device_of, to_device
 from gym_specs._host._masks import METHOD
 from gym_specs._tree import Value
 from gym_specs.convert._internal import declared_spec
+from gym_specs.pipeline.actions import Choice
 from gym_specs.wrappers._batch._conversions import BatchConversions
 from gym_specs.wrappers._batch._masks import BatchMasks
+from gym_specs.wrappers._batch._members import ResetOptions, guarded
 from gym_specs.wrappers._batch._rows import (
     IDLE_ROWS,
+    UNCHECKED_ROWS,
     Finals,
     Info,
     either,
@@ -62,6 +65,8 @@ class AdaptedBatch(VectorWrapper):
     :ivar ignored_rows: those whose next action the simulator will not use, or None.
     """
 
+    _unchecked_rows: Array | None = None
+
     def __init__(
         self,
         env: VectorEnv | gym.Env,
@@ -71,6 +76,9 @@ class AdaptedBatch(VectorWrapper):
         super().__init__(env if isinstance(env, VectorEnv) else AsVectorEnv(env))
         self.simulator, size = Simulator(self.env), self.env.num_envs
         self.mode = self.simulator.stated_mode() if autoreset is None else Autoreset.read(autoreset)
+        if self.mode is not None and hasattr(gym.vector, "AutoresetMode"):
+            stated = gym.vector.AutoresetMode[self.mode.name]  # Wrappers outside go by it.
+            self.metadata = {**self.env.metadata, "autoreset_mode": stated}
         self._row = Row(self.env, self.simulator)
         self.template = adapt_one(self._row)
         self.single_observation_space = self.template.observation_space
@@ -89,7 +97,7 @@ class AdaptedBatch(VectorWrapper):
         self.ignored_rows: Array | None = None
         self._shown: Value = None
         self._device: torch.device | None = None
-        self._has_missed_a_step = self._has_warned = False
+        self._has_missed_a_step = False
 
     def required_mode(self) -> Autoreset:
         """The mode, for whoever cannot do without."""
@@ -107,15 +115,17 @@ class AdaptedBatch(VectorWrapper):
         rows = reset_mask_in(options)
         if options is not None and rows is not None:  # A new dict: Gymnasium takes the mask out.
             rows = to_device(rows, self._device)
-            options = {**options, "reset_mask": rows}
-        observations, info = self.env.reset(seed=seed, options=options)
+            options = ResetOptions(options, reset_mask=rows)
         self._has_missed_a_step = True
+        with guarded(None if rows is None else self.simulator.base):
+            observations, info = self.env.reset(seed=seed, options=options)
         require_dict(info)
         self._device = self.simulator.device_behind(observations)
         if self.ignored_rows is not None and not self.simulator.resets_twice:
             kept = None if rows is None else ~to_device(rows, device_of(self.ignored_rows))
             self.ignored_rows = None if kept is None else self.ignored_rows & kept
         self.ignored_rows = info.get(IDLE_ROWS, self.ignored_rows)
+        self._unchecked_rows = info.get(UNCHECKED_ROWS)
         if self.masks is not None and rows is None:
             self.masks.read(observations, info, info.get(IDLE_ROWS))
         elif self.masks is not None:
@@ -129,16 +139,21 @@ class AdaptedBatch(VectorWrapper):
         if self._has_missed_a_step:
             raise MissedStep(MISSED_STEP)
         allowed = None if self.masks is None else self.masks.allowed
+        ignored, unchecked = self.ignored_rows, self._unchecked_rows
         bare = self._conversions.actions(
-            actions, self.num_envs, self._shown, allowed, self.ignored_rows, self._device
+            actions, self.num_envs, self._shown, allowed, ignored, self._device, unchecked
         )
-        observations, rewards, terminated, truncated, info = self.env.step(bare)
-        self._has_missed_a_step = True
+        self._has_missed_a_step = True  # An error from here on may leave half a step.
+        with guarded(self.simulator.base if self.mode is Autoreset.SAME_STEP else None):
+            observations, rewards, terminated, truncated, info = self.env.step(bare)
         require_dict(info)
         ended = ended_rows(terminated, truncated)
         if (finals := Finals.of(info, ended)) is not None:
-            self._warn_of_reuse(finals, truncated)
             info = self._with_shown_finals(finals, observations, info)
+            self.simulator.check_finals(finals, observations, truncated)
+        if self.mode is Autoreset.NEXT_STEP:
+            self.simulator.check_filler_steps(info, terminated)
+        self._unchecked_rows = info.get(UNCHECKED_ROWS)
         self.ignored_rows = ended if self.mode is Autoreset.NEXT_STEP else info.get(IDLE_ROWS)
         if self.masks is not None:
             over = self.ignored_rows if self.mode is Autoreset.SAME_STEP else ended
@@ -155,21 +170,24 @@ class AdaptedBatch(VectorWrapper):
         bare = self._conversions.actions(policy(shown, allowed), size, shown, allowed, None, None)
         return [row_of(self._conversions.bare_action_spec, bare, row) for row in range(size)]
 
+    def selectable(self, observation: Value) -> list[tuple[Choice, np.ndarray]]:
+        """For a bare observation: each choice of ``selects=``, and which of its options exist."""
+        allowed = None if self.masks is None else self.masks.of_rows([None])
+        batch = stacked(self._bare_spec, [observation])
+        shown = self._conversions.observations(batch, 1, allowed)
+        return [(choice, shown[key][0] != 0) for choice, key in self._conversions.selections]
+
+    def require_reset(self) -> None:
+        """Refuse every step until a reset, since the result of the last one is lost."""
+        self._has_missed_a_step = True
+
     def _finish(self, observations: Value) -> Value:
+        if self.mode is Autoreset.SAME_STEP:
+            self.simulator.note(observations)
         allowed = None if self.masks is None else self.masks.allowed
         self._shown = self._conversions.observations(observations, self.num_envs, allowed)
         self._has_missed_a_step = False
         return self._shown
-
-    def _warn_of_reuse(self, finals: Finals, truncated: Array) -> None:
-        if self._has_warned or not isinstance(truncated, np.ndarray):
-            return
-        if self.simulator.has_overwritten(finals, np.flatnonzero(truncated)):
-            self._has_warned = True
-            _config.warn(
-                "An environment reuses its observation's array, so the reset in the same step has "
-                "overwritten the last observation. Let it return a copy, or use another mode."
-            )
 
     def _with_shown_finals(self, finals: Finals, observations: Value, info: Info) -> Info:
         if self.mode not in (None, Autoreset.SAME_STEP):

@@ -24,10 +24,11 @@ from gym_specs._arrays import (
 from gym_specs._tree import Function, Value
 from gym_specs.convert import action_spec
 from gym_specs.pipeline import Context, Leafwise, Step
-from gym_specs.pipeline.actions import NoteRows
+from gym_specs.pipeline.actions import Choice, NoteRows, RefusePadding, choices_of
 from gym_specs.pipeline.padding import Pad
 from gym_specs.specs import Spec
 from gym_specs.stack import Stack
+from gym_specs.wrappers._batch._rows import union
 from gym_specs.wrappers._flatten_action import PackingShell
 
 
@@ -56,6 +57,18 @@ class BatchConversions:
         """Whether actions choose from padded values."""
         return bool(self._row_notes)
 
+    @property
+    def selections(self) -> list[tuple[Choice, str]]:
+        """Each choice that selects, with the key of the flags of its padded value."""
+        return [
+            (choice, key)
+            for step in self._action_steps
+            if isinstance(step, RefusePadding)
+            for key, segments in step.selected.items()
+            for choice in choices_of(step.action)
+            if choice.segment in segments
+        ]
+
     def observations(self, batch: Value, size: int, allowed: Array | None) -> Value:
         """The adapted observations for the simulator's, with these flags of the mask."""
         device, context = device_of(batch), Context(allowed)
@@ -71,11 +84,13 @@ class BatchConversions:
         allowed: Array | None,
         ignored: Array | None,
         device: torch.device | None,
+        unchecked: Array | None = None,
     ) -> Value:
         """The simulator's actions, as tensors if it has a ``device``.
 
         :param shown: the observations that they answer.
         :param ignored: the rows whose action the simulator will not use, and that are not checked.
+        :param unchecked: more rows that may choose anything. Their actions are passed on.
         """
         x = as_numbers(actions)
         if isinstance(x, torch.Tensor):  # Arrays are checked here, where an error can name a row.
@@ -88,7 +103,8 @@ class BatchConversions:
             x = library(x).where(broadcast_mask(ignored, x), filler, x)
         if self._packing is not None:
             x = self._packing._checked(x)
-        context = self._context(shown, allowed, partial(_permitted, device_of(x), ignored))
+        permitted = partial(_permitted, device_of(x), union(ignored, unchecked))
+        context = self._context(shown, allowed, permitted)
         for step in reversed(self._action_steps):
             x = step.decode_in(x, context)
         if self._has_pairs:

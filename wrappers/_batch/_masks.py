@@ -10,7 +10,7 @@ import numpy as np
 from gym_specs import _tree
 from gym_specs._arrays import Array, as_array, device_of, library, to_device
 from gym_specs._tree import Function, Value
-from gym_specs.wrappers._batch._rows import FINAL_INFO, Finals, Info
+from gym_specs.wrappers._batch._rows import FINAL_INFO, UNCHECKED_ROWS, Finals, Info
 from gym_specs.wrappers._batch._simulator import Simulator
 from gym_specs.wrappers._masks import ReadMask
 
@@ -32,7 +32,8 @@ class BatchMasks:
 
     def read(self, observations: Value, info: Info, over: Array | None) -> None:
         """Take a step's masks. Rows whose episode is ``over`` may lack one, or allow nothing."""
-        self._take(self._given(observations, info, over), over)
+        flat, unchecked = self._given(observations, info, over), info.get(UNCHECKED_ROWS)
+        self._take(flat if unchecked is None else flat | unchecked[:, None], over)
 
     def read_after_reset(self, observations: Value, info: Info, rows: Array) -> None:
         """Take those of the rows that were reset."""
@@ -92,7 +93,7 @@ class BatchMasks:
     def _checked(self, masks: Value, size: int) -> Array:
         with _tree.at((self._name,)):
             try:
-                flat = self._layout.read_batch(masks, size)
+                flat = self._layout.read_batch(masks, size, is_laid_out=not self.is_from_method)
             except ValueError as error:
                 self._reader._blame_any_scaling(error)
                 raise

@@ -28,6 +28,8 @@ FINAL_KEYS = ("final_obs", "final_observation")
 FINAL_INFO = "final_info"
 # Under this key, a simulator of ours says in which rows nobody is to act.
 IDLE_ROWS = "gym_specs/idle_rows"
+# And under this one, in which rows any action will do, although their steps count.
+UNCHECKED_ROWS = "gym_specs/unchecked_rows"
 
 
 def stacked(spec: Spec, rows: Sequence[Value]) -> Value:
@@ -67,6 +69,13 @@ def ended_rows(terminated: Array, truncated: Array) -> Array:
     """New flags, on the device of the given ones."""
     terminated = as_numbers(terminated)
     return (terminated != 0) | (to_device(truncated, device_of(terminated)) != 0)
+
+
+def union(first: Array | None, second: Array | None) -> Array | None:
+    """The rows in either of two sets of flags, where None is no row."""
+    if first is None or second is None:
+        return second if first is None else first
+    return first | second
 
 
 def reset_mask_in(options: Mapping[str, Any] | None) -> Array | None:

@@ -4,7 +4,10 @@ from __future__ import annotations
 
 import contextlib
 import enum
-from collections.abc import Iterator, Sequence
+import re
+import sys
+from collections.abc import Iterator, Mapping, Sequence
+from functools import cached_property
 from reprlib import repr as brief
 from typing import Any
 
@@ -16,9 +19,11 @@ from gymnasium.vector import (
     SyncVectorEnv,
     VectorActionWrapper,
     VectorEnv,
+    VectorObservationWrapper,
     VectorRewardWrapper,
     VectorWrapper,
 )
+from gymnasium.wrappers import TransformObservation
 
 from gym_specs import _tree
 from gym_specs._arrays import device_of
@@ -29,8 +34,9 @@ from gym_specs.convert._internal import (
     single_action_space,
     single_observation_space,
 )
-from gym_specs.stack import unwrap
-from gym_specs.wrappers._batch._rows import Finals
+from gym_specs.stack import read, unwrap
+from gym_specs.wrappers._batch._rows import Finals, Info
+from gym_specs.wrappers._shell import ObservationShell, own_copy
 
 
 class Autoreset(enum.Enum):
@@ -61,6 +67,12 @@ _WITHOUT_MEMORY = (
     "gymnasium.ReshapeObservation",
     "gymnasium.ResizeObservation",
 )
+# At the reset of one row, these forget the episodes of all, or count the others twice.
+_WITHOUT_PARTIAL_RESETS = (
+    "gymnasium.NormalizeObservation",
+    "gymnasium.NormalizeReward",
+    "gymnasium.RecordEpisodeStatistics",
+)
 
 
 class AsVectorEnv(VectorWrapper):
@@ -78,6 +90,41 @@ class AsVectorEnv(VectorWrapper):
     def num_envs(self) -> int:  # type: ignore[override]
         """The number of rows."""
         return self.env.get_wrapper_attr("num_envs")  # type: ignore[attr-defined]
+
+    def step(self, actions: Value) -> tuple[Value, Any, Any, Any, Info]:
+        """Also transform the last observations, which single wrappers leave as they are."""
+        observations, rewards, terminated, truncated, info = self.env.step(actions)
+        finals = Finals.of(info, terminated) if isinstance(info, Mapping) else None
+        if finals is not None and self._converters:
+            info = {**info, finals.key: self._transformed(finals)}
+        return observations, rewards, terminated, truncated, info
+
+    @cached_property
+    def _converters(self) -> list[gym.ObservationWrapper]:
+        """From the inside out. A user's own ``step`` is trusted to see to last observations."""
+        return [
+            layer
+            for layer in reversed(unwrap(self.env))
+            if isinstance(layer, gym.ObservationWrapper)
+            and type(layer).step.__module__.startswith(("gymnasium.", "gym_specs."))
+        ]
+
+    def _transformed(self, finals: Finals) -> Value:
+        values = finals.values
+        for wrapper in self._converters:
+            has_no_state = isinstance(wrapper, (TransformObservation, ObservationShell))
+            if finals.are_objects or not has_no_state:
+                raise _leaves_finals(wrapper, finals)
+            values = wrapper.observation(values)
+        return values
+
+
+def _leaves_finals(wrapper: object, finals: Finals) -> ValueError:
+    return ValueError(
+        f"{type(wrapper).__name__} changes the observations, but not the last ones in "
+        f"info[{finals.key!r}]. Give it a step() that changes those too, or scale with "
+        "gym_specs.wrappers.vector.ScaleObservation."
+    )
 
 
 def _bears_partial_resets(wrapper: Any) -> bool:
@@ -97,6 +144,10 @@ class Simulator:
     Gymnasium's own two vector environments hold one environment for each row, and any other
     simulator is one object for all.
     """
+
+    # For later checks: what workers last showed, and the frames at which ALE ended episodes.
+    _before: Value = None
+    _last_frames: np.ndarray | float = np.inf
 
     def __init__(self, env: VectorEnv) -> None:
         self.size, self._layers = env.num_envs, unwrap(env)
@@ -136,28 +187,98 @@ class Simulator:
             isinstance(w, VectorWrapper) and type(w) is not AsVectorEnv for w in self._layers
         )
 
-    def has_overwritten(self, finals: Finals, rows: np.ndarray) -> bool:
-        """Whether an environment has reset into the array of a row's last observation.
+    def check_finals(self, finals: Finals, observations: Value, truncated: Value) -> None:
+        """Refuse last observations that a wrapper has passed over, or a worker has overwritten."""
+        for layer in self._layers:
+            if type(layer).step is VectorObservationWrapper.step:
+                raise _leaves_finals(layer, finals)
+        if not isinstance(self.base, AsyncVectorEnv) or self._before is None:
+            return
+        for row in np.flatnonzero(truncated & finals.flags):
+            for path, last in _tree.leaves(finals.values[row]):
+                if (
+                    not isinstance(last, np.ndarray)
+                    or _tree.find_by_keys(observations, path) is None
+                ):
+                    continue
+                first, before = (_tree.get(x, path)[row] for x in (observations, self._before))
+                is_suspect = np.array_equal(last, first) and not np.array_equal(last, before)
+                if is_suspect and path in self._reused_leaves:
+                    raise ValueError(
+                        f"Row {row} reuses its observation's array{_tree.where([path])}, so the "
+                        "reset in the same step has overwritten the last observation in its "
+                        "worker. Let the environment return a copy, or use another mode."
+                    )
 
-        Gymnasium does not copy that. Only in this process can it be seen.
-        """
-        firsts = getattr(self.base, "_env_obs", None)
-        if firsts is None or not finals.are_objects:
-            return False
-        for row in rows:
-            arrays = {id(x) for _, x in _tree.leaves(firsts[row]) if isinstance(x, np.ndarray)}
-            if any(id(x) in arrays for _, x in _tree.leaves(finals.values[row])):
-                return True
-        return False
+    def note(self, observations: Value) -> None:
+        """Keep what :meth:`check_finals` needs of a step or a reset."""
+        if isinstance(self.base, AsyncVectorEnv):
+            self._before = own_copy(observations)
+
+    @cached_property
+    def _reused_leaves(self) -> list[_tree.Path]:
+        """Those for which two resets give the same memory."""
+        with self.one_environment() as env:
+            first, second = (dict(_tree.leaves(env.reset()[0])) for _ in range(2))
+        arrays = [path for path, leaf in first.items() if isinstance(leaf, np.ndarray)]
+        return [path for path in arrays if np.may_share_memory(first[path], second.get(path))]
+
+    def check_filler_steps(self, info: Info, terminated: Value) -> None:
+        """In the next step, ALE must have reset each row that it has terminated."""
+        if not self._is_ale:
+            return
+        frames = info["episode_frame_number"]
+        if (frames > self._last_frames).any():
+            raise ValueError(
+                "With life_loss_info=True, ALE ends an episode and plays on, so that a real step "
+                'would be lost. Give it autoreset_mode="SameStep", or episodic_life=True instead.'
+            )
+        self._last_frames = np.where(terminated, frames, np.inf)
+
+    @cached_property
+    def _is_ale(self) -> bool:
+        return class_name(type(self.base)) == "ale_py.AtariVectorEnv"
 
     @property
     def can_reset_rows(self) -> bool:
         """Whether a ``reset_mask`` is known to take the place of a row's filler step."""
         if not hasattr(gym.vector, "AutoresetMode") or self.resets_twice:
             return False
-        return type(self.base) in (SyncVectorEnv, AsyncVectorEnv) and all(
-            map(_bears_partial_resets, self._layers[:-1])
-        )
+        if not all(map(_bears_partial_resets, self._layers[:-1])):
+            return False
+        if not self._is_ale:
+            return type(self.base) in (SyncVectorEnv, AsyncVectorEnv)
+        # Only its spec tells whether each end is one of the game, and not just a lost life.
+        if self.base.spec is None or self.base.spec.kwargs.get("life_loss_info"):
+            return False
+        version = re.findall(r"\d+", sys.modules["ale_py"].__version__)
+        return tuple(map(int, version)) >= (0, 12, 1)
+
+    def require_partial_resets(self) -> None:
+        """For the mode "disabled": refuse the wrappers that are known to go wrong in it."""
+        for layer in self._layers:
+            if isinstance(layer, VectorEnv) and class_name(type(layer)) in _WITHOUT_PARTIAL_RESETS:
+                raise ValueError(
+                    f"The vector {type(layer).__name__} goes wrong when only some rows are reset, "
+                    'as in the mode "disabled". Wrap each environment instead, or use another mode.'
+                )
+
+    def reports_episodes(self) -> bool:
+        """Whether a ``Monitor`` or a ``RecordEpisodeStatistics`` inside writes ``"episode"``."""
+        if self.has("get_episode_rewards"):
+            return True
+        return self.has("_stats_key") and self.get("_stats_key", [0]) == ["episode"]
+
+    def are_wrapped(self, kind: type, rows: Sequence[int]) -> list[bool]:
+        """For some rows, whether a wrapper of this class lies around their environment."""
+        is_around_all = any(isinstance(layer, kind) for layer in self._layers)
+        if is_around_all or not self._has_rows:
+            return [is_around_all] * len(rows)
+        answers = []
+        for row in rows:
+            with self.one_environment(row) as env:
+                answers.append(read(env).find(kind) is not None)
+        return answers
 
     @property
     def resets_twice(self) -> bool:
@@ -165,18 +286,19 @@ class Simulator:
         return isinstance(self.base, AsyncVectorEnv) and not self.base.shared_memory
 
     @contextlib.contextmanager
-    def one_environment(self) -> Iterator[gym.Env]:
-        """The first row's environment, or for worker processes a new one that is built alike."""
+    def one_environment(self, row: int = 0) -> Iterator[gym.Env]:
+        """A row's environment, or for worker processes a new one that is built alike."""
         if isinstance(self.base, SyncVectorEnv):
-            yield self.base.envs[0]
+            yield self.base.envs[row]
         else:
-            with contextlib.closing(self.base.env_fns[0]()) as env:
+            with contextlib.closing(self.base.env_fns[row]()) as env:
                 yield env
 
     def has(self, name: str) -> bool:
         """Whether it has an attribute. A worker would die of being asked for one that it lacks."""
-        if self._owner_of(name) is not None:
-            return True
+        return self._owner_of(name) is not None or self._rows_have(name)
+
+    def _rows_have(self, name: str) -> bool:
         return self._has_rows and all(self.base.call("has_wrapper_attr", name))
 
     def has_method(self, name: str) -> bool:
@@ -195,7 +317,7 @@ class Simulator:
 
     def get(self, name: str, rows: Sequence[int]) -> list[Any]:
         """An attribute for some rows. One of the whole simulator is the same for all."""
-        if (owner := self._owner_of(name)) is not None:
+        if (owner := self._holder_of(name)) is not None:
             return [getattr(owner, name)] * len(rows)
         self._require(name)
         values = self.base.call("get_wrapper_attr", name)
@@ -203,7 +325,9 @@ class Simulator:
 
     def set(self, name: str, value: object, rows: Sequence[int]) -> None:
         """Set an attribute of some rows, or of the whole simulator."""
-        owner = self._owner_of(name) or (None if self._has_rows else self.base)
+        owner = self._holder_of(name)
+        if owner is None and not self._has_rows:
+            owner = self.base.unwrapped
         if owner is None:
             self.call("set_wrapper_attr", rows, name, value)
             return
@@ -213,7 +337,7 @@ class Simulator:
     def call(self, name: str, rows: Sequence[int], /, *args: Any, **kwargs: Any) -> list[Any]:
         """A method's results for some rows. One of the whole simulator is called once."""
         self._require(name)
-        owner = self._owner_of(name)
+        owner = self._holder_of(name)
         if owner is None and isinstance(self.base, SyncVectorEnv):
             return [self.base.envs[row].get_wrapper_attr(name)(*args, **kwargs) for row in rows]
         self._require_all(name, rows)
@@ -222,11 +346,17 @@ class Simulator:
         return [getattr(owner, name)(*args, **kwargs)] * self.size
 
     def _owner_of(self, name: str) -> Any:
-        """The layer that has an attribute for the whole batch. The rows' own come first."""
-        if self._has_rows and hasattr(gym.Env, name):
-            return None
-        whole = self._layers[:-1] if self._has_rows else self._layers
+        """The outermost layer that has a method for the whole batch, such as that of its masks."""
+        whole = self._layers[:-1] if self._has_rows else [*self._layers, self.base.unwrapped]
         return next((layer for layer in whole if hasattr(layer, name)), None)
+
+    def _holder_of(self, name: str) -> Any:
+        """The innermost layer that has an attribute, or None if the rows or nobody has it."""
+        if self._rows_have(name):
+            return None
+        # ManiSkill shows its task only as ``unwrapped``.
+        whole = self._layers[:-1] if self._has_rows else [*self._layers, self.base.unwrapped]
+        return next((layer for layer in reversed(whole) if hasattr(layer, name)), None)
 
     def _require(self, name: str) -> None:
         if not self.has(name):

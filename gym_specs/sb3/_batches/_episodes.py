@@ -10,13 +10,24 @@ import numpy as np
 from torch import Tensor
 
 from gym_specs._arrays import as_array
-from gym_specs.wrappers._internal import FINAL_INFO, FINAL_KEYS, Info
+from gym_specs.wrappers._internal import FINAL_INFO, FINAL_KEYS, IDLE_ROWS, UNCHECKED_ROWS, Info
+
+EPISODE = "episode"
+_REPORT = EPISODE, f"_{EPISODE}"
+_OF_THE_BATCH = (*FINAL_KEYS, FINAL_INFO, IDLE_ROWS, UNCHECKED_ROWS)
 
 
 class Episodes:
-    """Adds up the rewards and the steps of each row, and reports them as SB3's ``Monitor`` does."""
+    """Adds up the rewards and the steps of each row, and reports them as SB3's ``Monitor`` does.
 
-    def __init__(self, size: int) -> None:
+    :param are_reported: whether a wrapper inside reports them. An end without its report, such as
+        a lost life, is then none of an episode.
+    """
+
+    _are_reported = False
+
+    def __init__(self, size: int, are_reported: bool) -> None:
+        self._are_reported = are_reported
         self._returns, self._lengths = np.zeros(size), np.zeros(size, int)
         self._start = time.time()
 
@@ -29,20 +40,42 @@ class Episodes:
         self._returns += rewards
         self._lengths += are_real
 
-    def end(self, rows: np.ndarray) -> list[dict[str, float]]:
-        """What ``info["episode"]`` holds for some rows, which then start anew."""
+    def end(self, rows: np.ndarray, infos: list[Info]) -> None:
+        """Report some rows in their infos, and start them anew. An inner report wins."""
         seconds = round(time.time() - self._start, 6)
         returns, lengths = self._returns[rows].round(6).tolist(), self._lengths[rows].tolist()
         self._returns[rows], self._lengths[rows] = 0, 0
-        return [{"r": r, "l": n, "t": seconds} for r, n in zip(returns, lengths, strict=True)]
+        for info, total, length in zip(infos, returns, lengths, strict=True):
+            inner, own = info.get(EPISODE), {"r": total, "l": length, "t": seconds}
+            if inner is not None and isinstance(inner, Mapping):
+                info[EPISODE] = own | {key: _plain(value) for key, value in inner.items()}
+            elif not self._are_reported:
+                info[EPISODE] = own
+
+
+def _plain(value: object) -> object:
+    return value.item() if isinstance(value, np.generic) else value
 
 
 def last_infos(info: Info, rows: np.ndarray, size: int) -> list[Info]:
     """For some rows, a new dict with what a batch's ``info`` says of their last step."""
     final = info.get(FINAL_INFO)
-    if final is None or isinstance(final, Mapping):
-        return _split(info if final is None else final, rows, size)
-    return [dict(final[row] or {}) for row in rows]
+    if final is None:
+        return _split(info, rows, size)
+    if isinstance(final, Mapping):
+        infos = _split(final, rows, size)
+    else:
+        infos = [dict(final[row] or {}) for row in rows]
+    if not all(key in info for key in _REPORT):
+        return infos
+    # A vector wrapper writes its report beside the last infos.
+    beside = _split({key: info[key] for key in _REPORT}, rows, size)
+    return [outer | inner for outer, inner in zip(beside, infos, strict=True)]
+
+
+def first_infos(info: Info, rows: np.ndarray, size: int) -> list[Info]:
+    """For some rows, a new dict with what a batch's ``info`` says of their reset."""
+    return _split({key: info[key] for key in info if key not in _REPORT}, rows, size)
 
 
 def _split(info: Mapping[str, Any], rows: np.ndarray, size: int) -> list[Info]:
@@ -50,7 +83,7 @@ def _split(info: Mapping[str, Any], rows: np.ndarray, size: int) -> list[Info]:
     infos: list[Info] = [{} for _ in rows]
     flags = {f"_{key}" for key in info}
     for key, value in info.items():
-        if key in flags or key in FINAL_KEYS:
+        if key in flags or key in _OF_THE_BATCH:
             continue
         if isinstance(value, Mapping):
             parts: Any = _split(value, rows, size)

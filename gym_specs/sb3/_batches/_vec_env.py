@@ -19,7 +19,7 @@ from gym_specs._tree import Value
 from gym_specs.convert import to_space
 from gym_specs.convert._internal import declared_spec
 from gym_specs.pipeline import Step
-from gym_specs.sb3._batches._episodes import Episodes, last_infos
+from gym_specs.sb3._batches._episodes import Episodes, first_infos, last_infos
 from gym_specs.sb3._batches._idle import IdleInfo, IdleRows, entropy_error
 from gym_specs.specs import Spec
 from gym_specs.wrappers._internal import AdaptedBatch, Autoreset, Finals, Info
@@ -53,6 +53,8 @@ class BatchVecEnv(VecEnv):
         self._has_finals, self._spec = has_finals, declared_spec(batch)
         # Whether autoreset= has overruled the simulator, so that each end must prove it right.
         self._is_disputed = self._simulator.stated_mode() not in (None, self._mode)
+        if self._mode is Autoreset.DISABLED:
+            self._simulator.require_partial_resets()
         is_next_step = self._mode is Autoreset.NEXT_STEP
         self._resets_rows = self._mode is Autoreset.DISABLED or (
             is_next_step and not self._is_disputed and self._simulator.can_reset_rows
@@ -68,7 +70,7 @@ class BatchVecEnv(VecEnv):
         space = to_space(self._spec if self.idle_rows is None else self.idle_rows.spec)
         super().__init__(batch.num_envs, space, batch.single_action_space)
         self.last_info: Info = {}
-        self._episodes = Episodes(self.num_envs)
+        self._episodes = Episodes(self.num_envs, self._simulator.reports_episodes())
         self.are_idle, self.were_idle = np.zeros((2, self.num_envs), bool)
 
     def reset(self) -> Value:
@@ -84,6 +86,7 @@ class BatchVecEnv(VecEnv):
         self._reset_seeds()
         self._reset_options()
         self._episodes.restart()
+        self._note_resets(self.last_info, np.arange(self.num_envs))
         self.were_idle = np.zeros(self.num_envs, bool)
         self._acted_on = self.seen(observations)
         return self._with_idle_rows(self.seen(observations))
@@ -101,6 +104,13 @@ class BatchVecEnv(VecEnv):
         if self._refuses_idle_rows and self.are_idle.any():
             raise entropy_error(int(self.are_idle.argmax()))
         observations, *numbers, self.last_info = self.batch.step(self._actions)
+        try:
+            return self._for_sb3(observations, numbers)
+        except BaseException:
+            self.batch.require_reset()
+            raise
+
+    def _for_sb3(self, observations: Value, numbers: list[Value]) -> VecEnvStepReturn:
         rewards, terminated, truncated = map(self._column, numbers, (FLOAT64, bool, bool))
         seen, ended = self.seen(observations), terminated | truncated
         were_idle = self.were_idle = self.are_idle.copy()
@@ -114,6 +124,10 @@ class BatchVecEnv(VecEnv):
             if self._resets_rows:
                 self._reset_rows(ended, seen)
         return self._with_idle_rows(seen), rewards.astype(FLOAT32), ended | were_idle, infos
+
+    def _note_resets(self, info: Info, rows: np.ndarray) -> None:
+        for row, own in zip(rows.tolist(), first_infos(info, rows, self.num_envs), strict=True):
+            self.reset_infos[row] = own
 
     def _column(self, given: Value, dtype: Any) -> np.ndarray:
         column = as_array(given)
@@ -142,6 +156,7 @@ class BatchVecEnv(VecEnv):
             raise self._wrong_mode("ends an episode in the step that should have reset its row")
         rows = np.flatnonzero(self.are_idle)
         rewards[rows] = 0
+        self._note_resets(self.last_info, rows)
         for row, last in zip(rows.tolist(), _rows_of(self._acted_on, rows), strict=True):
             infos[row] = IdleInfo({"terminal_observation": last, "TimeLimit.truncated": False})
 
@@ -151,12 +166,14 @@ class BatchVecEnv(VecEnv):
         rows = np.flatnonzero(ended)
         if self._mode is Autoreset.SAME_STEP:
             lasts = self._finals(ended, timed_out)
+            self._note_resets(self.last_info, rows)
         else:
             lasts = _rows_of(seen, rows)
-        reports = last_infos(self.last_info, rows, self.num_envs), lasts, self._episodes.end(rows)
-        for row, info, last, episode in zip(rows.tolist(), *reports, strict=True):
+        reports = last_infos(self.last_info, rows, self.num_envs)
+        self._episodes.end(rows, reports)
+        for row, info, last in zip(rows.tolist(), reports, lasts, strict=True):
             infos[row] = info
-            info["terminal_observation"], info["episode"] = last, episode
+            info["terminal_observation"] = last
             info["TimeLimit.truncated"] = bool(timed_out[row])
 
     def _finals(self, ended: np.ndarray, timed_out: np.ndarray) -> list[Value]:
@@ -181,7 +198,8 @@ class BatchVecEnv(VecEnv):
         return [given[n] if has_one[row] else lasts[n] for n, row in enumerate(rows)]
 
     def _reset_rows(self, ended: np.ndarray, seen: Value) -> None:
-        observations, _ = self.batch.reset(options={"reset_mask": ended.copy()})
+        observations, info = self.batch.reset(options={"reset_mask": ended.copy()})
+        self._note_resets(info, np.flatnonzero(ended))
         fresh = self.seen(observations)
         # A wrapper, such as a scaler that learns, may rightly show the other rows anew.
         is_guess = self._simulator.stated_mode() is None and self._simulator.is_bare
@@ -245,8 +263,18 @@ class BatchVecEnv(VecEnv):
         self, wrapper_class: type[gym.Wrapper], indices: VecEnvIndices = None
     ) -> list[bool]:
         """Whether a wrapper is seen inside. It counts as a ``Monitor``, since it does that job."""
-        is_inside = stack.read(self.batch).find(wrapper_class) is not None
-        return [is_inside or wrapper_class is Monitor for _ in self._get_indices(indices)]
+        rows = list(self._get_indices(indices))
+        ours = stack.read(self.batch.template).find(wrapper_class)
+        if wrapper_class is Monitor or ours is not None:
+            return [True] * len(rows)
+        return self._simulator.are_wrapped(wrapper_class, rows)
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state)
+        if "_are_idle" in state:  # A pickle of 0.3.0.
+            self.are_idle = vars(self).pop("_are_idle")
+            self.were_idle = np.zeros(self.num_envs, bool)
+            self._resets_rows, self._refuses_idle_rows = self._mode is Autoreset.DISABLED, False
 
 
 @stack.entry_of(BatchVecEnv)

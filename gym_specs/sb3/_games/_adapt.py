@@ -98,6 +98,11 @@ def adapt_agents(
         max_length=max_length,
         selects=selects,
     )
+    if selects is not None:
+        for name in simulator.rival_seats:
+            seats[name].selectable = batch.selectable
+    if isinstance(simulator, ParallelGames):
+        simulator.needs_all = idle_rows != "skip"
     env: VecEnv = GamesVecEnv(
         batch, True, may_tune_entropy(algorithm), idle_rows, has_absent_rows=moves_at_once
     )

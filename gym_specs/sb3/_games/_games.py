@@ -15,7 +15,15 @@ from gym_specs.convert import action_spec
 from gym_specs.pipeline.actions import MASK_KEY
 from gym_specs.sb3._games._opponents import Opponent, Turn
 from gym_specs.sb3._games._seats import Game, Name, Seat
-from gym_specs.wrappers._internal import FINAL_INFO, FINAL_KEYS, Info, StepResult, own_copy, stacked
+from gym_specs.wrappers._internal import (
+    FINAL_INFO,
+    FINAL_KEYS,
+    UNCHECKED_ROWS,
+    Info,
+    StepResult,
+    own_copy,
+    stacked,
+)
 
 OTHERS = "others"
 
@@ -32,7 +40,7 @@ class League(Protocol):
 
     def _draw(self) -> Rival: ...
 
-    def _report(self, rival: Rival, total: float, was_passed_over: bool) -> None: ...
+    def _report(self, rival: Rival, total: float) -> None: ...
 
 
 class Lineup(NamedTuple):
@@ -50,12 +58,11 @@ class Lineup(NamedTuple):
 class Games(VectorEnv, ABC):
     """Several games, with a row for each learner that may act.
 
-    A subclass plays. It tells :meth:`_show` and :meth:`_end` what happens in each row, and then
-    calls :meth:`_finish_step`.
+    A subclass plays. It tells :meth:`_show` and :meth:`_end` what happens in each row.
     """
 
     autoreset_mode = "same_step"
-    _alternates = False
+    _alternates = _has_heard_from_league = False
 
     def __init__(self, games: list[Game], lineup: Lineup, rows: int) -> None:
         seats, learners, opponents, mask = lineup
@@ -77,13 +84,33 @@ class Games(VectorEnv, ABC):
         self._rivals = [Rival()] * len(games)
         self._observations, self._masks = [self._filler] * rows, [None] * rows
         self._returns = np.zeros(rows)
+        # The rows in which any action will do.
+        self._are_unchecked = np.zeros(rows, bool)
         # What each learner got before its first move, which joins its first step.
         self._early_rewards = np.zeros(rows)
         self._begin_step()
 
     def join(self, league: League | None) -> None:
-        """Let a league choose the rivals of new games. With None, only others= plays."""
-        self._league, self._rivals = league, [Rival()] * len(self.games)
+        """Let a league choose the rivals of new games. With None, only others= plays.
+
+        A league joins again before each step. No callback hears of an exception in ``learn``, so
+        that is the only way to tell that it is gone.
+        """
+        if league is not self._league:
+            self._league, self._rivals = league, [Rival()] * len(self.games)
+        self._has_heard_from_league = True
+
+    def step(self, actions: Value) -> StepResult:
+        """Make the learners' moves, and the others'."""
+        if not self._has_heard_from_league:
+            self.join(None)
+        self._has_heard_from_league = False
+        self._move(actions)
+        return self._finish_step()
+
+    @abstractmethod
+    def _move(self, actions: Value) -> None:
+        """Step each game."""
 
     def alternate_seats(self) -> None:
         """From the next reset on, a game with turns gives the learner each seat in turn."""
@@ -92,7 +119,8 @@ class Games(VectorEnv, ABC):
     def reset(self, *, seed: Any = None, options: Info | None = None) -> tuple[Value, Info]:
         """Start all games, and play each up to a learner's first move."""
         self._begin_step()
-        self._returns[:] = 0
+        self.join(None)
+        self._returns[:], self._early_rewards[:] = 0, 0
         for game, own_seed in enumerate(self._seeds(seed)):
             self._new_game(game, own_seed, options)
         observations, *_, info = self._finish_step()
@@ -162,23 +190,31 @@ class Games(VectorEnv, ABC):
         self, game: int, row: int, observation: Value, is_terminated: bool, info: Info
     ) -> None:
         """A learner's episode is over. Its game may reuse the arrays as it goes on."""
+        if observation is None and not is_terminated:
+            raise ValueError(
+                f"Game {game} has truncated a learner without a last observation, from which SB3 "
+                "would estimate the rest. Let it give one, or terminate that player instead."
+            )
         self._terminated[row], self._truncated[row] = is_terminated, not is_terminated
         self._finals[row], self._final_infos[row] = own_copy(observation), own_copy(dict(info))
-        self._report(game, self._returns[row], was_passed_over=False)
-        self._returns[row] = 0
-
-    def _report(self, game: int, total: float, was_passed_over: bool) -> None:
         if self._league is not None:
-            self._league._report(self._rivals[game], float(total), was_passed_over)
+            self._league._report(self._rivals[game], float(self._returns[row]))
+        self._returns[row] = 0
 
     def _finish_step(self) -> StepResult:
         info: Info = {FINAL_KEYS[0]: self._finals, FINAL_INFO: self._final_infos}
+        if self._are_unchecked.any():
+            info[UNCHECKED_ROWS] = self._are_unchecked.copy()
         if self._mask is not None:
             info[self._mask] = list(self._masks)
         observations = stacked(self._spec, self._observations)
         result = observations, self._rewards, self._terminated, self._truncated, info
         self._begin_step()
         return result
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state)
+        vars(self).setdefault("_are_unchecked", np.zeros(self.num_envs, bool))  # 0.3.0 lacks it.
 
     def render(self) -> Any:
         """A frame for each game."""

@@ -47,7 +47,7 @@ class _Random(Opponent):
     """Each legal move is as likely."""
 
     def moves(self, turns: list[Turn], rng: np.random.Generator) -> list[Value]:
-        return [turn.seat.random_move(turn.mask, rng) for turn in turns]
+        return [turn.seat.random_move(turn.observation, turn.mask, rng) for turn in turns]
 
 
 class _Function(Opponent):

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Iterable, Mapping
+from collections.abc import Callable, Hashable, Iterable, Mapping
 from reprlib import repr as brief
 from typing import Any
 
@@ -14,6 +14,7 @@ from gym_specs._host._masks import FlatMask
 from gym_specs._tree import Value
 from gym_specs.convert import from_space
 from gym_specs.convert._internal import class_name, plain_space
+from gym_specs.pipeline.actions import Choice
 from gym_specs.specs._internal import check_single
 
 # An ``AECEnv`` or a ``ParallelEnv``.
@@ -36,7 +37,10 @@ class Seat:
     """One player of a game.
 
     :param mask: the name of its action mask, in its observation or its ``info``.
+    :ivar selectable: with ``selects=``, gives for an observation the options that exist.
     """
+
+    selectable: Callable[[Value], list[tuple[Choice, np.ndarray]]] | None = None
 
     def __init__(self, game: Game, name: Name, mask: str) -> None:
         self.name = name
@@ -62,9 +66,32 @@ class Seat:
         """The mask as the game gives it, or None."""
         return _tree.get(observation, self.mask_key) if self.mask_key else info.get(self._mask_name)
 
-    def random_move(self, mask: Value, rng: np.random.Generator) -> Value:
+    def is_stuck(self, mask: Value) -> bool:
+        """Whether a mask allows nothing."""
+        if mask is None:
+            return False
         with _tree.at((self.name, self._mask_name)):
-            return self._flat.sample(self._flat.read(mask), rng)
+            return not self._flat.has_action(self._flat.read(mask, may_be_empty=True))
+
+    def random_move(self, observation: Value, mask: Value, rng: np.random.Generator) -> Value:
+        """One that the mask allows, and that chooses no padding if it has another choice."""
+        with _tree.at((self.name, self._mask_name)):
+            allowed = self._flat.read(mask)
+        if self.selectable is None:
+            return self._flat.sample(allowed, rng)
+        existing = allowed.copy()
+        for choice, exists in self.selectable(observation):
+            flags = self._flat.flags_of(existing, choice.path, choice.position)
+            if flags is None:
+                raise TypeError(
+                    f"A random move of {self.name!r} cannot select with a Box. Make that action a "
+                    "Discrete, or give a function as others=."
+                )
+            before = flags.copy()
+            flags &= exists
+            if not self._flat.has_action(existing):
+                flags[:] = before
+        return self._flat.sample(existing, rng)
 
     def check_move(self, action: Value, mask: Value) -> None:
         """Refuse an opponent's move that is not in the action space, or that the mask forbids."""

@@ -42,7 +42,7 @@ class SelfPlayCallback(BaseCallback):
         if self._slips > 1:
             raise ValueError(f"slips is a probability, from 0 to 1, got {slips}.")
         self._snapshots: deque[_Snapshot] = deque(maxlen=_config.integer("keep", keep, 1))
-        self._steps = self._passed_over = 0
+        self._steps = 0
         self._rng: np.random.Generator | None = None
 
     def _on_training_start(self) -> None:
@@ -53,6 +53,7 @@ class SelfPlayCallback(BaseCallback):
         self._games.join(self)
 
     def _on_step(self) -> bool:
+        self._games.join(self)
         self._steps += self._env.num_envs
         if self._steps >= self._every:
             self._steps %= self._every
@@ -70,10 +71,8 @@ class SelfPlayCallback(BaseCallback):
             return Rival()
         return Rival("newest" if position == count - 1 else "older", self._snapshots[position])
 
-    def _report(self, rival: Rival, total: float, was_passed_over: bool) -> None:
-        self._passed_over += was_passed_over
+    def _report(self, rival: Rival, total: float) -> None:
         self.logger.record_mean(f"self_play/return_against_{rival.kind}", total)
-        self.logger.record("self_play/games_passed_over", self._passed_over)
 
 
 def _games_of(model: BaseAlgorithm) -> tuple[BatchVecEnv, Games]:
@@ -115,7 +114,8 @@ class _Snapshot(Opponent):
         observations, masks = [turn.observation for turn in turns], [turn.mask for turn in turns]
         moves = self.env.batch.answers(self._actions, observations, masks)
         for position in np.flatnonzero(rng.random(len(turns)) < self._slips):
-            moves[position] = turns[position].seat.random_move(masks[position], rng)
+            _, seat, observation, mask = turns[position]
+            moves[position] = seat.random_move(observation, mask, rng)
         return moves
 
     def _actions(self, shown: Value, allowed: Array | None) -> np.ndarray:

@@ -10,12 +10,14 @@ from gym_specs.sb3._games._opponents import Turn
 from gym_specs.sb3._games._seats import Game, Name
 from gym_specs.wrappers._internal import Info, StepResult, row_of
 
-# In a row of one game. More than that says that the learners never get to move.
+# In a row of one game. More than that says that the learners never take part.
 _MOST_PASSED_OVER = 10_000
 
 
 class TurnBasedGames(Games):
     """A step is the learner's move and the replies, and pays all that its seat got meanwhile.
+
+    A game that ends before the learner's first move is one step, whose action is not used.
 
     :ivar drawn: for each game, the name of the seat that the learner has in this episode.
     """
@@ -33,12 +35,11 @@ class TurnBasedGames(Games):
         self._episodes = [0] * len(self.games) if self._alternates else None
         return super().reset(seed=seed, options=options)
 
-    def step(self, actions: Value) -> StepResult:
-        """Make the learner's move in each game, and play up to its next one."""
+    def _move(self, actions: Value) -> None:
         for game, env in enumerate(self.games):
-            env.step(row_of(self._action_spec, actions, game))
+            if not self._are_unchecked[game]:
+                env.step(row_of(self._action_spec, actions, game))
             self._has_moved[game] = True
-        return self._finish_step()
 
     def _finish_step(self) -> StepResult:
         self._play_the_others()
@@ -51,7 +52,7 @@ class TurnBasedGames(Games):
             position = (game + self._episodes[game]) % len(self._learners)
             self._episodes[game] += 1
         self.drawn[game] = self._learners[position].name
-        self._has_moved[game] = False
+        self._has_moved[game] = self._are_unchecked[game] = False
         self._restart(game, seed, options)
 
     def _play_the_others(self) -> None:
@@ -68,7 +69,7 @@ class TurnBasedGames(Games):
             if not env.agents:
                 if self._has_moved[game]:
                     raise left_without_an_end(self.drawn[game])
-                self._pass_over(game, 0.0)
+                self._pass_over(game)
                 continue
             name = env.agent_selection
             observation, reward, terminated, truncated, info = env.last()
@@ -85,7 +86,10 @@ class TurnBasedGames(Games):
                 self._end(game, game, observation, terminated, info)
                 self._new_game(game)
             else:
-                self._pass_over(game, reward)
+                self._observations[game] = self._filler if observation is None else observation
+                self._masks[game], self._passed_over[game] = None, 0
+                self._are_unchecked[game] = True
+                return None
 
     def _to_the_learner(self, game: int, observation: Value, reward: float, info: Info) -> None:
         self._show(game, self.drawn[game], observation, info)
@@ -95,13 +99,12 @@ class TurnBasedGames(Games):
         else:
             self._early_rewards[game] = reward
 
-    def _pass_over(self, game: int, reward: float) -> None:
-        """The game has ended before the learner's first move, so it holds no transition."""
-        self._report(game, reward, was_passed_over=True)
+    def _pass_over(self, game: int) -> None:
+        """The game has ended without the learner ever being in it."""
         self._passed_over[game] += 1
         if self._passed_over[game] >= _MOST_PASSED_OVER:
             raise ValueError(
-                f"{_MOST_PASSED_OVER:,} games in a row have ended before {self.drawn[game]!r} "
-                "could move. Name learners= that take part."
+                f"{_MOST_PASSED_OVER:,} games in a row have ended without {self.drawn[game]!r}. "
+                "Name learners= that take part."
             )
         self._new_game(game)
