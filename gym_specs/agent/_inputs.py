@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
+from reprlib import repr as brief
 
 import numpy as np
 from gymnasium import Space
@@ -69,10 +70,23 @@ class ObservationReader:
 
     def batch(self, observations: Value) -> tuple[Inputs, int]:
         """The inputs for a batch as Gymnasium lays it out, and its size. An error names the row."""
+        self.refuse_rows(observations)
         inputs = self._joined(self._of_batch(observations))
         if not (size := common_size(inputs)):
             raise ValueError("Expected at least one row, got none.")
         return inputs, size
+
+    def refuse_rows(self, batch: Value) -> None:
+        """A list in the place of a Tuple's batches may hold rows, which would be transposed."""
+        for path, node in _tree.nodes(batch):
+            if not isinstance(node, list) or path in self._leaves:
+                continue
+            if any(_is_below(leaf, path) for leaf in self._leaves):
+                with _tree.at(path):
+                    raise TypeError(
+                        f"Expected a batch for each member, got the list {brief(node)}. Give a "
+                        "dict or a tuple of batches. Rows of a Tuple need tuple(zip(*rows))."
+                    )
 
     def is_one(self, value: Value) -> bool:
         """Whether a value is a single observation. With a padded leaf, it is taken for a batch."""

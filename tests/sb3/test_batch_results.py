@@ -18,9 +18,9 @@ from stable_baselines3.common.vec_env import VecMonitor
 import gym_specs as gs
 from gym_specs import sb3
 from gym_specs._host._masks import FlatMask
-from tests.action_helpers import QUICK_PPO
+from tests.action_helpers import QUICK_PPO, MaskedEnv
 from tests.batches import MODES, Tensors, Unknown, batch_of
-from tests.helpers import needs_autoreset_modes
+from tests.helpers import SpaceEnv, needs_autoreset_modes
 from tests.releases import cases
 
 KINDS = [SyncVectorEnv, AsyncVectorEnv]
@@ -197,6 +197,17 @@ def test_a_tuple_of_masks_that_could_be_either_is_refused():
     with pytest.raises(ValueError, match="for each row or for each choice. Give a list"):
         flat.read_batch(masks, 2)
     assert flat.read_batch(masks, 2, is_laid_out=True).tolist() == np.hstack(masks).tolist()
+
+
+def test_masks_and_actions_by_rows_in_a_conversion():
+    masked = gs.conversion_of(sb3.adapt(MaskedEnv(Discrete(3)), mask="legal"))
+    observations = np.stack([MaskedEnv(Discrete(3)).reset(seed=0)[0]] * 3)
+    shown = masked.encode_observations(observations, tuple(ROWS))
+    assert shown["action_mask"].tolist() == ROWS.tolist()
+    pairs = gs.conversion_of(sb3.adapt(SpaceEnv(action_space=Tuple([Discrete(4), Discrete(4)]))))
+    with pytest.raises(TypeError, match=r"got the list .* tuple\(zip"):
+        pairs.encode_actions([(0, 1), (2, 3)])
+    assert pairs.encode_actions(((0, 2), (1, 3))).tolist() == [[0, 1], [2, 3]]
 
 
 def test_a_tuple_of_masks_in_training():

@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from stable_baselines3.common.vec_env import VecMonitor
 
 from gym_specs import sb3
 
@@ -47,6 +48,9 @@ def transitions_of(env, steps, rng):
 def as_transitions(shown):
     """What a player got before its first move joins its first step."""
     transitions = []
+    if len(shown) == 1 and any(shown[0][2:]):  # It ended before the player's first move.
+        ((row, mask), reward, terminated, truncated), anything = shown[0], [1] * OPTIONS
+        return [((row, anything), reward, (row, mask), True, truncated > terminated)]
     for position in range(1, len(shown)):
         (before, early, *_), (after, reward, terminated, truncated) = shown[
             position - 1 : position + 1
@@ -56,20 +60,29 @@ def as_transitions(shown):
     return transitions
 
 
+@pytest.mark.filterwarnings("ignore:The environment is already wrapped")
 @given(
     kind=st.sampled_from([Together, InTurns]),
     players=st.integers(1, 4),
     masks=st.sampled_from(["key", "info", None]),
     risk=st.sampled_from([0.05, 0.3]),
     seed=st.integers(0, 1000),
+    idle_rows=st.sampled_from([None, "keep", "skip"]),
+    has_monitor=st.booleans(),
     data=st.data(),
 )
-def test_drawn_games(kind, players, masks, risk, seed, data):
+def test_drawn_games(kind, players, masks, risk, seed, idle_rows, has_monitor, data):
     make = partial(kind, players, masks, risk)
     names = make().possible_agents
     learners = data.draw(st.lists(st.sampled_from(names), min_size=1, unique=True))
-    env = sb3.adapt_agents(make, 2, learners=learners, seed=seed, algorithm="PPO")
-    rows, returns = transitions_of(env, 25, np.random.default_rng(seed))
+    env = sb3.adapt_agents(make, 2, learners=learners, seed=seed, idle_rows=idle_rows)
+    try:
+        outer = VecMonitor(env) if has_monitor else env
+        rows, returns = transitions_of(outer, 25, np.random.default_rng(seed))
+    except ValueError as error:
+        if "VecMonitor would count" in str(error) and env.were_idle.any():
+            return
+        raise
     for row, got in enumerate(rows):
         game = env.batch.simulator.base.games[row // (len(rows) // 2)]
         # An observation begins with the player's number and the story.
@@ -79,12 +92,18 @@ def test_drawn_games(kind, players, masks, risk, seed, data):
         for story, moves in game.episodes[1 if game is env.batch.simulator.base.games[0] else 0 :]:
             is_known = kind is Together or len(learners) == 1
             name = learners[row % len(learners)] if is_known else seats.get(story)
-            episode = as_transitions(own_loop(make(), story, moves).get(name, []))
+            shown = own_loop(make(), story, moves).get(name, [])
+            is_pending = len(shown) == 1 and moves is game.episodes[-1][1]
+            episode = [] if is_pending else as_transitions(shown)
             expected += episode
             totals += [sum(t[1] for t in episode)] if episode and episode[-1][3] else []
         assert (got, returns[row]) == (expected, totals)
         assert kind is Together or len(got) == 25
         for story, moves in game.episodes[1:-1] if kind is Together else ():
-            # No game goes on once its last learner has ended.
-            has_moved = [not joint.keys().isdisjoint(learners) for joint in moves]
-            assert has_moved[-1] or not any(has_moved), story
+            # A game goes on until each learner has played, or no player is left.
+            replay, moved = make(), {name for joint in moves for name in joint}
+            own_loop(replay, story, moves)
+            if moved >= set(learners):
+                assert not moves[-1].keys().isdisjoint(learners)
+            else:
+                assert not replay.agents

@@ -150,7 +150,7 @@ class AdaptedBatch(VectorWrapper):
         ended = ended_rows(terminated, truncated)
         if (finals := Finals.of(info, ended)) is not None:
             info = self._with_shown_finals(finals, observations, info)
-            self.simulator.check_finals(finals, observations, truncated)
+            self.simulator.check_finals(self._bare_spec, finals, observations, truncated)
         if self.mode is Autoreset.NEXT_STEP:
             self.simulator.check_filler_steps(info, terminated)
         self._unchecked_rows = info.get(UNCHECKED_ROWS)

@@ -34,6 +34,7 @@ from gym_specs.convert._internal import (
     single_action_space,
     single_observation_space,
 )
+from gym_specs.specs import Spec
 from gym_specs.stack import read, unwrap
 from gym_specs.wrappers._batch._rows import Finals, Info
 from gym_specs.wrappers._shell import ObservationShell, own_copy
@@ -187,20 +188,19 @@ class Simulator:
             isinstance(w, VectorWrapper) and type(w) is not AsVectorEnv for w in self._layers
         )
 
-    def check_finals(self, finals: Finals, observations: Value, truncated: Value) -> None:
+    def check_finals(
+        self, spec: Spec, finals: Finals, observations: Value, truncated: Value
+    ) -> None:
         """Refuse last observations that a wrapper has passed over, or a worker has overwritten."""
         for layer in self._layers:
             if type(layer).step is VectorObservationWrapper.step:
                 raise _leaves_finals(layer, finals)
         if not isinstance(self.base, AsyncVectorEnv) or self._before is None:
             return
+        paths = [path for path, leaf in _tree.leaves(spec) if leaf.dtype is not None]
         for row in np.flatnonzero(truncated & finals.flags):
-            for path, last in _tree.leaves(finals.values[row]):
-                if (
-                    not isinstance(last, np.ndarray)
-                    or _tree.find_by_keys(observations, path) is None
-                ):
-                    continue
+            for path in paths:
+                last = _tree.get(finals.values[row], path)
                 first, before = (_tree.get(x, path)[row] for x in (observations, self._before))
                 is_suspect = np.array_equal(last, first) and not np.array_equal(last, before)
                 if is_suspect and path in self._reused_leaves:
