@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Container, Mapping, Sequence
 from functools import partial
 from reprlib import repr as brief
 
@@ -76,10 +76,10 @@ class ObservationReader:
             raise ValueError("Expected at least one row, got none.")
         return inputs, size
 
-    def refuse_rows(self, batch: Value) -> None:
+    def refuse_rows(self, batch: Value, spared: Container[_tree.Path] = ()) -> None:
         """A list in the place of a Tuple's batches may hold rows, which would be transposed."""
         for path, node in _tree.nodes(batch):
-            if not isinstance(node, list) or path in self._leaves:
+            if not isinstance(node, list) or path in self._leaves or path in spared:
                 continue
             if any(_is_below(leaf, path) for leaf in self._leaves):
                 with _tree.at(path):

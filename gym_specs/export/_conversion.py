@@ -214,7 +214,7 @@ def _read_actions(side: SpecSide, batch: Value) -> Mapping[str, Tensor]:
     """As :func:`_read`, once the pairs of each OneOf are opened."""
     opened = SpecSide(side.host.output_spec(side.spec), Leafwise({}), side.tensors)
     steps = side.host.steps.items()
-    side.reader().refuse_rows(batch)
+    opened.reader().refuse_rows(batch, spared=side.host.steps)
     return _read(opened, _tree.at_paths({path: partial(_opened, s) for path, s in steps})(batch))
 
 

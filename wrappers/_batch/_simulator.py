@@ -35,7 +35,7 @@ from gym_specs.convert._internal import (
     single_observation_space,
 )
 from gym_specs.specs import Spec
-from gym_specs.stack import read, unwrap
+from gym_specs.stack import Entry, entry_of, read, unwrap
 from gym_specs.wrappers._batch._rows import Finals, Info
 from gym_specs.wrappers._shell import ObservationShell, own_copy
 
@@ -118,6 +118,9 @@ class AsVectorEnv(VectorWrapper):
                 raise _leaves_finals(wrapper, finals)
             values = wrapper.observation(values)
         return values
+
+
+entry_of(AsVectorEnv)(Entry)  # No policy acts on what its step changes.
 
 
 def _leaves_finals(wrapper: object, finals: Finals) -> ValueError:

@@ -126,6 +126,8 @@ class BatchVecEnv(VecEnv):
         return self._with_idle_rows(seen), rewards.astype(FLOAT32), ended | were_idle, infos
 
     def _note_resets(self, info: Info, rows: np.ndarray) -> None:
+        if not (info or any(self.reset_infos)):
+            return
         for row, own in zip(rows.tolist(), first_infos(info, rows, self.num_envs), strict=True):
             self.reset_infos[row] = own
 
