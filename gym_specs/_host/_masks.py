@@ -188,11 +188,11 @@ class FlatMask:
             rows = np.where(as_array(is_valid)[:, None], True, as_array(flat))
             _tree.each_row(self._require_an_action, rows)
 
-    def has_action(self, flat: np.ndarray) -> bool:
-        """Whether one flat mask allows any action."""
-        if self._shape_of_one_choice:
-            return bool(flat.any())
-        return not self.width or bool(self._settle(flat)[1][0])
+    def allows_nothing(self, mask: Value) -> bool:
+        """Whether one nested or flat mask leaves no action."""
+        if mask is None or not self.width or self._is_plain_row(mask):
+            return False
+        return not self._settle(self.read(mask, may_be_empty=True))[1][0]
 
     def flags_of(self, flat: np.ndarray, path: _tree.Path, position: int) -> np.ndarray | None:
         """A view of the flags of one choice of a leaf, or None if that leaf is a Box."""

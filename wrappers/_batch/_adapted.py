@@ -144,8 +144,7 @@ class AdaptedBatch(VectorWrapper):
             actions, self.num_envs, self._shown, allowed, ignored, self._device, unchecked
         )
         self._has_missed_a_step = True  # An error from here on may leave half a step.
-        with guarded(self.simulator.base if self.mode is Autoreset.SAME_STEP else None):
-            observations, rewards, terminated, truncated, info = self.env.step(bare)
+        observations, rewards, terminated, truncated, info = self._step_simulator(bare)
         require_dict(info)
         ended = ended_rows(terminated, truncated)
         if (finals := Finals.of(info, ended)) is not None:
@@ -159,6 +158,12 @@ class AdaptedBatch(VectorWrapper):
             over = self.ignored_rows if self.mode is Autoreset.SAME_STEP else ended
             self.masks.read(observations, info, over)
         return self._finish(observations), rewards, terminated, truncated, info
+
+    def _step_simulator(self, actions: Value) -> StepResult:
+        if self.mode is not Autoreset.SAME_STEP:
+            return self.env.step(actions)
+        with guarded(self.simulator.base):
+            return self.env.step(actions)
 
     def answers(self, policy: Policy, observations: list[Value], masks: list[Value]) -> list[Value]:
         """A policy's bare actions for some bare observations that are none of the batch's rows."""

@@ -46,8 +46,8 @@ class Episodes:
         returns, lengths = self._returns[rows].round(6).tolist(), self._lengths[rows].tolist()
         self._returns[rows], self._lengths[rows] = 0, 0
         for info, total, length in zip(infos, returns, lengths, strict=True):
-            inner, own = info.get(EPISODE), {"r": total, "l": length, "t": seconds}
-            if inner is not None and isinstance(inner, Mapping):
+            own = {"r": total, "l": length, "t": seconds}
+            if EPISODE in info and isinstance(inner := info[EPISODE], Mapping):
                 info[EPISODE] = own | {key: _plain(value) for key, value in inner.items()}
             elif not self._are_reported:
                 info[EPISODE] = own

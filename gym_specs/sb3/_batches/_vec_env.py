@@ -36,6 +36,8 @@ class BatchVecEnv(VecEnv):
     :ivar were_idle: the rows whose action the last step ignored.
     """
 
+    _has_reset_infos = False
+
     def __init__(
         self,
         batch: AdaptedBatch,
@@ -126,7 +128,8 @@ class BatchVecEnv(VecEnv):
         return self._with_idle_rows(seen), rewards.astype(FLOAT32), ended | were_idle, infos
 
     def _note_resets(self, info: Info, rows: np.ndarray) -> None:
-        if not (info or any(self.reset_infos)):
+        self._has_reset_infos = self._has_reset_infos or bool(info)
+        if not self._has_reset_infos:
             return
         for row, own in zip(rows.tolist(), first_infos(info, rows, self.num_envs), strict=True):
             self.reset_infos[row] = own
@@ -144,9 +147,9 @@ class BatchVecEnv(VecEnv):
 
     def _with_idle_rows(self, seen: Value) -> Value:
         ignored = self.batch.ignored_rows
-        self.are_idle = (
-            np.zeros(self.num_envs, bool) if ignored is None else as_array(ignored).copy()
-        )
+        self.are_idle = np.zeros(self.num_envs, bool)
+        if ignored is not None:
+            self.are_idle[:] = as_array(ignored)
         if self.idle_rows is not None and self.are_idle.any():
             self.idle_rows.make_idle(seen, np.flatnonzero(self.are_idle), self._acted_on)
         self._acted_on = seen
@@ -160,7 +163,8 @@ class BatchVecEnv(VecEnv):
         rewards[rows] = 0
         self._note_resets(self.last_info, rows)
         for row, last in zip(rows.tolist(), _rows_of(self._acted_on, rows), strict=True):
-            infos[row] = IdleInfo({"terminal_observation": last, "TimeLimit.truncated": False})
+            infos[row] = {"terminal_observation": last, "TimeLimit.truncated": False}
+        infos[rows[0]] = IdleInfo(infos[rows[0]])  # One is enough, and plain dicts are faster.
 
     def _end_episodes(
         self, ended: np.ndarray, timed_out: np.ndarray, seen: Value, infos: list[Info]

@@ -68,10 +68,11 @@ class Seat:
 
     def is_stuck(self, mask: Value) -> bool:
         """Whether a mask allows nothing."""
-        if mask is None:
-            return False
-        with _tree.at((self.name, self._mask_name)):
-            return not self._flat.has_action(self._flat.read(mask, may_be_empty=True))
+        try:
+            return self._flat.allows_nothing(mask)
+        except (ValueError, TypeError):
+            with _tree.at((self.name, self._mask_name)):  # Only here, since entering it is slow.
+                raise
 
     def random_move(self, observation: Value, mask: Value, rng: np.random.Generator) -> Value:
         """One that the mask allows, and that chooses no padding if it has another choice."""
@@ -89,7 +90,7 @@ class Seat:
                 )
             before = flags.copy()
             flags &= exists
-            if not self._flat.has_action(existing):
+            if self._flat.allows_nothing(existing):
                 flags[:] = before
         return self._flat.sample(existing, rng)
 
