@@ -71,7 +71,8 @@ def same_step_batch():
 
 
 def bare_next_step_batch():
-    return sb3.adapt(gym.vector.SyncVectorEnv([lambda: make("bounded", "box")]), algorithm=SAC)
+    envs = gym.vector.SyncVectorEnv([lambda: make("bounded", "box")])
+    return sb3.adapt(envs, algorithm=SAC, idle_rows="keep")
 
 
 def game_with_turns():
