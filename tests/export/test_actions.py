@@ -81,7 +81,7 @@ def exported(model, path):
         (DQN, "MlpPolicy", hybrid(), {}, ".onnx"),
         (FactorizedDQN, "MlpPolicy", branches(), {"num_intervals": 4}, ".pt2"),
         (FactorizedDQN, "MultiInputPolicy", hybrid(), MASK, ".onnx"),
-        (FactorizedDQN, "MultiInputPolicy", choices(), {**MASK, "algorithm": DQN}, ".pt2"),
+        (FactorizedDQN, "MultiInputPolicy", choices(), {**MASK, "algorithm": "DQN"}, ".pt2"),
         (MaskablePPO, "MultiInputPolicy", hybrid(), MASK, ".pt2"),
         (MaskablePPO, "MlpPolicy", choices(), {}, ".pt2"),
     ],
