@@ -32,7 +32,7 @@ MASK = {"mask": "legal"}
 def make_model(algorithm, policy, env, **options):
     """With weights large enough for the actions to vary with the observation."""
     settings = QUICK_PPO if algorithm in (PPO, MaskablePPO) else QUICK_Q
-    options = sb3.policy_kwargs(env) | {"net_arch": [16]} | options
+    options = sb3.policy_kwargs(env, algorithm=algorithm) | {"net_arch": [16]} | options
     model = algorithm(policy, env, policy_kwargs=options, **settings)
     for parameter in model.policy.parameters():
         torch.nn.init.normal_(parameter, std=0.5)
