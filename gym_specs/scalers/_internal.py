@@ -24,6 +24,3 @@ from gym_specs.scalers._registry import ScalerLike, as_scaler
 from gym_specs.scalers._sources._rollouts import random_observations
 from gym_specs.scalers._statistics._settings import as_clip
 from gym_specs.scalers._statistics._summaries import Summary
-
-# The name by which nn/ calls it.
-warn_if_config_differs = require_whole_config

@@ -51,8 +51,6 @@ class Entry:
     narrows: ClassVar[bool] = False
     #: Whether its environments live in other processes.
     has_workers: ClassVar[bool] = False
-    #: Whether it takes each ``done`` for the end of an episode, and reports that.
-    counts_episodes: ClassVar[bool] = False
     #: Whether :meth:`observe` shows the actions that :meth:`act` was given.
     shows_actions: ClassVar[bool] = False
     #: Whether it adds the action mask to the observation, and holds actions to it.

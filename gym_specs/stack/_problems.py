@@ -61,8 +61,6 @@ class Cause(enum.Enum):
     STACKED = enum.auto()
     # Its numbers or its parts have changed, and its labels say that they have not.
     CHANGED = enum.auto()
-    # Each idle row counts as an episode.
-    COUNTED = enum.auto()
 
 
 class Damage(NamedTuple):
@@ -135,8 +133,6 @@ def _first_damage(history: list[Event], stated: Role | None) -> Damage | None:
 def _cause(event: Event, role: Role, is_normalized: bool, stated: Role | None) -> Cause | None:
     layer, effect = event.layer, event.change.effect
     is_labelled = (layer.role(event.path) or stated) is role
-    if role is Role.IDLE and layer.entry.counts_episodes:
-        return Cause.COUNTED
     if role in (Role.MASK, Role.IDLE):
         if effect is Effect.STANDARDIZES and is_labelled:
             return Cause.NORMALIZED_TWICE if is_normalized else None
@@ -216,12 +212,7 @@ def _explained(
     wrapper: str, role: Role, cause: Cause, paths: list[_tree.Path], leaves: Leaves
 ) -> str:
     what = f"{role.value}{where(paths)}"
-    if cause is Cause.COUNTED:
-        message = (
-            f"{wrapper} would count each idle row as an episode. Leave it out: the VecEnv of "
-            "sb3.adapt reports the real ones itself."
-        )
-    elif role is Role.IDLE:
+    if role is Role.IDLE:
         message = (
             f"{wrapper} leaves the flag of idle rows unreadable, so they would pass for real ones. "
             "Leave it out, or build the batch in another mode of autoreset."

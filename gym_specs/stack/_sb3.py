@@ -46,17 +46,11 @@ from gym_specs.stack._parts import (
 # These change neither observations nor actions.
 entry_of(
     "stable_baselines3.Monitor",
+    "stable_baselines3.VecMonitor",
     "stable_baselines3.VecCheckNan",
     "stable_baselines3.VecEnvWrapper",
     "stable_baselines3.VecVideoRecorder",
 )(Entry)
-
-
-@entry_of("stable_baselines3.VecMonitor")
-class VecMonitor(Entry):
-    """Reports returns, and changes no value."""
-
-    counts_episodes = True
 
 
 @entry_of("stable_baselines3.DummyVecEnv")

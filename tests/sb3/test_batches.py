@@ -10,7 +10,7 @@ from stable_baselines3 import PPO, SAC
 from stable_baselines3.common import vec_env
 from stable_baselines3.common.callbacks import EvalCallback
 from stable_baselines3.common.evaluation import evaluate_policy
-from stable_baselines3.common.vec_env import VecFrameStack, VecMonitor, VecNormalize
+from stable_baselines3.common.vec_env import VecFrameStack, VecNormalize
 
 import gym_specs as gs
 from gym_specs import sb3
@@ -141,19 +141,10 @@ def test_padding_is_not_chosen():
         venv.step(np.full(3, 59))
 
 
-@pytest.mark.parametrize(
-    ("wrap", "message"),
-    [
-        (VecMonitor, "VecMonitor would count each idle row"),
-        (
-            lambda venv: vec_env.VecExtractDictObs(venv, "observation"),
-            "flag of idle rows unreadable",
-        ),
-    ],
-)
-def test_what_cannot_work_around_idle_rows_is_refused(wrap, message):
-    with pytest.raises(ValueError, match=message):
-        sb3.policy_kwargs(wrap(sb3.adapt(Unknown(batch_of(SpaceEnv)))))
+def test_a_wrapper_that_drops_the_flag_of_idle_rows_is_refused():
+    venv = vec_env.VecExtractDictObs(sb3.adapt(Unknown(batch_of(SpaceEnv))), "observation")
+    with pytest.raises(ValueError, match="flag of idle rows unreadable"):
+        sb3.policy_kwargs(venv)
 
 
 @needs_autoreset_modes

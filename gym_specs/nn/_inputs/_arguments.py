@@ -17,9 +17,9 @@ from gym_specs.pipeline import Route
 from gym_specs.scalers import DictObservationScaler, ObservationScaler, scaler_from_config
 from gym_specs.scalers._internal import (
     ScalerLike,
+    require_whole_config,
     spare_masks,
     take_bounds,
-    warn_if_config_differs,
     warn_if_scaled,
 )
 from gym_specs.specs import Spec, SpecMetadata
@@ -107,8 +107,8 @@ def _scaler_config(
         scaler = spare_masks(scaler, masks)
     else:
         scaler = _without_keys(scaler, spec.paths(SpecMetadata.MASK))
-    placement.check_unambiguous(scaler)
-    warn_if_config_differs(scaler)
+    placement.check(scaler)
+    require_whole_config(scaler)
     if spec != from_space(stack.top.env.observation_space):
         # The extractor would take missing bounds from the space, which has them wrong.
         scaler = scaler_from_config(scaler.to_config())

@@ -60,7 +60,7 @@ class Placement:
             except (ValueError, TypeError):
                 raise error from None
 
-    def check_unambiguous(self, scaler: ObservationScaler) -> None:
+    def check(self, scaler: ObservationScaler) -> None:
         """Refuse a scaler for values that float32 merges, or for a leaf that was split."""
         form, leaves = self.match(scaler)
         for path, leaf in leaves.items():
