@@ -26,6 +26,7 @@ PARTS = [
     "steps",
     "overhead",
     "training",
+    "make",
     "batches",
     "games",
     "sizes",

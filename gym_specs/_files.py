@@ -1,35 +1,42 @@
-"""Atomic writes and version checks, for scaler files and agent files."""
+"""What the files of scalers, agents and models have in common."""
 
 import os
 import shutil
 import uuid
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
+from typing import IO
 
 
 def write_atomically(path: Path, content: bytes) -> None:
-    """Write a file atomically, so that a failure never damages an existing one.
+    """Write a file whole or not at all."""
+    with replacing(path) as file:
+        file.write(content)
 
-    An existing file keeps its permissions.
+
+@contextmanager
+def replacing(path: Path) -> Iterator[IO[bytes]]:
+    """A draft that takes a file's place once it is whole, so an older one is never left damaged.
+
+    An older file's permissions stay.
     """
+    target = path.expanduser().resolve()
+    draft = target.with_name(f".{uuid.uuid4().hex}.tmp")
     try:
-        _write_and_rename(path.expanduser().resolve(), content)
-    except OSError as error:  # Name the user's file in the error, not the temporary one.
-        raise OSError(error.errno, error.strerror or str(error), str(path)) from None
-
-
-def _write_and_rename(target: Path, content: bytes) -> None:
-    temporary = target.with_name(f".{uuid.uuid4().hex}.tmp")
-    target.parent.mkdir(parents=True, exist_ok=True)
-    try:
-        with temporary.open("xb") as file:
+        target.parent.mkdir(parents=True, exist_ok=True)
+        with draft.open("x+b") as file:
             if target.exists():
-                shutil.copymode(target, temporary)
-            file.write(content)
+                shutil.copymode(target, draft)
+            yield file
             file.flush()
             os.fsync(file.fileno())
-        temporary.replace(target)
+        draft.replace(target)
+    except OSError as error:  # It would name the draft, which the user does not know.
+        raise OSError(error.errno, error.strerror or str(error), str(path)) from None
     finally:
-        temporary.unlink(missing_ok=True)
+        if draft.exists():
+            draft.unlink()
 
 
 def refuse_newer(version: int, newest: int) -> None:

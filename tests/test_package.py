@@ -11,9 +11,10 @@ import gym_specs as gs
 from tests.helpers import ROOT, run_python, run_without_torch
 
 LAYERS = [
-    {"_tree", "_arrays", "_tensors", "_indices", "_config", "_files", "_compat"},
+    {"_tree", "_arrays", "_tensors", "_indices", "_config", "_files", "_ids", "_compat"},
     {"_host"},
     {"agent", "registration"},
+    {"_playing"},
     {"specs"},
     {"convert"},
     {"pipeline"},
@@ -70,7 +71,7 @@ def test_imports_run_one_way():
 
 
 def test_the_ground_floor_imports_no_torch_as_it_loads():
-    ground = [path for path, layer in SOURCES.items() if HEIGHTS[layer] <= HEIGHTS["agent"]]
+    ground = [path for path, layer in SOURCES.items() if HEIGHTS[layer] <= HEIGHTS["_playing"]]
     names = [".".join(p.relative_to(ROOT).with_suffix("").parts) for p in ground]
     names = [name.removesuffix(".__init__") for name in names if name != "gym_specs._tensors"]
     assert len(names) > 20

@@ -5,6 +5,7 @@ from gym_specs.nn._actions._selector import Selection, Selector
 from gym_specs.nn._features import LeafEncoders
 from gym_specs.nn._inputs._arguments import encoder_arguments
 from gym_specs.nn._inputs._leaf import Input
+from gym_specs.nn._inputs._learned_scaler import learned_scaler
 from gym_specs.nn._inputs._observation import Description
 from gym_specs.nn._inputs._scaler_placement import without_dropped
 from gym_specs.nn._networks._factories import FactoriesByKey, ForNewModel, Names

@@ -1,12 +1,15 @@
 """Any environment into stock Stable-Baselines3, and one file out."""
 
 from gym_specs import _compat
+from gym_specs._playing import Evaluation
 from gym_specs.nn import GraphEncoder, SequenceEncoder
 from gym_specs.sb3._batches._adapt import adapt
 from gym_specs.sb3._export_agent import export_agent
 from gym_specs.sb3._export_policy import export_policy
 from gym_specs.sb3._games._adapt import adapt_agents
 from gym_specs.sb3._games._self_play import SelfPlayCallback
+from gym_specs.sb3._make._evaluate import evaluate, evaluation_env
+from gym_specs.sb3._make._make import load, make
 from gym_specs.sb3._policies._extractor import SpecFeaturesExtractor
 from gym_specs.sb3._policies._factorized_dqn import FactorizedDQN
 from gym_specs.sb3._policies._policy_kwargs import policy_kwargs
@@ -18,6 +21,7 @@ from gym_specs.sb3._policies._scaler import (
 from gym_specs.sb3._policies._spec_policy import SpecPolicy
 
 __all__ = [
+    "Evaluation",
     "FactorizedDQN",
     "GraphEncoder",
     "SelfPlayCallback",
@@ -27,9 +31,13 @@ __all__ = [
     "UpdateScalerCallback",
     "adapt",
     "adapt_agents",
+    "evaluate",
+    "evaluation_env",
     "export_agent",
     "export_policy",
     "get_scaler",
+    "load",
+    "make",
     "policy_kwargs",
     "scaler_from_vec_normalize",
 ]

@@ -24,6 +24,7 @@ from gym_specs.export._internal import (
     fitted_to,
     write_agent,
 )
+from gym_specs.sb3._make._model import Made
 from gym_specs.specs._internal import Numeric
 from gym_specs.stack import Layer, Stack, Training, read
 
@@ -48,7 +49,8 @@ def export_agent(
     :param model: a model of SB3 or sb3-contrib.
     :param path: ends in ``.pt2`` for ``torch.export``, or in ``.onnx``.
     :param env: the whole stack of wrappers, by default the model's. A plain ``gymnasium.Env``
-        takes the place of those inside the model's ``VecEnv``, as ``SubprocVecEnv`` needs it.
+        takes the place of those inside the model's ``VecEnv``, as ``SubprocVecEnv`` needs it. A
+        model of :func:`make` needs none, unless that was given a ``SubprocVecEnv``.
     :param outside: a wrapper class. The agent takes what that wrapper shows, and so reproduces
         only the wrappers outside it.
     :param ignore: wrapper classes that change neither observations nor actions.
@@ -68,6 +70,8 @@ def export_agent(
     target = Target.checked(path, portable, stochastic)
     predictor = predictor_of(model)
     check_action_space(model.action_space)
+    if isinstance(model, Made):
+        env = model._env_to_export(env)
     # The wrappers of a model that has not trained yet have rightly seen nothing.
     has_trained = model.num_timesteps > 0
     reader = StrictReader(outside, ignore, env is None and not has_trained, has_trained)

@@ -8,6 +8,8 @@ from collections import defaultdict
 from pathlib import Path
 
 FOLDERS = sorted(path for path in Path(__file__).parent.glob("v*") if path.is_dir())
+# Files of formats that no release has written yet.
+UNRELEASED = Path(__file__).with_name("unreleased")
 
 
 def write_pickle(path, value):

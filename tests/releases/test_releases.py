@@ -14,8 +14,8 @@ from stable_baselines3.common.vec_env import VecNormalize
 import gym_specs as gs
 from gym_specs import sb3
 from tests.agent_helpers import assert_repeats_without_torch
-from tests.releases import behaviour, cases, interface
-from tests.releases.storage import FOLDERS, read_json, read_pickle, results
+from tests.releases import behaviour, cases, interface, made
+from tests.releases.storage import FOLDERS, UNRELEASED, read_json, read_pickle, results
 
 # New advice is no break. But SB3 only warns where a saved model names something that is gone.
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning", "error:Could not deserialize")
@@ -27,7 +27,7 @@ def each(kind, where=lambda name: True):
     """Run a test for each stored case of a kind, in each release."""
     stored = [
         pytest.param(folder, name, expected, id=f"{folder.name}-{name}")
-        for folder in FOLDERS
+        for folder in (*FOLDERS, UNRELEASED)
         for name, expected in results(folder).get(kind, {}).items()
         if where(name)
     ]
@@ -284,6 +284,11 @@ def test_a_pickled_discretizer(folder, name, expected):
 @each("preprocessors")
 def test_a_pickled_preprocessor(folder, name, expected):
     assert_close(behaviour.of_preprocessor(unpickle(folder, "preprocessors", name), name), expected)
+
+
+@each("made")
+def test_a_model_of_make(folder, name, expected):
+    assert_close(made.of_file(folder / "made" / f"{name}.zip", name), expected)
 
 
 def test_documented_names_keep_their_arguments_and_defaults():

@@ -19,7 +19,7 @@ from stable_baselines3.common.vec_env import VecEnv, VecNormalize
 
 import gym_specs as gs
 from gym_specs import sb3
-from tests.releases import behaviour, cases, interface
+from tests.releases import behaviour, cases, interface, made
 from tests.releases.environments import draw, make, stacked
 from tests.releases.storage import read_pickle, write_json, write_pickle
 
@@ -100,6 +100,13 @@ def write_models(folder, results):
             loaded = case.algorithm.load(path, case.make_env(), device="cpu")
             behaviour.train(loaded, case)
             results["models"][name]["learnt"] = behaviour.of_learnt_scaler(loaded)
+
+
+def write_made_models(folder, results):
+    for name in made.MODELS:
+        path = folder / "made" / f"{name}.zip"
+        save_compressed(made.trained(name), path)
+        results["made"][name] = made.of_file(path, name)
 
 
 def write_agents(folder, results):
@@ -289,6 +296,7 @@ def main():
     write_policy_kwargs(results)
     write_extractors(folder, results)
     write_models(folder, results)
+    write_made_models(folder, results)
     write_agents(folder, results)
     write_own_loops(folder, results)
     write_conversions(folder, results)
@@ -299,7 +307,7 @@ def main():
     versions = {name: version(name) for name in ("numpy", "stable-baselines3", "torch")}
     versions |= {"gymnasium": gym.__version__, "python": platform.python_version()}
     about = {"written_with": versions, "ids": interface.ids(), "flags": interface.flags("inspect")}
-    about["other_commands"] = {name: interface.flags(name) for name in ("export", "run")}
+    about["other_commands"] = {name: interface.flags(name) for name in ("export", "run", "train")}
     write_json(folder / "release.json", about)
 
 

@@ -159,6 +159,10 @@ def test_random_moves_select_elements_that_exist():
     evaluate_policy(First(), env, 1)
     assert {moves["other"] for moves in games_of(env).games[0].moves} == {0, 1}
 
+    model, game = sb3.make(PPO, make, learners="one", max_length=4, selects=""), make()
+    sb3.evaluate(model, lambda: game, episodes=1, seed=0)
+    assert {moves["other"] for moves in game.moves} == {0, 1}
+
 
 def test_an_agent_that_samples_follows_the_seed_of_the_games(tmp_path):
     make = partial(Shifts, one=range(30), other=range(30))

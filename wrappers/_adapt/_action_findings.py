@@ -62,8 +62,9 @@ def describe_action(
     return ActionReport(algorithm, space, lines, problem)
 
 
-def action_findings(action: Spec) -> Iterator[tuple[str, list[str]]]:
-    """Each problem with an action, and the lines of code that fix it."""
+def action_findings(action: Spec, algorithm: str | None) -> Iterator[tuple[str, list[str]]]:
+    """Each problem that an action has with this algorithm, or with any, and lines that fix it."""
+    form = None if algorithm is None else FORMS[known_name(algorithm)]
     try:
         pipeline = action_pipeline(action)
     except (TypeError, ValueError) as error:
@@ -75,11 +76,11 @@ def action_findings(action: Spec) -> Iterator[tuple[str, list[str]]]:
         yield "SB3 cannot choose options and numbers together.", [fix]
     elif not changes_nothing(pipeline):
         yield "SB3 takes one Box, or indices from 0 on one axis.", [_adapt_line(None)]
-    elif not _is_kept(action, "discrete"):
+    elif form in (None, "discrete") and not _is_kept(action, "discrete"):
         fits = _works(action, "discrete", _example_bounds(action))
         lines = describe_action(action, "DQN" if fits else "FactorizedDQN").lines
         yield "DQN takes only a Discrete.", lines
-    if problem := rescaling_problem(pipeline):
+    if form in (None, "box") and (problem := rescaling_problem(pipeline)):
         yield problem, describe_action(action, "TD3").lines
 
 
@@ -105,15 +106,37 @@ def _adapt_line(
     bounds: tuple[float, float] | None = None,
     num_intervals: int | list[int] | None = None,
 ) -> str:
-    options = ""
-    if algorithm is not None:
-        name = "sb3.FactorizedDQN" if algorithm == "FactorizedDQN" else algorithm
-        options += f", algorithm={name}"
-    if num_intervals is not None:
-        options += f", num_intervals={num_intervals}"
+    named = [] if algorithm is None else [f"algorithm={as_code(algorithm)}"]
+    return f"env = sb3.adapt({', '.join(['env', *named, *_keywords(bounds, num_intervals)])})"
+
+
+def as_code(algorithm: str) -> str:
+    """How a line of code names the class."""
+    return "sb3.FactorizedDQN" if algorithm == "FactorizedDQN" else algorithm
+
+
+def _keywords(
+    bounds: tuple[float, float] | None, num_intervals: int | list[int] | None
+) -> list[str]:
+    keywords = [] if num_intervals is None else [f"num_intervals={num_intervals}"]
     if bounds is not None:
-        options += f", action_bounds=({bounds[0]:g}, {bounds[1]:g})"
-    return f"env = sb3.adapt(env{options})"
+        keywords.append(f"action_bounds=({bounds[0]:g}, {bounds[1]:g})")
+    return keywords
+
+
+def action_keywords(
+    action: Spec, algorithm: str, num_intervals: int | list[int] | None
+) -> list[str] | None:
+    """What ``sb3.make`` must be told about an action. None if the algorithm cannot take it."""
+    form = FORMS[algorithm]
+    if form == "box":
+        num_intervals = None
+    elif form == "any" and num_intervals is not None:
+        form = "multi_discrete"
+    for bounds in (None, _example_bounds(action)):
+        if _works(action, form, bounds, num_intervals):
+            return _keywords(bounds, num_intervals)
+    return None
 
 
 def _example_bounds(action: Spec) -> tuple[float, float] | None:
@@ -129,9 +152,14 @@ def _example_bounds(action: Spec) -> tuple[float, float] | None:
     return min(-1, 2 * min(ends)), max(1, 2 * max(ends))
 
 
-def _works(action: Spec, form: Form, bounds: tuple[float, float] | None) -> bool:
+def _works(
+    action: Spec,
+    form: Form,
+    bounds: tuple[float, float] | None,
+    num_intervals: int | list[int] | None = None,
+) -> bool:
     try:
-        action_pipeline(action, form, action_bounds=bounds)
+        action_pipeline(action, form, num_intervals or DEFAULT_LEVELS, bounds)
     except (TypeError, ValueError):
         return False
     return True

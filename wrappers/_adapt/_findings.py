@@ -27,7 +27,8 @@ from gym_specs.specs._internal import (
     spec_parts,
     varies,
 )
-from gym_specs.wrappers._adapt._action_findings import action_findings
+from gym_specs.wrappers._adapt._action_findings import action_findings, action_keywords, as_code
+from gym_specs.wrappers._adapt._algorithms import known_name
 
 _MOST_CHANNELS = 16
 
@@ -153,7 +154,7 @@ def unused_mask(env: gym.Env) -> Finding | None:
     return None
 
 
-def findings(env: gym.Env) -> Iterator[Finding]:
+def findings(env: gym.Env, algorithm: str | None = None) -> Iterator[Finding]:
     wrapped = stack.read(env)
     observation, action = wrapped.spec, action_spec(env)
     for problem in stack.problems(wrapped, observation, stack.Learner()):
@@ -165,5 +166,27 @@ def findings(env: gym.Env) -> Iterator[Finding]:
     for path, leaf in _tree.leaves(observation):
         checks = (refusal, _unpadded, doubt, _empty, _misreading, _bad_name)
         yield from filter(None, (check(path, leaf) for check in checks))
-    for message, fixes in action_findings(action):
+    for message, fixes in action_findings(action, algorithm):
         yield Finding("action", message, fixes)
+
+
+def make_line(
+    env: gym.Env,
+    env_id: str,
+    algorithm: str | None,
+    num_intervals: int | list[int] | None,
+    max_length: object,
+) -> str | None:
+    """The call of ``sb3.make`` with the keywords that it needs, or None if none would do."""
+    observation, algorithm = stack.read(env).spec, known_name(algorithm or "PPO")
+    keywords = action_keywords(action_spec(env), algorithm, num_intervals)
+    foreign = [path for path, leaf in _tree.leaves(observation) if refusal(path, leaf)]
+    if keywords is None or () in foreign:
+        return None
+    if foreign:
+        keywords.append(f"drop={list(map(_tree.text, foreign))}")
+    if max_length is not None:
+        keywords.append(f"max_length={max_length!r}")
+    else:
+        keywords += [example_argument(*level) for level in levels(observation)][:1]
+    return f"model = sb3.make({', '.join([as_code(algorithm), repr(env_id), *keywords])})"

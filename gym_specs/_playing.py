@@ -1,0 +1,318 @@
+"""Episodes of a bare environment or game, played one by one. It needs no torch."""
+
+from __future__ import annotations
+
+import copy
+import math
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from reprlib import repr as brief
+from typing import Any, NamedTuple, Protocol
+
+import gymnasium as gym
+import numpy as np
+
+from gym_specs import _tree
+from gym_specs._host._fit import fits
+from gym_specs._host._masks import METHOD, FlatMask, method_without_arguments
+from gym_specs._tree import Value
+from gym_specs.agent import Agent
+
+# Where an environment has no time limit, an episode is cut after so many steps by default.
+MAX_STEPS = 10_000
+MASK_NAME = "action_mask"
+
+Info = Mapping[str, Any]
+
+
+class Episode(NamedTuple):
+    """The result of one episode."""
+
+    total: float
+    length: int
+    was_cut: bool = False
+
+
+@dataclass(frozen=True)
+class Evaluation:
+    """The result of :func:`evaluate`.
+
+    :ivar returns: the sum of the rewards of each episode.
+    :ivar lengths: the number of steps of each. In a game, those are one seat's moves.
+    :ivar cut: how many were cut at ``max_steps``.
+    """
+
+    returns: np.ndarray
+    lengths: np.ndarray
+    cut: int
+
+    @staticmethod
+    def _of(episodes: Sequence[Episode]) -> Evaluation:
+        returns, lengths, cut = zip(*episodes, strict=True)
+        return Evaluation(np.array(returns, float), np.array(lengths), sum(cut))
+
+    @property
+    def mean(self) -> float:
+        """The mean return."""
+        return float(self.returns.mean())
+
+    @property
+    def error(self) -> float:
+        """The standard error of the mean. It is NaN for one episode."""
+        count = len(self.returns)
+        return float(self.returns.std(ddof=1)) / math.sqrt(count) if count > 1 else math.nan
+
+    def __repr__(self) -> str:
+        count = len(self.returns)
+        text = f"{self.mean:.6g} over 1 episode"
+        if count > 1:
+            text = f"{self.mean:.6g} +- {self.error:.3g} over {count} episodes"
+        return f"{text}, {self.cut} of them cut" if self.cut else text
+
+
+def has_time_limit(env: gym.Env) -> bool:
+    """Whether it has Gymnasium's ``TimeLimit``."""
+    return env.has_wrapper_attr("_max_episode_steps")
+
+
+def check_fit(agent: Agent, env: gym.Env) -> None:
+    """Raise unless ``env`` has the agent's spaces, and the wrappers that were left outside it."""
+    found, layer = [], env
+    while isinstance(layer, gym.Wrapper):
+        found.append(type(layer).__name__)
+        layer = layer.env
+    if missing := [name for name in agent.info["outside"] if name not in found]:
+        raise ValueError(
+            f"The agent needs the wrappers {missing} around the environment. Register an id that "
+            "has them and give that, or play with load_agent in Python."
+        )
+    if twice := [name for name in agent.info["reproduced"] if name in found]:
+        raise ValueError(
+            f"The environment has the wrappers {twice}, and the agent holds those already. Give "
+            "the bare environment."
+        )
+    for what, ours, theirs in (
+        ("observation", agent.observation_space, env.observation_space),
+        ("action", agent.action_space, env.action_space),
+    ):
+        if not fits(ours, theirs):
+            raise ValueError(
+                f"The agent has the {what} space {ours}, and the environment has {theirs}. Give "
+                "the one that it was trained on."
+            )
+
+
+def id_of(agent: Agent) -> str:
+    """Only an id that is registered already, so that a file cannot have a module imported."""
+    info = agent.info
+    env_id, advice = info["env_id"], "Name it: as ENV_ID after the file, or as env= in Python"
+    if env_id is None:
+        raise ValueError(f"The file names no environment. {advice}.")
+    if ":" in env_id or env_id not in gym.registry:
+        raise ValueError(
+            f"The file names {env_id!r}, which is not registered. {advice}, and as module:Id if a "
+            "module must register it."
+        )
+    if info["env_had_arguments"]:
+        raise ValueError(
+            f"The agent was trained on {env_id!r} with arguments that the file does not hold. "
+            f"Register that environment under an id of its own. {advice}."
+        )
+    return env_id
+
+
+def play_episode(
+    agent: Agent,
+    env: gym.Env,
+    seed: int | None,
+    max_steps: int | None,
+    deterministic: bool = True,
+    on_frame: Callable[[], None] | None = None,
+) -> Episode:
+    """One episode of an agent. ``on_frame`` is called after the reset and after each step."""
+    agent.reset()
+    observation, info = env.reset(seed=seed)
+    mask_for, total, length, is_over = _mask_source(agent, env, info), 0.0, 0, False
+    while True:
+        if on_frame is not None:
+            on_frame()
+        if is_over or length == max_steps:
+            return Episode(total, length, was_cut=not is_over)
+        action = agent(observation, mask_for(info), deterministic=deterministic)
+        observation, reward, terminated, truncated, info = env.step(action)
+        total, length, is_over = total + float(reward), length + 1, terminated or truncated
+
+
+def _mask_source(agent: Agent, env: gym.Env, first_info: Info) -> Callable[[Info], Value]:
+    """As ``mask=`` of ``adapt`` finds it. Without a name of its own, the usual two are tried."""
+    mask = agent._manifest.mask
+    if mask is None or mask.key is not None:
+        return lambda info: None
+    names: list[Any] = [METHOD, MASK_NAME] if mask.source in (None, METHOD) else [mask.source]
+    for name in names:
+        if (method := method_without_arguments(env, name)) is not None:
+            return lambda info: method()
+        if name in first_info:
+            return lambda info: info[name]
+    raise ValueError(
+        f"The agent needs a mask, and the environment has no method and no key of info in {names}. "
+        "Give the environment that it was trained on."
+    )
+
+
+class Player(Protocol):
+    """Plays one seat for one game: takes that seat's observation and mask, and gives its move."""
+
+    def __call__(self, observation: Value, mask: Value, /) -> Value: ...
+
+
+# Makes the player of one seat for a new game, given that seat's spaces.
+PlayerFactory = Callable[[gym.Space, gym.Space], Player]
+
+
+def agent_players(agent: Agent, deterministic: bool) -> PlayerFactory:
+    """Each has a memory of its own, and all share the agent's network and its generator."""
+
+    def new_player(observation_space: gym.Space, action_space: gym.Space) -> Player:
+        if not fits_spaces(agent, observation_space, action_space):
+            raise ValueError(
+                f"This player has {observation_space} -> {action_space}, and gets {agent!r}. Give "
+                "it an agent that was trained for its seat."
+            )
+        own, takes_mask = copy.copy(agent), agent._manifest.mask is not None
+        own.reset()
+        return lambda seen, mask: own(
+            seen, mask if takes_mask else None, deterministic=deterministic
+        )
+
+    return new_player
+
+
+def fits_spaces(agent: Agent, observation_space: gym.Space, action_space: gym.Space) -> bool:
+    """Whether an agent takes these observations, and gives these actions."""
+    sees = fits(agent.observation_space, observation_space)
+    return sees and fits(agent.action_space, action_space)
+
+
+def seats_for(agent: Agent, game: Any) -> list[Hashable]:
+    """The players of a game whose spaces are the agent's."""
+    spaces = {n: (game.observation_space(n), game.action_space(n)) for n in game.possible_agents}
+    if seats := [name for name in spaces if fits_spaces(agent, *spaces[name])]:
+        return seats
+    raise ValueError(f"{agent!r} fits no player of this game, which has {spaces}.")
+
+
+def mask_name_of(agent: Agent) -> str:
+    """The name under which a game gave its masks in the agent's training."""
+    mask = agent._manifest.mask
+    return MASK_NAME if mask is None or mask.source in (None, METHOD) else str(mask.source)
+
+
+def random_players(rng: np.random.Generator) -> PlayerFactory:
+    """They take each legal move equally often."""
+
+    def new_player(observation_space: gym.Space, action_space: gym.Space) -> Player:
+        flat = FlatMask(action_space)
+        return lambda observation, mask: flat.sample(flat.read(mask), rng)
+
+    return new_player
+
+
+def lineups(game: Any, seats: Sequence[Hashable], has_rival: bool) -> list[list[Hashable]]:
+    """The teams that a policy for these seats plays in turn, one in each episode.
+
+    Where all move at once it plays them together, unless that would leave its rival no seat.
+    """
+    has_turns = hasattr(game, "agent_iter")
+    if has_turns or (has_rival and set(seats) == set(game.possible_agents)):
+        return [[seat] for seat in seats]
+    return [list(seats)]
+
+
+class Match:
+    """Games between a team that shares one policy, and the others.
+
+    :param others: who plays each seat that the team does not have.
+    :param mask: the name of the action mask, in a player's observation or its ``info``.
+    """
+
+    def __init__(
+        self,
+        game: Any,
+        ours: PlayerFactory,
+        others: Mapping[Hashable, PlayerFactory],
+        mask: str = MASK_NAME,
+    ) -> None:
+        self._game, self._ours, self._others, self._mask = game, ours, others, mask
+        self._layouts = {name: FlatMask(game.action_space(name)) for name in game.possible_agents}
+
+    def play(
+        self,
+        team: Sequence[Hashable],
+        seed: int | None,
+        max_steps: int,
+        on_frame: Callable[[], None] | None = None,
+    ) -> Episode:
+        """One game. Its return is the mean over those of the team who took part."""
+        self._players: dict[Hashable, Player] = {}
+        for name in self._game.possible_agents:
+            new_player = self._ours if name in team else self._others[name]
+            with _tree.at((name,)):
+                spaces = self._game.observation_space(name), self._game.action_space(name)
+                self._players[name] = new_player(*spaces)
+        self._moves = dict.fromkeys(self._game.possible_agents, 0)
+        totals: dict[Hashable, float] = {}
+        was_cut = False
+        for rewards in (
+            self._turns(seed) if hasattr(self._game, "agent_iter") else self._rounds(seed)
+        ):
+            if on_frame is not None:
+                on_frame()
+            for name in rewards.keys() & set(team):
+                totals[name] = totals.get(name, 0.0) + float(rewards[name])
+            if was_cut := max(self._moves.values()) >= max_steps and not self._is_over():
+                break
+        total = sum(totals.values()) / max(len(totals), 1)
+        return Episode(total, max(self._moves[name] for name in team), was_cut)
+
+    def _is_over(self) -> bool:
+        game = self._game
+        if not hasattr(game, "agent_iter"):
+            return not game.agents
+        return all(game.terminations[name] or game.truncations[name] for name in game.agents)
+
+    def _turns(self, seed: int | None) -> Iterator[Mapping[Hashable, float]]:
+        """What each player has earned, after the reset and after each move."""
+        game = self._game
+        game.reset(seed=seed)
+        yield {}
+        for name in game.agent_iter():
+            observation, reward, terminated, truncated, info = game.last()
+            game.step(None if terminated or truncated else self._move(name, observation, info))
+            yield {name: reward}
+
+    def _rounds(self, seed: int | None) -> Iterator[Mapping[Hashable, float]]:
+        """As :meth:`_turns`, where all move at once."""
+        game = self._game
+        observations, infos = game.reset(seed=seed)
+        yield {}
+        while game.agents:
+            moves = {n: self._move(n, observations[n], infos.get(n, {})) for n in game.agents}
+            observations, rewards, _, _, infos = game.step(moves)
+            yield rewards
+
+    def _move(self, name: Hashable, observation: Value, info: Info) -> Value:
+        layout, key = self._layouts[name], _tree.find(observation, self._mask)
+        mask = info.get(self._mask) if key is None else _tree.get(observation, key)
+        self._moves[name] += 1
+        with _tree.at((name,)):
+            allowed = layout.read(mask, may_be_empty=True)
+            if layout.width and not allowed.any():  # It only waits, and the game ignores its move.
+                return layout.sample(~allowed, np.random.default_rng(0))
+            action = self._players[name](observation, mask)
+            if not layout.allows(allowed, action):
+                raise ValueError(
+                    f"This player made the illegal move {brief(action)} under the mask "
+                    f"{brief(mask)}. Let it obey the mask, or train it with one."
+                )
+        return action

@@ -1,0 +1,272 @@
+"""From what a user calls the environment to the ``VecEnv`` of a model, the same way each time."""
+
+from __future__ import annotations
+
+import contextlib
+import inspect
+import os
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field, replace
+from functools import partial
+from reprlib import repr as brief
+from typing import Any, NamedTuple
+
+import gymnasium as gym
+from stable_baselines3.common.monitor import Monitor
+from stable_baselines3.common.vec_env import DummyVecEnv, SubprocVecEnv, VecEnv, VecMonitor
+
+from gym_specs import _tree, stack
+from gym_specs._host._masks import METHOD, method_without_arguments
+from gym_specs._ids import is_game, make_by_id
+from gym_specs._playing import MASK_NAME, has_time_limit
+from gym_specs.agent import load_agent
+from gym_specs.convert import action_spec
+from gym_specs.convert._internal import declared_spec, is_batch
+from gym_specs.pipeline.actions import MaskLayout
+from gym_specs.sb3._batches._adapt import adapt
+from gym_specs.sb3._batches._vec_env import BatchVecEnv
+from gym_specs.sb3._games._adapt import adapt_agents
+from gym_specs.sb3._make._wrappers import LastFrames, NormalizeRewards
+from gym_specs.wrappers._internal import (
+    AsVectorEnv,
+    Simulator,
+    action_pipeline,
+    changes_nothing,
+    form_for,
+)
+
+# An id, a function that makes an environment or a game, an environment, a batch or a VecEnv.
+Source = str | Callable[[], Any] | gym.Env | gym.vector.VectorEnv | VecEnv
+
+
+def _keywords(function: Callable[..., object]) -> frozenset[str]:
+    chosen_by_make = {"env", "make_env", "n_games", "algorithm", "idle_rows", "seed"}
+    return frozenset(inspect.signature(function).parameters) - chosen_by_make
+
+
+_FOR_BATCHES, _FOR_GAMES = _keywords(adapt), _keywords(adapt_agents)
+ADAPT_KEYWORDS = _FOR_BATCHES | _FOR_GAMES
+
+
+class Built(NamedTuple):
+    """A model's environment."""
+
+    env: VecEnv
+    # The recipe, with the name of any mask that was found.
+    recipe: Recipe
+    # One environment like those in worker processes, whose wrappers can be read.
+    single: gym.Env | None = None
+
+    def stack(self, ignore: tuple[type, ...] = ()) -> stack.Stack:
+        """Its wrappers, with their statistics as they stand."""
+        return stack.read(self.env, ignore=ignore, single=self.single)
+
+
+@dataclass(frozen=True)
+class Recipe:
+    """All that ``make`` does to an environment. A saved model holds it.
+
+    :ivar algorithm: the name of the one whose form of action the model takes.
+    :ivar options: the arguments of ``adapt`` or ``adapt_agents``.
+    :ivar reward_gamma: the discount with which rewards are normalized, or None if they are not.
+    """
+
+    algorithm: str
+    options: Mapping[str, Any] = field(default_factory=dict)
+    env_kwargs: Mapping[str, Any] = field(default_factory=dict)
+    n_envs: int = 1
+    workers: bool = False
+    frames: int = 1
+    reward_gamma: float | None = None
+
+    def factory(self, source: Source) -> Callable[[], Any] | None:
+        """The function that makes a new bare environment or game, if the source can."""
+        if isinstance(source, str):
+            return partial(make_by_id, source, **self.env_kwargs)
+        return partial(source, **self.env_kwargs) if callable(source) else None
+
+    def for_source(self, source: Source) -> Recipe:
+        """The recipe less what only an id or a function can take, if the source is neither."""
+        if self.factory(source) is None:
+            return replace(self, env_kwargs={}, n_envs=1, workers=False)
+        return self
+
+    def build(self, source: Source, seed: int | None = None, max_steps: int | None = None) -> Built:
+        """The environment. ``max_steps`` is the time limit for single ones that have none."""
+        make = self.factory(source)
+        first = source if make is None else make()
+        has_rows = isinstance(first, VecEnv) or is_batch(first)
+        if (make is None or has_rows) and (self.n_envs > 1 or self.workers):
+            raise TypeError(
+                "n_envs= and workers= are for an id, or a function that makes one environment or "
+                f"game, and this is {type(first).__name__}. Give one of those, or leave them out."
+            )
+        if make is None and self.env_kwargs:
+            raise TypeError("env_kwargs= is for an id or a function. Leave it out.")
+        if is_game(first):
+            built = self._of_games(first, make, seed)
+        elif isinstance(first, VecEnv):
+            built = self._of_vec_env(first)
+        elif is_batch(first):
+            built = self._of_batch(first, seed)
+        elif isinstance(first, gym.Env):
+            built = self._of_singles(first, make, seed, max_steps)
+        else:
+            raise TypeError(
+                "Expected an id, a function that makes an environment or a game, an environment, "
+                f"a batch or a VecEnv, got {brief(first)}."
+            )
+        env = built.env if self.frames == 1 else LastFrames(built.env, self.frames)
+        if self.reward_gamma is not None:
+            env = NormalizeRewards(env, self.reward_gamma)
+        return built._replace(env=env)
+
+    def _of_singles(
+        self,
+        first: gym.Env,
+        make: Callable[[], Any] | None,
+        seed: int | None,
+        max_steps: int | None,
+    ) -> Built:
+        self._require_only(_FOR_BATCHES - {"autoreset", "final_observations"}, "one environment")
+        recipe = self._with_mask(first, seed)
+        adapted = partial(_adapted, recipe._adapt_arguments(first), max_steps)
+        single = adapted(first)
+        others = [] if make is None else [lambda: adapted(make())] * self.n_envs
+        if not self.workers:
+            _refuse_learning_copies(single, self.n_envs)
+            env = DummyVecEnv([lambda: single, *others[1:]])
+            return Built(env, recipe)
+        _refuse_learning_copies(single, None)
+        single.close()
+        return Built(SubprocVecEnv(others), recipe, single)
+
+    def _of_batch(self, batch: Any, seed: int | None) -> Built:
+        self._require_only(_FOR_BATCHES, "a batch")
+        recipe, inside = self._with_mask(batch, seed), stack.read(batch)
+        single, base = None, inside.layers[0].env
+        if isinstance(base, gym.vector.AsyncVectorEnv):
+            with contextlib.closing(base.env_fns[0]()) as single:
+                _refuse_learning_copies(single, None)
+        elif (rows := inside.find(gym.vector.SyncVectorEnv)) is not None:
+            _refuse_learning_copies(rows.envs[0], rows.num_envs)
+        env = adapt(batch, idle_rows="skip", **recipe._adapt_arguments(batch))
+        return Built(env, recipe, single)
+
+    def _of_games(self, first: Any, make: Callable[[], Any] | None, seed: int | None) -> Built:
+        if make is None:
+            raise TypeError(f"Give a function that makes the game, and not {brief(first)} itself.")
+        self._require_only(_FOR_GAMES, "a game")
+        if self.workers or self.options.get("mask") is False:
+            raise ValueError(
+                "A game is played in this process, and its masks are obeyed. Leave workers= and "
+                "mask=False out."
+            )
+        first.close()
+        options = {
+            **self.options,
+            "others": _with_loaded_agents(self.options.get("others", "random")),
+        }
+        env = adapt_agents(
+            make, self.n_envs, algorithm=self.algorithm, idle_rows="skip", seed=seed, **options
+        )
+        return Built(env, self)
+
+    def _of_vec_env(self, env: VecEnv) -> Built:
+        advice = "Give make a function that makes one environment, or the batch or game itself."
+        if given := [
+            name for name in self.options if name != "tags" and self.options[name] is not False
+        ]:
+            raise TypeError(f"{given[0]}= is for adapt, and a VecEnv is taken as it is. {advice}")
+        inside = stack.read(env)
+        if not changes_nothing(action_pipeline(action_spec(env), form_for(self.algorithm))):
+            raise TypeError(
+                f"{self.algorithm} cannot take this VecEnv's {env.action_space}. {advice}"
+            )
+        if (batch := inside.find(BatchVecEnv)) is not None and batch.idle_rows is not None:
+            raise TypeError(
+                f"This VecEnv may have idle rows, which its wrappers would count. {advice}"
+            )
+        is_unread = self.algorithm != "MaskablePPO" and not inside.masks and env.has_attr(METHOD)
+        if is_unread and self.options.get("mask") is not False:
+            raise ValueError(
+                f"Nothing would obey the action_masks() of this VecEnv. {advice} To train without "
+                "the mask, pass mask=False."
+            )
+        if (holder := inside.find(DummyVecEnv)) is not None:
+            _refuse_learning_copies(holder.envs[0], holder.num_envs)
+        return Built(env, self)
+
+    def _require_only(self, keywords: frozenset[str], what: str) -> None:
+        if unfit := sorted(self.options.keys() - keywords):
+            needed = "a game" if unfit[0] in _FOR_GAMES else "a batch"
+            raise TypeError(f"{unfit[0]}= is for {needed}, and this is {what}. Leave it out.")
+
+    def _with_mask(self, env: Any, seed: int | None) -> Recipe:
+        """The recipe with ``mask=`` settled, so that a saved model need not look again."""
+        if self.options.get("mask") is not None:
+            return self
+        name = _mask_name(env, seed) if MaskLayout(action_spec(env)).width else None
+        return replace(self, options={**self.options, "mask": name or False})
+
+    def _adapt_arguments(self, env: Any) -> dict[str, Any]:
+        arguments = {**self.options, "algorithm": self.algorithm}
+        if arguments["mask"] is False:
+            arguments["mask"], tags = None, arguments.get("tags")
+            if (path := _mask_path(env)) and isinstance(tags, (Mapping, type(None))):
+                arguments["tags"] = {path: "state", **(tags or {})}  # It is an ordinary feature.
+        return arguments
+
+
+def _mask_name(env: Any, seed: int | None) -> str | None:
+    """Where an environment or a batch gives a mask under one of the two usual names."""
+    if path := _mask_path(env):
+        return _tree.text(path)
+    if is_batch(env):
+        has_method = Simulator(AsVectorEnv(env) if isinstance(env, gym.Env) else env).has_method(
+            METHOD
+        )
+    else:
+        has_method = method_without_arguments(env, METHOD) is not None
+    if has_method:
+        return METHOD
+    return MASK_NAME if MASK_NAME in env.reset(seed=seed)[1] else None
+
+
+def _mask_path(env: Any) -> _tree.Path | None:
+    paths = (path for path, _ in _tree.nodes(declared_spec(env)) if path[-1:] == (MASK_NAME,))
+    return min(paths, key=len, default=None)
+
+
+def _adapted(arguments: Mapping[str, Any], max_steps: int | None, env: gym.Env) -> gym.Env:
+    if max_steps is not None and not has_time_limit(env):
+        env = gym.wrappers.TimeLimit(env, max_steps)
+    adapted = adapt(env, **arguments)
+    # An inner report of episodes wins, since wrappers outside it may clip or scale the rewards.
+    return adapted if reports_episodes(stack.read(adapted)) else Monitor(adapted)
+
+
+def reports_episodes(inside: stack.Stack) -> bool:
+    """Whether a wrapper writes ``info["episode"]``."""
+    reporters = (Monitor, VecMonitor, gym.wrappers.RecordEpisodeStatistics, BatchVecEnv)
+    return any(isinstance(layer.env, reporters) for layer in inside.layers)
+
+
+def _refuse_learning_copies(env: gym.Env, count: int | None) -> None:
+    """Statistics can be saved only if there is one set of them, in this process."""
+    for layer in stack.read(env).wrappers if count != 1 else ():
+        if layer.entry.statistics().keys() - layer.entry.fixed_statistics().keys():
+            where = "in a worker process" if count is None else f"in each of {count} environments"
+            raise ValueError(
+                f"{layer.name} would learn statistics of its own {where}, and a saved model has "
+                "one set. Leave it out: make scales observations in the policy, and rewards with "
+                "normalize_reward=True."
+            )
+
+
+def _with_loaded_agents(others: Any) -> Any:
+    """``others=``, with an agent in the place of each file."""
+    if isinstance(others, Mapping):
+        return {name: _with_loaded_agents(other) for name, other in others.items()}
+    is_file = isinstance(others, (str, os.PathLike)) and others != "random"
+    return load_agent(others) if is_file else others
