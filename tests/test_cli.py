@@ -39,6 +39,10 @@ def awkward():
 
 gym.register("tests/Liar-v0", Liar)
 gym.register("tests/Awkward-v0", awkward)
+gym.register(
+    "tests/Open-v0",
+    lambda: SpaceEnv(spaces.Sequence(spaces.Discrete(2)), spaces.Box(-np.inf, np.inf, (2,))),
+)
 gym.register("tests/Missing-v0", "no_such_package:Env")
 
 
@@ -251,3 +255,25 @@ def test_an_algorithm_gets_the_given_number_of_levels(capsys):
     output = inspect(capsys, "Pendulum-v1", "--algorithm", "DQN", "--num-intervals", 5)
     assert "the action becomes Discrete(5)" in output
     assert run_line(output, "algorithm=", gym.make("Pendulum-v1")).action_space.n == 5
+
+
+@pytest.mark.parametrize(
+    ("args", "keywords"),
+    [
+        (["Pendulum-v1", "--algorithm", "sac"], "SAC, 'Pendulum-v1')"),
+        (["Pendulum-v1", "--num-intervals", 7], "PPO, 'Pendulum-v1', num_intervals=7)"),
+        (["tests/Open-v0", "--steps", 9], "action_bounds=(-1, 1), max_length="),
+    ],
+)
+def test_the_first_advice_is_a_call_of_make_that_runs(args, keywords, capsys):
+    line = next(line for line in inspect(capsys, *args).splitlines() if "sb3." in line)
+    assert keywords in line
+    scope = {"sb3": sb3, "PPO": PPO, "SAC": SAC}
+    exec(line.strip(), scope)
+    assert scope["model"].get_env().envs[0].spec.id == args[0]
+
+
+@pytest.mark.parametrize(("name", "is_advised"), [("SAC", False), ("QRDQN", True)])
+def test_only_its_kin_get_the_advice_for_dqn(name, is_advised, capsys):
+    output = inspect(capsys, "Pendulum-v1", "--algorithm", name)
+    assert ("DQN takes only" in output) == is_advised

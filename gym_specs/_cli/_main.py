@@ -13,10 +13,12 @@ from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any, NoReturn
 
+from gym_specs._cli._export import Options, export_model, export_run
 from gym_specs._cli._file_report import describe_file, lines_of
 from gym_specs._cli._run import run
-from gym_specs._cli._zoo import export_run
 from gym_specs._config import printable
+from gym_specs._ids import kind_of_game
+from gym_specs._playing import Evaluation
 
 Add = Callable[..., object]
 
@@ -24,6 +26,7 @@ _INSPECT = (
     "show what an agent's file holds, or an environment's specs, its scalers, and what stock SB3 "
     "would get wrong"
 )
+_EXPORT = "write a saved model, or a run of rl-zoo, as an agent's file"
 _FOR_ENVIRONMENTS = ("algorithm", "num_intervals", "sampler", "steps", "seed", "plot")
 
 
@@ -43,8 +46,9 @@ def _count(text: str) -> int:
 def _parser() -> argparse.ArgumentParser:
     parser = _Parser(prog="gym-specs")
     commands = parser.add_subparsers(required=True, dest="command")
+    _add_train(_command(commands, "train", _train, "train on an id, and write an agent's file"))
     _add_inspect(_command(commands, "inspect", _inspect, _INSPECT))
-    _add_export(_command(commands, "export", _export, "write a run of rl-zoo as an agent's file"))
+    _add_export(_command(commands, "export", _export, _EXPORT))
     _add_run(_command(commands, "run", _run, "let an agent's file play, and print its mean return"))
     return parser
 
@@ -53,6 +57,22 @@ def _command(commands: Any, name: str, handle: Callable[..., None], summary: str
     parser = commands.add_parser(name, help=summary, description=summary)
     parser.set_defaults(handle=handle)
     return parser.add_argument
+
+
+def _add_train(add: Add) -> None:
+    add("env_id", metavar="ENV_ID", help="an id of Gymnasium or PettingZoo, or module:Id")
+    add("file", metavar="FILE", type=Path, help="ends in .onnx or .pt2")
+    add("--algorithm", metavar="NAME", help="PPO, SAC, DQN, ... (default: PPO)")
+    add("--steps", type=_count, default=100_000, metavar="N", help="in all (default: 100000)")
+    add(
+        "--set",
+        metavar="KEY=VALUE",
+        nargs="+",
+        action="extend",
+        default=[],
+        help="a keyword of sb3.make, whose value is JSON, or else text",
+    )
+    add("--resume", action="store_true", help="go on from the checkpoint beside FILE")
 
 
 def _add_inspect(add: Add) -> None:
@@ -72,10 +92,15 @@ def _add_inspect(add: Add) -> None:
 
 def _add_export(add: Add) -> None:
     add(
-        "folder", metavar="RUN_FOLDER", type=Path, help="one that you trust, since it holds pickles"
+        "source",
+        metavar="MODEL.zip|RUN_FOLDER",
+        type=Path,
+        help="one that you trust, since it holds pickles",
     )
     add("file", metavar="FILE", type=Path, help="ends in .onnx or .pt2")
     add("--best", action="store_true", help="take best_model.zip, and not the last model")
+    add("--any-statistics", action="store_true", help="accept those of another moment of the run")
+    add("--env", metavar="ID", help="in the place of the id that it was trained on")
     add("--portable", action="store_true", help="for old runtimes, browsers and C compilers")
     add("--stochastic", action="store_true", help="let the agent sample its actions")
     add("--outside", metavar="CLASS", help="start the agent outside the wrapper of this name")
@@ -94,11 +119,19 @@ def _add_run(add: Add) -> None:
         "env_id",
         metavar="ENV_ID",
         nargs="?",
-        help="a Gymnasium id, or module:Id (default: the file's)",
+        help="an id of Gymnasium or PettingZoo, or module:Id (default: the file's)",
     )
     add("--episodes", type=_count, default=10, metavar="N", help="how many to play (default: 10)")
     add("--seed", type=_count, default=0, metavar="N", help="the first one's seed (default: 0)")
+    add("--against", metavar="FILE", help='in a game, the agent in the other seats, or "random"')
+    add(
+        "--max-steps",
+        type=_count,
+        metavar="N",
+        help="cut an episode there (default: 10000, if no time limit does)",
+    )
     add("--video", type=Path, metavar="FILE", help="film the first episode, as an .mp4 or a .gif")
+    add("--no-verify", action="store_true", help="play a file that was changed after its export")
 
 
 def _complain(kind: type, message: object) -> None:
@@ -143,7 +176,7 @@ def _refuse_options(args: argparse.Namespace, what: str) -> None:
 
 def _inspect_environment(args: argparse.Namespace) -> None:
     from gym_specs._cli._render import render, render_game
-    from gym_specs._cli._report import inspect_env, inspect_game, kind_of_game
+    from gym_specs._cli._report import inspect_env, inspect_game
 
     counts = args.num_intervals
     with _running_users_code(uses_modules=":" in args.env_id + (args.sampler or "")):
@@ -168,32 +201,69 @@ def _inspect_environment(args: argparse.Namespace) -> None:
         render(report)
 
 
-def _export(args: argparse.Namespace) -> None:
-    with _running_users_code(uses_modules=True):
-        export_run(
-            args.folder.expanduser(),
-            args.file,
-            best=args.best,
-            outside=args.outside,
-            ignore=args.ignore,
-            portable=args.portable,
-            stochastic=args.stochastic,
+def _train(args: argparse.Namespace) -> None:
+    from gym_specs._cli._train import train
+
+    with _running_users_code(uses_modules=":" in args.env_id):
+        result = train(
+            args.env_id,
+            args.file.expanduser(),
+            algorithm=args.algorithm,
+            steps=args.steps,
+            settings=args.set,
+            resume=args.resume,
         )
+    print(f"Wrote {printable(args.file)}")
+    _print_return(result, result.error, "standard error")
+
+
+def _export(args: argparse.Namespace) -> None:
+    source = args.source.expanduser()
+    options = Options(args.outside, args.ignore, args.portable, args.stochastic)
+    with _running_users_code(uses_modules=True):
+        if not (source.suffix == ".zip" or source.is_file()):
+            flags = {"best": args.best, "any_statistics": args.any_statistics}
+            export_run(source, args.file, args.env, options, **flags)
+        elif args.best or args.any_statistics:
+            raise ValueError("--best and --any-statistics are for a run's folder. Leave them out.")
+        else:
+            export_model(source, args.file, args.env, options)
     print(f"Wrote {printable(args.file)}")
 
 
 def _run(args: argparse.Namespace) -> None:
     with _running_users_code(uses_modules=":" in (args.env_id or "")):
-        returns = run(args.file, args.env_id, args.episodes, args.seed, args.video)
-    episodes = "1 episode" if len(returns) == 1 else f"{len(returns)} episodes"
-    print(f"Mean return: {returns.mean():.6g} +- {returns.std():.3g} over {episodes}")
+        result, is_game = run(
+            args.file,
+            args.env_id,
+            episodes=args.episodes,
+            seed=args.seed,
+            max_steps=args.max_steps,
+            against=args.against,
+            video=args.video,
+            verify=not args.no_verify,
+        )
+    if is_game:
+        _print_return(result, result.error, "standard error")
+    else:
+        _print_return(result, float(result.returns.std()))
+
+
+def _print_return(result: Evaluation, spread: float, what: str | None = None) -> None:
+    count = len(result.returns)
+    line = f"Mean return: {result.mean:.6g} +- {spread:.3g}" + (f" ({what})" if what else "")
+    print(line, "over 1 episode" if count == 1 else f"over {count} episodes")
+    if result.cut:
+        print(
+            f"{result.cut} of them did not end, and were cut after {result.lengths.max():,} steps."
+        )
 
 
 def main(argv: Sequence[str] | None = None) -> int:
     """Run the command.
 
     :param argv: the arguments after the program's name. By default those of the process.
-    :returns: the exit status: 0, or 1 after one line on standard error.
+    :returns: the exit status: 0, or after one line on standard error 1, and 130 for Ctrl-C.
     :raises SystemExit: for bad arguments, and after ``--help``.
     """
     args = _parser().parse_args(argv)
@@ -201,6 +271,9 @@ def main(argv: Sequence[str] | None = None) -> int:
         sys.stdout.reconfigure(errors="backslashreplace")  # Its encoding may lack a key's letters.
     try:
         args.handle(args)
+    except KeyboardInterrupt as interruption:
+        _complain(KeyboardInterrupt, interruption)
+        return 130
     except Exception as error:  # An environment may raise anything.
         _complain(type(error), error)
         return 1

@@ -18,6 +18,9 @@ def render(report: Json) -> None:
     console.print(Text(printable(report["id"]), "bold underline"))
     for name in ("observation", "action"):
         console.print(_as_tree(name, report[name]))
+    if report["make"]:
+        console.print(Text("\nTo train on it:", "bold"))
+        _print_code(console, [report["make"]])
     verdict = "would refuse or misread:" if report["sb3"] else "reads this environment as it is."
     console.print(Text(f"\nStock SB3 {verdict}", "bold"))
     for finding in report["sb3"]:

@@ -3,8 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import importlib
-import importlib.util
 import warnings
 from collections.abc import Mapping
 from typing import Any
@@ -23,7 +21,7 @@ from gym_specs.scalers import scaler_for
 from gym_specs.specs import Spec
 from gym_specs.specs._internal import Numeric, Ranged
 from gym_specs.stack import observation_spec
-from gym_specs.wrappers._internal import describe_action, findings
+from gym_specs.wrappers._internal import describe_action, findings, make_line
 
 Json = dict[str, Any]
 
@@ -46,7 +44,7 @@ def inspect_env(
     with contextlib.closing(env):
         observation, action = observation_spec(env), action_spec(env)
         adapted = None if algorithm is None else describe_action(action, algorithm, num_intervals)
-        problems = list(findings(env))
+        problems = list(findings(env, algorithm))
         coders: dict[_tree.Path, Coder] = {}
         if num_intervals is not None or sampler is not None or (plot and _has_levels(action)):
             discretizer = ActionDiscretizer(
@@ -54,6 +52,8 @@ def inspect_env(
             )
             coders = discretizer._coders
         watchers, sizes = watch(env, observation, steps, seed) if steps else ({}, None)
+        max_length = None if sizes is None else sizes.max_length()
+        line = make_line(env, env_id, algorithm, num_intervals, max_length)
     if plot:
         save_figure(plot, list(coders.values()), watchers)
     return {
@@ -61,6 +61,7 @@ def inspect_env(
         "steps": steps,
         "observation": _describe(observation, _about_observation(observation, watchers)),
         "action": _describe(action, _about_action(coders)),
+        "make": line,
         "sb3": [finding._asdict() for finding in problems],
         "algorithm": None if adapted is None else adapted._asdict(),
         "sizes": None if sizes is None else _about_sizes(sizes),
@@ -145,19 +146,6 @@ def _json_key(key: object) -> str | int:
     return key if isinstance(key, (str, int)) else str(key)
 
 
-def kind_of_game(env_id: str) -> str | None:
-    """How PettingZoo makes an id that is none of Gymnasium's: "parallel" or "aec"."""
-    module, _, name = env_id.rpartition(":")
-    if module:
-        importlib.import_module(module)
-    if name in gym.registry or importlib.util.find_spec("pettingzoo") is None:
-        return None
-    import pettingzoo
-
-    kinds = ("parallel", "aec")  # An older PettingZoo has no registries.
-    return next((k for k in kinds if name in getattr(pettingzoo, f"{k}_registry", ())), None)
-
-
 def inspect_game(env_id: str, kind: str) -> Json:
     """The players in groups of equal spaces, each with its specs and the line that trains it."""
     import pettingzoo
@@ -175,14 +163,14 @@ def inspect_game(env_id: str, kind: str) -> Json:
     groups = []
     for (observation, action), names in zip(spaces, players, strict=True):
         spec = from_space(observation)
-        arguments = [f"lambda: pettingzoo.make({kind!r}, {name!r})"]
+        arguments = ["PPO", repr(env_id)]
         arguments += [f"learners={names}"] if len(players) > 1 else []
         arguments += [example_argument(*level) for level in levels(spec)][:1]
         groups.append(
             {
                 "players": [str(player) for player in names],
                 **describe_spaces(spec, as_actions(action)),
-                "lines": [f"env = sb3.adapt_agents({', '.join(arguments)})"],
+                "lines": [f"model = sb3.make({', '.join(arguments)})"],
             }
         )
     return {"id": env_id, "turn_based": kind == "aec", "groups": groups}

@@ -56,7 +56,7 @@ def load_agent(
         if verify and runtime.has_changed:
             raise ValueError(
                 "It has changed since its export. Copy or export it again. If you changed it on "
-                "purpose, as by quantizing it, pass verify=False to load_agent."
+                "purpose, as by quantizing it, pass verify=False to load_agent, or --no-verify."
             )
         return Agent(runtime)
     except ValueError as error:

@@ -113,9 +113,14 @@ def _environment(stack: Stack) -> Config:
         return {"env_id": None, "env_had_arguments": False}
     given = {**spec.kwargs}
     env_id = spec.id
-    if spec.entry_point == "gym_specs.registration:_make":  # The agent holds that id's wrappers.
+    # The agent holds the wrappers that these ids add, and so plays the id beneath.
+    if str(spec.entry_point).startswith("gym_specs.registration:"):
         env_id = given.pop("base_id").rpartition(":")[2]
-    for name in ("render_mode", "discretize", "scale", "num_envs", "vectorization_mode"):
+        given.pop("discretize", None)
+        given.pop("scale", None)
+    elif getattr(spec.entry_point, "__module__", None) == "rl_zoo3.import_envs":
+        env_id = env_id.replace("NoVel", "")
+    for name in ("render_mode", "num_envs", "vectorization_mode"):
         given.pop(name, None)
     limits = {vars(wrapper).get("_max_episode_steps") for wrapper in wrappers}
     limits.add(given.pop("max_episode_steps", None))  # make_vec hands it to a native batch.

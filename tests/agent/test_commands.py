@@ -6,6 +6,7 @@ import sys
 import gymnasium as gym
 import numpy as np
 import pytest
+from gymnasium.envs.classic_control import CartPoleEnv
 from stable_baselines3 import PPO
 
 import gym_specs as gs
@@ -81,7 +82,9 @@ def test_inspect_without_torch(cart_pole):
         ({}, ["Pendulum-v1"], "The agent has the observation space Box"),
         ({}, ["--episodes", 0], "--episodes must be an integer of at least 1"),
         ({"env_id": None}, [], "names no environment"),
-        ({"env_id": "this:CartPole-v1"}, [], "not registered. Give ENV_ID"),
+        ({"env_id": "this:CartPole-v1"}, [], "not registered. Name it: as ENV_ID"),
+        ({"env_had_arguments": True}, [], "with arguments that the file does not hold"),
+        ({}, ["--against", "random"], "--against is for a game"),
         ({"outside": ["MaxAndSkipEnv"]}, [], "needs the wrappers ['MaxAndSkipEnv']"),
     ],
 )
@@ -96,9 +99,44 @@ def test_a_refused_run_prints_one_line_and_writes_no_video(
     assert "this" not in sys.modules  # The id in a file must not make it import a module.
 
 
-def test_run_warns_if_the_file_lacks_the_environments_arguments(cart_pole, tmp_path, capsys):
-    path = with_info(cart_pole, tmp_path, env_had_arguments=True)
+def test_an_argument_called_scale_is_one_of_the_environment(tmp_path, capsys):
+    gym.register("tests/Scaled-v0", lambda scale=1: CartPoleEnv(), max_episode_steps=3)
+    path = write(tmp_path, gym.make("tests/Scaled-v0", scale=2))
     assert "with arguments that the file does not hold" in command(capsys, "run", path)[2]
+    output = command(capsys, "run", path, "tests/Scaled-v0")[1]
+    assert output == "Mean return: 3 +- 0 over 10 episodes\n"
+
+
+def test_an_episode_without_a_time_limit_is_cut(tmp_path, capsys):
+    path = write(tmp_path, gym.make("CliffWalking-v1"))
+    assert "cut after 10,000 steps." in command(capsys, "run", path, "--episodes", 1)[1]
+    output = command(capsys, "run", path, "--max-steps", 7)[1]
+    assert "10 of them did not end, and were cut after 7 steps." in output
+
+
+def test_a_changed_file_plays_only_on_request(cart_pole, tmp_path, capsys):
+    import onnx
+
+    changed = onnx.load(cart_pole)
+    weights = max(changed.graph.initializer, key=lambda tensor: len(tensor.raw_data))
+    weights.raw_data = bytes(len(weights.raw_data))
+    onnx.save(changed, tmp_path / "changed.onnx")
+    assert "or --no-verify" in command(capsys, "run", tmp_path / "changed.onnx")[2]
+    assert "Mean return" in command(capsys, "run", tmp_path / "changed.onnx", "--no-verify")[1]
+
+
+def test_two_files_play_a_game_from_each_seat(tmp_path, capsys):
+    pytest.importorskip("pettingzoo")
+    game, files = "classic/tictactoe-v3", [tmp_path / "a.onnx", tmp_path / "b.onnx"]
+    for seed, path in enumerate(files):
+        sb3.export_agent(make_lively(sb3.make(PPO, game, seed=seed)), path)
+    # Of two games against itself, a deterministic player wins one and loses one, or draws both.
+    _, output, progress = command(capsys, "run", files[0], game, "--against", files[0])
+    assert output == "Mean return: 0 +- 0.333 (standard error) over 10 episodes\n"
+    assert "Episode 1 of 10: 1\nEpisode 2 of 10: -1\n" in progress
+    expected = sb3.evaluate(files[0], game, others=files[1], episodes=2)
+    output = run_without_torch(COMMAND, "run", files[0], game, "--against", files[1])
+    assert output.startswith(f"Mean return: {expected.mean:.6g} +- ")
 
 
 @pytest.mark.parametrize("name", ["a.mp4", "a.gif"])

@@ -8,6 +8,7 @@ import sys
 import textwrap
 
 import pytest
+from stable_baselines3 import PPO
 
 import gym_specs as gs
 from gym_specs._cli import main
@@ -25,6 +26,7 @@ MANUAL = re.search(r"yaml\n\n((?:   .*\n)+)", (ROOT / "docs/registration.rst").r
 # For each run: the algorithm, the environment, and its entry.
 RUNS = {
     "normalize": ("ppo", "CartPole-v1", "normalize: true, frame_stack: 3, n_envs: 2"),
+    "empty": ("ppo", "CartPole-v1", "normalize: {}"),
     "lstm": ("ppo_lstm", "CartPoleNoVel-v1", "normalize: true, policy: MlpLstmPolicy"),
     "history": (
         "ppo",
@@ -73,11 +75,19 @@ for name, (algorithm, env_id, _) in pickle.loads(Path("runs.pkl").read_bytes()).
         assert main(["export", str(folder), "refused.pt2"]) == 1
     assert main(["export", str(folder), f"{name}.pt2", *options]) == 0
     hyperparams, stats = get_saved_hyperparams(str(folder / env_id), test_mode=True)
+    if name == "empty":  # rl-zoo trains with statistics, and would play without them.
+        hyperparams.update(normalize=True, normalize_kwargs={})
     env = create_test_env(env_id, 1, stats, should_render=False, hyperparams=hyperparams)
     bare, above, *_ = (layer.env for layer in read(env).layers)
     above.env = Tape(bare)
     model = ALGOS[algorithm].load(folder / f"{env_id}.zip", env, device="cpu")
     Path(f"{name}.pkl").write_bytes(pickle.dumps(record(model, 30)))
+
+Path("plain.yml").write_text(Path("empty.yml").read_text().replace(", normalize: {}", ""))
+sys.argv = "train --env CartPole-v1 -conf plain.yml -f continued -n 32 --eval-freq 32".split()
+sys.argv += "--eval-episodes 1 -i empty/ppo/CartPole-v1_1/CartPole-v1.zip".split()
+train.train()
+assert main(["export", "continued/ppo/CartPole-v1_1", "continued.pt2", "--best"]) == 0
 """
 
 
@@ -98,15 +108,34 @@ def test_each_run_exports_and_repeats_predict_and_a_broken_one_is_refused(runs, 
         assert_repeats(gs.load_agent(runs / f"{name}.pt2"), episodes)
     assert gs.load_agent(runs / "skip.pt2").info["outside"] == ["FrameSkip"]
 
+    assert "VecNormalize" in gs.load_agent(runs / "continued.pt2").info["reproduced"]
+    assert gs.load_agent(runs / "lstm.pt2").info["env_id"] == "CartPole-v1"
+    assert main(["run", str(runs / "lstm.pt2"), "--episodes", "1"]) == 0
+
     def refusal(folder, *options):
         assert main(["export", str(folder), str(runs / "refused.pt2"), *options]) == 1
         assert not (runs / "refused.pt2").exists()
         return capsys.readouterr().err
 
     run = shutil.copytree(runs / "normalize/ppo/CartPole-v1_1", runs / "broken")
-    assert "has no wrapper 'Nothing'. It has ['VecFrameStack'" in refusal(
-        run, "--outside", "Nothing"
-    )
+    assert "no wrapper 'Nothing' among ['VecFrameStack'" in refusal(run, "--outside", "Nothing")
+
+    earlier = PPO.load(run / "best_model.zip")
+    earlier.num_timesteps -= 32
+    earlier.save(run / "best_model.zip")
+    assert "accept that with --any-statistics" in refusal(run, "--best")
+    assert main(["export", str(run), str(runs / "best.pt2"), "--best", "--any-statistics"]) == 0
+
+    arguments = run / "CartPole-v1/args.yml"
+    arguments.write_text(arguments.read_text().replace("CartPole-v1", "CartPole-v-1"))
+    assert "as --env ID" in refusal(run)
+    assert main(["export", str(run), str(runs / "new.pt2"), "--env", "CartPole-v1"]) == 0
+
+    for name in ("CartPole-v1/args.yml", "CartPole-v1/config.yml", "CartPole-v1.zip"):
+        content = (run / name).read_bytes()
+        (run / name).write_bytes(b"")
+        assert f"{name}' is empty" in refusal(run)
+        (run / name).write_bytes(content)
     (run / "CartPole-v1/vecnormalize.pkl").unlink()
     assert "vecnormalize.pkl', are missing" in refusal(run)
     (run / "CartPole-v1.zip").unlink()

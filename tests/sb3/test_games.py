@@ -265,10 +265,10 @@ def test_two_groups_train_in_turn(tmp_path):
 
 def test_inspect(capsys):
     assert main(["inspect", "classic/tictactoe-v3"]) == 0
-    output, scope = capsys.readouterr().out, {"sb3": sb3, "pettingzoo": pettingzoo}
+    output, scope = capsys.readouterr().out, {"sb3": sb3, "PPO": PPO}
     assert "player_1, player_2" in output
     exec(output.splitlines()[-1].strip(), scope)
-    assert scope["env"].reset()["action_mask"].shape == (8, 9)
+    assert scope["model"].env.reset()["action_mask"].shape == (1, 9)
     require_ids_of_mpe()
     assert main(["inspect", "mpe2:mpe/simple_speaker_listener-v4", "--json"]) == 0
     report = json.loads(capsys.readouterr().out)
