@@ -1,4 +1,4 @@
-"""Pendulum returns for each sampler, with the quickstart's recipe, and the picture of the levels.
+"""Pendulum returns for each sampler, with the quickstart's settings, and the picture of the levels.
 
 Run it as `python -m benchmarks.samplers returns` or `python -m benchmarks.samplers picture`.
 """
@@ -8,9 +8,26 @@ import argparse
 import gymnasium as gym
 import numpy as np
 import torch
+from stable_baselines3 import DQN
 
-from examples.quickstart import make_env, make_model, mean_return
-from gym_specs import ActionDiscretizer
+from examples.quickstart import EPISODES, SETTINGS
+from gym_specs import ActionDiscretizer, DiscretizeAction, ScaleObservation
+
+
+def make_env(scaler, sampler):
+    return ScaleObservation(DiscretizeAction(gym.make("Pendulum-v1"), 5, sampler=sampler), scaler)
+
+
+def mean_return(model, env, seed):
+    env.reset(seed=1000 + seed)
+    total = 0.0
+    for _ in range(EPISODES):
+        observation, is_over = env.reset()[0], False
+        while not is_over:
+            action = model.predict(observation, deterministic=True)[0]
+            observation, reward, terminated, truncated, _ = env.step(action)
+            total, is_over = total + reward, terminated or truncated
+    return total / EPISODES
 
 
 def returns():
@@ -20,7 +37,7 @@ def returns():
     for scaler, steps, seeds, sampler in runs:
         results = []
         for seed in range(seeds):
-            model = make_model(make_env(scaler, sampler), seed).learn(steps)
+            model = DQN("MlpPolicy", make_env(scaler, sampler), seed=seed, **SETTINGS).learn(steps)
             results.append(mean_return(model, make_env(scaler, sampler), seed))
         each = " ".join(f"{result:.0f}" for result in results)
         print(

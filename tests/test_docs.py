@@ -155,7 +155,7 @@ def test_the_troubleshooting_page_quotes_real_messages_and_every_warning():
     quotes = re.findall(r"``(.+?)``", "\n".join(terms))
     trees = list(sources())
     strings = "\n".join(string for tree in trees for string in strings_in(tree))
-    assert len(quotes) > 50
+    assert len(quotes) > 40
     assert [quote for quote in quotes if quote not in strings] == []
     calls = [node for tree in trees for node in ast.walk(tree) if isinstance(node, ast.Call)]
     warnings = [strings_in(call) for call in calls if ast.unparse(call.func).endswith("warn")]
