@@ -17,6 +17,8 @@ _SECONDS_BETWEEN_CHECKPOINTS = 60
 # A large replay buffer is saved more rarely, so that saving takes at most this share of the time.
 _MOST_SAVING_SHARE = 0.05
 _EPISODES = 20
+# As text, each of these would count as true.
+_PYTHON_WORDS = {"True": True, "False": False, "None": None}
 
 
 def train(
@@ -67,7 +69,7 @@ def _setting(text: str) -> tuple[str, Any]:
     try:
         return key, json.loads(value)
     except json.JSONDecodeError:
-        return key, value
+        return key, _PYTHON_WORDS.get(value, value)
 
 
 class _Checkpoints:

@@ -77,10 +77,10 @@ def check_as_trained(training: Training | None, stack: Stack, ignore: tuple[type
     """Raise unless a stack has the converting wrappers of a training, if those are known."""
     if training is not None and (difference := training.difference(stack, ignore)):
         raise ValueError(
-            f"These are not the wrappers that the model was trained behind. {difference} Give "
-            "env= those of the training, with their statistics. Name in ignore= those that change "
-            "neither observations nor actions. If the model has gone on to train behind these, or "
-            "policy_kwargs was given another environment than the model, pass as_trained=False."
+            f"These are not the wrappers that the model was trained behind. {difference} If it "
+            "has gone on to train behind these, or policy_kwargs was given another environment "
+            "than the model, pass as_trained=False. Otherwise give env= those of the training, "
+            "with their statistics, and name in ignore= those that change no value."
         )
 
 

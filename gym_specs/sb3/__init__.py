@@ -9,7 +9,8 @@ from gym_specs.sb3._export_policy import export_policy
 from gym_specs.sb3._games._adapt import adapt_agents
 from gym_specs.sb3._games._self_play import SelfPlayCallback
 from gym_specs.sb3._make._evaluate import evaluate, evaluation_env
-from gym_specs.sb3._make._make import load, make
+from gym_specs.sb3._make._load import load
+from gym_specs.sb3._make._make import make
 from gym_specs.sb3._policies._extractor import SpecFeaturesExtractor
 from gym_specs.sb3._policies._factorized_dqn import FactorizedDQN
 from gym_specs.sb3._policies._policy_kwargs import policy_kwargs

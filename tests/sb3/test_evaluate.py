@@ -229,3 +229,34 @@ def test_a_model_obeys_a_games_masks_behind_frames(algorithm, game, masks):
 def test_an_illegal_move_of_an_opponent_is_an_error():
     with pytest.raises(ValueError, match="At 'p.': .* illegal move"):
         sb3.evaluate(made(PPO, InTurns), others=lambda seen, mask: int(mask.argmin()) + 1, seed=0)
+
+
+def test_clipped_rewards_are_not_reported_as_returns():
+    model = made(PPO, lambda: gym.wrappers.ClipReward(Paying(), 0, 1))
+    for play in (sb3.evaluate, sb3.evaluation_env):
+        with pytest.raises(ValueError, match="ClipReward changes the rewards"):
+            play(model)
+    result = sb3.evaluate(model, lambda: gym.wrappers.ClipReward(Monitor(Paying()), 0, 1))
+    assert result.returns.tolist() == (10 * result.lengths).tolist()
+
+
+def test_a_zip_samples_by_the_given_seed(tmp_path):
+    class Echo(Paying):
+        def step(self, action):
+            return np.float32([0]), float(action), True, False, {}
+
+    model = made(PPO, Echo)
+    model.save(tmp_path / "model")
+    first, second, in_memory = (
+        sb3.evaluate(played, Echo, episodes=30, deterministic=False, seed=seed).returns.tolist()
+        for played, seed in [(tmp_path / "model", 1), (tmp_path / "model", 2), (model, 2)]
+    )
+    assert first != second == in_memory
+
+
+def test_a_zip_needs_its_own_opponent_only_if_that_plays(tmp_path):
+    path, options = tmp_path / "model.zip", {"learners": "p0", "others": lambda *_: 0}
+    made(PPO, InTurns, **options).save(path)
+    assert len(sb3.evaluate(path, InTurns, others="random", episodes=2).returns) == 2
+    with pytest.raises(TypeError, match="others="):
+        sb3.evaluate(path, InTurns)

@@ -34,7 +34,7 @@ def test_every_algorithm_trains_saves_and_goes_on(name, tmp_path):
     assert type(model).__name__ == name
     assert not torch.equal(weights(model), before)
     loaded, observations = sb3.load(tmp_path / "model"), model.env.reset()
-    stock = type(model).load(tmp_path / "model")
+    stock = model._algorithm.load(tmp_path / "model")
     for other in (loaded, stock):
         assert torch.equal(weights(other), weights(model))
         actions = (one.predict(observations, deterministic=True)[0] for one in (model, other))
@@ -258,3 +258,10 @@ def selecting():
 def test_what_cannot_work_is_refused_before_any_step(algorithm, env, options, message):
     with pytest.raises((TypeError, ValueError), match=message):
         sb3.make(algorithm, env, **options)
+
+
+@pytest.mark.parametrize("algorithm", ["PPO", "MaskablePPO"])
+def test_a_mask_in_the_info_of_a_vec_env_is_not_passed_over(algorithm):
+    with pytest.raises(ValueError, match=r"Nothing would obey the info\['action_mask'\]"):
+        made(algorithm, make_vec_env(TAXI))
+    assert made(algorithm, make_vec_env(TAXI), mask=False).learn(16).num_timesteps == 16

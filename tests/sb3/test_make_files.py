@@ -14,6 +14,7 @@ from gymnasium.spaces import Box, Dict
 from stable_baselines3 import DQN, PPO, SAC
 from stable_baselines3.common.callbacks import BaseCallback, CheckpointCallback, EvalCallback
 from stable_baselines3.common.env_util import make_vec_env
+from stable_baselines3.common.noise import NormalActionNoise
 from stable_baselines3.common.vec_env import VecNormalize
 
 import gym_specs as gs
@@ -284,3 +285,91 @@ def test_workers_train_load_and_export(tmp_path):
     seen, bare = in_process.env.reset(), in_process.env.envs[0].unwrapped._get_obs()
     level = in_process.predict(seen, deterministic=True)[0]
     assert gs.load_agent(tmp_path / "agent.pt2")(bare) == level - 2
+
+
+@pytest.fixture
+def saved(tmp_path):
+    def save(algorithm, env, steps=16, **options):
+        made(algorithm, env, **options).learn(steps).save(tmp_path / "model")
+        return tmp_path / "model.zip"
+
+    return save
+
+
+@pytest.mark.parametrize(
+    ("algorithm", "options", "change"),
+    [
+        (SAC, {"ent_coef": 0.5}, {"ent_coef": 0.01}),
+        (SAC, {}, {"n_steps": 3}),
+        (SAC, {"n_steps": 3}, {"gamma": 0.5}),
+        (PPO, {"normalize_reward": True}, {"gamma": 0.5}),
+    ],
+)
+def test_a_change_that_would_not_take_effect_is_refused(algorithm, options, change, saved):
+    path = saved(algorithm, "Pendulum-v1", **options)
+    with pytest.raises(TypeError, match=f"another {next(iter(change))}="):
+        sb3.load(path, **change)
+    assert sb3.load(path, **options).num_timesteps == 16
+
+
+def test_a_change_back_to_the_first_value_takes_effect(tmp_path):
+    model = made(PPO, "CartPole-v1", ent_coef=0.01)
+    model.ent_coef = 0
+    model.save(tmp_path / "model")
+    assert sb3.load(tmp_path / "model", ent_coef=0.01).ent_coef == 0.01
+
+
+def test_the_arguments_of_the_environment_stay_where_they_can(saved):
+    path = saved(PPO, "Pendulum-v1", env_kwargs={"g": 2})
+    (env,) = sb3.load(path, env_kwargs={"max_episode_steps": 7}).env.envs
+    assert (env.unwrapped.g, env.spec.max_episode_steps) == (2, 7)
+    assert sb3.load(path, lambda: gym.make("Pendulum-v1", g=3)).env.get_attr("g") == [3]
+
+
+def test_another_algorithm_is_refused_and_a_parent_is_saved_as_such(saved):
+    class Local(PPO):
+        pass
+
+    with pytest.raises(ValueError, match="A2C is another algorithm"):
+        sb3.load(saved(PPO, "CartPole-v1"), algorithm="A2C")
+    path = saved(Local, "CartPole-v1")
+    sb3.load(path, algorithm=PPO).save(path)
+    model = sb3.load(path)
+    assert isinstance(made(type(model), "CartPole-v1"), PPO)
+    with pytest.raises(TypeError, match=r"Use sb3.load\(path\)"):
+        model.load(path)
+
+
+def test_a_resumed_training_meets_new_episodes_and_is_repeatable(saved):
+    first, path = made(PPO, "CartPole-v1").env.reset(), saved(PPO, "CartPole-v1")
+    resumed, again = sb3.load(path).env.reset(), sb3.load(path).env.reset()
+    assert resumed.tolist() == again.tolist() != first.tolist()
+
+
+@pytest.mark.parametrize("n_envs", [1, 3])
+def test_noise_follows_another_number_of_environments_and_a_buffer_does_not(n_envs, tmp_path):
+    noise = NormalActionNoise(np.zeros(1), np.ones(1))
+    model = made("TD3", "Pendulum-v1", n_envs=2, action_noise=noise).learn(12)
+    model.save(tmp_path / "model")
+    model.save_replay_buffer(tmp_path / "buffer")
+    loaded = sb3.load(tmp_path / "model", n_envs=n_envs)
+    with pytest.raises(ValueError, match="n_envs=2 and buffer_size=400"):
+        loaded.load_replay_buffer(tmp_path / "buffer")
+    assert loaded.learn(12).replay_buffer.size() == 12 // n_envs
+
+
+def test_set_env_takes_a_vec_env_in_the_place_of_an_id():
+    model, env = made(PPO, "CartPole-v1", n_envs=2), make_vec_env("CartPole-v1", 2)
+    model.set_env(env)
+    assert model.learn(32).env is env
+
+
+def test_a_model_of_a_native_batch_plays_and_is_exported_on_its_id(saved, tmp_path):
+    path = saved(PPO, gym.make_vec("CartPole-v1", 4), frames=2)
+    model = sb3.load(path, "CartPole-v1", n_envs=2).learn(32)
+    result = sb3.evaluate(model, episodes=4)
+    assert result.returns.tolist() == result.lengths.tolist()
+    sb3.export_agent(model, tmp_path / "agent.pt2")
+    assert sb3.evaluate(tmp_path / "agent.pt2", episodes=1).mean > 5
+    with pytest.raises(ValueError, match="has idle rows, and the model was trained on one without"):
+        sb3.evaluate(made(PPO, "CartPole-v1"), gym.make_vec("CartPole-v1", 4))

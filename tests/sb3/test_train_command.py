@@ -15,7 +15,7 @@ from tests.agent_helpers import needs_onnx
 
 pytestmark = needs_onnx
 QUICK = ["--set", "seed=0", "batch_size=8", 'policy_kwargs={"net_arch": [8]}']
-QUICK_PPO = [*QUICK, "n_steps=16", "n_epochs=1"]
+QUICK_PPO = [*QUICK, "n_steps=16", "n_epochs=1", "use_sde=False"]
 QUICK_DQN = [*QUICK, "learning_starts=8", "buffer_size=200", "--algorithm", "dqn"]
 
 
@@ -43,7 +43,7 @@ def command(capsys, tmp_path, monkeypatch):
 def test_train_prints_the_return_of_its_file_and_export_writes_the_same(command):
     status, output, _ = command("train", "CartPole-v1", "a.onnx", "--steps", 32, *QUICK_PPO)
     model, expected = sb3.load("a"), sb3.evaluate("a.onnx", episodes=20, seed=0)
-    assert (status, model.num_timesteps, model.n_steps) == (0, 32, 16)
+    assert (status, model.num_timesteps, model.n_steps, model.use_sde) == (0, 32, 16, False)
     assert f"Mean return: {expected.mean:.6g} +- {expected.error:.3g} (standard error)" in output
 
     assert command("export", "a.zip", "b.onnx", "--portable")[:2] == (0, "Wrote b.onnx\n")

@@ -86,7 +86,8 @@ def require_masking(name: str | None) -> None:
         raise ValueError(
             f"{name} cannot obey a mask: it explores, and takes its maximum, over all actions. Use "
             "sb3.FactorizedDQN, which takes DQN's arguments. For a learner of your own that "
-            'obeys masks, give adapt only the name of the form, as algorithm="DQN".'
+            'obeys masks, give adapt the name, as algorithm="DQN", and policy_kwargs '
+            "algorithm=sb3.FactorizedDQN."
         )
     if name == "CrossQ":
         raise ValueError(

@@ -39,7 +39,7 @@ def algorithm_class(algorithm: Algorithm | str) -> Algorithm:
     if not isinstance(algorithm, str):
         if name_of(algorithm) is None:
             raise TypeError("Name an algorithm, such as PPO or 'PPO'.")
-        return algorithm
+        return vars(algorithm).get("_algorithm", algorithm)  # It may be the class of a model.
     name = known_name(algorithm)
     if name == "FactorizedDQN":
         return FactorizedDQN

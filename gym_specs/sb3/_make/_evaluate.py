@@ -15,6 +15,7 @@ from typing import Any
 import gymnasium as gym
 import numpy as np
 import torch
+from stable_baselines3.common.atari_wrappers import ClipRewardEnv, EpisodicLifeEnv
 from stable_baselines3.common.base_class import BaseAlgorithm
 from stable_baselines3.common.vec_env import VecEnv, VecEnvWrapper
 from stable_baselines3.common.vec_env.base_vec_env import VecEnvStepReturn
@@ -43,10 +44,18 @@ from gym_specs.agent import Agent, load_agent
 from gym_specs.convert._internal import is_batch
 from gym_specs.sb3._games._games import Games
 from gym_specs.sb3._games._seats import Seat
-from gym_specs.sb3._make._make import load
+from gym_specs.sb3._make._load import load
 from gym_specs.sb3._make._model import Made, Setup
 from gym_specs.sb3._make._players import model_players
-from gym_specs.sb3._make._recipe import Built, Source, reports_episodes
+from gym_specs.sb3._make._recipe import REPORTERS, Built, Source, reports_episodes
+
+# A report from outside these has clipped rewards, or takes a life for an episode.
+_DISTORTING = (
+    gym.wrappers.ClipReward,
+    gym.wrappers.vector.ClipReward,
+    ClipRewardEnv,
+    EpisodicLifeEnv,
+)
 
 
 def evaluate(
@@ -84,17 +93,21 @@ def evaluate(
     deterministic = _config.flag("deterministic", deterministic)
     rng = np.random.default_rng(seed)
     with _own_random_numbers(rng), contextlib.ExitStack() as closing:
-        played = _opened(model_or_agent, env, closing)
+        played = _opened(model_or_agent, env, closing, has_rival=others is not None)
         play = _Evaluator(played, env, deterministic, max_steps, rng, closing)
         return Evaluation._of(play.episodes(episodes, others))
 
 
-def _opened(given: object, env: Source | None, closing: contextlib.ExitStack) -> Made | Agent:
-    """A model or an agent, from its file if need be."""
+def _opened(
+    given: object, env: Source | None, closing: contextlib.ExitStack, has_rival: bool
+) -> Made | Agent:
+    """A model or an agent, from its file if need be. A rival replaces its own others."""
     if isinstance(given, (str, os.PathLike)):
         if os.fspath(given).lower().endswith((".onnx", ".pt2")):
             return load_agent(given)
-        given = load(given, env if isinstance(env, str) or callable(env) else None)
+        source = env if isinstance(env, str) or callable(env) else None
+        with _own_random_numbers(np.random.default_rng()):  # It seeds the global generators.
+            given = load(given, source, **({"others": "random"} if has_rival else {}))
         if given.env is not None:
             closing.callback(given.env.close)
     if not isinstance(given, (Made, Agent)):
@@ -173,9 +186,10 @@ class _Evaluator:
         built = setup.rebuild(
             self._env_source, replace(recipe, n_envs=min(recipe.n_envs, most_rows))
         )
-        _freeze(built.stack())
         if recipe.factory(self._env_source) is not None:
             self._closing.callback(built.env.close)
+        _require_true_returns(built.stack())
+        _freeze(built.stack())
         return built
 
     def _seed(self) -> int:
@@ -199,11 +213,8 @@ class _Evaluator:
     ) -> Iterator[Episode]:
         observations: Value = env.reset()
         state, starts = None, np.ones(env.num_envs, bool)
-        totals, lengths, are_playing = (
-            np.zeros(env.num_envs),
-            np.zeros(env.num_envs, int),
-            shares > 0,
-        )
+        totals, lengths = np.zeros(env.num_envs), np.zeros(env.num_envs, int)
+        are_playing = shares > 0
         while are_playing.any():
             actions, state = model.predict(observations, state, starts, self._deterministic)
             observations, rewards, starts, infos = env.step(actions)
@@ -288,7 +299,7 @@ class _Evaluator:
     def _players(self, other: Any) -> PlayerFactory:
         if callable(other) and not isinstance(other, Agent):
             return lambda *spaces: other
-        opened = _opened(other, self._env_source, self._closing)
+        opened = _opened(other, self._env_source, self._closing, has_rival=True)
         if isinstance(opened, Agent):
             return agent_players(self._seeded(opened), self._deterministic)
         self._closing.enter_context(_left_as_it_is(opened, self._rng))
@@ -320,6 +331,17 @@ def _refuse_others(others: object) -> None:
         )
 
 
+def _require_true_returns(inside: stack.Stack) -> None:
+    for layer in inside.layers:
+        if isinstance(layer.env, REPORTERS):
+            return
+        if isinstance(layer.env, _DISTORTING):
+            raise ValueError(
+                f"{layer.name} changes the rewards or the episodes, and nothing inside it reports "
+                "the real ones. Pass as env= a function that wraps Monitor(gymnasium.make(...))."
+            )
+
+
 def _freeze(inside: stack.Stack) -> None:
     for layer in inside.layers:
         layer.entry.freeze()
@@ -342,6 +364,7 @@ def evaluation_env(model: BaseAlgorithm, env: Source | None = None) -> VecEnv:
     with _own_random_numbers(np.random.default_rng()):
         built = setup.rebuild(source, setup.description.recipe.for_source(source), MAX_STEPS)
     inside = built.stack(setup.ignore)
+    _require_true_returns(inside)
     _freeze(inside)
     if (games := inside.find(Games)) is not None:  # type: ignore[type-abstract]
         games.alternate_seats()

@@ -166,8 +166,6 @@ class Saved:
     content: bytes
     description: Description
     snapshots: list[Weights]
-    # The names of the model's attributes that SB3 has saved.
-    attributes: frozenset[str]
 
     @staticmethod
     def read(file: File) -> Saved:
@@ -199,14 +197,14 @@ class Saved:
     def _of(name: str, content: bytes, archive: zipfile.ZipFile) -> Saved:
         if damaged := archive.testzip():
             raise ValueError(f"Its entry {damaged!r} is damaged.")
-        attributes = frozenset(json.loads(archive.read("data")))
         if ENTRY not in archive.namelist():
             raise _NotFromMake
+        archive.getinfo("data")  # Without SB3's own entry, its load would fail on an assertion.
         snapshots = []
         if SNAPSHOTS in archive.namelist():
             snapshots = torch.load(io.BytesIO(archive.read(SNAPSHOTS)), "cpu", weights_only=True)
         description = Description.from_json(archive.read(ENTRY))
-        return Saved(name, content, description, snapshots, attributes)
+        return Saved(name, content, description, snapshots)
 
 
 class _NotFromMake(Exception):

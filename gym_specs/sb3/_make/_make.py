@@ -1,12 +1,10 @@
-"""``make`` and ``load``."""
+"""``make``: the choice of the policy, the buffers and the callbacks."""
 
 from __future__ import annotations
 
 import difflib
 import inspect
-import io
 from collections.abc import Collection, Iterable, Mapping
-from dataclasses import replace
 from typing import Any
 
 import torch
@@ -28,8 +26,8 @@ from gym_specs.sb3._make._algorithms import (
     fuse_optimizers,
     keywords_of,
 )
-from gym_specs.sb3._make._callbacks import SavedSelfPlay, scaled_inputs
-from gym_specs.sb3._make._file import Description, File, Saved, Weights
+from gym_specs.sb3._make._callbacks import SavedSelfPlay
+from gym_specs.sb3._make._file import Description, Weights
 from gym_specs.sb3._make._model import Made, Setup, as_made
 from gym_specs.sb3._make._recipe import ADAPT_KEYWORDS, Built, Recipe, Source
 from gym_specs.sb3._policies._policy_kwargs import policy_kwargs as our_policy_kwargs
@@ -41,8 +39,6 @@ _POLICY_KEYWORDS = frozenset(inspect.signature(our_policy_kwargs).parameters) - 
     "tags",
     "algorithm",
 }
-# The arguments of the environment that a saved model may go on with others of.
-_CHANGEABLE = ("n_envs", "workers", "env_kwargs", "others", "self_play", "ignore", "algorithm")
 
 
 def make(
@@ -97,11 +93,11 @@ def make(
     arguments = {**own, "policy": policy, "policy_kwargs": policy_kwargs, **options}
     kind = algorithm_class(algorithm)
     keywords = keywords_of(kind)
-    _require_known(options, kind, own)
-    for_adapt, for_policy = _take(options, ADAPT_KEYWORDS), _take(options, _POLICY_KEYWORDS)
+    require_known(options, kind, own)
+    for_adapt, for_policy = take(options, ADAPT_KEYWORDS), take(options, _POLICY_KEYWORDS)
     gamma = options.get("gamma", keywords["gamma"].default if "gamma" in keywords else 0.99)
     recipe = Recipe(
-        _form_giver(kind, for_adapt),
+        form_giver(kind, for_adapt),
         for_adapt,
         dict(env_kwargs or {}),
         _config.integer("n_envs", n_envs, 1),
@@ -118,25 +114,25 @@ def make(
             for_policy["tags"] = for_adapt["tags"]
         kwargs = _policy_kwargs(kind, built, for_policy, dict(policy_kwargs or {}))
         description = Description(
-            _importable_name(kind),
+            importable_name(kind),
             env if isinstance(env, str) else None,
             built.recipe,
             Record.of(stack),
             arguments,
-            _self_play_arguments(self_play),
+            self_play_arguments(self_play),
         )
         setup = Setup(description, env, built)
         _check_buffer(kind, setup, options)
         model = kind(policy, built.env, policy_kwargs=kwargs, seed=seed, device=device, **options)
         fuse_optimizers(model)
-        return _finished(model, setup, [])
+        return finished(model, setup, [])
     except Exception:
         if recipe.factory(env) is not None:  # Workers would outlive the error.
             built.env.close()
         raise
 
 
-def _require_known(given: Iterable[str], algorithm: Algorithm, more: Iterable[str]) -> None:
+def require_known(given: Iterable[str], algorithm: Algorithm, more: Iterable[str]) -> None:
     known = sorted({*ADAPT_KEYWORDS, *_POLICY_KEYWORDS, *keywords_of(algorithm), *more})
     for name in given:
         if name not in known:
@@ -149,11 +145,11 @@ def _require_known(given: Iterable[str], algorithm: Algorithm, more: Iterable[st
             )
 
 
-def _take(options: dict[str, Any], names: Collection[str]) -> dict[str, Any]:
+def take(options: dict[str, Any], names: Collection[str]) -> dict[str, Any]:
     return {name: options.pop(name) for name in list(options) if name in names}
 
 
-def _form_giver(algorithm: Algorithm, for_adapt: Mapping[str, Any]) -> str:
+def form_giver(algorithm: Algorithm, for_adapt: Mapping[str, Any]) -> str:
     """The algorithm to name to ``adapt``. For levels, PPO takes the form of MaskablePPO."""
     name = str(name_of(algorithm))
     if "num_intervals" not in for_adapt:
@@ -206,124 +202,22 @@ def _check_buffer(algorithm: Algorithm, setup: Setup, options: Mapping[str, Any]
         )
 
 
-def _importable_name(algorithm: Algorithm) -> str:
-    algorithm = getattr(algorithm, "_algorithm", algorithm)
+def importable_name(algorithm: Algorithm) -> str:
     name = str(name_of(algorithm))
     is_known = algorithm is algorithm_class(name)
     return name if is_known else f"{algorithm.__module__}:{algorithm.__qualname__}"
 
 
-def _self_play_arguments(option: bool | Mapping[str, Any]) -> dict[str, Any] | None:
+def self_play_arguments(option: bool | Mapping[str, Any]) -> dict[str, Any] | None:
     if isinstance(option, Mapping):
         return _config.plain(option)
     return {} if _config.flag("self_play", option) else None
 
 
-def _finished(model: BaseAlgorithm, setup: Setup, snapshots: list[Weights]) -> Made:
+def finished(model: BaseAlgorithm, setup: Setup, snapshots: list[Weights]) -> Made:
     arguments = setup.description.self_play
     if setup.built is None:
         setup.snapshots = snapshots
     elif arguments is not None:
         setup.self_play = SavedSelfPlay(model, snapshots, **arguments)
     return as_made(model, setup)
-
-
-def load(
-    path: File, env: Source | None = None, device: torch.device | str = "auto", **changes: Any
-) -> Any:
-    """A model that :func:`make` set up, with its environment and all statistics, as it was saved.
-
-    A zip holds pickles, so load only one that you trust. It holds no replay buffer: unless you load
-    one, the model first collects ``learning_starts`` steps with its policy.
-
-    :param path: the zip, with or without its suffix, or an open file.
-    :param env: what ``make`` took. By default the environment is made from its id. Without either,
-        the model only predicts.
-    :param device: where the policy lies.
-    :param changes: arguments of the algorithm, such as ``learning_rate``; ``n_envs``, ``workers``,
-        ``env_kwargs``, ``others`` and ``self_play``; ``algorithm``, for a subclass that cannot be
-        imported; and ``ignore``, wrapper classes that change neither observations nor actions.
-    :raises ValueError: if the spaces or the converting wrappers are not those of the training, and
-        for a file that is damaged, is newer than this release, or is not from ``make``.
-    :raises TypeError: for any other change.
-    """
-    saved = Saved.read(path)
-    description = saved.description
-    changes = {name: new for name, new in changes.items() if not description.was_given(name, new)}
-    arguments = {**description.arguments, **changes}
-    ours = _take(changes, _CHANGEABLE)
-    kind = _saved_algorithm(saved, ours.get("algorithm"))
-    changeable = (keywords_of(kind).keys() & saved.attributes) - {"policy_kwargs"}
-    if fixed := [name for name in changes if name not in changeable]:
-        _require_known(fixed, kind, [*description.arguments, *_CHANGEABLE])
-        raise TypeError(f"A saved model cannot go on with another {fixed[0]}=. Make a new one.")
-    setup = _saved_setup(saved, env, ours)
-    setup.description = replace(setup.description, arguments=arguments)
-    content = io.BytesIO(saved.content)
-    if setup.built is None:
-        model = _load_without_env(kind, content, device, changes)
-    else:
-        model = kind.load(content, setup.built.env, device, **changes)
-    for leaf, rows in zip(
-        scaled_inputs(model), vars(model).pop("_uncounted_rows", ()), strict=False
-    ):
-        leaf.pending = rows
-    return _finished(model, setup, saved.snapshots)
-
-
-def _saved_algorithm(saved: Saved, given: Algorithm | str | None) -> Algorithm:
-    name = saved.description.algorithm
-    if given is not None or ":" not in name:
-        return algorithm_class(given or name)
-    try:
-        return algorithm_class(_config.function(name))
-    except ValueError as error:
-        raise ValueError(
-            f"{saved.name} was trained by {name}, which cannot be imported. Pass that class, or "
-            "its parent, as algorithm=."
-        ) from error
-
-
-def _saved_setup(saved: Saved, env: Source | None, changes: dict[str, Any]) -> Setup:
-    description, recipe = saved.description, saved.description.recipe
-    source = description.env_id if env is None else env
-    ignore = changes.get("ignore", ())
-    ignore = tuple(ignore) if isinstance(ignore, Iterable) else (ignore,)
-    if "self_play" in changes:
-        description = replace(description, self_play=_self_play_arguments(changes["self_play"]))
-    if source is None:
-        if unused := sorted(changes.keys() & {"env_kwargs", "others"}):
-            raise TypeError(f"{saved.name} names no id, so {unused[0]}= needs env= too.")
-        return Setup(description, None, None, ignore)
-    recipe = recipe.for_source(source)
-    if "others" in changes:
-        recipe = replace(recipe, options={**recipe.options, "others": changes["others"]})
-    recipe = replace(
-        recipe,
-        n_envs=_config.integer("n_envs", changes.get("n_envs", recipe.n_envs), 1),
-        workers=_config.flag("workers", changes.get("workers", recipe.workers)),
-        env_kwargs=dict(changes.get("env_kwargs", recipe.env_kwargs)),
-    )
-    needed = set(description.unsaved) - changes.keys()
-    if missing := sorted(needed if recipe.factory(source) else needed - {"env_kwargs"}):
-        raise TypeError(f"{saved.name} could not hold {missing[0]}=. Pass it to load again.")
-    try:
-        built = Setup(description, None, None, ignore).rebuild(source, recipe)
-    except ValueError as error:
-        raise ValueError(f"{saved.name}: {error}") from error
-    except KeyError as error:
-        raise ValueError(f"{saved.name} or its environment lacks {error}.") from error
-    env_id, record = source if isinstance(source, str) else None, Record.of(built.stack(ignore))
-    description = replace(description, env_id=env_id, recipe=recipe, record=record, unsaved=())
-    return Setup(description, source, built, ignore)
-
-
-def _load_without_env(
-    algorithm: Algorithm, content: io.BytesIO, device: torch.device | str, changes: dict[str, Any]
-) -> BaseAlgorithm:
-    """SB3 builds no buffer for a model that has one, and HER's would need the environment."""
-    if not issubclass(algorithm, OffPolicyAlgorithm):
-        return algorithm.load(content, None, device, **changes)
-    model = algorithm.load(content, None, device, replay_buffer=object(), **changes)
-    model.replay_buffer = None
-    return model

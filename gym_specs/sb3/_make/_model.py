@@ -84,7 +84,7 @@ class Setup:
                 built.env.close()
             raise ValueError(
                 f"This environment is not the one that the model was trained on. {difference} Give "
-                "what make took. To load, name in ignore= the wrappers that change no value."
+                "what make took. sb3.load takes as ignore= the wrappers that change no value."
             )
         record.restore(stack)
         return built
@@ -163,11 +163,13 @@ class Made(BaseAlgorithm):
         """Go on with another environment of the same kind. It takes what ``make`` took."""
         self._require_env("change its environment")
         setup = self._setup
-        built = setup.rebuild(env, setup.description.recipe)
+        built = setup.rebuild(env, setup.description.recipe.for_source(env))
         super().set_env(built.env, force_reset)
         record = Record.of(built.stack(setup.ignore))
         env_id = env if isinstance(env, str) else None
-        setup.description = replace(setup.description, env_id=env_id, record=record)
+        setup.description = replace(
+            setup.description, env_id=env_id, recipe=built.recipe, record=record
+        )
         setup.source, setup.built = env, built
 
     def _excluded_save_params(self) -> list[str]:
@@ -185,6 +187,7 @@ class Made(BaseAlgorithm):
         snapshots = setup.snapshots if setup.self_play is None else setup.self_play.weights()
         content = io.BytesIO()
         super().save(content, exclude, include)
+        del self._uncounted_rows
         add_entries(content, replace(setup.description, record=setup.record()), snapshots)
         if isinstance(path, io.IOBase):
             path.write(content.getbuffer())
@@ -194,8 +197,10 @@ class Made(BaseAlgorithm):
 
     @classmethod
     def load(cls, *args: Any, **kwargs: Any) -> Any:
-        """The algorithm's own. ``sb3.load`` is the one that restores the environment."""
-        return cls._algorithm.load(*args, **kwargs)
+        """Refused, since the algorithm's own would lose the environment."""
+        raise TypeError(
+            f"Use sb3.load(path), or for the policy alone {cls._algorithm.__name__}.load(path)."
+        )
 
 
 class _OnPolicy(Made, OnPolicyAlgorithm):
@@ -281,3 +286,17 @@ class _OffPolicy(Made, OffPolicyAlgorithm):
             return
         with replacing(with_suffix(path, ".pkl")) as file:
             super().save_replay_buffer(file)  # type: ignore[arg-type]
+
+    def load_replay_buffer(self, *args: Any, **kwargs: Any) -> None:
+        """As SB3's, but it refuses a buffer of another shape than the model's."""
+        own = self.replay_buffer
+        super().load_replay_buffer(*args, **kwargs)
+        new = self.replay_buffer
+        assert new is not None
+        if own is not None and (new.n_envs, new.buffer_size) != (own.n_envs, own.buffer_size):
+            self.replay_buffer = own
+            raise ValueError(
+                f"That buffer has n_envs={new.n_envs} and buffer_size="
+                f"{new.buffer_size * new.n_envs}, and the model {own.n_envs} and "
+                f"{self.buffer_size}. Load the model with those, or go on without the buffer."
+            )

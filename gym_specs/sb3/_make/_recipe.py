@@ -12,6 +12,7 @@ from reprlib import repr as brief
 from typing import Any, NamedTuple
 
 import gymnasium as gym
+from stable_baselines3.common.base_class import BaseAlgorithm
 from stable_baselines3.common.monitor import Monitor
 from stable_baselines3.common.vec_env import DummyVecEnv, SubprocVecEnv, VecEnv, VecMonitor
 
@@ -22,6 +23,7 @@ from gym_specs._playing import MASK_NAME, has_time_limit
 from gym_specs.agent import load_agent
 from gym_specs.convert import action_spec
 from gym_specs.convert._internal import declared_spec, is_batch
+from gym_specs.pipeline import idle_key
 from gym_specs.pipeline.actions import MaskLayout
 from gym_specs.sb3._batches._adapt import adapt
 from gym_specs.sb3._batches._vec_env import BatchVecEnv
@@ -37,6 +39,7 @@ from gym_specs.wrappers._internal import (
 
 # An id, a function that makes an environment or a game, an environment, a batch or a VecEnv.
 Source = str | Callable[[], Any] | gym.Env | gym.vector.VectorEnv | VecEnv
+REPORTERS = (Monitor, VecMonitor, gym.wrappers.RecordEpisodeStatistics, BatchVecEnv)
 
 
 def _keywords(function: Callable[..., object]) -> frozenset[str]:
@@ -46,6 +49,7 @@ def _keywords(function: Callable[..., object]) -> frozenset[str]:
 
 _FOR_BATCHES, _FOR_GAMES = _keywords(adapt), _keywords(adapt_agents)
 ADAPT_KEYWORDS = _FOR_BATCHES | _FOR_GAMES
+_ONLY_FOR_BATCHES = {"autoreset", "final_observations"}
 
 
 class Built(NamedTuple):
@@ -69,6 +73,7 @@ class Recipe:
     :ivar algorithm: the name of the one whose form of action the model takes.
     :ivar options: the arguments of ``adapt`` or ``adapt_agents``.
     :ivar reward_gamma: the discount with which rewards are normalized, or None if they are not.
+    :ivar idle_leaf: whether the observation has the flag of idle rows. The first build settles it.
     """
 
     algorithm: str
@@ -78,6 +83,7 @@ class Recipe:
     workers: bool = False
     frames: int = 1
     reward_gamma: float | None = None
+    idle_leaf: bool | None = None
 
     def factory(self, source: Source) -> Callable[[], Any] | None:
         """The function that makes a new bare environment or game, if the source can."""
@@ -86,9 +92,14 @@ class Recipe:
         return partial(source, **self.env_kwargs) if callable(source) else None
 
     def for_source(self, source: Source) -> Recipe:
-        """The recipe less what only an id or a function can take, if the source is neither."""
+        """The recipe less what another source than the training's cannot take."""
         if self.factory(source) is None:
             return replace(self, env_kwargs={}, n_envs=1, workers=False)
+        if callable(source) and self.env_kwargs:
+            try:
+                inspect.signature(source).bind(**self.env_kwargs)
+            except TypeError:  # The function has its own arguments built in.
+                return replace(self, env_kwargs={})
         return self
 
     def build(self, source: Source, seed: int | None = None, max_steps: int | None = None) -> Built:
@@ -109,6 +120,8 @@ class Recipe:
             built = self._of_vec_env(first)
         elif is_batch(first):
             built = self._of_batch(first, seed)
+        elif isinstance(first, gym.Env) and self.idle_leaf:
+            built = self._as_batch(first, make, seed, max_steps)
         elif isinstance(first, gym.Env):
             built = self._of_singles(first, make, seed, max_steps)
         else:
@@ -116,10 +129,16 @@ class Recipe:
                 "Expected an id, a function that makes an environment or a game, an environment, "
                 f"a batch or a VecEnv, got {brief(first)}."
             )
+        has_leaf = idle_key(declared_spec(built.env)) is not None
+        if has_leaf and self.idle_leaf is False:
+            raise ValueError(
+                "This environment has idle rows, and the model was trained on one without. Give an "
+                "id, a function that makes one environment, or a batch that can reset one row."
+            )
         env = built.env if self.frames == 1 else LastFrames(built.env, self.frames)
         if self.reward_gamma is not None:
             env = NormalizeRewards(env, self.reward_gamma)
-        return built._replace(env=env)
+        return Built(env, replace(built.recipe, idle_leaf=has_leaf), built.single)
 
     def _of_singles(
         self,
@@ -128,7 +147,7 @@ class Recipe:
         seed: int | None,
         max_steps: int | None,
     ) -> Built:
-        self._require_only(_FOR_BATCHES - {"autoreset", "final_observations"}, "one environment")
+        self._require_only(_FOR_BATCHES - _ONLY_FOR_BATCHES, "one environment")
         recipe = self._with_mask(first, seed)
         adapted = partial(_adapted, recipe._adapt_arguments(first), max_steps)
         single = adapted(first)
@@ -141,6 +160,23 @@ class Recipe:
         single.close()
         return Built(SubprocVecEnv(others), recipe, single)
 
+    def _as_batch(
+        self,
+        first: gym.Env,
+        make: Callable[[], Any] | None,
+        seed: int | None,
+        max_steps: int | None,
+    ) -> Built:
+        """Single environments for a model of a batch with idle rows, which needs their flag."""
+        if self.workers:
+            raise TypeError("This model was trained on a batch. Leave workers= out.")
+        envs = [first, *(make() for _ in range(self.n_envs - 1) if make is not None)]
+        batch = gym.vector.SyncVectorEnv([partial(_limited, env, max_steps) for env in envs])
+        options = {
+            name: value for name, value in self.options.items() if name not in _ONLY_FOR_BATCHES
+        }
+        return replace(self, options=options)._of_batch(batch, seed)._replace(recipe=self)
+
     def _of_batch(self, batch: Any, seed: int | None) -> Built:
         self._require_only(_FOR_BATCHES, "a batch")
         recipe, inside = self._with_mask(batch, seed), stack.read(batch)
@@ -150,7 +186,8 @@ class Recipe:
                 _refuse_learning_copies(single, None)
         elif (rows := inside.find(gym.vector.SyncVectorEnv)) is not None:
             _refuse_learning_copies(rows.envs[0], rows.num_envs)
-        env = adapt(batch, idle_rows="skip", **recipe._adapt_arguments(batch))
+        idle_rows = "keep" if self.idle_leaf else "skip"
+        env = adapt(batch, idle_rows=idle_rows, **recipe._adapt_arguments(batch))
         return Built(env, recipe, single)
 
     def _of_games(self, first: Any, make: Callable[[], Any] | None, seed: int | None) -> Built:
@@ -187,15 +224,25 @@ class Recipe:
             raise TypeError(
                 f"This VecEnv may have idle rows, which its wrappers would count. {advice}"
             )
-        is_unread = self.algorithm != "MaskablePPO" and not inside.masks and env.has_attr(METHOD)
-        if is_unread and self.options.get("mask") is not False:
+        may_be_masked = self.options.get("mask") is not False and not inside.masks
+        if may_be_masked and (name := self._unread_mask(env)):
             raise ValueError(
-                f"Nothing would obey the action_masks() of this VecEnv. {advice} To train without "
+                f"Nothing would obey the {name} of this VecEnv. {advice} To train without "
                 "the mask, pass mask=False."
             )
         if (holder := inside.find(DummyVecEnv)) is not None:
             _refuse_learning_copies(holder.envs[0], holder.num_envs)
         return Built(env, self)
+
+    def _unread_mask(self, env: VecEnv) -> str | None:
+        if env.has_attr(METHOD):
+            return None if self.algorithm == "MaskablePPO" else f"{METHOD}()"
+        if not MaskLayout(action_spec(env)).width:
+            return None
+        if self.algorithm == "MaskablePPO" and _mask_path(env):
+            return repr(MASK_NAME)
+        env.unwrapped.reset()  # Beneath any wrapper that would count the observation.
+        return f"info[{MASK_NAME!r}]" if MASK_NAME in env.unwrapped.reset_infos[0] else None
 
     def _require_only(self, keywords: frozenset[str], what: str) -> None:
         if unfit := sorted(self.options.keys() - keywords):
@@ -238,18 +285,21 @@ def _mask_path(env: Any) -> _tree.Path | None:
     return min(paths, key=len, default=None)
 
 
+def _limited(env: gym.Env, max_steps: int | None) -> gym.Env:
+    if max_steps is None or has_time_limit(env):
+        return env
+    return gym.wrappers.TimeLimit(env, max_steps)
+
+
 def _adapted(arguments: Mapping[str, Any], max_steps: int | None, env: gym.Env) -> gym.Env:
-    if max_steps is not None and not has_time_limit(env):
-        env = gym.wrappers.TimeLimit(env, max_steps)
-    adapted = adapt(env, **arguments)
+    adapted = adapt(_limited(env, max_steps), **arguments)
     # An inner report of episodes wins, since wrappers outside it may clip or scale the rewards.
     return adapted if reports_episodes(stack.read(adapted)) else Monitor(adapted)
 
 
 def reports_episodes(inside: stack.Stack) -> bool:
     """Whether a wrapper writes ``info["episode"]``."""
-    reporters = (Monitor, VecMonitor, gym.wrappers.RecordEpisodeStatistics, BatchVecEnv)
-    return any(isinstance(layer.env, reporters) for layer in inside.layers)
+    return any(isinstance(layer.env, REPORTERS) for layer in inside.layers)
 
 
 def _refuse_learning_copies(env: gym.Env, count: int | None) -> None:
@@ -269,4 +319,6 @@ def _with_loaded_agents(others: Any) -> Any:
     if isinstance(others, Mapping):
         return {name: _with_loaded_agents(other) for name, other in others.items()}
     is_file = isinstance(others, (str, os.PathLike)) and others != "random"
+    if isinstance(others, BaseAlgorithm) or (is_file and os.fspath(others).endswith(".zip")):
+        raise TypeError("In training, others= takes no model. Export it, and give that agent.")
     return load_agent(others) if is_file else others
