@@ -18,7 +18,7 @@ EXPLOITING = {"exploration_initial_eps": 0.05}
 
 def models(algorithm, env_id, device, **settings):
     ours = sb3.make(algorithm, env_id, n_envs=FEW, seed=0, device=device, **settings)
-    env = VecNormalize(make_vec_env(env_id, FEW), norm_reward=False)
+    env = VecNormalize(make_vec_env(env_id, FEW), norm_reward=isinstance(ours.env, VecNormalize))
     return ours, algorithm("MlpPolicy", env, seed=0, device=device, **settings)
 
 

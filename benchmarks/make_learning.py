@@ -44,6 +44,7 @@ class HalfIdle(gym.vector.VectorEnv):
 
     num_envs, autoreset_mode = 8, "next_step"
     single_observation_space, single_action_space = Box(-1, 1, (2,)), Box(-1, 1, (1,))
+    observation_space, action_space = Box(-1, 1, (num_envs, 2)), Box(-1, 1, (num_envs, 1))
 
     def reset(self, *, seed=None, options=None):
         self.rng, self.has_ended = np.random.default_rng(seed), np.zeros(self.num_envs, bool)

@@ -265,3 +265,18 @@ def test_a_mask_in_the_info_of_a_vec_env_is_not_passed_over(algorithm):
     with pytest.raises(ValueError, match=r"Nothing would obey the info\['action_mask'\]"):
         made(algorithm, make_vec_env(TAXI))
     assert made(algorithm, make_vec_env(TAXI), mask=False).learn(16).num_timesteps == 16
+
+
+@pytest.mark.parametrize(
+    ("algorithm", "env", "options", "is_normalized"),
+    [
+        ("PPO", "Pendulum-v1", {}, True),
+        ("A2C", "Pendulum-v1", {"num_intervals": 3}, True),
+        ("PPO", "Pendulum-v1", {"normalize_reward": False}, False),
+        ("PPO", lambda: gym.wrappers.NormalizeReward(gym.make("Pendulum-v1")), {}, False),
+        ("PPO", "CartPole-v1", {}, False),
+        ("SAC", "Pendulum-v1", {}, False),
+    ],
+)
+def test_rewards_are_normalized_for_on_policy_control(algorithm, env, options, is_normalized):
+    assert isinstance(made(algorithm, env, **options).env, VecNormalize) == is_normalized

@@ -15,9 +15,11 @@ from stable_baselines3.common.buffers import DictReplayBuffer
 from stable_baselines3.common.off_policy_algorithm import OffPolicyAlgorithm
 from stable_baselines3.common.vec_env import VecEnv
 
-from gym_specs import _config
+from gym_specs import _config, _tree
+from gym_specs.convert import action_spec
 from gym_specs.nn._internal import learned_scaler
 from gym_specs.sb3._batches._vec_env import BatchVecEnv
+from gym_specs.sb3._games._games import Games
 from gym_specs.sb3._make._algorithms import (
     Algorithm,
     algorithm_class,
@@ -49,7 +51,7 @@ def make(
     workers: bool = False,
     env_kwargs: Mapping[str, Any] | None = None,
     frames: int = 1,
-    normalize_reward: bool = False,
+    normalize_reward: bool | None = None,
     self_play: bool | Mapping[str, Any] = False,
     seed: int | None = None,
     device: torch.device | str = "auto",
@@ -71,7 +73,8 @@ def make(
     :param env_kwargs: the arguments of that id or function.
     :param frames: how many of the last observations the policy sees. Masks, text, padded values and
         goals are not stacked.
-    :param normalize_reward: divide the rewards of training by the running deviation of returns.
+    :param normalize_reward: divide the rewards of training by the running deviation of returns. By
+        default, only on-policy algorithms with a continuous action do.
     :param self_play: True, or the arguments of :class:`SelfPlayCallback`.
     :param seed: for the environments, the weights and the algorithm.
     :param device: where the policy lies.
@@ -103,10 +106,17 @@ def make(
         _config.integer("n_envs", n_envs, 1),
         _config.flag("workers", workers),
         _config.integer("frames", frames, 1),
-        float(gamma) if _config.flag("normalize_reward", normalize_reward) else None,
     )
+    if normalize_reward is not None:
+        _config.flag("normalize_reward", normalize_reward)
     built = recipe.build(env, seed)
     try:
+        if normalize_reward is None:
+            normalize_reward = not isinstance(env, VecEnv) and _needs_normalized_rewards(
+                kind, built
+            )
+        if normalize_reward:
+            built = built.with_normalized_rewards(float(gamma))
         stack = built.stack()
         policy = default_policy(kind, stack, options) if policy is None else policy
         check_policy(kind, policy, stack)
@@ -130,6 +140,19 @@ def make(
         if recipe.factory(env) is not None:  # Workers would outlive the error.
             built.env.close()
         raise
+
+
+def _needs_normalized_rewards(algorithm: Algorithm, built: Built) -> bool:
+    """On-policy algorithms learn continuous control much better with them."""
+    stack = built.stack()
+    is_normalized = any(layer.name == "NormalizeReward" for layer in stack.layers)
+    is_game = stack.find(Games) is not None  # type: ignore[type-abstract]
+    leaves = _tree.leaves(action_spec(stack.layers[0].env))
+    is_continuous = all(
+        leaf.dtype is not None and leaf.dtype.is_floating_point for _, leaf in leaves
+    )
+    is_on_policy = not issubclass(algorithm, OffPolicyAlgorithm)
+    return is_on_policy and is_continuous and not (is_game or is_normalized)
 
 
 def require_known(given: Iterable[str], algorithm: Algorithm, more: Iterable[str]) -> None:

@@ -65,6 +65,11 @@ class Built(NamedTuple):
         """Its wrappers, with their statistics as they stand."""
         return stack.read(self.env, ignore=ignore, single=self.single)
 
+    def with_normalized_rewards(self, gamma: float) -> Built:
+        """The same behind one more wrapper, which the recipe then has too."""
+        recipe = replace(self.recipe, reward_gamma=gamma)
+        return Built(NormalizeRewards(self.env, gamma), recipe, self.single)
+
 
 @dataclass(frozen=True)
 class Recipe:
@@ -136,9 +141,10 @@ class Recipe:
                 "id, a function that makes one environment, or a batch that can reset one row."
             )
         env = built.env if self.frames == 1 else LastFrames(built.env, self.frames)
-        if self.reward_gamma is not None:
-            env = NormalizeRewards(env, self.reward_gamma)
-        return Built(env, replace(built.recipe, idle_leaf=has_leaf), built.single)
+        built = Built(env, replace(built.recipe, idle_leaf=has_leaf), built.single)
+        if self.reward_gamma is None:
+            return built
+        return built.with_normalized_rewards(self.reward_gamma)
 
     def _of_singles(
         self,
