@@ -5,7 +5,7 @@ from __future__ import annotations
 import json
 import sys
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from itertools import takewhile
 
 import gymnasium as gym
@@ -39,7 +39,8 @@ class SpecSide:
     spec: Spec
     host: Leafwise
     tensors: Mapping[str, _tree.Path]
-    filled: Mapping[str, list[str]] = field(default_factory=dict)
+    # A default of the class, which pickles of 0.3.0 lack.
+    filled: Mapping[str, list[str]] | None = None
 
     def tensor_specs(self) -> dict[str, Spec]:
         """The spec of each tensor, without the batch axis."""

@@ -61,7 +61,7 @@ class SelfCheck:
             draw = partial(self._episode, side, rng, length)
             self._time_steps += draw_where_defined(actor, draw, self._questions)
         # A runtime may treat NaN otherwise than torch does.
-        for name, values in side.filled.items():
+        for name, values in (side.filled or {}).items():
             first = self._time_steps[0]
             for value in values:
                 observation = with_value(first.observation, side.tensors[name], value)

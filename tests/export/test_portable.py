@@ -78,8 +78,8 @@ def test_a_float32_box_that_shows_float64_timestamps(tmp_path):
         agent.predict({"time": [[1.7e9], [1.7e9 + 20]], "x": [[0.1]] * 2})
 
 
-@pytest.mark.parametrize("spread", [30, 1e8])
-@pytest.mark.parametrize("dtype", [np.int64, np.float64])
+# With a spread of 30, policy_kwargs refuses float64 before any export.
+@pytest.mark.parametrize(("dtype", "spread"), [(np.int64, 30), (np.int64, 1e8), (np.float64, 1e8)])
 def test_onnx_timestamps_inside_the_policy_and_as_integers(dtype, spread, tmp_path):
     env, scaler = (
         SpaceEnv(Box(0, 2e9, (1,), dtype)),
@@ -89,7 +89,7 @@ def test_onnx_timestamps_inside_the_policy_and_as_integers(dtype, spread, tmp_pa
         model = PPO("MlpPolicy", gs.ScaleObservation(env, scaler))
     else:
         model = PPO("MlpPolicy", env, policy_kwargs=sb3.policy_kwargs(env, scaler))
-    if spread > 30:
+    if spread == 1e8:
         assert exported(model, tmp_path / "a.onnx", portable=True)([10**9]) in (0, 1)
         return
     with pytest.raises(ValueError, match="too far from 0 for float32"):

@@ -8,6 +8,7 @@ from gymnasium.spaces import Box
 from torch import nn
 
 import gym_specs as gs
+from gym_specs.stack import read
 from tests.helpers import SpaceEnv, acting
 
 RNG = np.random.default_rng(0)
@@ -32,7 +33,7 @@ class Scalers(nn.Module):
         kinds += [gs.PixelObservationScaler(), gs.MinMaxObservationScaler(shared_axes=(0, 1))]
         kinds[-1].fit(images)
         self.scaler = gs.TupleObservationScaler(kinds)
-        self.observations = learning._pipeline.steps[0].steps[()]
+        self.observations = read(learning).top.entry.observation_steps[0].steps[()]
         acts = gs.ScaleAction(acting(Box(np.int32([0, 5]), 9, dtype=np.int32)))
         self.actions = acts._pipeline.steps[0].steps[()]
 

@@ -62,7 +62,7 @@ def describe_action(
     return ActionReport(algorithm, space, lines, problem)
 
 
-def action_findings(action: Spec, algorithm: str | None) -> Iterator[tuple[str, list[str]]]:
+def action_findings(action: Spec, algorithm: str | None = None) -> Iterator[tuple[str, list[str]]]:
     """Each problem that an action has with this algorithm, or with any, and lines that fix it."""
     form = None if algorithm is None else FORMS[known_name(algorithm)]
     try:

@@ -197,9 +197,9 @@ class Saved:
     def _of(name: str, content: bytes, archive: zipfile.ZipFile) -> Saved:
         if damaged := archive.testzip():
             raise ValueError(f"Its entry {damaged!r} is damaged.")
+        archive.getinfo("data")  # A file that was cut short may pass for one of the zips inside it.
         if ENTRY not in archive.namelist():
             raise _NotFromMake
-        archive.getinfo("data")  # Without SB3's own entry, its load would fail on an assertion.
         snapshots = []
         if SNAPSHOTS in archive.namelist():
             snapshots = torch.load(io.BytesIO(archive.read(SNAPSHOTS)), "cpu", weights_only=True)
