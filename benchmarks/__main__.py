@@ -27,6 +27,7 @@ PARTS = [
     "overhead",
     "training",
     "make",
+    "replay",
     "batches",
     "games",
     "sizes",

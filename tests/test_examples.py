@@ -46,6 +46,11 @@ def test_self_play_writes_the_tensors_that_its_page_gives(tmp_path):
     assert tensors == [(port.name, port.dtype.name, str([1, *port.shape])) for port in ports]
 
 
+def test_sac_learns_sooner_from_a_filled_buffer():
+    _, empty, filled = map(last_number, example("fill_buffer"))
+    assert empty < 10 < 80 < filled
+
+
 def test_custom_sampler():
     lines = example("custom_sampler")
     assert [line.split("]")[0].split() for line in lines] == [

@@ -20,6 +20,8 @@ from gym_specs.sb3._policies._scaler import (
     scaler_from_vec_normalize,
 )
 from gym_specs.sb3._policies._spec_policy import SpecPolicy
+from gym_specs.sb3._replay._buffer import SpecReplayBuffer
+from gym_specs.sb3._replay._fill import fill_buffer
 
 __all__ = [
     "Evaluation",
@@ -29,6 +31,7 @@ __all__ = [
     "SequenceEncoder",
     "SpecFeaturesExtractor",
     "SpecPolicy",
+    "SpecReplayBuffer",
     "UpdateScalerCallback",
     "adapt",
     "adapt_agents",
@@ -36,6 +39,7 @@ __all__ = [
     "evaluation_env",
     "export_agent",
     "export_policy",
+    "fill_buffer",
     "get_scaler",
     "load",
     "make",

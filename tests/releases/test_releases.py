@@ -14,7 +14,7 @@ from stable_baselines3.common.vec_env import VecNormalize
 import gym_specs as gs
 from gym_specs import sb3
 from tests.agent_helpers import assert_repeats_without_torch
-from tests.releases import behaviour, cases, interface, made
+from tests.releases import behaviour, buffers, cases, interface, made
 from tests.releases.storage import FOLDERS, UNRELEASED, read_json, read_pickle, results
 
 # New advice is no break. But SB3 only warns where a saved model names something that is gone.
@@ -289,6 +289,12 @@ def test_a_pickled_preprocessor(folder, name, expected):
 @each("made")
 def test_a_model_of_make(folder, name, expected):
     assert_close(made.of_file(folder / "made" / f"{name}.zip", name), expected)
+
+
+@each("spec_buffers")
+def test_a_spec_replay_buffer(folder, name, expected, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    assert_close(buffers.of_buffer(unpickle(folder, "spec_buffers", name)), expected)
 
 
 def test_documented_names_keep_their_arguments_and_defaults():

@@ -8,18 +8,21 @@ import tempfile
 import warnings
 import zipfile
 from collections import defaultdict
+from functools import partial
 from importlib.metadata import version
 from pathlib import Path
 
 import gymnasium as gym
 import numpy as np
+import pytest
 import torch
 from stable_baselines3.common.on_policy_algorithm import OnPolicyAlgorithm
+from stable_baselines3.common.save_util import save_to_pkl
 from stable_baselines3.common.vec_env import VecEnv, VecNormalize
 
 import gym_specs as gs
 from gym_specs import sb3
-from tests.releases import behaviour, cases, interface, made
+from tests.releases import behaviour, buffers, cases, interface, made
 from tests.releases.environments import draw, make, stacked
 from tests.releases.storage import read_pickle, write_json, write_pickle
 
@@ -107,6 +110,16 @@ def write_made_models(folder, results):
         path = folder / "made" / f"{name}.zip"
         save_compressed(made.trained(name), path)
         results["made"][name] = made.of_file(path, name)
+
+
+def write_spec_buffers(folder, results):
+    folder = folder.resolve()
+    with tempfile.TemporaryDirectory() as scratch, pytest.MonkeyPatch.context() as patch:
+        patch.chdir(scratch)
+        for name in buffers.BUFFERS:
+            buffer, path = buffers.filled(name), folder / "spec_buffers" / f"{name}.pkl.gz"
+            save_gzipped(partial(save_to_pkl, obj=buffer), path)
+            results["spec_buffers"][name] = buffers.of_buffer(buffer)
 
 
 def write_agents(folder, results):
@@ -297,6 +310,7 @@ def main():
     write_extractors(folder, results)
     write_models(folder, results)
     write_made_models(folder, results)
+    write_spec_buffers(folder, results)
     write_agents(folder, results)
     write_own_loops(folder, results)
     write_conversions(folder, results)

@@ -13,6 +13,7 @@ from tests.batches import batch_of
 from tests.games import Together
 from tests.helpers import needs_autoreset_modes
 from tests.made import made
+from tests.replay import held
 
 
 def native():
@@ -75,26 +76,30 @@ def test_only_real_rows_are_counted_and_trained_on(algorithm, source):
     assert sb3.get_scaler(model).count + (pending.count if pending else 0) == witness.shown
     if hasattr(model, "replay_buffer"):
         buffer = model.replay_buffer
-        assert buffer.size() == witness.real // model.n_envs
-        assert not buffer.observations["idle"].any()
+        assert buffer.count == witness.real
+        assert not held(buffer).observations["idle"].any()
         assert model._episode_num == witness.episodes
 
 
 def test_a_replay_buffer_holds_the_transitions_that_happened():
     model = made(DQN, native).learn(120)
-    buffer, physics = model.replay_buffer, gym.make("CartPole-v1").unwrapped
+    steps, physics = held(model.replay_buffer), gym.make("CartPole-v1").unwrapped
     physics.reset()
     columns = (
-        buffer.observations["observation"],
-        buffer.actions,
-        buffer.next_observations["observation"],
+        steps.observations["observation"],
+        steps.actions,
+        steps.next_observations["observation"],
     )
-    for before, action, after in zip(
-        *(np.concatenate(x[: buffer.pos]) for x in columns), strict=True
-    ):
+    for before, action, after in zip(*columns, strict=True):
         physics.state = before
         np.testing.assert_allclose(physics.step(int(action[0]))[0], after, atol=1e-5)
-    assert buffer.timeouts[: buffer.pos].sum() == buffer.dones[: buffer.pos].sum() == 40
+    assert steps.timeouts.sum() == steps.dones.sum() == 40
+
+
+def test_n_step_returns_follow_each_row_past_its_idle_steps():
+    buffer = made(DQN, native, n_steps=5, gamma=0.5).learn(120).replay_buffer
+    returns = buffer._get_samples(np.arange(120)).rewards
+    assert returns.flatten().tolist() == ([1.75] * 4 + [1.5] * 4 + [1] * 4) * 10
 
 
 @pytest.mark.parametrize("algorithm", [PPO, DQN])

@@ -1,4 +1,4 @@
-"""Keeps idle rows out of a model's buffers, and so out of every gradient."""
+"""Keeps idle rows out of a model's rollouts, and so out of every gradient."""
 
 from __future__ import annotations
 
@@ -8,10 +8,8 @@ from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
-from stable_baselines3.common.buffers import DictRolloutBuffer, ReplayBuffer
+from stable_baselines3.common.buffers import DictRolloutBuffer
 
-from gym_specs import _tree
-from gym_specs._tree import Value
 from gym_specs.pipeline import IDLE_KEY
 
 
@@ -43,44 +41,3 @@ class RealRollout:
         else:
             for rows in np.array_split(np.random.permutation(self.count), parts):
                 yield self._buffer._get_samples(rows)
-
-
-class RealTransitions:
-    """Stands in for a replay buffer while a step is stored, and passes on only its real rows.
-
-    A buffer takes one transition for each environment at a time, so they wait until there are that
-    many. Its columns then mix the environments, which a buffer of single transitions allows.
-    """
-
-    def __init__(self) -> None:
-        self._waiting: tuple[Value, ...] | None = None
-
-    def for_buffer(self, buffer: ReplayBuffer) -> RealTransitions:
-        """Send transitions to this buffer, since a model may load another."""
-        self._buffer = buffer
-        return self
-
-    def add(
-        self,
-        observations: dict[str, np.ndarray],
-        next_observations: dict[str, np.ndarray],
-        actions: np.ndarray,
-        rewards: np.ndarray,
-        dones: np.ndarray,
-        infos: list[dict[str, Any]],
-    ) -> None:
-        """As the buffer's."""
-        are_real, size = observations[IDLE_KEY][:, 0] == 0, self._buffer.n_envs
-        timeouts = np.array([info.get("TimeLimit.truncated", False) for info in infos])
-        step = observations, next_observations, actions, rewards, dones, timeouts
-        rows = _tree.map_plain(lambda column: column[are_real], step)
-        if self._waiting is not None:
-            rows = _tree.zip_leaves(
-                lambda old, new: np.concatenate([old, new]), self._waiting, rows
-            )
-        if len(rows[-1]) >= size:
-            *full, timeouts = _tree.map_plain(lambda column: column[:size], rows)
-            full.append([{"TimeLimit.truncated": flag} for flag in timeouts])
-            self._buffer.add(*full)
-            rows = _tree.map_plain(lambda column: column[size:], rows)
-        self._waiting = rows

@@ -8,17 +8,13 @@ from collections.abc import Collection, Iterable, Mapping
 from typing import Any
 
 import torch
-from gymnasium import spaces
-from stable_baselines3 import HerReplayBuffer
 from stable_baselines3.common.base_class import BaseAlgorithm
-from stable_baselines3.common.buffers import DictReplayBuffer
 from stable_baselines3.common.off_policy_algorithm import OffPolicyAlgorithm
 from stable_baselines3.common.vec_env import VecEnv
 
 from gym_specs import _config, _tree
 from gym_specs.convert import action_spec
 from gym_specs.nn._internal import learned_scaler
-from gym_specs.sb3._batches._vec_env import BatchVecEnv
 from gym_specs.sb3._games._games import Games
 from gym_specs.sb3._make._algorithms import (
     Algorithm,
@@ -28,6 +24,7 @@ from gym_specs.sb3._make._algorithms import (
     fuse_optimizers,
     keywords_of,
 )
+from gym_specs.sb3._make._buffers import with_buffer
 from gym_specs.sb3._make._callbacks import SavedSelfPlay
 from gym_specs.sb3._make._file import Description, Weights
 from gym_specs.sb3._make._model import Made, Setup, as_made
@@ -132,7 +129,8 @@ def make(
             self_play_arguments(self_play),
         )
         setup = Setup(description, env, built)
-        _check_buffer(kind, setup, options)
+        if issubclass(kind, OffPolicyAlgorithm):
+            options = with_buffer(kind, built, options, gamma)
         model = kind(policy, built.env, policy_kwargs=kwargs, seed=seed, device=device, **options)
         fuse_optimizers(model)
         return finished(model, setup, [])
@@ -201,28 +199,6 @@ def _policy_kwargs(
     ours["features_extractor_kwargs"].update(given.pop("features_extractor_kwargs", {}))
     ours.update(given)
     return ours
-
-
-def _check_buffer(algorithm: Algorithm, setup: Setup, options: Mapping[str, Any]) -> None:
-    assert setup.built is not None
-    if not issubclass(algorithm, OffPolicyAlgorithm):
-        return
-    own_buffer = options.get("replay_buffer_class")
-    space = setup.built.env.observation_space
-    if own_buffer is None and isinstance(space, spaces.Dict) and options.get("n_steps", 1) > 1:
-        raise ValueError(
-            "SB3's buffer for n_steps > 1 takes no Dict, and this observation is one, with the "
-            f"keys {list(space.keys())}. Leave n_steps= out."
-        )
-    is_her = own_buffer is not None and issubclass(own_buffer, HerReplayBuffer)
-    if is_her and isinstance(setup.built.env.unwrapped, BatchVecEnv):
-        raise ValueError("HER does not work on a batch or a game. Give make an id or a function.")
-    if own_buffer not in (None, DictReplayBuffer) and setup.idle_batch is not None:
-        raise ValueError(
-            "This environment has idle rows. To leave them out, transitions move between the "
-            f"columns of the buffer, which {own_buffer.__name__} may not allow. Leave "
-            "replay_buffer_class= out, or give make an id or a function of one environment."
-        )
 
 
 def importable_name(algorithm: Algorithm) -> str:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import io
+import pickle
 from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 from typing import Any
@@ -25,6 +26,7 @@ from gym_specs.pipeline.actions import MASK_KEY
 from gym_specs.sb3._batches._vec_env import BatchVecEnv
 from gym_specs.sb3._games._self_play import SelfPlayCallback
 from gym_specs.sb3._make._algorithms import Algorithm
+from gym_specs.sb3._make._buffers import adopted
 from gym_specs.sb3._make._callbacks import (
     CountRealSteps,
     LearnScaler,
@@ -34,9 +36,10 @@ from gym_specs.sb3._make._callbacks import (
     scaled_inputs,
 )
 from gym_specs.sb3._make._file import Description, File, Weights, add_entries, with_suffix
-from gym_specs.sb3._make._idle import RealRollout, RealTransitions
+from gym_specs.sb3._make._idle import RealRollout
 from gym_specs.sb3._make._recipe import Built, Recipe, Source
 from gym_specs.sb3._policies._scaler import UpdateScalerCallback
+from gym_specs.sb3._replay._buffer import SpecReplayBuffer
 from gym_specs.scalers._internal import is_learning
 from gym_specs.stack import Record, Stack
 from gym_specs.wrappers._internal import name_of
@@ -173,7 +176,7 @@ class Made(BaseAlgorithm):
         setup.source, setup.built = env, built
 
     def _excluded_save_params(self) -> list[str]:
-        return [*super()._excluded_save_params(), "_setup", "_real_transitions", "_first_update"]
+        return [*super()._excluded_save_params(), "_setup", "_first_update"]
 
     def save(
         self, path: File, exclude: Iterable[str] | None = None, include: Iterable[str] | None = None
@@ -239,14 +242,17 @@ class _Maskable(_OnPolicy):
 
 
 class _OffPolicy(Made, OffPolicyAlgorithm):
-    """Stores only real transitions, and fills the empty buffer of a loaded model first."""
+    """Counts only real steps, and fills the empty buffer of a loaded model first."""
 
     # No update happens up to this count of steps.
     _first_update = 0
 
     def _setup_learn(self, *args: Any, **kwargs: Any) -> tuple[int, BaseCallback]:
-        before = self.num_timesteps
+        before, last_obs = self.num_timesteps, self._last_obs
         result = super()._setup_learn(*args, **kwargs)
+        was_reset = self._last_obs is not last_obs
+        if was_reset and isinstance(self.replay_buffer, SpecReplayBuffer):
+            self.replay_buffer.end_episodes()
         self._first_update += self.num_timesteps - before  # The count may have been reset.
         if not self._stored_steps:
             self._first_update = self.num_timesteps + self.learning_starts
@@ -270,15 +276,6 @@ class _OffPolicy(Made, OffPolicyAlgorithm):
         rollout = super().collect_rollouts(*args, **kwargs)
         return rollout._replace(episode_timesteps=self.num_timesteps - before)
 
-    def _store_transition(self, replay_buffer: Any, *args: Any, **kwargs: Any) -> None:
-        if self._setup.idle_batch is not None:
-            replay_buffer = self._real_transitions.for_buffer(replay_buffer)
-        super()._store_transition(replay_buffer, *args, **kwargs)
-
-    @functools.cached_property
-    def _real_transitions(self) -> RealTransitions:
-        return RealTransitions()
-
     def save_replay_buffer(self, path: File) -> None:
         """As SB3's. If it fails, an older file is as it was."""
         if isinstance(path, io.IOBase):
@@ -288,15 +285,17 @@ class _OffPolicy(Made, OffPolicyAlgorithm):
             super().save_replay_buffer(file)  # type: ignore[arg-type]
 
     def load_replay_buffer(self, *args: Any, **kwargs: Any) -> None:
-        """As SB3's, but it refuses a buffer of another shape than the model's."""
+        """As SB3's, but it refuses a buffer that does not fit, and then keeps the model's own."""
         own = self.replay_buffer
-        super().load_replay_buffer(*args, **kwargs)
-        new = self.replay_buffer
-        assert new is not None
-        if own is not None and (new.n_envs, new.buffer_size) != (own.n_envs, own.buffer_size):
-            self.replay_buffer = own
+        try:
+            super().load_replay_buffer(*args, **kwargs)
+            loaded = self.replay_buffer
+        except (EOFError, pickle.UnpicklingError) as error:
             raise ValueError(
-                f"That buffer has n_envs={new.n_envs} and buffer_size="
-                f"{new.buffer_size * new.n_envs}, and the model {own.n_envs} and "
-                f"{self.buffer_size}. Load the model with those, or go on without the buffer."
-            )
+                f"That replay buffer's file is damaged or cut short: {error}. Load an older one, "
+                "or go on without it."
+            ) from error
+        finally:
+            self.replay_buffer = own
+        assert loaded is not None
+        self.replay_buffer = loaded if own is None else adopted(loaded, own)

@@ -150,7 +150,8 @@ class FactorizedDQN(DQN, _AnyActionSpace):
         if self.n_steps > 1 and is_dict and self.replay_buffer_class is None:
             raise ValueError(
                 f"n_steps={self.n_steps} needs SB3's n-step buffer, which refuses Dict "
-                "observations, and with mask= every observation is a Dict. Use n_steps=1."
+                "observations, and with mask= every observation is a Dict. Use sb3.make, or "
+                "replay_buffer_class=sb3.SpecReplayBuffer."
             )
         super()._setup_model()
 

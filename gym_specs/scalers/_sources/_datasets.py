@@ -16,6 +16,7 @@ from gym_specs import _tree
 from gym_specs._arrays import FLOAT64, Shape, as_numbers
 from gym_specs._tree import Value
 from gym_specs.convert import from_space
+from gym_specs.convert._internal import is_sb3
 from gym_specs.pipeline import idle_key, idle_rows
 from gym_specs.specs import Spec
 from gym_specs.specs._internal import Numeric, leaf_shapes
@@ -25,6 +26,7 @@ if TYPE_CHECKING:
 
 FIELDS = ("observations", "actions", "rewards")
 _STEPS_PER_BATCH = 64
+_TRANSITIONS_PER_BATCH = 1024
 
 
 class Fingerprint(NamedTuple):
@@ -62,6 +64,9 @@ def batches(scaler: ObservationScaler, data: Any, field: str) -> Iterator[Value]
         data = data.iterate_episodes()
     elif hasattr(data, "episodes"):  # A d3rlpy replay buffer.
         data = data.episodes
+    elif is_sb3(data, "ReplayBuffer") and hasattr(data, "transitions"):  # Our own buffer.
+        yield from _held_transitions(data, field)
+        return
     elif hasattr(data, "obs_shape") and hasattr(data, "pos"):
         yield _filled_part(data, field)
         return
@@ -192,6 +197,16 @@ def _filled_part(buffer: Any, field: str) -> Value:
     if field == "actions" and hasattr(buffer, "optimize_memory_usage"):  # A replay buffer.
         return _in_own_units(filled, from_space(buffer.action_space))
     return filled
+
+
+def _held_transitions(buffer: Any, field: str) -> Iterator[Value]:
+    """One field of a SpecReplayBuffer. All its observations at once may not fit in memory."""
+    columns = (getattr(batch, field) for batch in buffer.transitions(_TRANSITIONS_PER_BATCH))
+    if field != "actions":
+        yield from columns
+    elif buffer.count:
+        actions, space = np.concatenate(list(columns)), buffer.action_space
+        yield _in_own_units(actions.reshape(-1, *space.shape), from_space(space))
 
 
 def _in_own_units(actions: np.ndarray, spec: Spec) -> np.ndarray:

@@ -1,0 +1,1 @@
+"""A replay buffer that stores each thing once."""
