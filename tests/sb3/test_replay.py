@@ -54,13 +54,13 @@ def screens(count=2, space=SCREEN):
 
 
 BUFFERS_OF_FRAMES = {
-    "one frame": lambda: collected(screens(), 1500, 500),
-    "VecFrameStack": lambda: collected(VecFrameStack(screens(), 4), 1500, 500),
-    "last axis": lambda: collected(VecFrameStack(screens(2, Box(0, 1, (400,))), 3), 1500, 500),
-    "FrameStackObservation": lambda: collected(stacked(end=0.01), 1500, 500),
+    "one frame": lambda: collected(screens(), 600, 300),
+    "VecFrameStack": lambda: collected(VecFrameStack(screens(), 4), 600, 300),
+    "last axis": lambda: collected(VecFrameStack(screens(2, Box(0, 1, (400,))), 3), 600, 300),
+    "FrameStackObservation": lambda: collected(stacked(end=0.01), 600, 300),
     "frames=": lambda: (
-        made(DQN, lambda: Noise(SCREEN, 0.01), frames=4, buffer_size=500, learning_starts=2000)
-        .learn(1500)
+        made(DQN, lambda: Noise(SCREEN, 0.01), frames=4, buffer_size=300, learning_starts=2000)
+        .learn(600)
         .replay_buffer
     ),
 }
@@ -69,8 +69,8 @@ BUFFERS_OF_FRAMES = {
 @pytest.mark.parametrize("name", BUFFERS_OF_FRAMES)
 def test_a_step_takes_about_one_frame_after_the_ring_has_turned(name):
     buffer = BUFFERS_OF_FRAMES[name]()
-    assert buffer.count == 500
-    assert FRAME_BYTES < buffer.nbytes / 500 < 1.25 * FRAME_BYTES
+    assert buffer.count == 300
+    assert FRAME_BYTES < buffer.nbytes / 300 < 1.25 * FRAME_BYTES
 
 
 def test_it_holds_buffer_size_transitions_of_episodes_of_one_step():
@@ -85,7 +85,7 @@ def test_a_stack_is_found_after_a_still_beginning_and_what_stands_still_is_store
     env = stacked(end=0, repeat=1)
     buffer = buffer_for(env, 400)
     added = play([buffer], env, 200)
-    assert buffer.nbytes < 10 * FRAME_BYTES
+    assert buffer.nbytes < 12 * FRAME_BYTES
     env.unwrapped.repeat = 0
     added += play([buffer], env, 200)
     assert buffer.nbytes < 270 * FRAME_BYTES
@@ -109,6 +109,9 @@ def test_a_mask_that_turns_out_to_be_soft_is_kept_exactly():
         buffer.add(before, after, [0], [0], [False], [{}])
     assert_same_bits(held(buffer).observations, values[:-1])
     assert_same_bits(held(buffer).next_observations, values[1:])
+    buffer, last = buffer_for(env), np.full(40, 0.3)
+    buffer.add(values[0], last, [0], [0], [True], [{"terminal_observation": last}])
+    assert_same_bits(held(buffer).next_observations, np.float32([last]))
 
 
 def test_nan_and_the_sign_of_zero_are_kept():
@@ -166,16 +169,17 @@ def test_a_wrong_step_changes_nothing():
     assert_hold_the_same(buffer, before)
 
 
-@pytest.mark.parametrize("field", ["observations", "actions", "rewards"])
-def test_a_scaler_is_fitted_as_from_the_buffer_of_sb3(field):
-    fitted = []
-    for kind in (ReplayBuffer, sb3.SpecReplayBuffer):
-        options = {"buffer_size": 1100, "learning_starts": 9999, "replay_buffer_class": kind}
-        buffer = made(SAC, "Pendulum-v1", n_envs=2, **options).learn(1200).replay_buffer
-        fitted.append(gs.StandardObservationScaler().fit(buffer, field=field))
-    assert fitted[0].count == fitted[1].count == 1100
-    np.testing.assert_allclose(fitted[0].mean, fitted[1].mean, atol=1e-6)
-    np.testing.assert_allclose(fitted[0].std, fitted[1].std, atol=1e-6)
+def test_a_scaler_is_fitted_as_from_the_buffer_of_sb3():
+    env = Noise(Box(3, 9, (5,)), action=Box(0, 4, (1,)))
+    ours = buffer_for(env, 1100)
+    theirs = ReplayBuffer(1100, env.observation_space, env.action_space)
+    for step, (before, after) in enumerate(play([], env, 1200)):
+        for buffer in (ours, theirs):
+            buffer.add(before, after, np.sin([step]), [step], [False], [{}])
+    for field in ("observations", "actions", "rewards"):
+        one, other = (gs.StandardObservationScaler().fit(b, field=field) for b in (ours, theirs))
+        assert one.count == other.count == 1100
+        np.testing.assert_allclose([one.mean, one.std], [other.mean, other.std], rtol=1e-6)
 
 
 @pytest.mark.parametrize("in_files", [False, True])

@@ -155,6 +155,7 @@ class Peers:
             assert_same_bits(tuple(ours)[:count], tuple(expected)[:count])
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore:.*taken for PIXELS")
 @given(
     stack=stacks(),

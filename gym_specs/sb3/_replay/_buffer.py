@@ -161,13 +161,15 @@ class SpecReplayBuffer(ReplayBuffer):
         timeouts: ArrayLike,
         changes: list[Change],
     ) -> Rows:
+        if not self.handle_timeout_termination:
+            timeouts = np.zeros_like(timeouts)
         action_dtype = self._ring.actions.rows.dtype
         return Rows(
             envs,
             _array_of("action", actions, action_dtype, (len(envs), self.action_dim)),
             _array_of("reward", rewards, np.float32, envs.shape),
             _array_of("done", dones, bool, envs.shape),
-            _array_of("infos", timeouts, bool, envs.shape) & self.handle_timeout_termination,
+            _array_of("infos", timeouts, bool, envs.shape),
             changes,
         )
 

@@ -106,11 +106,13 @@ class Frames(Layout):
         self.pool.keep(keys, span)
         newest = self._stacking.split(values)[:, -1]
         are_new = (newest != self._stacking.split(before)[:, -1]).any((1, 2))
-        result = np.concatenate([keys[:, 1:], keys[:, -1:]], 1)
-        are_shifted = self._stacking.are_shifted(values, before)
-        if not are_shifted.all():
-            result[~are_shifted] = self.store(values[~are_shifted], span)
-            are_new &= are_shifted
+        result = keys.copy()
+        if self.key_size > 1:
+            result[:, :-1] = keys[:, 1:]
+            are_shifted = self._stacking.are_shifted(values, before)
+            if not are_shifted.all():
+                result[~are_shifted] = self.store(values[~are_shifted], span)
+                are_new &= are_shifted
         result[are_new, -1] = self.pool.add(newest[are_new], span)
         return result
 

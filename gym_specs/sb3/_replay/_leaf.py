@@ -25,6 +25,16 @@ from gym_specs.sb3._replay._pool import Span
 from gym_specs.sb3._replay._search import StackSearch
 from gym_specs.specs import Spec, SpecMetadata
 
+Slots = np.ndarray | slice
+
+
+class Links(NamedTuple):
+    """The new rows that continue transitions which are held. None stands for all rows."""
+
+    rows: np.ndarray | None
+    # Where those transitions lie.
+    slots: Slots
+
 
 class Change(NamedTuple):
     """A leaf before and after one step, for each row: as values, or as their keys."""
@@ -51,18 +61,16 @@ class Column:
         """The values of one side of some transitions."""
         return self.layout.fetch((self.after if is_after else self.before).rows.take(slots, 0))
 
-    def store(self, values: Change, earlier: np.ndarray, span: Span) -> Change:
-        """The keys of new transitions. Those that are held stay as they are.
-
-        :param earlier: for each row, the slot of a transition that ends as it begins, or -1.
-        """
-        are_first = earlier < 0
-        if are_first.any():
-            keys = np.empty((len(earlier), self.layout.key_size), self.layout.key_dtype)
-            keys[are_first] = self.layout.store(values.before[are_first], span)
-            keys[~are_first] = self.after.rows[earlier[~are_first]]
+    def store(self, values: Change, links: Links, span: Span) -> Change:
+        """The keys of new transitions. Those that are held stay as they are."""
+        if links.rows is None:
+            keys = self.after.rows[links.slots].copy()
         else:
-            keys = self.after.rows.take(earlier, 0)
+            are_first = np.ones(len(values.before), bool)
+            are_first[links.rows] = False
+            keys = np.empty((len(are_first), self.layout.key_size), self.layout.key_dtype)
+            keys[are_first] = self.layout.store(values.before[are_first], span)
+            keys[links.rows] = self.after.rows[links.slots]
         return Change(keys, self.layout.store_after(values.after, values.before, keys, span))
 
     def grow_to(self, slots: int) -> None:
@@ -70,7 +78,7 @@ class Column:
         self.before.grow_to(slots)
         self.after.grow_to(slots)
 
-    def write(self, slots: np.ndarray, keys: Change) -> None:
+    def write(self, slots: Slots, keys: Change) -> None:
         """Put new transitions in the place of old ones."""
         self.before.rows[slots], self.after.rows[slots] = keys
 
@@ -141,6 +149,8 @@ class Leaf:
         after = values.after.view(self.dtype).copy()
         for row, observation in last.items():
             shown = np.ravel(self.of(observation))
+            if self.dtype.kind == "f":  # An environment may give more digits than its space has.
+                shown = shown.astype(self.dtype)
             if not np.array_equal(shown, after[row], equal_nan=True):
                 after[row] = shown > 0
         return Change(values.before, after.view(self._unsigned))
@@ -164,11 +174,13 @@ class Leaf:
         :param earlier: for each slot, that of the transition before it in its episode, or -1.
         """
         old, new = self.column, Column(layout, self._room)
-        new.grow_to(len(held))
+        new.grow_to(len(old.after.rows))
         for number in held:
             slot = np.array([number % self._room.capacity])
             values = Change(old.read(slot, False), old.read(slot, True))
-            new.write(slot, new.store(values, earlier[slot], Span(held.start, number)))
+            linked = np.flatnonzero(earlier[slot] >= 0)
+            links = Links(linked, earlier[slot][linked])
+            new.write(slot, new.store(values, links, Span(held.start, number)))
         self.column = new
 
 

@@ -9,8 +9,11 @@ import numpy as np
 
 from gym_specs.sb3._replay._growing import GrowingArray
 from gym_specs.sb3._replay._layouts import Room
-from gym_specs.sb3._replay._leaf import Change, Column, Leaf
+from gym_specs.sb3._replay._leaf import Change, Column, Leaf, Links, Slots
 from gym_specs.sb3._replay._pool import Span
+
+# Growing by several slots at once is faster.
+_SPARE_SLOTS = 32
 
 
 class Rows(NamedTuple):
@@ -48,6 +51,10 @@ class Ring:
         self.gaps = GrowingArray((), np.int64, room.directory)
         # For each environment, the number of its newest transition if its episode goes on, or -1.
         self._open = np.full(n_envs, -1)
+        # If all episodes go on from the last step: the bytes of each leaf with which it ended.
+        self._expected: list[bytes] | None = None
+        # The number of slots for which there is room.
+        self._length = 0
 
     @property
     def held(self) -> range:
@@ -66,45 +73,64 @@ class Ring:
 
     def end_episodes(self) -> None:
         """Let no new transition continue an old one."""
-        self._open[:] = -1
+        self._open[:], self._expected = -1, None
 
     def add(self, rows: Rows) -> None:
         """All that can fail comes first, and touches no transition that is held."""
-        held, total = self.held, self.total + len(rows.envs)
-        for leaf, values in zip(self.leaves, rows.changes, strict=True):
+        span = Span(max(self.total - self.capacity, 0), self.total + len(rows.envs) - 1)
+        pairs = list(zip(self.leaves, rows.changes, strict=True))
+        for leaf, values in pairs:
             if (layout := leaf.other_layout(values, rows.dones)) is not None:
-                leaf.move_to(layout, held, self._earlier_slots())
-        previous = self._open[rows.envs]
-        earlier = self._continued_slots(rows, previous)
-        span = Span(held.start, total - 1)
-        keys = [
-            leaf.column.store(values, earlier, span)
-            for leaf, values in zip(self.leaves, rows.changes, strict=True)
-        ]
-        if len(held) < self.capacity:
-            for part in self._parts:
-                part.grow_to(min(total, self.capacity))
+                leaf.move_to(layout, self.held, self._earlier_slots())
+        links, gaps = self._links(rows)
+        keys = [leaf.column.store(values, links, span) for leaf, values in pairs]
+        self._grow_to(min(span.newest + 1, self.capacity))
 
-        numbers = np.arange(self.total, total)
-        slots, go_on = numbers % self.capacity, earlier >= 0
-        self.gaps.rows[earlier[go_on]] = (numbers - previous)[go_on]
+        numbers = np.arange(self.total, span.newest + 1)
+        slots = self._slots(self.total, len(numbers))
+        self.gaps.rows[links.slots] = gaps
         self.gaps.rows[slots] = 0
         self.actions.rows[slots], self.rewards.rows[slots] = rows.actions, rows.rewards
         self.dones.rows[slots], self.timeouts.rows[slots] = rows.dones, rows.timeouts
         for leaf, pair in zip(self.leaves, keys, strict=True):
             leaf.column.write(slots, pair)
-        numbers[rows.dones | rows.timeouts] = -1
-        self._open[rows.envs], self.total = numbers, total
+        self.total += len(numbers)
+        self._note_ends(rows, numbers)
 
-    def _continued_slots(self, rows: Rows, previous: np.ndarray) -> np.ndarray:
-        """The slots of the previous transitions, and -1 where a row does not begin as one ends."""
-        go_on = previous >= self.held.start
-        if not go_on.any():
-            return np.full(len(previous), -1)
-        slots = np.maximum(previous, 0) % self.capacity
+    def _grow_to(self, slots: int) -> None:
+        if slots > self._length:
+            length = min(slots + _SPARE_SLOTS, self.capacity)
+            for part in self._parts:
+                part.grow_to(length)
+            self._length = length
+
+    def _slots(self, first: int, count: int) -> Slots:
+        """Those of some numbers in a row. A slice is faster, but cannot go round the end."""
+        start = first % self.capacity
+        if start + count <= self.capacity:
+            return slice(start, start + count)
+        return np.arange(start, start + count) % self.capacity
+
+    def _note_ends(self, rows: Rows, numbers: np.ndarray) -> None:
+        self._expected = None
+        if np.count_nonzero(ends := rows.dones | rows.timeouts):
+            numbers[ends] = -1
+        elif len(numbers) == len(self._open):
+            self._expected = [values.after.tobytes() for values in rows.changes]
+        self._open[rows.envs] = numbers
+
+    def _links(self, rows: Rows) -> tuple[Links, np.ndarray | int]:
+        """The rows that begin as their environment's previous transition ends, and their gaps."""
+        count = len(rows.envs)
+        if self._expected == [values.before.tobytes() for values in rows.changes]:
+            return Links(None, self._slots(self.total - count, count)), count
+        previous = self._open[rows.envs]
+        linked = np.flatnonzero(previous >= self.held.start)
         for leaf, values in zip(self.leaves, rows.changes, strict=True):
-            go_on &= (leaf.column.read(slots, is_after=True) == values.before).all(1)
-        return np.where(go_on, slots, -1)
+            ends = leaf.column.read(previous[linked] % self.capacity, is_after=True)
+            linked = linked[(ends == values.before[linked]).all(1)]
+        gaps = self.total + linked - previous[linked]
+        return Links(linked, previous[linked] % self.capacity), gaps
 
     def _earlier_slots(self) -> np.ndarray:
         """For each slot, that of the transition before it in its episode, or -1."""
