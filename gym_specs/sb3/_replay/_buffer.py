@@ -186,10 +186,11 @@ class SpecReplayBuffer(ReplayBuffer):
         size = _config.integer("batch_size", ring.capacity if batch_size is None else batch_size, 1)
         for start in held[::size]:
             slots = np.arange(start, min(start + size, held.stop)) % ring.capacity
+            observations, next_observations = self._observations(slots, slots)
             yield Transitions(
-                self._observations(slots, is_after=False),
+                observations,
                 ring.actions.rows[slots],
-                self._observations(slots, is_after=True),
+                next_observations,
                 ring.rewards.rows[slots],
                 ring.dones.rows[slots],
                 ring.timeouts.rows[slots],
@@ -210,11 +211,12 @@ class SpecReplayBuffer(ReplayBuffer):
         else:
             last, rewards, discounts = self._returns(batch_inds, env)
         are_terminal = ring.dones.rows.take(last) & ~ring.timeouts.rows.take(last)
+        observations, next_observations = self._observations(batch_inds, last)
         kind = ReplayBufferSamples if ring.leaves[0].key is None else DictReplayBufferSamples
         return kind(
-            self._tensors(self._observations(batch_inds, is_after=False), env),
+            self._tensors(observations, env),
             self.to_torch(ring.actions.rows.take(batch_inds, 0), copy=False),
-            self._tensors(self._observations(last, is_after=True), env),
+            self._tensors(next_observations, env),
             self.to_torch(are_terminal.astype(np.float32)[:, None], copy=False),
             self.to_torch(rewards, copy=False),
             None if discounts is None else self.to_torch(discounts, copy=False),
@@ -236,9 +238,13 @@ class SpecReplayBuffer(ReplayBuffer):
         returns = np.where(are_taken, rewards * weights, 0).sum(1, keepdims=True)
         return slots[:, -1], returns, self.gamma ** are_taken.sum(1, np.float32, keepdims=True)
 
-    def _observations(self, slots: np.ndarray, is_after: bool) -> Value:
-        arrays = {leaf.key: leaf.read(slots, is_after) for leaf in self._ring.leaves}
-        return arrays.get(None, arrays)
+    def _observations(self, first: np.ndarray, last: np.ndarray) -> tuple[Value, Value]:
+        """The observations in some slots, and the next observations in others."""
+        before, after = {}, {}
+        for leaf in self._ring.leaves:
+            values = leaf.column.read(first, last)
+            before[leaf.key], after[leaf.key] = map(leaf.as_observations, values)
+        return (before[None], after[None]) if None in before else (before, after)
 
     def _tensors(self, observations: Value, env: VecNormalize | None) -> Value:
         if env is not None and env.norm_obs:

@@ -57,9 +57,15 @@ class Column:
         pool = self.layout.pool
         return self.before.nbytes + self.after.nbytes + (0 if pool is None else pool.array.nbytes)
 
-    def read(self, slots: np.ndarray, is_after: bool) -> np.ndarray:
-        """The values of one side of some transitions."""
-        return self.layout.fetch((self.after if is_after else self.before).rows.take(slots, 0))
+    def read(self, first: np.ndarray, last: np.ndarray) -> Change:
+        """The values before the transitions in some slots, and after those in others."""
+        keys = np.concatenate([self.before.rows.take(first, 0), self.after.rows.take(last, 0)])
+        values = self.layout.fetch(keys)  # One large array is faster to allocate than two.
+        return Change(values[: len(first)], values[len(first) :])
+
+    def ends(self, slots: np.ndarray) -> np.ndarray:
+        """The values after some transitions."""
+        return self.layout.fetch(self.after.rows.take(slots, 0))
 
     def store(self, values: Change, links: Links, span: Span) -> Change:
         """The keys of new transitions. Those that are held stay as they are."""
@@ -132,9 +138,9 @@ class Leaf:
                 )
         return array.reshape(count, self._size).view(self._unsigned)
 
-    def read(self, slots: np.ndarray, is_after: bool) -> np.ndarray:
-        """The observations of some transitions, or their next ones, as SB3's buffers hold them."""
-        return self.column.read(slots, is_after).view(self.dtype).reshape(len(slots), *self.shape)
+    def as_observations(self, values: np.ndarray) -> np.ndarray:
+        """The inverse of :meth:`values_of`, in the form of SB3's buffers."""
+        return values.view(self.dtype).reshape(len(values), *self.shape)
 
     def with_exact_flags(self, values: Change, last: dict[int, _tree.Value]) -> Change:
         """SB3 undoes VecNormalize to store a last observation, which rounds and clips its flags.
@@ -177,10 +183,9 @@ class Leaf:
         new.grow_to(len(old.after.rows))
         for number in held:
             slot = np.array([number % self._room.capacity])
-            values = Change(old.read(slot, False), old.read(slot, True))
             linked = np.flatnonzero(earlier[slot] >= 0)
             links = Links(linked, earlier[slot][linked])
-            new.write(slot, new.store(values, links, Span(held.start, number)))
+            new.write(slot, new.store(old.read(slot, slot), links, Span(held.start, number)))
         self.column = new
 
 

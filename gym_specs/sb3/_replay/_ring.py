@@ -127,7 +127,7 @@ class Ring:
         previous = self._open[rows.envs]
         linked = np.flatnonzero(previous >= self.held.start)
         for leaf, values in zip(self.leaves, rows.changes, strict=True):
-            ends = leaf.column.read(previous[linked] % self.capacity, is_after=True)
+            ends = leaf.column.ends(previous[linked] % self.capacity)
             linked = linked[(ends == values.before[linked]).all(1)]
         gaps = self.total + linked - previous[linked]
         return Links(linked, previous[linked] % self.capacity), gaps
