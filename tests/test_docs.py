@@ -80,7 +80,8 @@ def load_scaler_file(text):
 
 
 def as_case(page):
-    return pytest.param(page, id=page.name, marks=[pytest.mark.long] * (page.stem == "tutorial"))
+    marks = {"tutorial": [pytest.mark.long], "pretrained": [pytest.mark.long, pytest.mark.slow]}
+    return pytest.param(page, id=page.name, marks=marks.get(page.stem, []))
 
 
 @pytest.mark.parametrize("page", list(map(as_case, PAGES)))

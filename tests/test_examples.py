@@ -5,7 +5,7 @@ import socket
 import pytest
 
 from gym_specs import load_agent
-from tests.helpers import ROOT, run_python
+from tests.helpers import ROOT, run_python, run_without_torch
 
 pytestmark = [pytest.mark.slow, pytest.mark.long]
 
@@ -109,3 +109,18 @@ def test_a_clone_comes_within_a_tenth_of_the_recorded_return(tmp_path):
     recorded, cloned, trained_on = map(last_number, lines)
     assert recorded > 9.5
     assert min(cloned, trained_on) > 0.9 * recorded
+
+
+def test_a_file_that_follows_orders_needs_neither_torch_nor_transformers(tmp_path):
+    file = tmp_path / "orders.onnx"
+    lines = example("follow_orders", "--steps", 1024, "--episodes", 2, "--out", file)
+    order, moves, _ = next(line for line in lines if line.startswith("'go to")).split(": ")
+    script = """
+sys.modules.update(transformers=None, huggingface_hub=None)
+import gymnasium, gym_specs
+agent, env = gym_specs.load_agent(sys.argv[1]), gymnasium.make(sys.argv[2])
+observation, _ = env.reset(seed=0)
+print(repr(observation["mission"]), env.unwrapped.actions(agent(observation)).name)
+"""
+    printed = run_without_torch(script, file, "minigrid:BabyAI-GoToLocalS5N2-v0")
+    assert printed.splitlines()[-1] == f"{order} {moves.split(',')[0]}"

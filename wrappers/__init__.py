@@ -4,6 +4,7 @@ from gym_specs import _compat
 from gym_specs.wrappers import _entries as _entries
 from gym_specs.wrappers import vector
 from gym_specs.wrappers._discretize_action import DiscretizeAction
+from gym_specs.wrappers._embed_observation import EmbedObservation
 from gym_specs.wrappers._flatten_action import FlattenAction, PackAction
 from gym_specs.wrappers._leaves import ArrangeImages, EncodeText, FlattenIndices, UnsqueezeScalars
 from gym_specs.wrappers._map_observation import MapObservation
@@ -16,6 +17,7 @@ from gym_specs.wrappers._select_elements import SelectElements
 __all__ = [
     "ArrangeImages",
     "DiscretizeAction",
+    "EmbedObservation",
     "EncodeText",
     "FlattenAction",
     "FlattenIndices",

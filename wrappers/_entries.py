@@ -51,6 +51,20 @@ class _ObservationShell(ObservationEntry):
         return self.env._pipeline.steps
 
 
+@entry_of(vector.EmbedObservation)
+class _VectorEmbedObservation(Entry):
+    """Its pipeline takes one row as well as a batch."""
+
+    converts = True
+    env: vector.EmbedObservation
+
+    def read_observation_steps(self) -> Sequence[Step]:
+        return self.env._pipeline.steps
+
+    def observe(self, observation: Value, is_first: bool) -> Value:
+        return self.env.observations(observation)
+
+
 @entry_of(ActionShell)
 class _ActionShell(ActionEntry):
     """It is its pipeline, and a check of the action."""

@@ -35,4 +35,5 @@ from gym_specs.wrappers._batch._simulator import AsVectorEnv, Autoreset, Simulat
 from gym_specs.wrappers._flatten_action import PackingShell
 from gym_specs.wrappers._leaves import GOALS
 from gym_specs.wrappers._masks import into_dict
+from gym_specs.wrappers._observations import paths_to_drop
 from gym_specs.wrappers._shell import own_copy

@@ -15,6 +15,7 @@ from gym_specs._tree import Value
 from gym_specs.convert._internal import declared_spec
 from gym_specs.pipeline import (
     GRIDS,
+    IDS,
     IMAGES,
     INDICES,
     SCALARS,
@@ -93,13 +94,14 @@ def _encode_one(leaf: Spec, step: Step, value: Value) -> Value:
 class FlattenIndices(LeafWrapper):
     """Counts Discrete and MultiDiscrete leaves from 0, in int64, on at most one axis.
 
-    An index that is out of range is a ``ValueError`` from ``reset`` or ``step``.
+    Those that are tagged ID become a Box, of which SB3 makes no one-hot. An index that is out of
+    range is a ``ValueError`` from ``reset`` or ``step``.
 
     :param env: the environment to wrap.
     """
 
     __module__ = "gym_specs.wrappers"
-    _rules = (INDICES,)
+    _rules = (INDICES, IDS)
 
 
 class UnsqueezeScalars(LeafWrapper):

@@ -13,8 +13,8 @@ from gym_specs import _config, _tree, stack
 from gym_specs._arrays import FLOAT32, FLOAT64, as_array
 from gym_specs._tree import Value
 from gym_specs.convert._internal import AnyEnv, declared_spec
-from gym_specs.scalers import ObservationScaler, StandardObservationScaler
-from gym_specs.scalers._internal import ScalerLike, Stream, is_learning
+from gym_specs.scalers import ObservationScaler
+from gym_specs.scalers._internal import MomentScaler, ScalerLike, Stream, is_learning
 from gym_specs.wrappers._leaves import GOALS
 from gym_specs.wrappers._shell import with_own_last
 
@@ -183,7 +183,7 @@ class _RewardOfScaledGoals:
         if path not in wrapper._stream.shapes:
             raise _no_rewards("scales the parts of a goal", "Make each goal one Box")
         scaler = dict(_tree.leaves(wrapper.scaler))[path]
-        can_learn = isinstance(scaler, StandardObservationScaler) and wrapper.update is not False
+        can_learn = isinstance(scaler, MomentScaler) and wrapper.update is not False
         if can_learn and (wrapper.update or is_learning(scaler)):
             raise _no_rewards("still learns the statistics of the goals", "Give it a fitted scaler")
         clip = getattr(scaler, "clip", None)

@@ -19,23 +19,28 @@ from gym_specs._arrays import device_of as _device_of
 from gym_specs._tree import Value as _Value
 from gym_specs._tree import zip_leaves as _zip_leaves
 from gym_specs.convert import action_spec as _action_spec
+from gym_specs.convert import to_space as _to_space
 from gym_specs.convert._internal import declared_spec as _declared_spec
 from gym_specs.convert._internal import in_the_order_of as _in_the_order_of
 from gym_specs.discretize import ActionDiscretizer as _ActionDiscretizer
 from gym_specs.discretize._internal import Intervals as _Intervals
+from gym_specs.pipeline import recorded_target as _recorded_target
+from gym_specs.pretrained._internal import ModelsByKey as _ModelsByKey
 from gym_specs.scalers import ObservationScaler as _ObservationScaler
 from gym_specs.scalers._internal import ActionScaling as _ActionScaling
 from gym_specs.scalers._internal import ScalerLike as _ScalerLike
 from gym_specs.specs import Spec as _Spec
 from gym_specs.specs._internal import CPU as _CPU
 from gym_specs.wrappers._batch._rows import Finals as _Finals
+from gym_specs.wrappers._batch._rows import either as _either
 from gym_specs.wrappers._batch._rows import ended_rows as _ended_rows
 from gym_specs.wrappers._batch._rows import require_dict as _require_dict
 from gym_specs.wrappers._batch._rows import reset_mask_in as _reset_mask_in
 from gym_specs.wrappers._batch._rows import row_of as _row_of
+from gym_specs.wrappers._embed_observation import embedding_of as _embedding_of
 from gym_specs.wrappers._scale_observation import Scaling as _Scaling
 
-__all__ = ["DiscretizeAction", "ScaleAction", "ScaleObservation"]
+__all__ = ["DiscretizeAction", "EmbedObservation", "ScaleAction", "ScaleObservation"]
 
 # Gymnasium's vector environments take a list too, though their base class does not say so.
 _Seed = int | list[int] | None
@@ -93,6 +98,60 @@ class DiscretizeAction(_gym.vector.VectorActionWrapper):
 
     def __repr__(self) -> str:
         return f"<{type(self).__name__}({self.discretizer.extra_repr()}), {self.env}>"
+
+
+class EmbedObservation(_gym.vector.VectorWrapper):
+    """:class:`gym_specs.EmbedObservation` with one call of each model for all environments.
+
+    The last observations in ``info`` are embedded too. Arrays give arrays, and tensors give tensors
+    on their own device.
+
+    :param env: the vector environment.
+    :param models: as for the single wrapper, and so are ``device``, ``text_length`` and the errors.
+    """
+
+    def __init__(
+        self,
+        env: _gym.vector.VectorEnv,
+        models: _ModelsByKey,
+        device: _torch.device | str | None = None,
+        *,
+        text_length: int = 256,
+    ) -> None:
+        super().__init__(env)
+        self._pipeline, _ = _embedding_of(env, models, device, text_length)
+        self.single_observation_space = _to_space(_recorded_target(self._pipeline))
+        self.observation_space = _batch_space(self.single_observation_space, env.num_envs)
+
+    def reset(
+        self, *, seed: _Seed = None, options: dict[str, Any] | None = None
+    ) -> tuple[_Value, dict[str, Any]]:
+        """Reset the environments, and embed what they show."""
+        observations, info = self.env.reset(seed=seed, options=options)  # type: ignore[arg-type]
+        _require_dict(info)
+        return self.observations(observations), info
+
+    def step(self, actions: _Value) -> _Step:
+        """Step the environments, and embed what they show."""
+        observations, rewards, terminated, truncated, info = self.env.step(actions)
+        if (finals := _Finals.of(info, _ended_rows(terminated, truncated))) is not None:
+            info = {**info, finals.key: self._embed_finals(observations, finals)}
+        return self.observations(observations), rewards, terminated, truncated, info
+
+    def observations(self, observations: _Value) -> _Value:
+        """A batch, with vectors in the place of each leaf that has a model."""
+        embedded = self._pipeline.encode(observations)
+        # Strings lie on no device, and their vectors join the simulator's tensors.
+        device = _device_of(observations)
+        return embedded if device is None else _all_to_device(embedded, device)
+
+    def _embed_finals(self, observations: _Value, finals: _Finals) -> _Value:
+        source, target = self._pipeline.source, self._pipeline.target
+        if not finals.are_objects:  # The other rows may hold anything.
+            return self.observations(_either(source, finals.flags, finals.values, observations))
+        if not finals.flags.any():
+            return finals.values
+        return finals.as_objects(target, self.observations(finals.batch(source)))
 
 
 class ScaleAction(_gym.vector.VectorActionWrapper):

@@ -9,10 +9,11 @@ from gym_specs._host._spaces import Config
 from gym_specs.agent._internal import Manifest, manifest_of
 
 _FLAGS = {"needs_mask": "Needs a mask", "stochastic": "Can sample", "portable": "Portable"}
-_WRAPPERS = {
+_LISTS = {
     "reproduced": "Wrappers in the file",
     "outside": "Wrappers that the environment needs",
     "ignored": "Wrappers that were ignored",
+    "pretrained": "Pretrained models in the file",
 }
 
 
@@ -43,8 +44,8 @@ def lines_of(report: Config) -> Iterator[str]:
     yield f"Action: {report['action_space']}"
     for key, title in _FLAGS.items():
         yield f"{title}: {'yes' if report[key] else 'no'}"
-    for key, title in _WRAPPERS.items():
-        if report[key]:
+    for key, title in _LISTS.items():
+        if report.get(key):
             yield f"{title}: {', '.join(report[key])}"
     for key in ("inputs", "outputs"):
         yield f"{key.capitalize()}, after the batch axis:"

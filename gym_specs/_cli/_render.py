@@ -18,6 +18,9 @@ def render(report: Json) -> None:
     console.print(Text(printable(report["id"]), "bold underline"))
     for name in ("observation", "action"):
         console.print(_as_tree(name, report[name]))
+    for advice in report["advice"]:
+        console.print(Text(f"\n{printable(advice['seen'])}", "yellow"))
+        _print_code(console, [advice["keyword"]])
     if report["make"]:
         console.print(Text("\nTo train on it:", "bold"))
         _print_code(console, [report["make"]])

@@ -19,7 +19,7 @@ from gym_specs.discretize._internal import Coder
 from gym_specs.pipeline.padding import example_argument, levels
 from gym_specs.scalers import scaler_for
 from gym_specs.specs import Spec
-from gym_specs.specs._internal import Numeric, Ranged
+from gym_specs.specs._internal import NEVER_SCALED, Numeric, Ranged, meaning_of
 from gym_specs.stack import observation_spec
 from gym_specs.wrappers._internal import describe_action, findings, make_line
 
@@ -53,7 +53,9 @@ def inspect_env(
             coders = discretizer._coders
         watchers, sizes = watch(env, observation, steps, seed) if steps else ({}, None)
         max_length = None if sizes is None else sizes.max_length()
-        line = make_line(env, env_id, algorithm, num_intervals, max_length)
+        advice = _advice(observation, watchers)
+        keywords = [one["keyword"] for one in advice]
+        line = make_line(env, env_id, algorithm, num_intervals, max_length, keywords)
     if plot:
         save_figure(plot, list(coders.values()), watchers)
     return {
@@ -62,6 +64,7 @@ def inspect_env(
         "observation": _describe(observation, _about_observation(observation, watchers)),
         "action": _describe(action, _about_action(coders)),
         "make": line,
+        "advice": advice,
         "sb3": [finding._asdict() for finding in problems],
         "algorithm": None if adapted is None else adapted._asdict(),
         "sizes": None if sizes is None else _about_sizes(sizes),
@@ -74,6 +77,21 @@ def describe_spaces(observation: Spec, action: Spec) -> Json:
         "observation": _describe(observation, _about_observation(observation, {})),
         "action": _describe(action, {}),
     }
+
+
+def _advice(spec: Spec, watchers: Mapping[_tree.Path, Watcher]) -> list[Json]:
+    """The keywords of ``make`` that the values call for, each with what was seen."""
+    untagged = [path for path in watchers if meaning_of(_tree.get(spec, path)) is None]
+    advice = []
+    if gaps := [path for path in untagged if watchers[path].has_gaps]:
+        tags = "nullable" if gaps == [()] else {_tree.text(path): "nullable" for path in gaps}
+        seen = f"There is NaN{_tree.where(gaps)}. If it stands for a missing value:"
+        advice.append({"seen": seen, "keyword": f"tags={tags!r}"})
+    scaled = [path for path in watchers if meaning_of(_tree.get(spec, path)) not in NEVER_SCALED]
+    if tails := [path for path in scaled if watchers[path].has_heavy_tails]:
+        seen = f"The numbers{_tree.where(tails)} have heavy tails. To scale their logarithms:"
+        advice.append({"seen": seen, "keyword": "scaler='symlog'"})
+    return advice
 
 
 def _about_sizes(sizes: SizesSeen) -> Json | None:

@@ -17,12 +17,16 @@ from gym_specs._arrays import as_array
 from gym_specs._host._checks import count_rows
 from gym_specs._tree import Value
 from gym_specs.pipeline.padding import MaxLength, levels
-from gym_specs.scalers._internal import random_observations
-from gym_specs.specs import Graph, OneOf, Sequence, Spec
-from gym_specs.specs._internal import Container, check_single, varies
+from gym_specs.scalers._internal import random_observations, symlog
+from gym_specs.specs import Graph, OneOf, Sequence, Spec, SpecMetadata
+from gym_specs.specs._internal import Container, Numeric, check_single, is_image, meaning_of, varies
 
 # Histograms use an even sample of at most this many numbers of each leaf.
 _KEPT_NUMBERS = 2**18
+# Tails are heavy if the middle 80% of a feature lie within this share of its deviation. Of normal
+# numbers they span 2.6 deviations, and of exponential ones 2.2.
+_NARROW_MIDDLE = 0.5
+_FEWEST_FOR_TAILS = 50
 
 
 def strict(numbers: Any) -> Any:
@@ -46,6 +50,7 @@ class Watcher:
         self._first_outside: str | None = None
         self._range: tuple[float, float] | None = None
         self._stride = 1 + steps * math.prod(spec.shape) // _KEPT_NUMBERS
+        self.has_gaps = False
         self.kept: list[np.ndarray] = []
 
     def see(self, value: object) -> None:
@@ -53,6 +58,8 @@ class Watcher:
         if self._spec.dtype is not None:
             self._measure(value)
         try:
+            if meaning_of(self._spec) is SpecMetadata.NULLABLE:
+                value = _without_gaps(self._spec, value)
             check_single(self._spec, value)
         except (ValueError, TypeError) as error:
             self.refuse(error)
@@ -72,10 +79,20 @@ class Watcher:
             return  # It counts as outside.
         if numbers.size == math.prod(self._spec.shape) and self._seen % self._stride == 0:
             self.kept.append(numbers)
+        self.has_gaps |= bool(np.isnan(numbers).any())
         numbers = numbers[~np.isnan(numbers)]
         if numbers.size:
             low, high = self._range or (numbers[0], numbers[0])
             self._range = min(low, numbers.min()), max(high, numbers.max())
+
+    @property
+    def has_heavy_tails(self) -> bool:
+        """Whether standard scaling would squeeze most values of a feature, and symlog would not."""
+        spec = self._spec
+        if not (self.kept and isinstance(spec, Numeric)) or is_image(spec):
+            return False
+        features = np.array(self.kept, float).T
+        return any(_is_heavy_tailed(values[np.isfinite(values)]) for values in features)
 
     def result(self) -> dict[str, Any]:
         """What was seen, as JSON data."""
@@ -85,6 +102,22 @@ class Watcher:
             "outside": self._outside,
             "first_outside": self._first_outside,
         }
+
+
+def _without_gaps(spec: Spec, value: object) -> np.ndarray:
+    numbers = np.array(as_array(value))
+    if numbers.shape == spec.shape:
+        np.copyto(numbers, as_array(spec.zero()), "unsafe", where=np.isnan(numbers))
+    return numbers
+
+
+def _is_heavy_tailed(values: np.ndarray) -> bool:
+    def middle(x: np.ndarray) -> float:
+        return float(np.ptp(np.quantile(x, [0.1, 0.9])) / x.std())
+
+    if len(values) < _FEWEST_FOR_TAILS or values.min() == values.max():
+        return False
+    return middle(values) < _NARROW_MIDDLE < middle(symlog(values)) / 2
 
 
 def watch(

@@ -1,8 +1,9 @@
-"""Checks that a value fits a space. The bounds of a Box are not checked."""
+"""Checks that a value fits a space. The bounds of a Box are checked only for ids."""
 
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping
+from functools import partial
 from reprlib import repr as brief
 
 import numpy as np
@@ -12,6 +13,7 @@ from gymnasium.spaces import GraphInstance
 from gym_specs import _tree
 from gym_specs._arrays import Shape, as_array, check_shape, convert, require
 from gym_specs._host._own_spaces import OneHotSpace
+from gym_specs._host._spaces import ATTRIBUTE
 from gym_specs._indices import Indices
 from gym_specs._tree import Value
 
@@ -46,7 +48,13 @@ def _range_check_for(space: Space) -> Callable[[np.ndarray], object] | None:
         return Indices(space.n, space.start).checked
     if isinstance(space, spaces.MultiDiscrete):
         return Indices(space.nvec, space.start).checked
+    if isinstance(space, spaces.Box) and "ID" in getattr(space, ATTRIBUTE, {}).get("tags", ()):
+        return partial(_check_ids, space.low, space.high)
     return None
+
+
+def _check_ids(low: np.ndarray, high: np.ndarray, x: np.ndarray) -> None:
+    require((x >= low) & (x <= high), x, "an id within the bounds of its Box")
 
 
 def require_finite(x: np.ndarray, expected: str = "finite numbers") -> None:

@@ -17,6 +17,7 @@ from gym_specs._host._checks import NumberCheck, branch_of, count_rows, has_edge
 from gym_specs._host._own_spaces import ForeignValues
 from gym_specs._host._spaces import as_tree, members_of
 from gym_specs._host._text import ByteIds, CharacterIds
+from gym_specs._host._tokens import TokenIds
 from gym_specs._tree import Key, Value
 
 # For the path of each Sequence or Graph, as text: the maximum numbers of elements or nodes, and of
@@ -91,6 +92,11 @@ def writer_for(space: Space, sizes: Sizes, text_length: int, path: _tree.Path = 
     return _Text(ByteIds(text_length)) if isinstance(space, ForeignValues) else _Numbers(space)
 
 
+def token_writer(tokenizer: str, length: int) -> Writer:
+    """The writer of strings for a pretrained model."""
+    return _Text(TokenIds(tokenizer, length))
+
+
 class _Numbers(Writer):
     """Writes arrays. It checks their shape, dtype and any indices, but not a Box's bounds."""
 
@@ -121,7 +127,7 @@ class _Numbers(Writer):
 class _Text(Writer):
     """Writes a string as its ids."""
 
-    def __init__(self, ids: CharacterIds | ByteIds) -> None:
+    def __init__(self, ids: CharacterIds | ByteIds | TokenIds) -> None:
         self._ids, self.size = ids, ids.length
 
     def write(self, out: np.ndarray, at: Index, value: object) -> None:

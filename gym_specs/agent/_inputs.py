@@ -15,7 +15,7 @@ from gym_specs._arrays import as_array, check_batch, common_size, require
 from gym_specs._host._checks import NumberCheck, require_finite
 from gym_specs._host._masks import FlatMask, as_rows
 from gym_specs._host._spaces import Config, as_tree
-from gym_specs._host._writers import writer_for
+from gym_specs._host._writers import Writer, token_writer, writer_for
 from gym_specs._tree import Function, Key, Value
 from gym_specs.agent._manifest import Mask, Port, Side
 
@@ -59,7 +59,9 @@ class ObservationReader:
                 ports = {
                     p[len(above) :]: port for p, port in side.ports.items() if _is_below(p, above)
                 }
-                self._leaves[above] = _PaddedLeaf(_tree.get(tree, above), side.host[above], ports)
+                self._leaves[above] = _PaddedLeaf(
+                    _tree.get(tree, above), side.host[above], ports, side.filled
+                )
         self._of_one = self._plan(tree, (), lambda leaf: leaf.one)
         self._of_batch = self._plan(tree, (), lambda leaf: leaf.batch)
 
@@ -133,21 +135,23 @@ def _read_with_defaults(read: Function, unused: dict[Key, None], value: Value) -
     return read({**unused, **value} if isinstance(value, Mapping) else value)
 
 
+def _require_finite(x: np.ndarray, filled: Sequence[str]) -> None:
+    """``filled`` names those of "nan", "inf" and "-inf" that the program takes."""
+    for value in map(float, filled):
+        x = np.where(np.isnan(x) if np.isnan(value) else x == value, 0, x)
+    require_finite(x)
+
+
 class _ArrayLeaf:
     """Reads a leaf that is an array, as one input."""
 
     def __init__(self, space: Space, port: Port, is_exact: bool, filled: Sequence[str]) -> None:
         self.port, self._check, self._is_exact = port, NumberCheck(space, port.dtype), is_exact
-        self._filled = [float(text) for text in filled]
-
-    def _require_finite(self, x: np.ndarray) -> None:
-        for value in self._filled:
-            x = np.where(np.isnan(x) if np.isnan(value) else x == value, 0, x)
-        require_finite(x)
+        self._filled = filled
 
     def one(self, value: object) -> Inputs:
         x = self._check(value)
-        self._require_finite(x)
+        _require_finite(x, self._filled)
         if self._is_exact:
             require((x == as_array(value)) | np.isnan(x), as_array(value), _EXACT)
         return {self.port.name: x[None]}
@@ -156,7 +160,7 @@ class _ArrayLeaf:
         try:
             given = as_array(value)
             x = self._check(given, given.shape[:1])
-            self._require_finite(x)
+            _require_finite(x, self._filled)
             if self._is_exact:
                 require((x == given) | np.isnan(x), given, _EXACT)
         except (ValueError, TypeError):
@@ -174,10 +178,15 @@ class _PaddedLeaf:
     They are padded with zeros, since the program overwrites the padding with its own values.
     """
 
-    def __init__(self, space: Space, params: Config, ports: Mapping[_tree.Path, Port]) -> None:
-        sizes = dict(params["sizes"]["dict"]) if "sizes" in params else {}
-        text_length = params["text_length" if "sizes" in params else "length"]
-        self._writer, self._ports = writer_for(space, sizes, text_length), ports
+    def __init__(
+        self,
+        space: Space,
+        params: Config,
+        ports: Mapping[_tree.Path, Port],
+        filled: Mapping[str, Sequence[str]],
+    ) -> None:
+        self._filled = filled
+        self._writer, self._ports = _writer_of(space, params), ports
 
     def one(self, value: Value) -> Inputs:
         inputs = self._zeros(1)
@@ -198,7 +207,16 @@ class _PaddedLeaf:
         self._writer.write(_nested(arrays), (row,), value)
         for path, array in arrays.items():
             with _tree.at(path):
-                require_finite(array[row])
+                _require_finite(array[row], self._filled.get(self._ports[path].name, ()))
+
+
+def _writer_of(space: Space, params: Config) -> Writer:
+    """The writer that does what a host step with these parameters does."""
+    if "tokenizer" in params:
+        return token_writer(params["tokenizer"], params["length"])
+    if "sizes" in params:
+        return writer_for(space, dict(params["sizes"]["dict"]), params["text_length"])
+    return writer_for(space, {}, params["length"])
 
 
 def _nested(arrays: Mapping[_tree.Path, np.ndarray]) -> Value:

@@ -16,11 +16,11 @@ from gym_specs._files import refuse_newer
 from gym_specs._host._spaces import Config, key_from_config, space_from_config
 
 FORMAT = "gym-specs-agent"
-# A file that neither samples nor is portable has version 1, which 0.2.0 reads.
-VERSION = 2
+# A file has the lowest version that can hold it: 0.2.0 reads version 1, and 0.3.0 version 2.
+VERSION = 3
 
 MASK, NOISE, EPISODE_START, CHOOSES_PADDING = "mask", "noise", "episode_start", "chooses_padding"
-_HOST_STEPS = ("TextIds", "Pad", "OpenBranches")
+_HOST_STEPS = ("TextIds", "Tokenize", "Pad", "OpenBranches")
 
 
 class Port(NamedTuple):
@@ -49,7 +49,7 @@ class Side(NamedTuple):
     :ivar ports: the tensors, by their paths in the value after those steps.
     :ivar exact: the names of the ports whose values must fit float32 exactly, because the scaler
         would magnify a rounding error.
-    :ivar filled: for the name of a port, those of "nan", "inf" and "-inf" that a wrapper replaces.
+    :ivar filled: for the name of a port, those of "nan", "inf" and "-inf" that it may hold.
     """
 
     space: Space

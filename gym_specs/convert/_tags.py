@@ -13,10 +13,13 @@ from gym_specs._config import plain
 from gym_specs._host._spaces import ATTRIBUTE
 from gym_specs.specs import Composite, NonTensor, Spec, SpecMetadata, Text
 from gym_specs.specs._internal import (
+    MEANINGS,
     Container,
     Numeric,
     TagsOption,
     as_tag,
+    can_mean,
+    ids_of,
     is_image,
     listed,
     looks_like_image,
@@ -126,22 +129,39 @@ def by_path(spec: Spec, tags: TagsOption) -> list[tuple[_tree.Path, Any]]:
 def apply_tags(spec: Spec, tags: TagsOption) -> None:
     """Put ``tags=`` on the leaves of a spec, in place."""
     for path, given in by_path(spec, tags):
-        target = spec_at(spec, path)
-        for tag in listed(given):
-            channels = _CHANNELS.get(tag.lower()) if isinstance(tag, str) else None
-            with _tree.at(path):
-                member = SpecMetadata.PIXELS if channels else as_tag(tag)
-                if member is SpecMetadata.PIXELS and not _has_numbers(target):
-                    raise ValueError(f"Only a Box can be PIXELS, got {target._summary()}.")
-            for leaf in taggable(target):
-                if member is not SpecMetadata.PIXELS or isinstance(leaf, Numeric):
-                    leaf.metadata.add(member)
-                    if channels:
-                        leaf.meta["channels"] = channels
+        with _tree.at(path):
+            _refuse_two_meanings(listed(given))
+            for tag in listed(given):
+                _apply_tag(spec_at(spec, path), tag)
 
 
-def _has_numbers(spec: Spec) -> bool:
-    return any(isinstance(part, Numeric) for part in spec._descendants())
+def _apply_tag(target: Spec, tag: object) -> None:
+    """A tag that only some leaves can have goes to those, and there must be one."""
+    channels = _CHANNELS.get(tag.lower()) if isinstance(tag, str) else None
+    member = SpecMetadata.PIXELS if channels else as_tag(tag)
+    leaves = [leaf for leaf in taggable(target) if _can_have(leaf, member)]
+    if not leaves and (member is SpecMetadata.PIXELS or member in MEANINGS):
+        what = MEANINGS.get(member, "a Box")
+        raise ValueError(f"Only {what} can be {member.name}, got {target._summary()}.")
+    for leaf in leaves:
+        if member is SpecMetadata.ID:
+            ids_of(leaf)  # It refuses too many.
+        leaf.metadata.add(member)
+        if channels:
+            leaf.meta["channels"] = channels
+
+
+def _can_have(leaf: Spec, tag: SpecMetadata) -> bool:
+    if tag in MEANINGS:
+        return can_mean(leaf, tag)
+    return tag is not SpecMetadata.PIXELS or isinstance(leaf, Numeric)
+
+
+def _refuse_two_meanings(tags: list[Any]) -> None:
+    """The last would win, and an angle that is also nullable would silently be no angle."""
+    names = {tag.name if isinstance(tag, SpecMetadata) else str(tag).upper() for tag in tags}
+    if len(names & {tag.name for tag in MEANINGS}) > 1:
+        raise ValueError(f"The tags {tags} exclude each other. Give one, or split the leaf.")
 
 
 def recorded_tags(spec: Spec, tags: TagsOption) -> Any:

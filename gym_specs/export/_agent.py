@@ -24,6 +24,7 @@ from gym_specs.export._fit import (
     fitted_to,
 )
 from gym_specs.export._manifest import info_of
+from gym_specs.export._meanings import meanings_in_network
 from gym_specs.export._pipelines import Pipelines
 from gym_specs.export._policy import ModulePredictor, Predictor
 from gym_specs.export._program import Form, Program
@@ -119,6 +120,7 @@ class Target(NamedTuple):
 
 def write_agent(predictor: Predictor, stack: Stack, pipelines: Pipelines, target: Target) -> None:
     """Trace, check and write."""
+    pipelines = pipelines.with_meanings(meanings_in_network(predictor.network))
     pipelines = pipelines.without_keys(predictor.unread_keys)
     if any(leaf.meta.get(CRITIC_ONLY) for _, leaf in _tree.leaves(pipelines.observations.target)):
         raise ValueError(

@@ -19,7 +19,9 @@ from gym_specs.agent._internal import FORMAT, MASK, NOISE, VERSION, ObservationR
 from gym_specs.convert._internal import spec_to_config
 from gym_specs.export._pipelines import Pipelines
 from gym_specs.export._precision import coarse_leaves
-from gym_specs.pipeline import Leafwise, Pipeline
+from gym_specs.pipeline import Leafwise, Pipeline, Step
+from gym_specs.pipeline.padding import Pad
+from gym_specs.pretrained._internal import Tokenize, models_in
 from gym_specs.specs import Spec
 from gym_specs.stack import Stack
 
@@ -33,7 +35,7 @@ class SpecSide:
     :ivar spec: the environment's own values.
     :ivar host: the step of each leaf that is no array, which is done outside the graph.
     :ivar tensors: by name, the path of each tensor in the value that ``host`` encodes.
-    :ivar filled: by name, those of "nan", "inf" and "-inf" that a wrapper replaces in a tensor.
+    :ivar filled: by name, those of "nan", "inf" and "-inf" that a tensor may hold.
     """
 
     spec: Spec
@@ -47,6 +49,11 @@ class SpecSide:
         form = self.host.output_spec(self.spec)
         return {name: _tree.get(form, path) for name, path in self.tensors.items()}
 
+    @property
+    def padding(self) -> Leafwise:
+        """The steps of ``host`` that pad, and so can be undone."""
+        return Leafwise({p: step for p, step in self.host.steps.items() if isinstance(step, Pad)})
+
     def reader(self) -> ObservationReader:
         """What an agent would check and convert these values with."""
         return ObservationReader(Side.from_config(self.to_config()))
@@ -56,9 +63,19 @@ class SpecSide:
         for name, leaf in self.tensor_specs().items():
             port = Port(name, leaf._shape, NUMPY_DTYPES[leaf._dtype])
             tensors.append({**port_config(port, is_portable), "path": self.tensors[name]})
-        host = [{"path": path, "step": step.to_config()} for path, step in self.host.steps.items()]
+        host = [
+            {"path": path, "step": _host_config(step)} for path, step in self.host.steps.items()
+        ]
         filled = {"filled": self.filled} if self.filled else {}
         return {"spec": spec_to_config(self.spec), "host": host, "tensors": tensors, **filled}
+
+
+def _host_config(step: Step) -> Config:
+    """An agent has no other file from which to read a tokenizer."""
+    config = step.to_config()
+    if isinstance(step, Tokenize):
+        config["params"]["tokenizer"] = step.tokenizer
+    return config
 
 
 def port_config(port: Port, is_portable: bool) -> Config:
@@ -97,7 +114,10 @@ def info_of(stack: Stack, algorithm: str) -> Config:
     """Where an agent comes from, with no path and no argument. Wrappers go from the inside out."""
     loaded = {name: sys.modules.get(name) for name in _LIBRARIES}
     inside = stack.up_to(stack.start).layers
+    steps = (step for layer in stack.wrappers for step in layer.entry.observation_steps)
+    pretrained = sorted({model.name for model in models_in(steps)})
     return {
+        **({"pretrained": pretrained} if pretrained else {}),
         **_environment(stack),
         "algorithm": algorithm,
         "versions": {name: str(module.__version__) for name, module in loaded.items() if module},
@@ -133,5 +153,17 @@ def _environment(stack: Stack) -> Config:
 
 def manifest_text(content: Config) -> str:
     """The lowest version that can hold this content."""
-    is_new = NOISE in content or "portable" in content
-    return json.dumps({"format": FORMAT, "version": VERSION if is_new else 1, **content})
+    version = 2 if NOISE in content or "portable" in content else 1
+    if _needs_new_reader(content["observation"]):
+        version = VERSION
+    return json.dumps({"format": FORMAT, "version": version, **content})
+
+
+def _needs_new_reader(observation: Config) -> bool:
+    """Whether the agent has a tokenizer, or must let NaN into a padded value."""
+    steps = {tuple(entry["path"]): entry["step"]["type"] for entry in observation["host"]}
+    filled = (
+        x["path"] for x in observation["tensors"] if x["name"] in observation.get("filled", ())
+    )
+    has_padded_gaps = any(tuple(path[: len(above)]) == above for path in filled for above in steps)
+    return has_padded_gaps or Tokenize.__name__ in steps.values()

@@ -13,6 +13,7 @@ from gym_specs import _tree
 from gym_specs._host._masks import METHOD
 from gym_specs.convert import action_spec
 from gym_specs.convert._internal import is_batch
+from gym_specs.export._meanings import Meanings, meanings_in_spec, tagged_source
 from gym_specs.pipeline import Pipeline, Regroup, Step
 from gym_specs.specs import Spec
 from gym_specs.stack import Entry, Layer, MaskRoute, Stack, Vectorizing, is_vec_env
@@ -41,7 +42,7 @@ class Pipelines:
         entries = [layer.entry for layer in stack.wrappers]
         if not is_vec_env(stack.top.env):
             entries.append(Vectorizing(stack.top.env, stack.top.actual))
-        return Pipelines(
+        pipelines = Pipelines(
             stack.start.actual,
             action_spec(stack.start.env),
             tuple(entries),
@@ -49,6 +50,13 @@ class Pipelines:
             _route_to_policy(stack) if policy_takes_mask else None,
             starts_narrow=is_batch(stack.start.env),
         )
+        return pipelines.with_meanings(meanings_in_spec(stack.spec))
+
+    def with_meanings(self, meanings: Meanings) -> Pipelines:
+        """For an agent that checks the ids among these leaves, and accepts their gaps."""
+        if not any(meanings.values()):
+            return self
+        return replace(self, observation_spec=tagged_source(self.observations, meanings))
 
     @cached_property
     def observations(self) -> Pipeline:

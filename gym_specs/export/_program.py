@@ -33,6 +33,7 @@ from gym_specs.export._tensors import TensorPipeline
 from gym_specs.export._tracing import EXAMPLE_BATCH, traceable
 from gym_specs.pipeline import Context, StatefulStep
 from gym_specs.pipeline.actions import is_continuous
+from gym_specs.pretrained._internal import models_in
 from gym_specs.stack import MaskRoute
 
 _SCORES = "scores"
@@ -63,6 +64,9 @@ class Program(nn.Module):
     ) -> None:
         super().__init__()
         self.actor, self._pipelines, self._shows_scores = actor, pipelines, False
+        # As submodules, they are traced as weights, and a model of two leaves is saved once.
+        networks = (model.network() for model in models_in(pipelines.observations.steps))
+        self.pretrained = nn.ModuleList(dict.fromkeys(networks))
         self.observations = TensorPipeline("observation", pipelines.observations)
         self.actions = TensorPipeline("action", pipelines.actions)
         self._bounds = {

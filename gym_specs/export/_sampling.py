@@ -15,6 +15,7 @@ from gym_specs._tree import Value
 from gym_specs.convert import to_space
 from gym_specs.pipeline import Step
 from gym_specs.pipeline.padding import Pad
+from gym_specs.pretrained._internal import Tokenize
 from gym_specs.specs import Spec
 from gym_specs.specs._internal import Numeric
 
@@ -43,7 +44,11 @@ def sample(
             return _sample_numbers(leaf, rng, reach)
         space: spaces.Space = copy.deepcopy(to_space(leaf))
         space.seed(int(rng.integers(2**31)))
-        return space.sample()
+        value = space.sample()
+        if host and isinstance(tokenize := host.get(path), Tokenize):
+            while value and not tokenize.ids.fits(value):  # Random characters make many tokens.
+                value = value[: len(value) // 2]
+        return value
 
     return _tree.build(sample_leaf, spec)
 

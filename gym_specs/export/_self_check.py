@@ -64,7 +64,10 @@ class SelfCheck:
         for name, values in (side.filled or {}).items():
             first = self._time_steps[0]
             for value in values:
-                observation = with_value(first.observation, side.tensors[name], value)
+                padded = with_value(
+                    side.padding.encode(first.observation), side.tensors[name], value
+                )
+                observation = side.padding.decode(padded)
                 seen = self._through_wrappers(observation, first.mask, True)
                 self._time_steps.append(_TimeStep(observation, first.mask, True, seen))
 

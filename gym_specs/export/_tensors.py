@@ -14,7 +14,8 @@ from gym_specs._tree import Value
 from gym_specs.export._filling import filled_values
 from gym_specs.export._manifest import SpecSide
 from gym_specs.pipeline import Context, Leafwise, Pipeline, Step, unchained
-from gym_specs.specs import Spec
+from gym_specs.specs import Spec, SpecMetadata
+from gym_specs.specs._internal import meaning_of
 
 
 class TensorPipeline:
@@ -92,7 +93,11 @@ def _side(prefix: str, pipeline: Pipeline) -> SpecSide:
             )
         _require_numbers(path, leaf)
         tensors[name] = path
-    return SpecSide(pipeline.source, host, tensors, filled_values(pipeline, tensors))
+    filled = filled_values(pipeline, tensors)
+    for name, leaf in SpecSide(pipeline.source, host, tensors).tensor_specs().items():
+        if meaning_of(leaf) is SpecMetadata.NULLABLE:
+            filled.setdefault(name, ["nan"])
+    return SpecSide(pipeline.source, host, tensors, filled)
 
 
 def _require_numbers(path: _tree.Path, leaf: Spec) -> None:

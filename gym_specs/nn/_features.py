@@ -33,6 +33,7 @@ from gym_specs.pipeline import idle_rows, without_idle_rows
 from gym_specs.pipeline.actions import SELECTED_BY
 from gym_specs.scalers import ObservationScaler
 from gym_specs.scalers._internal import ScalerLike, constrain_shapes, take_bounds
+from gym_specs.specs import SpecMetadata
 
 Encoders = TypeVar("Encoders", bound="LeafEncoders")
 
@@ -117,7 +118,7 @@ class LeafEncoders(nn.Module):
         adapted = {}
         for leaf, adapter in zip(self._inputs, self.adapters, strict=True):
             if self._check_finite and 0 not in leaf.spec._shape:
-                _check_finite(leaf.path, _tree.get(observations, leaf.path))
+                _check_finite(leaf, _tree.get(observations, leaf.path))
             if leaf.scaler is not None and learns:
                 self._check_statistics(leaf)
             adapted[leaf.path] = leaf.for_encoder(observations, adapter)
@@ -185,9 +186,10 @@ def _keys_of(feature: Feature) -> list[str]:
     return [str(leaf.path[0]) for _, leaf in _tree.leaves(inputs)]
 
 
-def _check_finite(path: _tree.Path, x: Tensor) -> None:
+def _check_finite(leaf: Input, x: Tensor) -> None:
+    is_allowed = ~x.isinf() if leaf.meaning is SpecMetadata.NULLABLE else x.isfinite()
     if is_compiling():
-        require(x.isfinite(), x, f"finite values at {_tree.text(path)!r}")
+        require(is_allowed, x, f"finite values at {_tree.text(leaf.path)!r}")
         return
-    with _tree.at(path):
-        require(x.isfinite().cpu(), x, "finite values")
+    with _tree.at(leaf.path):
+        require(is_allowed.cpu(), x, "finite values")

@@ -38,6 +38,7 @@ from gym_specs.pipeline._routes import (
 )
 from gym_specs.pipeline._rules import (
     GRIDS,
+    IDS,
     IMAGES,
     INDICES,
     SCALARS,

@@ -14,8 +14,8 @@ from gym_specs.pipeline._axes import CHANNELS_TO_FRONT, AddAxis, Reshape
 from gym_specs.pipeline._nesting import Chain
 from gym_specs.pipeline._step import Step
 from gym_specs.pipeline._text import TextIds
-from gym_specs.pipeline._values import Cast, Label, Shift
-from gym_specs.specs import Spec
+from gym_specs.pipeline._values import AsNumbers, Cast, Label, Shift
+from gym_specs.specs import Spec, SpecMetadata
 from gym_specs.specs._internal import (
     CategoricalBase,
     Container,
@@ -49,7 +49,7 @@ def is_flat(spec: Spec) -> bool:
 
 def has_awkward_indices(leaf: Spec) -> bool:
     """Whether SB3 misreads these indices: it counts from 0, on one axis, in their own dtype."""
-    if not holds_indices(leaf):
+    if not holds_indices(leaf) or _would_be_one_hot(leaf):
         return False
     overflows = leaf._indices.width > limits(leaf._numpy_dtype)[1]
     expected_ndim = 1 if isinstance(leaf, specs.MultiCategorical) else 0
@@ -60,6 +60,14 @@ def _flat_indices(leaf: CategoricalBase) -> Step:
     if isinstance(leaf, specs.Categorical):
         return Shift.of(leaf)
     return Chain((Shift.of(leaf), Reshape(tuple(leaf.shape), (leaf._sizes.size,))))
+
+
+def _would_be_one_hot(leaf: Spec) -> bool:
+    return holds_indices(leaf) and SpecMetadata.ID in leaf.metadata
+
+
+def _ids_as_box(leaf: CategoricalBase) -> Step:
+    return Chain((Shift.of(leaf), AsNumbers(), *([] if leaf.ndim else [AddAxis(0)])))
 
 
 def _is_scalar(leaf: Spec) -> bool:
@@ -97,6 +105,12 @@ INDICES = Rule(
     step=_flat_indices,
     is_required=True,
 )
+IDS = Rule(
+    applies=_would_be_one_hot,
+    problem=lambda _: "SB3 would make a one-hot of these ids.",
+    step=_ids_as_box,
+    is_required=True,
+)
 SCALARS = Rule(
     applies=_is_scalar,
     problem=lambda _: "SB3 cannot flatten a Box without axes.",
@@ -116,7 +130,7 @@ GRIDS = Rule(
 IMAGES = Rule(applies=_is_awkward_image, problem=_image_problem, step=_channels_first)
 
 # At most one applies to a leaf.
-RULES = (INDICES, SCALARS, STRINGS, GRIDS, IMAGES)
+RULES = (INDICES, IDS, SCALARS, STRINGS, GRIDS, IMAGES)
 
 
 def rule_for(leaf: Spec) -> Rule | None:

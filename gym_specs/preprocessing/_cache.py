@@ -148,12 +148,17 @@ def _box(space: spaces.Box) -> Fingerprint:
 
 @_read.register(spaces.Discrete)
 def _discrete(space: spaces.Discrete) -> Fingerprint:
-    return "Discrete", int(space.n), int(space.start)
+    return "Discrete", int(space.n), int(space.start), _holds_ids(space)
 
 
 @_read.register(spaces.MultiDiscrete)
 def _multi_discrete(space: spaces.MultiDiscrete) -> Fingerprint:
-    return "MultiDiscrete", _snapshot(space.nvec), _snapshot(space.start)
+    return "MultiDiscrete", _snapshot(space.nvec), _snapshot(space.start), _holds_ids(space)
+
+
+def _holds_ids(space: spaces.Space) -> bool:
+    labels = getattr(space, ATTRIBUTE, None)
+    return labels is not None and "ID" in labels["tags"]
 
 
 @_read.register(spaces.MultiBinary)
@@ -226,4 +231,10 @@ def _numeric(spec: Numeric) -> Fingerprint:
 
 @_read.register(CategoricalBase)
 def _categorical(spec: CategoricalBase) -> Fingerprint:
-    return type(spec), spec._shape, _snapshot(spec._sizes), _snapshot(spec._low)
+    return (
+        type(spec),
+        spec._shape,
+        _snapshot(spec._sizes),
+        _snapshot(spec._low),
+        spec.metadata._tags,
+    )

@@ -28,7 +28,8 @@ from gym_specs._host._text import CharacterIds
 from gym_specs._indices import Indices
 from gym_specs._tree import Function, Value
 from gym_specs.convert._internal import is_stated
-from gym_specs.specs import Spec
+from gym_specs.preprocessing._meanings import doubled, sines_and_cosines, with_missing_flags
+from gym_specs.specs import Spec, SpecMetadata
 from gym_specs.specs._internal import (
     CategoricalBase,
     Device,
@@ -37,7 +38,9 @@ from gym_specs.specs._internal import (
     brightest,
     holds_bytes,
     holds_indices,
+    ids_of,
     is_image,
+    meaning_of,
 )
 
 
@@ -55,13 +58,38 @@ class Options(NamedTuple):
 
 def plan(spec: Spec, options: Options) -> Function:
     """The picklable function that preprocesses values of a spec."""
-    return _tree.plan(_tree.build(lambda _, leaf: _plan_leaf(leaf, options), spec))
+    return _tree.plan(_tree.build(lambda _, leaf: _plan_by_meaning(leaf, options), spec))
+
+
+def _plan_by_meaning(spec: Spec, options: Options) -> Function:
+    meaning = meaning_of(spec)
+    if meaning is None:
+        return _plan_leaf(spec, options)
+    if meaning is SpecMetadata.ID:
+        return partial(_ids, ids_of(spec), options.device)
+    expand = sines_and_cosines if meaning is SpecMetadata.ANGLE else _flagged
+    return partial(_expanded, expand, _Floats(spec, options), not spec.ndim)
+
+
+def _ids(indices: Indices, device: torch.device | None, value: Numbers) -> Tensor:
+    return indices.checked(as_tensor(value)).to(device)
+
+
+def _expanded(expand: Function, floats: _Floats, is_scalar: bool, value: Numbers) -> Tensor:
+    x = floats.apply(value)
+    return expand(x[..., None] if is_scalar else x)
+
+
+def _flagged(x: Tensor) -> Tensor:
+    return with_missing_flags(x, x.isnan())
 
 
 def output_shape(spec: Spec) -> tuple[int, ...] | None:
     """The shape of one preprocessed leaf, or None if it has no fixed shape."""
     if isinstance(spec, specs.Text):
         return (*spec._shape, spec.max_length)
+    if (meaning := meaning_of(spec)) is not None:
+        return spec._shape if meaning is SpecMetadata.ID else doubled(spec._shape)
     if holds_indices(spec):
         return (int(np.broadcast_to(spec._sizes, spec._shape).sum()),)
     if spec.dtype is None or isinstance(spec, specs.Stacked):

@@ -30,7 +30,8 @@ def preprocess_obs(
 
     Numbers become float32, images are divided by their upper bound, indices become one-hot, and
     text becomes int64 ids padded with 0. A graph stays a ``GraphInstance``, a ``OneOf`` becomes
-    ``(one_hot, branch_0, branch_1, ...)``, and other objects pass through.
+    ``(one_hot, branch_0, branch_1, ...)``, and other objects pass through. Leaves that are tagged
+    "id", "angle" or "nullable" become what :doc:`tables` says.
 
     The plan for a space is kept, and made anew when the space or its tags have changed.
 

@@ -32,7 +32,7 @@ def _stored_shape(leaf: Spec) -> tuple[int, ...]:
     """The shape in one of SB3's buffers, where indices are not yet one-hot."""
     if isinstance(leaf, CategoricalBase):
         return leaf._shape or (1,)
-    return _fixed_shape(leaf)
+    return leaf._shape if isinstance(leaf, Numeric) else _fixed_shape(leaf)
 
 
 def _total_size(space: SpaceLike, shape_of: Callable[[Spec], tuple[int, ...]]) -> int:

@@ -10,9 +10,11 @@ from gym_specs.scalers._kinds._elements import (
     SequenceObservationScaler,
 )
 from gym_specs.scalers._kinds._nested import DictObservationScaler, TupleObservationScaler
+from gym_specs.scalers._kinds._nullable import NullableObservationScaler
 from gym_specs.scalers._kinds._ranges import MinMaxObservationScaler, QuantileObservationScaler
 from gym_specs.scalers._kinds._standard import StandardObservationScaler
 from gym_specs.scalers._kinds._stateless import IdentityObservationScaler, PixelObservationScaler
+from gym_specs.scalers._kinds._symlog import SymlogObservationScaler
 from gym_specs.scalers._registry import load_scaler, register_observation_scaler, scaler_from_config
 
 __all__ = [
@@ -20,12 +22,14 @@ __all__ = [
     "GraphObservationScaler",
     "IdentityObservationScaler",
     "MinMaxObservationScaler",
+    "NullableObservationScaler",
     "ObservationScaler",
     "OneOfObservationScaler",
     "PixelObservationScaler",
     "QuantileObservationScaler",
     "SequenceObservationScaler",
     "StandardObservationScaler",
+    "SymlogObservationScaler",
     "TupleObservationScaler",
     "load_scaler",
     "register_observation_scaler",

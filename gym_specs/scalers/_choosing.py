@@ -39,11 +39,15 @@ from gym_specs.scalers._registry import ScalerLike, as_scaler
 from gym_specs.scalers._sources._datasets import Fingerprint
 from gym_specs.specs import Spec, SpecMetadata
 from gym_specs.specs._internal import (
+    MEANINGS,
+    NEVER_SCALED,
     Numeric,
     SpaceLike,
     as_tag,
     brightest,
     is_image,
+    meaning_of,
+    resolve,
     resolve_all,
     spec_parts,
     varies,
@@ -156,6 +160,8 @@ class _Chooser:
     ) -> ObservationScaler:
         if not isinstance(leaf, Numeric) or "text" in leaf.metadata or "mask" in leaf.metadata:
             return IdentityObservationScaler()
+        if meaning_of(leaf) in NEVER_SCALED:
+            return IdentityObservationScaler()
         if PADDED in leaf.meta:
             if leaf.dtype is not torch.bool and leaf.meta[PADDED][-1] != "edge_links":
                 self._padded.append(path)
@@ -176,23 +182,26 @@ class _Chooser:
         if is_image(leaf):
             return _pixel_scaler(leaf)
         if self._state is not None:
-            return self._named(self._state)
+            return self._named(self._state, leaf)
         if leaf._unbounded_dimensions():
-            return self._named("standard")
+            return self._named("standard", leaf)
         if np.any(leaf._high.astype(FLOAT64) - leaf._low.astype(FLOAT64) > _WIDEST_USEFUL_RANGE):
             if not self._trusts_bounds:
-                return self._named("standard")
+                return self._named("standard", leaf)
             self._too_wide.append(path)
-        return self._named("min_max")
+        return self._named("min_max", leaf)
 
-    def _named(self, name: str) -> ObservationScaler:
+    def _named(self, name: str, spec: Spec) -> ObservationScaler:
         takes_clip = self._clip is not None and name != "identity"
-        return as_scaler({"type": name, "params": {"clip": self._clip} if takes_clip else {}})
+        params = {"clip": self._clip} if takes_clip else {}
+        if name in ("standard", "symlog") and meaning_of(spec) is SpecMetadata.NULLABLE:
+            name, params = "nullable", {**params, "symlog": name == "symlog"}
+        return as_scaler({"type": name, "params": params})
 
     def _from_override(self, given: ScalerLike, spec: Spec) -> ObservationScaler:
         if given == "pixel" and is_image(spec):
             return _pixel_scaler(spec)
-        return self._named(given) if isinstance(given, str) else as_scaler(given)
+        return self._named(given, spec) if isinstance(given, str) else as_scaler(given)
 
     def report(self) -> None:
         """Ask about what is in doubt."""
@@ -232,13 +241,25 @@ def _by_path_and_tag(
     for key, given in overrides.items():
         with _tree.at((key,)):
             as_scaler(given)  # A bad one is an error even if no leaf would use it.
-        is_name = isinstance(key, str) and key.upper() in SpecMetadata.__members__
-        if isinstance(key, SpecMetadata) or (is_name and _tree.find(spec, key) is None):
+        if _is_tag(spec, key):
             result[as_tag(key)] = given
         else:
             by_key[key] = given
     result.update(zip(resolve_all(spec, by_key, spec_parts), by_key.values(), strict=True))
     return result
+
+
+def _is_tag(spec: Spec, key: Key) -> bool:
+    """A tag's name means the tag, unless it is a key. An element may well have one like "angle"."""
+    if not (isinstance(key, str) and key.upper() in SpecMetadata.__members__):
+        return isinstance(key, SpecMetadata)
+    if as_tag(key) not in MEANINGS:
+        return _tree.find(spec, key) is None
+    try:
+        resolve(spec, key, spec_parts)
+    except KeyError:
+        return True
+    return False
 
 
 def _pixel_scaler(image: Numeric) -> PixelObservationScaler:

@@ -13,6 +13,8 @@ from gym_specs.scalers._applying._observations import Stream
 from gym_specs.scalers._applying._steps import Scale
 from gym_specs.scalers._base import require_whole_config
 from gym_specs.scalers._choosing import nest_scalers, scaler_from_option, spare_masks
+from gym_specs.scalers._kinds._standard import MomentScaler
+from gym_specs.scalers._kinds._symlog import symlog
 from gym_specs.scalers._matching import (
     Leaves,
     refuse_if_too_fine,

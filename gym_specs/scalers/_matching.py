@@ -13,13 +13,22 @@ from gym_specs.scalers._base import ObservationScaler
 from gym_specs.scalers._kinds._elements import ElementScaler, SequenceObservationScaler
 from gym_specs.scalers._kinds._fitted import FittedScaler
 from gym_specs.scalers._kinds._nested import NestedScaler
+from gym_specs.scalers._kinds._nullable import NullableObservationScaler
 from gym_specs.scalers._kinds._ranges import MinMaxObservationScaler
 from gym_specs.scalers._kinds._stateless import PixelObservationScaler, changes_nothing
 from gym_specs.scalers._statistics._state import State
 from gym_specs.scalers._statistics._store import change
 from gym_specs.scalers._statistics._summaries import Extremes, Moments, Summary, combine
 from gym_specs.specs import Bounded, Spec
-from gym_specs.specs._internal import SCALED, Numeric, brightest, is_image, map_specs
+from gym_specs.specs._internal import (
+    NEVER_SCALED,
+    SCALED,
+    Numeric,
+    brightest,
+    is_image,
+    map_specs,
+    meaning_of,
+)
 
 # For each path, a leaf scaler and the spec of one of its values.
 Leaves = dict[_tree.Path, tuple[ObservationScaler, Numeric]]
@@ -75,12 +84,29 @@ def _checked_box(scaler: ObservationScaler, spec: Spec) -> Numeric:
             f"A {type(scaler).__name__} scales one Box, got {type(spec).__name__}. Use "
             "scaler_for(), or a DictObservationScaler or TupleObservationScaler over the Boxes."
         )
+    _check_meaning(scaler, spec)
     if isinstance(scaler, FittedScaler):
         state = scaler._state
         state.settings.pooled_axes(spec._shape)
         if state.summary is not None:
             state.formula.features.check_observation(spec._shape)
     return spec
+
+
+def _check_meaning(scaler: ObservationScaler, spec: Numeric) -> None:
+    meaning, name = meaning_of(spec), type(scaler).__name__
+    if meaning is not None and meaning in NEVER_SCALED:
+        raise ValueError(
+            f"This is tagged {meaning.name}, which is never scaled, and has a {name}. Make the "
+            "scaler with scaler_for(observation_spec(env)), which knows the tags."
+        )
+    if meaning is None or scaler.built or isinstance(scaler, NullableObservationScaler):
+        return
+    if not isinstance(scaler, MinMaxObservationScaler) or spec._unbounded_dimensions():
+        raise ValueError(
+            f"This is tagged NULLABLE, and a {name} cannot learn from NaN. Name the type "
+            '"standard" or "symlog", or give a NullableObservationScaler.'
+        )
 
 
 def take_bounds(leaves: Leaves, only_finite: bool = False) -> None:

@@ -13,9 +13,10 @@ CRITIC_ONLY = "gym_specs_critic_only"
 
 
 class SpecMetadata(enum.Enum):
-    """The meaning of a leaf. PIXELS, STATE, TEXT and MASK exclude each other.
+    """The meaning of a leaf. All but ACTION exclude each other.
 
-    A MASK says which actions are allowed. It is no feature, so nothing encodes or scales it.
+    A MASK says which actions are allowed. It is no feature, so nothing encodes or scales it. An ID
+    names a thing, an ANGLE is in radians, and in what is NULLABLE, NaN stands for a missing value.
     """
 
     PIXELS = 0
@@ -23,6 +24,9 @@ class SpecMetadata(enum.Enum):
     ACTION = 2
     TEXT = 3
     MASK = 4
+    ID = 5
+    ANGLE = 6
+    NULLABLE = 7
 
 
 TagsLike: TypeAlias = SpecMetadata | str | Iterable[SpecMetadata | str] | None
@@ -39,7 +43,7 @@ def as_tag(tag: object) -> SpecMetadata:
     error = ValueError if isinstance(tag, str) else TypeError
     raise error(
         f"{tag!r} is no tag. Use a SpecMetadata member or its name: "
-        "'pixels', 'state', 'action', 'text' or 'mask'."
+        "'pixels', 'state', 'action', 'text', 'mask', 'id', 'angle' or 'nullable'."
     )
 
 

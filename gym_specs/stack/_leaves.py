@@ -27,6 +27,7 @@ from gym_specs.specs._internal import (
     channels_first,
     is_image,
     is_small_image,
+    meaning_of,
 )
 
 # The key in ``meta`` for the number of frames that VecFrameStack has put side by side.
@@ -142,7 +143,8 @@ def restore_meaning(leaf: Spec, source: Spec, change: Change, was_stated: bool) 
     if is_image(source) and is_image(leaf):
         is_guessed_right = layout["channels"] == ("first" if channels_first(leaf) else "last")
     else:
-        is_guessed_right = is_image(source) == is_image(leaf) and role_of(source) is None
+        is_plain = role_of(source) is None and meaning_of(source) is None
+        is_guessed_right = is_image(source) == is_image(leaf) and is_plain
     if is_guessed_right:
         return
     leaf.metadata = list(source.metadata)

@@ -15,8 +15,8 @@ from gym_specs.convert._internal import class_name, is_stated, packing_of, singl
 from gym_specs.pipeline import Effect
 from gym_specs.pipeline.actions import MASK_KEY
 from gym_specs.pipeline.padding import MASKS, PADDED
-from gym_specs.specs import Spec
-from gym_specs.specs._internal import Numeric, is_image, leaf_shapes
+from gym_specs.specs import Spec, SpecMetadata
+from gym_specs.specs._internal import MEANINGS, Numeric, is_image, leaf_shapes, meaning_of
 from gym_specs.stack._entry import ActionEntry, Unknown, is_ours, match_class
 from gym_specs.stack._layer import Layer
 from gym_specs.stack._leaves import Role, holds_flags, role_of
@@ -85,7 +85,35 @@ def problems(stack: Stack, spec: Spec, learner: Learner) -> Iterator[str]:
             groups.setdefault(damage[:3], {})[damage.path] = None
     for group in sorted(groups, key=lambda group: list(Role).index(group[1])):
         yield _explained(*group, list(groups[group]), leaves)
+    yield from _lost_meanings(stack, leaves)
     yield from _in_buffers(stack, leaves, learner)
+
+
+def _lost_meanings(stack: Stack, leaves: Leaves) -> Iterator[str]:
+    """Where a wrapper rescales or mixes up ids, angles or nullable numbers."""
+    for path, leaf in leaves.items():
+        if is_stated(leaf) and leaf.metadata.isdisjoint(MEANINGS):
+            continue  # The user has said that plain numbers are meant.
+        # What only the user's tags say, holds for the leaf in every layer.
+        stated = None if meaning_of(stack.top.leaves[path]) else meaning_of(leaf)
+        for event in (event for history in stack.histories(path) for event in history):
+            assert event.layer.inner is not None
+            meaning = meaning_of(event.layer.inner.leaves[event.change.source]) or stated
+            if meaning is not None and not _keeps(event, meaning):
+                yield (
+                    f"{event.layer.name} changes the numbers{where([event.change.source])}, which "
+                    f"are tagged {meaning.name}, so a network could not read them as that. Leave "
+                    "them out of that wrapper, and scale in the policy, as sb3.make does."
+                )
+
+
+def _keeps(event: Event, meaning: SpecMetadata) -> bool:
+    if event.change.effect <= Effect.STACKS:
+        return True
+    if meaning is SpecMetadata.NULLABLE and event.change.effect is Effect.SCALES:
+        return True  # NaN stays NaN.
+    # Ours keep each tag that holds, and what an unknown one does may well be meant.
+    return event.layer.is_ours or (event.layer.entry.is_opaque and not event.layer.is_known)
 
 
 def _is_harmless(damage: Damage, stack: Stack, leaves: Leaves, learner: Learner) -> bool:
@@ -321,6 +349,6 @@ def _spared(leaves: Leaves) -> str:
         path[0]
         for path, leaf in leaves.items()
         if path and isinstance(leaf, Numeric) and leaf.domain == "continuous"
-        if not role_of(leaf)
+        if not (role_of(leaf) or meaning_of(leaf))
     ]
     return f"norm_obs_keys={keys}" if keys else "norm_obs=False, since no norm_obs_keys are left"

@@ -157,7 +157,7 @@ def test_the_file_holds_no_local_path(path):
 @pytest.mark.parametrize(
     ("change", "message"),
     [
-        (lambda text: text.replace('"version": 1', '"version": 3'), "version 3.*Upgrade gym-specs"),
+        (lambda text: text.replace('"version": 1', '"version": 4'), "version 4.*Upgrade gym-specs"),
         (lambda text: text.replace('"version": 1', '"version": "1"'), "a version from 1 up"),
         (lambda text: text.replace('"states"', '"other"'), "manifest is damaged.*states"),
         (lambda text: text.replace("TextIds", "Tokens"), "Unknown step 'Tokens'"),

@@ -1,11 +1,12 @@
 """Models of ``sb3.make``: how each is set up, and what it shows after ``sb3.load``."""
 
 import gymnasium as gym
+import torch
 from gymnasium.wrappers import NormalizeObservation, NormalizeReward
 
 from gym_specs import sb3
 from tests.made import made
-from tests.releases import behaviour
+from tests.releases import behaviour, meanings
 
 
 def normalized():
@@ -18,6 +19,16 @@ MODELS = {
     "levels": ("DQN", "Pendulum-v1", {"num_intervals": 5}),
     "wrappers": ("SAC", normalized, {}),
     "game": ("PPO", "classic/tictactoe-v3", {"self_play": {"every": 16, "keep": 2}}),
+    "meanings": (
+        "PPO",
+        meanings.Mixed,
+        {
+            "tags": meanings.TAGS,
+            "drop": ["order", "samples"],
+            "scaler": "symlog",
+            "pretrained": {"camera": torch.nn.Conv2d(3, 1, 3)},
+        },
+    ),
 }
 
 

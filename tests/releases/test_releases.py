@@ -14,7 +14,7 @@ from stable_baselines3.common.vec_env import VecNormalize
 import gym_specs as gs
 from gym_specs import sb3
 from tests.agent_helpers import assert_repeats_without_torch
-from tests.releases import behaviour, buffers, cases, interface, made
+from tests.releases import behaviour, buffers, cases, interface, made, meanings
 from tests.releases.storage import FOLDERS, UNRELEASED, read_json, read_pickle, results
 
 # New advice is no break. But SB3 only warns where a saved model names something that is gone.
@@ -149,6 +149,13 @@ def test_an_agent_file(folder, name, expected, tmp_path):
         bare = (env.envs[0] if hasattr(env, "envs") else env).unwrapped
         moment = bare.reset()[0], bare.legal() if hasattr(bare, "legal") else None
         assert_repeats_without_torch(path, [[(*moment, agent(*moment))]] * 2)
+
+
+@each("token_agents")
+def test_an_onnx_agent_with_a_tokenizer(folder, name, expected, tmp_path):
+    pytest.importorskip("tokenizers")
+    agent = gs.load_agent(unzipped(folder / "token_agents" / f"{name}.gz", tmp_path))
+    assert_close(meanings.of_agent(agent), expected)
 
 
 @each("seeded_agents")

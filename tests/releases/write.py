@@ -22,7 +22,7 @@ from stable_baselines3.common.vec_env import VecEnv, VecNormalize
 
 import gym_specs as gs
 from gym_specs import sb3
-from tests.releases import behaviour, buffers, cases, interface, made
+from tests.releases import behaviour, buffers, cases, interface, made, meanings
 from tests.releases.environments import draw, make, stacked
 from tests.releases.storage import read_pickle, write_json, write_pickle
 
@@ -110,6 +110,14 @@ def write_made_models(folder, results):
         path = folder / "made" / f"{name}.zip"
         save_compressed(made.trained(name), path)
         results["made"][name] = made.of_file(path, name)
+
+
+def write_agent_with_tokenizer(folder, results):
+    def export(file):
+        meanings.export_with_tokenizer(file)
+        results["token_agents"][file.name] = meanings.of_agent(gs.load_agent(file))
+
+    save_gzipped(export, folder / "token_agents" / "orders.onnx.gz")
 
 
 def write_spec_buffers(folder, results):
@@ -310,6 +318,7 @@ def main():
     write_extractors(folder, results)
     write_models(folder, results)
     write_made_models(folder, results)
+    write_agent_with_tokenizer(folder, results)
     write_spec_buffers(folder, results)
     write_agents(folder, results)
     write_own_loops(folder, results)

@@ -15,6 +15,7 @@ from gym_specs._tree import Key
 from gym_specs.convert._internal import declared_spec, is_batch
 from gym_specs.pipeline import is_flat
 from gym_specs.pipeline.padding import MaxLength, resolve_sizes
+from gym_specs.pretrained._internal import ModelsByKey, models_by_path
 from gym_specs.specs import Spec
 from gym_specs.specs._internal import TagsOption, varies
 from gym_specs.stack import observation_spec
@@ -51,6 +52,7 @@ def adapt(
     mask: str | None = None,
     max_length: MaxLength = None,
     selects: Key | Mapping[Key, Key] = None,
+    pretrained: ModelsByKey | None = None,
     autoreset: str | None = None,
 ) -> Any:
     """Wrap an environment in just what a policy needs to read it right, which may be nothing.
@@ -78,6 +80,8 @@ def adapt(
     :param selects: the path of a Sequence or a Graph whose element or node the action chooses, or
         ``{action path: observation path}``. ``SpecPolicy`` and ``ActionHead`` then score each one
         by itself.
+    :param pretrained: for a path or a tag, a frozen model that makes a vector of that image or
+        string: its name on the Hugging Face hub, a folder or a module. See :doc:`pretrained`.
     :param autoreset: for a batch whose simulator does not say when it resets a row: "next_step",
         "same_step" or "disabled".
     :returns: the wrapped environment, or ``env`` itself.
@@ -96,6 +100,7 @@ def adapt(
         adapt_one = partial(
             adapt,
             tags=tags,
+            pretrained=pretrained,
             drop=drop,
             text_length=text_length,
             algorithm=algorithm,
@@ -119,7 +124,7 @@ def adapt(
         if reader.key:  # It comes back as the leaf "action_mask", which is no feature.
             dropped = paths_to_drop(declared_spec(env), () if drop is None else drop)
             drop = [*dropped, reader.key]
-    env = adapt_observation(env, tags, drop, text_length, max_length, selects)
+    env = adapt_observation(env, tags, drop, text_length, max_length, selects, pretrained)
     env = _adapt_action(env, algorithm, num_intervals, action_bounds)
     if mask is not None:
         env = wrappers.ObserveMask(env)
@@ -189,14 +194,19 @@ def adapt_observation(
     text_length: int,
     max_length: MaxLength,
     selects: Key | Mapping[Key, Key],
+    pretrained: ModelsByKey | None,
 ) -> gym.Env:
     """The environment inside just those observation wrappers that it needs."""
     text_length = _config.integer("text_length", text_length, 1)
     if tags is not None:
         env = wrappers.TagObservation(env, tags)
     drop = _with_empty_leaves(declared_spec(env), () if drop is None else drop)
+    models = {} if pretrained is None else models_by_path(declared_spec(env), pretrained)
     if drop not in ((), []) or not is_flat(declared_spec(env)):
         env = wrappers.FlattenKeys(env, drop)
+    kept = {_tree.text(path) for path in declared_spec(env).paths()} if models else ()
+    if by_key := {_tree.text(path): models[path] for path in models if _tree.text(path) in kept}:
+        env = wrappers.EmbedObservation(env, by_key, text_length=text_length)
     if unused := unused_mask(env):
         _config.warn(f"{unused.where}: {unused.problem} Use {' or '.join(unused.fixes)}.")
     spec = declared_spec(env)

@@ -176,6 +176,7 @@ def make_line(
     algorithm: str | None,
     num_intervals: int | list[int] | None,
     max_length: object,
+    more: list[str],
 ) -> str | None:
     """The call of ``sb3.make`` with the keywords that it needs, or None if none would do."""
     observation, algorithm = stack.read(env).spec, known_name(algorithm or "PPO")
@@ -189,4 +190,4 @@ def make_line(
         keywords.append(f"max_length={max_length!r}")
     else:
         keywords += [example_argument(*level) for level in levels(observation)][:1]
-    return f"model = sb3.make({', '.join([as_code(algorithm), repr(env_id), *keywords])})"
+    return f"model = sb3.make({', '.join([as_code(algorithm), repr(env_id), *keywords, *more])})"

@@ -9,7 +9,8 @@ import torch
 from torch import Tensor, nn
 
 from gym_specs import _tree, specs
-from gym_specs._arrays import Array, is_tracing, require
+from gym_specs._arrays import Array, check_batch, is_tracing, require
+from gym_specs._indices import Indices
 from gym_specs._tree import Key, Value
 from gym_specs.nn._networks._leaf_encoders import is_text
 from gym_specs.pipeline import (
@@ -22,14 +23,17 @@ from gym_specs.pipeline import (
     route_of_notes,
     rule_for,
 )
+from gym_specs.preprocessing._internal import doubled, sines_and_cosines, with_missing_flags
 from gym_specs.scalers._internal import Summary
-from gym_specs.specs import Spec
+from gym_specs.specs import Spec, SpecMetadata
 from gym_specs.specs._internal import (
     as_channels_first,
     brightest,
     channels_first,
     holds_indices,
+    ids_of,
     is_image,
+    meaning_of,
 )
 from gym_specs.stack import FRAMES_IN_WIDTH
 
@@ -66,7 +70,7 @@ class Input:
     """One leaf of the observation. :meth:`prepare` makes a batch of it a batch of ``encoded``.
 
     On that way it undoes what SB3 did to the leaf, and scales it in the axes that the scaler
-    knows. Images end up channels first, and text as int64.
+    knows. Images end up channels first, and text and ids as int64.
 
     :param path: where the leaf is in the model's observation.
     :param spec: the leaf before SB3 had it, with its labels.
@@ -74,6 +78,10 @@ class Input:
     :param is_divided: whether SB3 has divided it by 255.
     :param is_transposed: whether SB3 has moved its last axis to the front.
     """
+
+    # Whether it holds ids, angles or nullable numbers. Older pickles lack these two.
+    meaning: SpecMetadata | None = None
+    _ids: Indices | None = None
 
     def __init__(
         self, path: _tree.Path, spec: Spec, route: Route, is_divided: bool, is_transposed: bool
@@ -85,12 +93,25 @@ class Input:
         self._brightest = brightest(spec) if is_image(spec) else 1.0
         self._moves_channels = self._is_image and spec.ndim > 2 and not channels_first(spec)
         self._frames = 1 if self._moves_channels else spec.meta.get(FRAMES_IN_WIDTH, 1)
+        self.meaning = meaning_of(spec)
+        if self.meaning is SpecMetadata.ID:
+            self._ids = self._handed_ids()
         self.encoded = self._encoded_spec()
         self.scaler: Any = None
         # From the axes that the scaler knows to those of ``spec``.
         self.from_scaler: Step = _NO_STEP
         # What UpdateScalerCallback has collected since the statistics last changed.
         self.pending: Summary | None = None
+
+    def _handed_ids(self) -> Indices:
+        """The ids as they reach the network."""
+        if holds_indices(self.spec):
+            with _tree.at(self.path):
+                raise ValueError(
+                    'SB3 makes a one-hot of this before a network sees it. Give the tag "id" to '
+                    "sb3.adapt, which makes it a Box."
+                )
+        return ids_of(self.spec)
 
     def _encoded_spec(self) -> Spec:
         """What the adapter and the encoder take, without the batch axis."""
@@ -101,6 +122,11 @@ class Input:
             image = specs.Unbounded(shape)._labelled_as(spec)
             image.meta["channels"] = "first"
             return image
+        if self._ids is not None:
+            highest = self._ids.sizes.reshape(spec._shape or (1,)) - 1
+            return specs.Bounded(0, highest, highest.shape, dtype=torch.int64)._labelled_as(spec)
+        if self.meaning is not None:
+            return specs.Unbounded(doubled(spec._shape))._labelled_as(spec)
         if holds_indices(spec):
             return spec.to_one_hot_spec().to(torch.float32)
         return spec.clone() if spec.ndim else spec.unsqueeze(0)
@@ -123,12 +149,15 @@ class Input:
 
     def prepare(self, x: Tensor) -> Tensor:
         """A batch as SB3 hands it over, as the adapter takes it."""
+        if self.meaning is not None:
+            with _tree.at(self.path):
+                return self._by_meaning(x)
         if self._is_divided and x.is_floating_point():  # Bytes have not been through SB3.
             x = (x * 255).round()
         if self._transposition is not _NO_STEP:
             x = self.restore(x)
         if self.scaler is not None and self.scaler.built:
-            x = self.from_scaler.encode(self.scaler(self.from_scaler.decode(x)))
+            x = self._scaled(x)
         elif self._brightest != 1:
             x = x / self._brightest
         if self._moves_channels:
@@ -138,6 +167,21 @@ class Input:
         if x.ndim != 2 or self.encoded._shape != (x.shape[1],):  # A vector is in shape already.
             x = self._reshaped(x)
         return self._as_ids(x) if self._is_text else x
+
+    def _scaled(self, x: Tensor) -> Tensor:
+        return self.from_scaler.encode(self.scaler(self.from_scaler.decode(x)))
+
+    def _by_meaning(self, x: Tensor) -> Tensor:
+        check_batch(x.shape, self.spec._shape)
+        if self._ids is not None:
+            return self._ids.checked(x).reshape(x.shape[0], *self.encoded._shape)
+        rows = (x.shape[0], *(self.spec._shape or (1,)))
+        if self.meaning is SpecMetadata.ANGLE:
+            return sines_and_cosines(x.reshape(rows))
+        is_missing = x.isnan()
+        if self.scaler is not None and self.scaler.built:
+            x = self._scaled(torch.where(is_missing, 0.0, x))  # NaN would reach gradients.
+        return with_missing_flags(x.reshape(rows), is_missing.reshape(rows))
 
     def _reshaped(self, x: Tensor) -> Tensor:
         if not x.ndim or math.prod(x.shape[1:]) != math.prod(self.encoded._shape):

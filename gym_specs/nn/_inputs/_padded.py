@@ -9,7 +9,8 @@ import torch
 from torch import Tensor, nn
 
 from gym_specs import _tree
-from gym_specs._arrays import FLOAT32, as_tensor, is_tracing, require
+from gym_specs._arrays import FLOAT32, as_tensor, broadcast_mask, is_tracing, require
+from gym_specs._indices import Indices
 from gym_specs.nn._inputs._leaf import Input
 from gym_specs.nn._networks._rows import on_present_rows, where_present
 from gym_specs.pipeline import Route
@@ -22,7 +23,7 @@ from gym_specs.pipeline.padding import (
     present,
 )
 from gym_specs.specs import Spec
-from gym_specs.specs._internal import holds_indices, map_leaves
+from gym_specs.specs._internal import holds_indices, ids_of, map_leaves
 
 Batch = Mapping[str, Any]
 
@@ -45,6 +46,10 @@ class ElementInput(Input):
         super().__init__((key,), spec, Route(), is_divided=False, is_transposed=False)
         self.axes, self._gates = axes, gates
 
+    def _handed_ids(self) -> Indices:
+        ids = ids_of(self.spec)
+        return Indices(ids.sizes) if holds_indices(self.spec) else ids  # Padding counts from 0.
+
     def _rows(self, batch: Batch) -> tuple[Tensor, Tensor]:
         """The leaf as ``(B, *axes, *shape)``, and which of its rows are present."""
         mask = as_tensor(present(batch, self._gates))
@@ -59,8 +64,13 @@ class ElementInput(Input):
 
     def for_encoder(self, batch: Batch, adapter: nn.Module) -> Tensor:
         x, mask = self._rows(batch)
-        rows = where_present(mask, x).flatten(0, len(self.axes))
-        if holds_indices(self.spec):
+        if self._ids is None:
+            x = where_present(mask, x)
+        else:  # Zero may be no id.
+            first = self._ids.constants.like(x).start.to(x.dtype)
+            x = torch.where(broadcast_mask(mask, x), x, first)
+        rows = x.flatten(0, len(self.axes))
+        if holds_indices(self.spec) and self._ids is None:
             rows = self.spec._indices.one_hot(rows.long(), FLOAT32)
         x = self.prepare(rows).reshape(*mask.shape, *self.encoded._shape)
         if not isinstance(adapter, nn.Identity):

@@ -15,7 +15,7 @@ from gym_specs.nn._networks._leaf_encoders import is_text
 from gym_specs.pipeline import Route
 from gym_specs.pipeline.padding import all_places
 from gym_specs.specs import Spec, SpecMetadata
-from gym_specs.specs._internal import as_tag, is_image, varies
+from gym_specs.specs._internal import MEANINGS, is_image, meaning_of, varies
 
 Factory = Callable[[Spec], nn.Module]
 
@@ -76,6 +76,15 @@ class Names:
         known = [name for name in {**self.leaves, **self._inner, **self.containers} if name]
         raise _tree.no_such_path(name, known)
 
+    def tag(self, key: Key) -> SpecMetadata | None:
+        """The tag that a key stands for. A leaf of the same name comes first."""
+        if not isinstance(key, str):
+            return key if isinstance(key, SpecMetadata) else None
+        tag = SpecMetadata.__members__.get(key.upper())
+        # Saved models have keys such as "angle" for any part, from before those were tags.
+        is_part = tag in MEANINGS and (key in self.containers or key in self._inner)
+        return None if key in self.leaves or is_part else tag
+
     def _add_places(self, path: _tree.Path, own: _tree.Path, leaf: Spec) -> None:
         for place, _ in list(all_places(leaf))[1:]:
             # An element's short path is that of its Sequence, so it cannot name the element.
@@ -101,9 +110,8 @@ class Factories(NamedTuple):
         result = Factories({}, {}, {}, set(), set())
         for key, named in (given or {}).items():
             factory, text = _factory(key, named), _name(key)
-            is_tag_name = isinstance(key, str) and key.upper() in SpecMetadata.__members__
-            if isinstance(key, SpecMetadata) or (is_tag_name and key not in names.leaves):
-                result.by_tag[as_tag(key)] = factory
+            if (tag := names.tag(key)) is not None:
+                result.by_tag[tag] = factory
             elif key == () and text not in names.leaves:
                 if isinstance(given, ForNewModel):  # Saved models have this key, and ignore it.
                     raise KeyError(
@@ -125,7 +133,9 @@ class Factories(NamedTuple):
             return self.by_tag[SpecMetadata.ACTION]
         if is_image(spec):
             return self.by_tag.get(SpecMetadata.PIXELS)
-        return self.by_tag.get(SpecMetadata.TEXT if is_text(spec) else SpecMetadata.STATE)
+        if is_text(spec):
+            return self.by_tag.get(SpecMetadata.TEXT)
+        return self.by_tag.get(meaning_of(spec) or SpecMetadata.STATE)
 
     def of_container(self, path: _tree.Path) -> Factory:
         """The factory that was given for a container."""

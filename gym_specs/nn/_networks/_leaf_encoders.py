@@ -1,21 +1,30 @@
-"""The default encoders of images, text and plain numbers."""
+"""The default encoders of images, text, ids and plain numbers."""
 
 from __future__ import annotations
 
 import math
 from typing import TypeGuard
 
+import numpy as np
+import torch
 from torch import Tensor, nn
 
 from gym_specs.specs import Spec, SpecMetadata
-from gym_specs.specs._internal import NATURE_SIDE, Numeric, is_image
+from gym_specs.specs._internal import NATURE_SIDE, Numeric, ids_of, is_image, meaning_of
 
 # A small image is halved until no side is longer than this.
 _SMALL_SIDE = 8
+_ID_WIDTH = 16
+# Each id is seen seldom, so what it learns must soon outweigh what it starts with.
+_ID_START_STD = 0.01
 
 
 def is_text(spec: Spec) -> TypeGuard[Numeric]:
     return isinstance(spec, Numeric) and SpecMetadata.TEXT in spec.metadata
+
+
+def holds_ids(spec: Spec) -> bool:
+    return meaning_of(spec) is SpecMetadata.ID
 
 
 def default_encoder(spec: Spec) -> nn.Module:
@@ -23,7 +32,7 @@ def default_encoder(spec: Spec) -> nn.Module:
         return _cnn(*spec.shape)
     if is_text(spec):
         return _TextEncoder(spec)
-    return nn.Flatten()
+    return _IdEncoder(spec) if holds_ids(spec) else nn.Flatten()
 
 
 def _cnn(channels: int, height: int, width: int) -> nn.Module:
@@ -72,3 +81,20 @@ class _TextEncoder(nn.Module):
     def forward(self, ids: Tensor) -> Tensor:
         embedded = self.symbols(ids.flatten(1)) + self.positions.weight
         return self.windows(embedded.transpose(1, 2)).amax(-1).tanh()
+
+
+class _IdEncoder(nn.Module):
+    """Looks up each id. Entries with equally many options share a table, as frames do."""
+
+    first_rows: Tensor
+
+    def __init__(self, spec: Spec) -> None:
+        super().__init__()
+        sizes, tables = np.unique(ids_of(spec).sizes.ravel(), return_inverse=True)
+        self.things = nn.Embedding(int(sizes.sum()), _ID_WIDTH)
+        nn.init.normal_(self.things.weight, std=_ID_START_STD)
+        first_rows = torch.from_numpy((sizes.cumsum() - sizes)[tables])
+        self.register_buffer("first_rows", first_rows, persistent=False)
+
+    def forward(self, ids: Tensor) -> Tensor:
+        return self.things(ids.flatten(1) + self.first_rows).flatten(1)

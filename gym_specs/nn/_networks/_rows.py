@@ -12,7 +12,7 @@ from torch import Tensor, nn
 from gym_specs import _tree
 from gym_specs._arrays import broadcast_mask, is_tracing
 from gym_specs._tree import Key, Value
-from gym_specs.nn._networks._leaf_encoders import is_text
+from gym_specs.nn._networks._leaf_encoders import holds_ids, is_text
 from gym_specs.pipeline.padding import LINKS, MASKS, padded_kind
 from gym_specs.preprocessing._internal import probe
 from gym_specs.specs import Spec
@@ -57,7 +57,7 @@ def example_batch(spec: Spec, size: int, device: torch.device | None) -> Tree:
     if children is None and spec.dtype is None:
         return None  # A position that was dropped.
     if children is None:
-        dtype = torch.int64 if is_text(spec) else torch.float32
+        dtype = torch.int64 if is_text(spec) or holds_ids(spec) else torch.float32
         return torch.zeros((size, *spec.shape), dtype=dtype, device=device)
     batch = _tree.each(lambda member: example_batch(member, size, device), children)
     if padded_kind(spec):

@@ -11,6 +11,7 @@ from gym_specs import _config
 from gym_specs._tree import Key
 from gym_specs.convert._internal import is_batch
 from gym_specs.pipeline.padding import MaxLength
+from gym_specs.pretrained._internal import ModelsByKey
 from gym_specs.sb3._batches._idle import check_idle_rows
 from gym_specs.sb3._batches._vec_env import BatchVecEnv
 from gym_specs.specs._internal import TagsOption
@@ -35,6 +36,7 @@ def adapt(
     mask: str | None = None,
     max_length: MaxLength = None,
     selects: Key | Mapping[Key, Key] = None,
+    pretrained: ModelsByKey | None = None,
     autoreset: str | None = None,
     final_observations: bool = True,
     idle_rows: str | None = None,
@@ -71,6 +73,7 @@ def adapt(
         mask=mask,
         max_length=max_length,
         selects=selects,
+        pretrained=pretrained,
         autoreset=autoreset,
     )
     if not is_batch(env):

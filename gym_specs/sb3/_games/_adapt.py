@@ -11,6 +11,7 @@ from gym_specs import _config
 from gym_specs._tree import Key
 from gym_specs.pipeline.actions import MASK_KEY
 from gym_specs.pipeline.padding import MaxLength
+from gym_specs.pretrained._internal import ModelsByKey
 from gym_specs.sb3._batches._idle import check_idle_rows
 from gym_specs.sb3._games._games import Lineup
 from gym_specs.sb3._games._opponents import Other, opponents_for
@@ -46,6 +47,7 @@ def adapt_agents(
     mask: str | None = None,
     max_length: MaxLength = None,
     selects: Key | Mapping[Key, Key] = None,
+    pretrained: ModelsByKey | None = None,
     idle_rows: str | None = None,
 ) -> VecEnv:
     """Several games of PettingZoo, in which some players share one policy. See :doc:`games`.
@@ -97,6 +99,7 @@ def adapt_agents(
         mask=mask,
         max_length=max_length,
         selects=selects,
+        pretrained=pretrained,
     )
     if selects is not None:
         for name in simulator.rival_seats:

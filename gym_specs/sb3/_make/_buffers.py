@@ -43,7 +43,10 @@ def with_buffer(
 def _check_other_buffer(kind: type, built: Built, options: Mapping[str, Any]) -> None:
     batch = built.env.unwrapped
     if isinstance(batch, BatchVecEnv) and issubclass(kind, HerReplayBuffer):
-        raise ValueError("HER does not work on a batch or a game. Give make an id or a function.")
+        raise ValueError(
+            "HER does not work on a batch or a game. Give make an id or a function, and with "
+            "pretrained=, leave n_envs= and workers= out."
+        )
     if isinstance(batch, BatchVecEnv) and batch.idle_rows is not None:
         raise ValueError(
             f"This environment has idle rows, which {kind.__name__} would store. Use "

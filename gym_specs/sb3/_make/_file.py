@@ -8,6 +8,7 @@ import os
 import zipfile
 from collections.abc import Mapping
 from dataclasses import dataclass, fields
+from functools import partial
 from pathlib import Path
 from typing import IO, Any
 
@@ -18,6 +19,7 @@ from torch import Tensor
 from gym_specs._files import refuse_newer
 from gym_specs._host._spaces import array_from_config
 from gym_specs.convert._internal import array_to_config
+from gym_specs.pretrained._internal import Pretrained, from_saved
 from gym_specs.sb3._make._recipe import Recipe
 from gym_specs.specs import SpecMetadata
 from gym_specs.stack import Record
@@ -26,6 +28,8 @@ from gym_specs.wrappers._internal import known_name
 ENTRY, FORMAT, VERSION = "gym_specs.json", "gym-specs model", 1
 # SB3 would load any entry that ends in .pth into the model.
 SNAPSHOTS = "gym_specs_snapshots.pt"
+# In front of the digest of each pretrained model that cannot be fetched again.
+PRETRAINED = "gym_specs_pretrained/"
 
 File = str | os.PathLike[str] | io.BufferedIOBase
 Weights = dict[str, Tensor]
@@ -76,15 +80,16 @@ class Description:
         return json.dumps(content)
 
     @staticmethod
-    def from_json(text: bytes) -> Description:
+    def from_json(text: bytes, archive: zipfile.ZipFile) -> Description:
         """The inverse of :meth:`to_json`. It raises what a damaged text leads to."""
         content = json.loads(text)
         if content["format"] != FORMAT:
             raise ValueError(f"Its format is {content['format']!r}, and not {FORMAT!r}.")
         refuse_newer(content["version"], VERSION)
-        recipe = {field.name: content["recipe"][field.name] for field in fields(Recipe)}
+        recipe = {"finds_ids": False, **content["recipe"]}
+        recipe = {field.name: recipe[field.name] for field in fields(Recipe)}
         for group in ("options", "env_kwargs"):
-            recipe[group] = {name: _from_plain(value) for name, value in recipe[group].items()}
+            recipe[group] = {name: _from_plain(x, archive) for name, x in recipe[group].items()}
         algorithm, env_id = content["algorithm"], content["env_id"]
         if not isinstance(env_id, (str, type(None))):
             raise ValueError(f"Its env_id is {env_id!r}, and no text.")
@@ -93,7 +98,7 @@ class Description:
             env_id,
             Recipe(**recipe),
             Record.from_config(content["stack"]),
-            {name: _from_plain(value) for name, value in content["arguments"].items()},
+            {name: _from_plain(value, archive) for name, value in content["arguments"].items()},
             content["self_play"],
             tuple(content["unsaved"]),
         )
@@ -114,6 +119,8 @@ def _to_plain(value: Any) -> Any:
     """JSON data that keeps tuples and the types of keys, since a tuple is a path."""
     if isinstance(value, SpecMetadata):
         return value.name.lower()
+    if isinstance(value, Pretrained):
+        return {"pretrained": value.to_config()}
     if isinstance(value, Mapping):
         return {"dict": [[_to_plain(key), _to_plain(item)] for key, item in value.items()]}
     if type(value) is tuple:
@@ -131,22 +138,29 @@ def _to_plain(value: Any) -> Any:
     raise TypeError(f"{type(value).__name__} is no plain data.")
 
 
-def _from_plain(data: Any) -> Any:
+def _from_plain(data: Any, archive: zipfile.ZipFile) -> Any:
+    read = partial(_from_plain, archive=archive)
     if isinstance(data, list):
-        return [_from_plain(item) for item in data]
+        return [read(item) for item in data]
     if not isinstance(data, dict):
         return data
     if "array" in data:
         return array_from_config(data["array"])
     if "tuple" in data:
-        return tuple(map(_from_plain, data["tuple"]))
-    return {_from_plain(key): _from_plain(item) for key, item in data["dict"]}
+        return tuple(map(read, data["tuple"]))
+    if (model := data.get("pretrained")) is not None:
+        return from_saved(model, partial(archive.read, PRETRAINED + model["digest"]))
+    return {read(key): read(item) for key, item in data["dict"]}
 
 
 def add_entries(file: IO[bytes], description: Description, snapshots: list[Weights]) -> None:
     """Add ours to the zip that SB3 has just written."""
     with zipfile.ZipFile(file, "a") as archive:
         archive.writestr(ENTRY, description.to_json())
+        models = (description.recipe.options.get("pretrained") or {}).values()
+        for digest, content in {model.digest: model.content for model in models}.items():
+            if content is not None:
+                archive.writestr(PRETRAINED + digest, content)
         if snapshots:
             with archive.open(SNAPSHOTS, "w", force_zip64=True) as entry:
                 torch.save(snapshots, entry)
@@ -203,7 +217,7 @@ class Saved:
         snapshots = []
         if SNAPSHOTS in archive.namelist():
             snapshots = torch.load(io.BytesIO(archive.read(SNAPSHOTS)), "cpu", weights_only=True)
-        description = Description.from_json(archive.read(ENTRY))
+        description = Description.from_json(archive.read(ENTRY), archive)
         return Saved(name, content, description, snapshots)
 
 

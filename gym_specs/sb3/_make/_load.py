@@ -55,7 +55,7 @@ def load(
     :param path: the zip, with or without its suffix, or an open file.
     :param env: what ``make`` took. By default the environment is made from its id. Without either,
         the model only predicts.
-    :param device: where the policy lies.
+    :param device: where the policy and any pretrained models lie.
     :param changes: settings of the training, such as ``learning_rate``; ``n_envs``, ``workers``,
         more ``env_kwargs``, ``others`` and ``self_play``; ``algorithm``, for a subclass that cannot
         be imported; and ``ignore``, wrapper classes that change neither observations nor actions.
@@ -73,7 +73,7 @@ def load(
         if not description.was_given(name, changes.pop(name)):
             require_known([name], kind, [*description.arguments, *_OF_THE_SETUP])
             raise TypeError(f"This model cannot go on with another {name}=. Make a new one.")
-    setup = _saved_setup(saved, env, ours)
+    setup = _saved_setup(saved, env, device, ours)
     setup.description = replace(
         setup.description, algorithm=importable_name(kind), arguments=arguments
     )
@@ -133,7 +133,9 @@ def _saved_algorithm(saved: Saved, given: Algorithm | str | None) -> Algorithm:
         ) from error
 
 
-def _saved_setup(saved: Saved, env: Source | None, changes: dict[str, Any]) -> Setup:
+def _saved_setup(
+    saved: Saved, env: Source | None, device: torch.device | str, changes: dict[str, Any]
+) -> Setup:
     description, recipe = saved.description, saved.description.recipe
     source = description.env_id if env is None else env
     ignore = changes.get("ignore", ())
@@ -144,7 +146,7 @@ def _saved_setup(saved: Saved, env: Source | None, changes: dict[str, Any]) -> S
         if unused := sorted(changes.keys() & {"env_kwargs", "others"}):
             raise TypeError(f"{saved.name} names no id, so {unused[0]}= needs env= too.")
         return Setup(description, None, None, ignore)
-    recipe = recipe.for_source(source)
+    recipe = recipe.for_source(source).with_models_on(device)
     if "others" in changes:
         recipe = replace(recipe, options={**recipe.options, "others": changes["others"]})
     recipe = replace(

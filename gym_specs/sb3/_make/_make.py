@@ -74,7 +74,7 @@ def make(
         default, only on-policy algorithms with a continuous action do.
     :param self_play: True, or the arguments of :class:`SelfPlayCallback`.
     :param seed: for the environments, the weights and the algorithm.
-    :param device: where the policy lies.
+    :param device: where the policy and any pretrained models lie.
     :param policy: in the place of our choice.
     :param policy_kwargs: they overrule and extend ours.
     :param options: those of :func:`adapt`, :func:`adapt_agents` and :func:`policy_kwargs`. The rest
@@ -103,7 +103,8 @@ def make(
         _config.integer("n_envs", n_envs, 1),
         _config.flag("workers", workers),
         _config.integer("frames", frames, 1),
-    )
+        finds_ids="features_extractor_class" not in (policy_kwargs or {}),
+    ).with_models_on(device)
     if normalize_reward is not None:
         _config.flag("normalize_reward", normalize_reward)
     built = recipe.build(env, seed)

@@ -12,8 +12,10 @@ from reprlib import repr as brief
 from typing import Any, NamedTuple
 
 import gymnasium as gym
+import torch
 from stable_baselines3.common.base_class import BaseAlgorithm
 from stable_baselines3.common.monitor import Monitor
+from stable_baselines3.common.utils import get_device
 from stable_baselines3.common.vec_env import DummyVecEnv, SubprocVecEnv, VecEnv, VecMonitor
 
 from gym_specs import _tree, stack
@@ -22,12 +24,14 @@ from gym_specs._ids import is_game, make_by_id
 from gym_specs._playing import MASK_NAME, has_time_limit
 from gym_specs.agent import load_agent
 from gym_specs.convert import action_spec
-from gym_specs.convert._internal import declared_spec, is_batch
+from gym_specs.convert._internal import declared_spec, is_batch, single_observation_space
 from gym_specs.pipeline import idle_key
 from gym_specs.pipeline.actions import MaskLayout
+from gym_specs.pretrained._internal import opened
 from gym_specs.sb3._batches._adapt import adapt
 from gym_specs.sb3._batches._vec_env import BatchVecEnv
 from gym_specs.sb3._games._adapt import adapt_agents
+from gym_specs.sb3._make._ids import with_id_tags
 from gym_specs.sb3._make._wrappers import LastFrames, NormalizeRewards
 from gym_specs.wrappers._internal import (
     AsVectorEnv,
@@ -79,6 +83,7 @@ class Recipe:
     :ivar options: the arguments of ``adapt`` or ``adapt_agents``.
     :ivar reward_gamma: the discount with which rewards are normalized, or None if they are not.
     :ivar idle_leaf: whether the observation has the flag of idle rows. The first build settles it.
+    :ivar finds_ids: whether indices with very many options get the tag "id".
     """
 
     algorithm: str
@@ -89,12 +94,21 @@ class Recipe:
     frames: int = 1
     reward_gamma: float | None = None
     idle_leaf: bool | None = None
+    finds_ids: bool = False
 
     def factory(self, source: Source) -> Callable[[], Any] | None:
         """The function that makes a new bare environment or game, if the source can."""
         if isinstance(source, str):
             return partial(make_by_id, source, **self.env_kwargs)
         return partial(source, **self.env_kwargs) if callable(source) else None
+
+    def with_models_on(self, device: torch.device | str) -> Recipe:
+        """The recipe with its pretrained models opened, to be run where a policy would lie."""
+        if self.options.get("pretrained") is None:
+            return self
+        models = opened(self.options["pretrained"])
+        placed = {key: model.on(get_device(device)) for key, model in models.items()}
+        return replace(self, options={**self.options, "pretrained": placed})
 
     def for_source(self, source: Source) -> Recipe:
         """The recipe less what another source than the training's cannot take."""
@@ -125,7 +139,7 @@ class Recipe:
             built = self._of_vec_env(first)
         elif is_batch(first):
             built = self._of_batch(first, seed)
-        elif isinstance(first, gym.Env) and self.idle_leaf:
+        elif isinstance(first, gym.Env) and (self.idle_leaf or self._embeds_rows_together):
             built = self._as_batch(first, make, seed, max_steps)
         elif isinstance(first, gym.Env):
             built = self._of_singles(first, make, seed, max_steps)
@@ -145,6 +159,11 @@ class Recipe:
         if self.reward_gamma is None:
             return built
         return built.with_normalized_rewards(self.reward_gamma)
+
+    @property
+    def _embeds_rows_together(self) -> bool:
+        """As a batch, all environments share one call of a pretrained model, in this process."""
+        return bool(self.options.get("pretrained")) and (self.n_envs > 1 or self.workers)
 
     def _of_singles(
         self,
@@ -173,15 +192,32 @@ class Recipe:
         seed: int | None,
         max_steps: int | None,
     ) -> Built:
-        """Single environments for a model of a batch with idle rows, which needs their flag."""
-        if self.workers:
+        """Single environments, for pretrained models or for a model with the flag of idle rows."""
+        if self.idle_leaf is None:
+            self._require_only(_FOR_BATCHES - _ONLY_FOR_BATCHES, "one environment")
+        batch: gym.vector.VectorEnv
+        if not self.workers:
+            envs = [first, *(make() for _ in range(self.n_envs - 1) if make is not None)]
+            batch = gym.vector.SyncVectorEnv([partial(_limited, env, max_steps) for env in envs])
+        elif make is not None and self._embeds_rows_together:
+            are_arrays = all(leaf.dtype for _, leaf in _tree.leaves(declared_spec(first)))
+            first.close()
+            makers = [lambda: _limited(make(), max_steps)] * self.n_envs
+            batch = gym.vector.AsyncVectorEnv(makers, shared_memory=are_arrays)
+        else:
             raise TypeError("This model was trained on a batch. Leave workers= out.")
-        envs = [first, *(make() for _ in range(self.n_envs - 1) if make is not None)]
-        batch = gym.vector.SyncVectorEnv([partial(_limited, env, max_steps) for env in envs])
         options = {
             name: value for name, value in self.options.items() if name not in _ONLY_FOR_BATCHES
         }
-        return replace(self, options=options)._of_batch(batch, seed)._replace(recipe=self)
+        try:
+            built = replace(self, options=options)._of_batch(batch, seed)
+        except Exception:
+            if self.workers:  # They would outlive the error.
+                batch.close()
+            raise
+        return built._replace(
+            recipe=replace(self, options={**self.options, **built.recipe.options})
+        )
 
     def _of_batch(self, batch: Any, seed: int | None) -> Built:
         self._require_only(_FOR_BATCHES, "a batch")
@@ -205,11 +241,11 @@ class Recipe:
                 "A game is played in this process, and its masks are obeyed. Leave workers= and "
                 "mask=False out."
             )
-        first.close()
         options = {
-            **self.options,
+            **self._with_ids(self.options, _space_of_learners(first, self.options.get("learners"))),
             "others": _with_loaded_agents(self.options.get("others", "random")),
         }
+        first.close()
         env = adapt_agents(
             make, self.n_envs, algorithm=self.algorithm, idle_rows="skip", seed=seed, **options
         )
@@ -268,7 +304,21 @@ class Recipe:
             arguments["mask"], tags = None, arguments.get("tags")
             if (path := _mask_path(env)) and isinstance(tags, (Mapping, type(None))):
                 arguments["tags"] = {path: "state", **(tags or {})}  # It is an ordinary feature.
-        return arguments
+        return self._with_ids(arguments, single_observation_space(env))
+
+    def _with_ids(self, arguments: Mapping[str, Any], space: gym.Space | None) -> dict[str, Any]:
+        if not self.finds_ids or space is None:
+            return dict(arguments)
+        tags = with_id_tags(space, arguments.get("tags"), arguments.get("drop", ()))
+        return {**arguments, "tags": tags}
+
+
+def _space_of_learners(game: Any, learners: Any) -> gym.Space | None:
+    """None if there is no such player, which ``adapt_agents`` then explains."""
+    named = learners if isinstance(learners, (list, tuple, set)) else [learners]
+    players = getattr(game, "possible_agents", ())
+    player = next((name for name in players if learners is None or name in named), None)
+    return None if player is None else game.observation_space(player)
 
 
 def _mask_name(env: Any, seed: int | None) -> str | None:

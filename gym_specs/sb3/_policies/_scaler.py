@@ -21,6 +21,7 @@ from gym_specs.sb3._policies._extractor import SpecFeaturesExtractor
 from gym_specs.scalers import (
     DictObservationScaler,
     IdentityObservationScaler,
+    NullableObservationScaler,
     ObservationScaler,
     StandardObservationScaler,
 )
@@ -108,8 +109,11 @@ class UpdateScalerCallback(BaseCallback):
                 rows = new[leaf] = as_array(
                     leaf.for_statistics(self._with_both_goals(batch, leaf.path))
                 )
-                if np.count_nonzero(np.isfinite(rows)) < rows.size:
-                    self._collect({leaf: rows})  # For the error, which names the value.
+                if np.count_nonzero(np.isfinite(rows)) < rows.size and not _has_only_gaps(
+                    leaf, rows
+                ):
+                    with _tree.at(leaf.path):
+                        collect(leaf.scaler, rows, None)  # For the error, which names the value.
         # One summary of many steps costs little more than that of one.
         for leaf, rows in new.items():
             self._waiting.setdefault(leaf, []).append(rows.copy())
@@ -148,6 +152,10 @@ class UpdateScalerCallback(BaseCallback):
         publish({leaf.path: (leaf.scaler, leaf.pending) for leaf in inputs}, self._clip)
         for leaf in inputs:
             leaf.pending = None
+
+
+def _has_only_gaps(leaf: Input, rows: np.ndarray) -> bool:
+    return isinstance(leaf.scaler, NullableObservationScaler) and not np.isinf(rows).any()
 
 
 def get_scaler(model: BaseAlgorithm | nn.Module) -> ObservationScaler:

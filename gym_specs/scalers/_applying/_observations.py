@@ -42,7 +42,7 @@ from gym_specs.scalers._choosing import (
 from gym_specs.scalers._kinds._elements import ElementScaler
 from gym_specs.scalers._kinds._fitted import FittedScaler
 from gym_specs.scalers._kinds._nested import NestedScaler
-from gym_specs.scalers._kinds._standard import StandardObservationScaler
+from gym_specs.scalers._kinds._standard import MomentScaler, StandardObservationScaler
 from gym_specs.scalers._matching import (
     scaled_leaves,
     scaled_spec,
@@ -100,12 +100,15 @@ class Stream:
         self._constraints = constrain_shapes(leaves)
         self.shapes = {path: leaf._shape for path, (_, leaf) in leaves.items()}
         self._learners = {
-            path: scaler
-            for path, (scaler, _) in leaves.items()
-            if isinstance(scaler, StandardObservationScaler)
+            path: scaler for path, (scaler, _) in leaves.items() if isinstance(scaler, MomentScaler)
+        }
+        # The fast paths take the moments of the values as they come, and of all of them.
+        self._quick_paths = {
+            path
+            for path, scaler in _tree.leaves(self.scaler)
+            if path in self._learners and isinstance(scaler, StandardObservationScaler)
         }
         link_boxes(self.space, {path: leaf._statistics for path, leaf in self._learners.items()})
-        self._plain_paths = {path for path, _ in _tree.leaves(self.scaler)}
         self._plan_online_leaves()
         # For a bare Box with a built-in scaler, the statistics, which a wrapper may use directly.
         self.direct: Statistics | None = None
@@ -114,7 +117,7 @@ class Stream:
         # A float array of this shape needs no further check.
         self.box_shape = None if self.direct is None else self.batch + self.shapes[()]
         # If that scaler can learn, the shape of its statistics and of what it gets.
-        self._features = self.shapes[()] if () in self._learners else None
+        self._features = self.shapes[()] if () in self._quick_paths else None
         self._direct_shape = None if self._features is None else self.batch + self._features
         shape = self._direct_shape or ()
         self._is_short_vector = not self.batch and len(shape) == 1 and shape[0] <= _SHORT_VECTOR
@@ -126,10 +129,10 @@ class Stream:
     def _plan_online_leaves(self) -> None:
         """While a leaf lacks statistics, all learning goes through :meth:`learn`, which checks."""
         self._unbuilt = {p: leaf for p, leaf in self.scaler._fitted().items() if not leaf.built}
-        plain = {} if self._unbuilt else dict(_tree.leaves(self.scaler))
+        quick = () if self._unbuilt else self._quick_paths
         # Each leaf that can learn, with the shape of its values, or None if it has no fast path.
         self._online_leaves = [
-            (path, scaler._statistics, self.batch + self.shapes[path] if path in plain else None)
+            (path, scaler._statistics, self.batch + self.shapes[path] if path in quick else None)
             for path, scaler in self._learners.items()
         ]
 
@@ -235,7 +238,7 @@ class Stream:
 
     def _can_learn_on_device(self, batch: Value) -> bool:
         """Whether all that can learn in a checked batch are tensors that are not on the CPU."""
-        if not self._learners or not self._learners.keys() <= self._plain_paths:
+        if not self._learners or not self._learners.keys() <= self._quick_paths:
             return False
         tensors = (_tree.get(batch, path) for path in self._learners)
         return all(isinstance(x, torch.Tensor) and not x.is_cpu for x in tensors)
@@ -252,7 +255,7 @@ class Stream:
             self._add(summaries)
         return summaries is not None
 
-    def _active_learners(self, force: bool) -> dict[_tree.Path, StandardObservationScaler]:
+    def _active_learners(self, force: bool) -> dict[_tree.Path, MomentScaler]:
         learners = {p: s for p, s in self._learners.items() if force or not s._state.frozen}
         for path, leaf in self._unbuilt.items() if learners else ():
             if path not in learners and not leaf.built:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 from numpy import add
@@ -13,7 +13,7 @@ from numpy.typing import ArrayLike
 from torch import Tensor
 
 from gym_specs import _config
-from gym_specs._arrays import require
+from gym_specs._arrays import Shape, require
 from gym_specs.scalers._kinds._fitted import BufferScaler
 from gym_specs.scalers._registry import register_observation_scaler
 from gym_specs.scalers._statistics._formula import nonzero
@@ -29,9 +29,9 @@ class StandardSettings(Settings[Moments]):
 
     eps: float
 
-    summary_type = Moments
-    own_names = ("eps",)
-    statistic_names = ("mean", "std")
+    summary_type: ClassVar[type[Moments]] = Moments
+    own_names: ClassVar[tuple[str, ...]] = ("eps",)
+    statistic_names: ClassVar[tuple[str, ...]] = ("mean", "std")
 
     @cached_property
     def _eps_array(self) -> np.ndarray:
@@ -47,8 +47,32 @@ class StandardSettings(Settings[Moments]):
         return super().least_chunk_rows(rows)
 
 
+def given_moments(
+    mean: ArrayLike | None, std: ArrayLike | None, count: int, shared_axes: Shape
+) -> Moments | None:
+    """The checked arguments of a constructor, or None if it was given no statistics."""
+    given = statistics_pair(count, shared_axes, mean=mean, std=std)
+    if given is None:
+        return None
+    require(given[1] >= 0, given[1], "a std that is not negative")
+    return Moments(*given)
+
+
+class MomentScaler(BufferScaler):
+    """A scaler that goes by a mean and a standard deviation, which a wrapper can learn online."""
+
+    @property
+    def eps(self) -> float:
+        """What is added to the standard deviation."""
+        return self._settings.eps
+
+    def _terms_of_buffers(self, buffers: Mapping[str, Any]) -> tuple[Tensor, Tensor]:
+        eps = buffers["settings"][0]
+        return buffers["mean"], nonzero(buffers["std"] + eps)
+
+
 @register_observation_scaler
-class StandardObservationScaler(BufferScaler):
+class StandardObservationScaler(MomentScaler):
     """``(x - mean) / (std + eps)``, with the population standard deviation.
 
     :param mean: given with ``std``, or else set by fitting. Given statistics broadcast.
@@ -79,20 +103,8 @@ class StandardObservationScaler(BufferScaler):
     ) -> None:
         eps = _config.number("eps", eps, least=0)
         settings = StandardSettings(as_clip(clip), as_axes(shared_axes), eps)
-        given = statistics_pair(count, settings.shared_axes, mean=mean, std=std)
-        if given is not None:
-            require(given[1] >= 0, given[1], "a std that is not negative")
-        super().__init__(settings, None if given is None else Moments(*given))
+        super().__init__(settings, given_moments(mean, std, count, settings.shared_axes))
 
     @staticmethod
     def get_type() -> str:
         return "standard"
-
-    @property
-    def eps(self) -> float:
-        """What is added to the standard deviation."""
-        return self._settings.eps
-
-    def _terms_of_buffers(self, buffers: Mapping[str, Any]) -> tuple[Tensor, Tensor]:
-        eps = buffers["settings"][0]
-        return buffers["mean"], nonzero(buffers["std"] + eps)

@@ -51,6 +51,10 @@ class Settings(ABC, Generic[S]):
         """A summary as the constructor takes it, without its count."""
         return {name: getattr(summary, name) for name in self.statistic_names}
 
+    def measured(self, values: np.ndarray) -> np.ndarray:
+        """What the summary is taken of."""
+        return values
+
     def ends(self, summary: S) -> tuple[np.ndarray, np.ndarray] | None:
         """The values that must become exactly -1 and 1, if there are any."""
         return None
@@ -95,7 +99,7 @@ class Settings(ABC, Generic[S]):
         total = None
         for start in range(0, len(rows), step):
             try:
-                chunk = as_array(rows[start : start + step])
+                chunk = self.measured(as_array(rows[start : start + step]))
                 total = combine(total, self.summary_type.of(chunk, pooled))
             except ValueError as error:
                 if not start:

@@ -194,6 +194,47 @@ class Moments:
         return Moments(shift, np.hypot(self.std * _FACTOR, added, added), count)
 
 
+@dataclass
+class GappedMoments(Moments):
+    """The moments of what is not NaN. ``count`` includes the gaps, and ``present`` does not."""
+
+    present: np.ndarray
+
+    @classmethod
+    def of(cls, batch: np.ndarray, pooled: Shape = ()) -> GappedMoments:
+        require(~np.isinf(batch), batch, "finite observations, or NaN for a missing value")
+        values, axes = batch.astype(FLOAT64), (0, *(axis + 1 for axis in pooled))
+        is_present = ~np.isnan(values)
+        present = is_present.sum(axes, FLOAT64, keepdims=True)
+        # Relative to a value that occurs, a constant feature's mean is exact.
+        lowest = np.nan_to_num(np.fmin.reduce(values, axes, keepdims=True))
+
+        def mean_of(x: np.ndarray) -> np.ndarray:
+            return x.sum(axes, keepdims=True, where=is_present) / present.clip(1)
+
+        with np.errstate(over="ignore", invalid="ignore"):
+            mean = lowest + mean_of(values - lowest)
+            std = np.sqrt(mean_of((values - mean) ** 2))
+        if not np.isfinite(std).all():
+            raise ValueError(
+                f"Values up to {np.nanmax(abs(values)):g} overflow float64 if squared."
+            )
+        count = len(batch) * pooled_size(batch.shape[1:], pooled)
+        return cls(mean[0, ...], std[0, ...], count, present[0, ...])
+
+    def merged(self, other: Moments) -> Moments:
+        assert isinstance(other, GappedMoments)
+        if not self.count:
+            return other
+        present = self.present + other.present
+        ours, theirs = self.present / present.clip(1), other.present / present.clip(1)
+        gap = other.mean - self.mean
+        within = np.hypot(self.std * np.sqrt(ours), other.std * np.sqrt(theirs))
+        mean, std = self.mean + gap * theirs, np.hypot(within, gap * np.sqrt(ours * theirs))
+        count = self.count + other.count
+        return GappedMoments(np.asarray(mean), np.asarray(std), count, np.asarray(present))
+
+
 def _subtract(rows: np.ndarray, row: np.ndarray) -> None:
     """``rows -= row``. NumPy is slow on short rows, so several are laid side by side."""
     side_by_side = math.gcd(len(rows), 8)

@@ -1,0 +1,1 @@
+"""Frozen models that turn images and strings into vectors. It is internal."""
