@@ -60,7 +60,9 @@ def export_with_tokenizer(path):
     )
     with tempfile.TemporaryDirectory() as folder:
         transformers.BertModel(config).save_pretrained(folder)
-        transformers.BertTokenizer({word: n for n, word in enumerate(words)}).save_pretrained(folder)
+        transformers.BertTokenizer({word: n for n, word in enumerate(words)}).save_pretrained(
+            folder
+        )
         options = {"tags": TAGS, "drop": "camera", "max_length": 2}
         model = made("PPO", Mixed, pretrained={"order": Path(folder)}, **options)
     sb3.export_agent(model.learn(36), path)
