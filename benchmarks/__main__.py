@@ -31,6 +31,7 @@ PARTS = [
     "batches",
     "games",
     "sizes",
+    "structure",
     "agents",
 ]
 CUDA_PARTS = ["offline", "preprocessing", "overhead"]

@@ -115,6 +115,7 @@ if _typing.TYPE_CHECKING:
         MapObservation,
         ScaleAction,
         ScaleObservation,
+        SimplexAction,
         TagObservation,
     )
     from gym_specs.wrappers._internal import adapt
@@ -193,6 +194,7 @@ __all__ = [
     "ScaleObservation",
     "Sequence",
     "SequenceObservationScaler",
+    "SimplexAction",
     "Spec",
     "SpecMetadata",
     "Stacked",

@@ -15,6 +15,8 @@ import numpy as np
 from gym_specs import _tree
 from gym_specs._host._fit import fits
 from gym_specs._host._masks import METHOD, FlatMask, method_without_arguments
+from gym_specs._host._structure import Structure
+from gym_specs._host._structured_masks import mask_layout
 from gym_specs._tree import Value
 from gym_specs.agent import Agent
 
@@ -208,14 +210,28 @@ def mask_name_of(agent: Agent) -> str:
     return MASK_NAME if mask is None or mask.source in (None, METHOD) else str(mask.source)
 
 
-def random_players(rng: np.random.Generator) -> PlayerFactory:
-    """They take each legal move equally often."""
+def mask_layouts(
+    game: Any, seats: Sequence[Hashable], structure: Structure | None
+) -> dict[Hashable, FlatMask]:
+    """What reads each player's masks. Those who have the spaces of these seats obey a structure."""
 
-    def new_player(observation_space: gym.Space, action_space: gym.Space) -> Player:
-        flat = FlatMask(action_space)
-        return lambda observation, mask: flat.sample(flat.read(mask), rng)
+    def spaces_of(name: Hashable) -> tuple[gym.Space, gym.Space]:
+        return game.observation_space(name), game.action_space(name)
 
-    return new_player
+    alike = list(map(spaces_of, seats))
+    return {
+        name: mask_layout(game.action_space(name), structure if spaces_of(name) in alike else None)
+        for name in game.possible_agents
+    }
+
+
+def random_players(layout: FlatMask, rng: np.random.Generator) -> PlayerFactory:
+    """They take each legal option equally often."""
+
+    def move(observation: Value, mask: Value) -> Value:
+        return layout.sample(layout.read(mask), rng, observation)
+
+    return lambda *spaces: move
 
 
 def lineups(game: Any, seats: Sequence[Hashable], has_rival: bool) -> list[list[Hashable]]:
@@ -233,6 +249,7 @@ class Match:
     """Games between a team that shares one policy, and the others.
 
     :param others: who plays each seat that the team does not have.
+    :param layouts: those of :func:`mask_layouts`.
     :param mask: the name of the action mask, in a player's observation or its ``info``.
     """
 
@@ -241,10 +258,11 @@ class Match:
         game: Any,
         ours: PlayerFactory,
         others: Mapping[Hashable, PlayerFactory],
+        layouts: Mapping[Hashable, FlatMask],
         mask: str = MASK_NAME,
     ) -> None:
         self._game, self._ours, self._others, self._mask = game, ours, others, mask
-        self._layouts = {name: FlatMask(game.action_space(name)) for name in game.possible_agents}
+        self._layouts = layouts
 
     def play(
         self,
@@ -307,10 +325,10 @@ class Match:
         self._moves[name] += 1
         with _tree.at((name,)):
             allowed = layout.read(mask, may_be_empty=True)
-            if layout.width and not allowed.any():  # It only waits, and the game ignores its move.
-                return layout.sample(~allowed, np.random.default_rng(0))
+            if layout.allows_nothing(mask):  # It only waits, and the game ignores its move.
+                return layout.sample(np.ones_like(allowed), np.random.default_rng(0))
             action = self._players[name](observation, mask)
-            if not layout.allows(allowed, action):
+            if not layout.allows(allowed, action, observation):
                 raise ValueError(
                     f"This player made the illegal move {brief(action)} under the mask "
                     f"{brief(mask)}. Let it obey the mask, or train it with one."

@@ -62,7 +62,7 @@ class Drawn:
             self.options["n_envs"] = pick(rng, [1, 2])
         if any(kind in repr(self.more) for kind in ("Sequence", "Graph")):
             self.options["max_length"] = 60
-        obeys = self.algorithm not in ("DQN", "QRDQN", "RecurrentPPO", "CrossQ")
+        obeys = self.algorithm not in ("DQN", "QRDQN", "CrossQ")
         self.is_masked = obeys and "levels" not in self.wrappers and rng.random() < 0.5
         self.options["mask"] = "legal" if self.is_masked else False
         if self.algorithm == "CrossQ":  # It takes no Dict.

@@ -124,3 +124,15 @@ print(repr(observation["mission"]), env.unwrapped.actions(agent(observation)).na
 """
     printed = run_without_torch(script, file, "minigrid:BabyAI-GoToLocalS5N2-v0")
     assert printed.splitlines()[-1] == f"{order} {moves.split(',')[0]}"
+
+
+def test_the_rows_of_a_job_shop_give_a_better_schedule_than_chance():
+    pytest.importorskip("JSSEnv")
+    (line,) = example("job_shop", "--steps", 2000)
+    assert 1231 <= int(re.search(r"Makespan: (\d+)", line)[1]) < 1800  # The optimum, and chance.
+
+
+def test_battleship_never_shoots_a_cell_twice():
+    pytest.importorskip("popgym")
+    lines = example("battleship", "--steps", 512, "--episodes", 8)  # It asserts that at each step.
+    assert [12 <= float(line.split()[-2]) <= 64 for line in lines] == [True, True]

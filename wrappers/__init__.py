@@ -13,16 +13,20 @@ from gym_specs.wrappers._observations import FlattenKeys, PadObservation, TagObs
 from gym_specs.wrappers._scale_action import ScaleAction
 from gym_specs.wrappers._scale_observation import ScaleObservation
 from gym_specs.wrappers._select_elements import SelectElements
+from gym_specs.wrappers._simplex_action import SimplexAction
+from gym_specs.wrappers._structure import EachElement, ObeyStructure
 
 __all__ = [
     "ArrangeImages",
     "DiscretizeAction",
+    "EachElement",
     "EmbedObservation",
     "EncodeText",
     "FlattenAction",
     "FlattenIndices",
     "FlattenKeys",
     "MapObservation",
+    "ObeyStructure",
     "ObserveMask",
     "PackAction",
     "PadObservation",
@@ -30,6 +34,7 @@ __all__ = [
     "ScaleAction",
     "ScaleObservation",
     "SelectElements",
+    "SimplexAction",
     "TagObservation",
     "UnsqueezeScalars",
     "vector",

@@ -26,6 +26,7 @@ from gym_specs.pipeline.actions import (
     PackNumbers,
     PackRounded,
     PackScores,
+    forks_of,
     is_continuous,
     opened,
     sizes_of,
@@ -125,6 +126,8 @@ def packed_space(pipeline: Pipeline) -> Space:
     is_product = isinstance(pack, PackChoices) and pack.form == "discrete" and len(pack.sizes) > 1
     if is_product or isinstance(pack, PackScores):
         record["sizes"] = pack.sizes.tolist()
+    if not is_product and (forks := forks_of(pipeline.source)):
+        record["forks"] = [list(fork) for fork in forks]
     return with_packing(to_space(pipeline.target), record)
 
 
@@ -141,6 +144,11 @@ def segments_of(space: Space) -> Segments:
 def _check_leaf(_: _tree.Path, leaf: Spec) -> None:
     if isinstance(leaf, OneHotBase):
         raise TypeError("SB3 cannot choose a one-hot action. Discretize with categorical=True.")
+    if isinstance(leaf, specs.Sequence):
+        raise TypeError(
+            "A Sequence action needs to know its length. Name the observation that it has an entry "
+            'for each element of, as in sb3.adapt(env, each="units", max_length=20).'
+        )
     if not isinstance(leaf, (Numeric, CategoricalBase)):
         raise TypeError(
             f"SB3 cannot choose a {type(leaf).__name__}. Use a Box or a discrete space."
@@ -265,7 +273,8 @@ def _check_product(spec: Spec, counts: dict[_tree.Path, np.ndarray]) -> None:
         total = f"about 10**{digits:.0f}" if digits > 18 else math.prod(sizes.tolist())
         raise ValueError(
             f"One Discrete for these {len(sizes)} choices would have {total} actions, more than "
-            f"{MANY_ACTIONS}. Use sb3.FactorizedDQN, with algorithm=sb3.FactorizedDQN."
+            f"{MANY_ACTIONS}. Use sb3.FactorizedDQN, with algorithm=sb3.FactorizedDQN, or for "
+            "depends= and distinct= PPO with sb3.SpecPolicy."
         )
 
 

@@ -12,9 +12,10 @@ import torch
 
 from gym_specs._arrays import all_to_device, as_array, row_at, stack_rows
 from gym_specs._host._spaces import Config
+from gym_specs._host._structure import Structure
 from gym_specs._tree import Value
 from gym_specs.discretize._internal import draws_at_random, steps_of
-from gym_specs.pipeline import Chain, Step
+from gym_specs.pipeline import Chain, Context, Step
 from gym_specs.pipeline.actions import MaskTranslation
 from gym_specs.scalers import ObservationScaler
 from gym_specs.scalers._internal import Scale, is_learning
@@ -37,6 +38,7 @@ from gym_specs.wrappers._observations import TagObservation
 from gym_specs.wrappers._scale_observation import ScaleObservation
 from gym_specs.wrappers._select_elements import SelectElements
 from gym_specs.wrappers._shell import ActionShell, ObservationShell
+from gym_specs.wrappers._structure import EachElement, ObeyStructure
 
 entry_of(TagObservation)(Entry)
 
@@ -90,7 +92,7 @@ class _ReadMask(Entry):
     env: ReadMask
 
     def mask_source(self) -> MaskSource:
-        return MaskSource(self.env._name, self.env.key)
+        return MaskSource(self.env._name, self.env.key, self.env._structure)
 
 
 @entry_of(ObserveMask)
@@ -132,6 +134,75 @@ class _SelectElements(Entry):
 
     def read_action_steps(self) -> Sequence[Step]:
         return [self.env._refuse_padding]
+
+
+@entry_of(EachElement)
+class _EachElement(Entry):
+    """Its actions depend on the newest observation, so the self-check gives that to a copy."""
+
+    converts = True
+    env: EachElement
+
+    def read_observation_steps(self) -> Sequence[Step]:
+        return *self.env._pipeline.steps, self.env._note_rows
+
+    def read_action_steps(self) -> Sequence[Step]:
+        return [self.env._opening]
+
+    def set_shown(self, shown: Value) -> None:
+        self.env._note_rows.encode_in(shown, self._copy._context)
+
+    def observe(self, observation: Value, is_first: bool) -> Value:
+        return self._copy.observation(observation)
+
+    def act(self, action: Value, is_first: bool) -> Value:
+        return self._copy.action(action)
+
+    @cached_property
+    def _copy(self) -> EachElement:
+        twin = copy.copy(self.env)
+        twin._context = Context()
+        return twin
+
+
+@entry_of(ObeyStructure)
+class _ObeyStructure(Entry):
+    """Its copy refuses nothing, since the self-check draws masks without regard to elements."""
+
+    converts = True
+    env: ObeyStructure
+
+    @property
+    def shows_mask(self) -> bool:  # type: ignore[override]
+        return self.env._is_masked
+
+    def structure(self) -> Structure:
+        return self.env._keep._structure
+
+    def read_observation_steps(self) -> Sequence[Step]:
+        return *self.env._pipeline.steps, *self.env._showing.steps
+
+    def read_action_steps(self) -> Sequence[Step]:
+        return [self.env._keep]
+
+    def set_mask(self, allowed: np.ndarray) -> None:
+        self._copy._context.allowed = allowed
+
+    def set_shown(self, shown: Value) -> None:
+        self.env._showing.steps[0].encode_in(shown, self._copy._context)
+
+    def observe(self, observation: Value, is_first: bool) -> Value:
+        return self._copy.observation(observation)
+
+    def act(self, action: Value, is_first: bool) -> Value:
+        self._copy._context.padding_flags = []
+        return self._copy.action(action)
+
+    @cached_property
+    def _copy(self) -> ObeyStructure:
+        twin = copy.copy(self.env)
+        twin._context = Context()
+        return twin
 
 
 @entry_of(ScaleObservation, vector.ScaleObservation)

@@ -20,6 +20,7 @@ from gym_specs.wrappers._adapt._algorithms import (
 )
 from gym_specs.wrappers._adapt._environment import adapt
 from gym_specs.wrappers._adapt._findings import findings, make_line
+from gym_specs.wrappers._adapt._structure import Depends, Distinct, Each
 from gym_specs.wrappers._batch._adapted import AdaptedBatch, StepResult
 from gym_specs.wrappers._batch._rows import (
     FINAL_INFO,

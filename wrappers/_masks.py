@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from functools import cached_property
 from reprlib import repr as brief
 from typing import Any, SupportsFloat
@@ -12,10 +13,12 @@ from gymnasium.utils import RecordConstructorArgs
 
 from gym_specs import _config, _tree, specs
 from gym_specs._arrays import INTEGER_TYPES, as_array, check_shape
-from gym_specs._host._masks import METHOD, method_without_arguments
+from gym_specs._host._masks import METHOD, FlatMask, has_options, method_without_arguments
+from gym_specs._host._structure import Structure
+from gym_specs._host._structured_masks import StructuredMask
 from gym_specs._tree import Value
 from gym_specs.convert import action_spec, to_space
-from gym_specs.convert._internal import declared_spec, packing_of, with_packing
+from gym_specs.convert._internal import declared_spec, packing_of, plain_space, with_packing
 from gym_specs.pipeline import Context, Pipeline, Regroup, Shift, recorded_target
 from gym_specs.pipeline.actions import BARE_KEY, MASK_KEY, AddMask, MaskLayout, ObeyMask
 from gym_specs.specs._internal import CategoricalBase, is_scaled
@@ -30,12 +33,12 @@ from gym_specs.wrappers._shell import (
 )
 
 
-def warn_of_order(layout: MaskLayout) -> None:
+def warn_of_order(layout: FlatMask) -> None:
     """Say how a flat mask is read, where that may not be the order that the user wrote."""
     _config.warn(
         f"A flat action mask is read in the order of the action space: {layout.order()}. "
         "Gymnasium sorts the keys of a dict, so that may not be the order that you wrote. To be "
-        "sure, give a dict with a mask for each key."
+        f"sure, {layout.way_around_order}."
     )
 
 
@@ -48,22 +51,31 @@ class ReadMask(gym.Wrapper, RecordConstructorArgs):
     :param env: the environment to wrap.
     :param name: a key of the observation; else a method that needs no arguments; else a key of
         ``info``.
+    :param structure: what ``adapt`` makes of ``depends=``, ``distinct=`` and ``each=``.
     :raises ValueError: if the action has no options to mask. ``reset`` and ``step`` raise it for a
         mask that is missing, has a wrong length, or allows nothing before the episode's end.
     """
 
     __module__ = "gym_specs.wrappers"
 
-    def __init__(self, env: gym.Env, name: str) -> None:
+    _structure: Structure | None = None
+
+    def __init__(self, env: gym.Env, name: str, structure: Mapping[str, Any] | None = None) -> None:
         if not isinstance(name, str):
             raise TypeError(
                 "mask= is the name of an observation key, a method or a key of info, got "
                 f"{brief(name)}."
             )
         super().__init__(env)
-        RecordConstructorArgs.__init__(self, name=name)
-        self._name, self._layout = name, MaskLayout(action_spec(env))
-        if not self._layout.width:
+        self._name, action = name, action_spec(env)
+        self._layout: FlatMask = MaskLayout(action)
+        if structure is None:
+            RecordConstructorArgs.__init__(self, name=name)
+        else:
+            RecordConstructorArgs.__init__(self, name=name, structure=structure)
+            self._structure = Structure.from_config(structure)
+            self._layout = StructuredMask(plain_space(action), self._structure)
+        if not has_options(plain_space(action)):
             raise ValueError(
                 f"mask={name!r} has nothing to forbid in {env.action_space}, since a Box has no "
                 "mask. Leave it out."
@@ -76,9 +88,13 @@ class ReadMask(gym.Wrapper, RecordConstructorArgs):
 
     def action_masks(self) -> np.ndarray:
         """The newest mask, as one flag for each option in the order of the action space."""
+        return self.flat_mask().copy()
+
+    def flat_mask(self) -> np.ndarray:
+        """The same without a copy, and under a name that no wrapper outside translates."""
         if self._mask is None:
             raise gym.error.ResetNeeded("There is no action mask yet. Call reset() first.")
-        return self._mask.copy()
+        return self._mask
 
     def reset(
         self, *, seed: int | None = None, options: dict[str, Any] | None = None
@@ -230,7 +246,7 @@ class ObserveMask(ObservationShell):
 
     def _read_mask(self, may_be_empty: bool) -> np.ndarray:
         if type(self.env) is ReadMask:  # It has made the same checks.
-            return self.env.action_masks()
+            return self.env.flat_mask()
         return self._layout.read(self.env.get_wrapper_attr(METHOD)(), may_be_empty=may_be_empty)
 
 

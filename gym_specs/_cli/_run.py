@@ -24,6 +24,7 @@ from gym_specs._playing import (
     has_time_limit,
     id_of,
     lineups,
+    mask_layouts,
     mask_name_of,
     play_episode,
     random_players,
@@ -77,14 +78,15 @@ def _environment(agent: Agent, env: gym.Env, max_steps: int | None) -> Play:
 
 
 def _game(agent: Agent, game: Any, against: str | None, max_steps: int, seed: int) -> Play:
+    seats = seats_for(agent, game)
+    layouts = mask_layouts(game, seats, agent._manifest.structure)
     if against in (None, "random"):
-        rival = random_players(np.random.default_rng(seed))
+        rng = np.random.default_rng(seed)
+        others = {name: random_players(layout, rng) for name, layout in layouts.items()}
     else:
         rival = agent_players(load_agent(Path(str(against)).expanduser()), deterministic=True)
-    teams = lineups(game, seats_for(agent, game), has_rival=against is not None)
-    ours, others = (
-        agent_players(agent, deterministic=True),
-        dict.fromkeys(game.possible_agents, rival),
-    )
-    match = Match(game, ours, others, mask_name_of(agent))
+        others = dict.fromkeys(layouts, rival)
+    teams = lineups(game, seats, has_rival=against is not None)
+    ours = agent_players(agent, deterministic=True)
+    match = Match(game, ours, others, layouts, mask_name_of(agent))
     return lambda n, seed, on_frame: match.play(teams[n % len(teams)], seed, max_steps, on_frame)

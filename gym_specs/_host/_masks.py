@@ -89,6 +89,9 @@ class FlatMask:
     branch, and then the flags of every branch. A Box has none.
     """
 
+    #: What a user can do who doubts the order of the keys.
+    way_around_order = "give a dict with a mask for each key"
+
     def __init__(self, space: Space) -> None:
         self._space, self._sizes = space, _sizes_of(space)
         self._is_one_of = isinstance(space, spaces.OneOf)
@@ -130,7 +133,7 @@ class FlatMask:
         if self._nested and _tree.members(masks) is not None:
             return self._read_nested_batch(self._nested, masks, size)
         if _tree.members(masks) is not None:
-            masks = _rows_of(masks)
+            masks = rows_of(masks)
         if _is_array(masks) and masks.shape == (size, self.width) and self.is_flat(masks[0]):
             if is_bool(masks):
                 return masks != 0
@@ -238,8 +241,8 @@ class FlatMask:
         """
         return self._settle(flat)[0] if self._has_branches else flat
 
-    def allows(self, flat: np.ndarray, action: Value) -> bool:
-        """Whether a flat mask allows a member of the space."""
+    def allows(self, flat: np.ndarray, action: Value, observation: Value = None) -> bool:
+        """Whether a flat mask allows a member of the space. Only a structure needs to observe."""
         if self._sizes is not None:
             indices = np.ravel(as_array(action) - getattr(self._space, "start", 0)).astype(int)
             return bool(self._own.pick(flat, indices).all())
@@ -254,7 +257,15 @@ class FlatMask:
                 return False
         return True
 
-    def sample(self, flat: np.ndarray, rng: np.random.Generator) -> Value:
+    def sample_mask(self, rng: np.random.Generator) -> np.ndarray:
+        """A random flat mask that allows some action."""
+        segments = self.segments()
+        kept = segments.one_hot(rng.integers(segments.options))
+        return kept | (rng.random(self.width) < 0.5)
+
+    def sample(
+        self, flat: np.ndarray, rng: np.random.Generator, observation: Value = None
+    ) -> Value:
         """A random action that a flat mask allows. A Box is sampled by the space itself."""
         space: Any = self._space
         if isinstance(space, spaces.Discrete):
@@ -338,7 +349,7 @@ class FlatMask:
                 f"Expected a mask of {self.width} flags, one for each option{order}, got "
                 f"{len(values)}: {brief(values.tolist())}."
             )
-        return _as_flags(values)
+        return as_flags(values)
 
     def _from_nested(self, mask: Value) -> np.ndarray:
         if mask is None:
@@ -355,6 +366,14 @@ class FlatMask:
         return np.concatenate([np.ones(self._own.slots, BOOL), *_values(read)])
 
 
+def has_options(space: Space) -> bool:
+    """Whether a mask would have anything to forbid in an action space."""
+    if isinstance(space, spaces.Sequence):
+        return has_options(space.feature_space)
+    members = members_of(space)
+    return FlatMask(space).width > 0 if members is None else any(map(has_options, _values(members)))
+
+
 def _sizes_of(space: Space) -> np.ndarray | None:
     """The number of options of each element of a discrete space."""
     if isinstance(space, spaces.Discrete):
@@ -369,7 +388,7 @@ def _values(members: _tree.Members) -> list[Value]:
     return [member for _, member in _tree.entries(members)]
 
 
-def _rows_of(batches: Value) -> list[Value]:
+def rows_of(batches: Value) -> list[Value]:
     """Split nested batches into one nested mask per row. A leaf that is None stays None."""
     given = {path: leaf for path, leaf in _tree.leaves(batches) if leaf is not None}
     sizes = {_tree.text(path): len(leaf) for path, leaf in given.items()}
@@ -382,7 +401,7 @@ def _rows_of(batches: Value) -> list[Value]:
     return [row(index) for index in range(max(sizes.values()))]
 
 
-def _as_flags(values: np.ndarray) -> np.ndarray:
+def as_flags(values: np.ndarray) -> np.ndarray:
     if values.dtype != BOOL:
         require((values == 0) | (values == 1), values, "a mask of 0 and 1")
     return values.astype(BOOL)
@@ -407,6 +426,6 @@ def _from_multi_discrete(sizes: np.ndarray, mask: Value) -> np.ndarray:
                 f"Expected a mask of {sizes} flags, one for each option, got "
                 f"{brief(values.tolist())}."
             )
-        return _as_flags(values)
+        return as_flags(values)
     rows = tuple(mask) if _is_array(mask) and mask.ndim else mask
     return np.concatenate(_tree.pair(_from_multi_discrete, tuple(sizes), rows))

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from functools import cached_property
+from itertools import accumulate
 
 import numpy as np
 
@@ -92,8 +93,23 @@ class Segments:
 
     def slots_of(self, segment: int) -> slice:
         """Where the options of one segment lie among the slots."""
-        sizes = self.sizes.tolist()
-        return slice(sum(sizes[:segment]), sum(sizes[: segment + 1]))
+        return slice(self._first_slots[segment], self._first_slots[segment + 1])
+
+    def slots_in(self, neighbours: range) -> slice:
+        """Where those of several do."""
+        return slice(self._first_slots[neighbours.start], self._first_slots[neighbours.stop])
+
+    def choice_of(self, segment: int) -> int:
+        """How many choices come before a segment, which for a choice is its position among them."""
+        return self._choices_before[segment]
+
+    @cached_property
+    def _first_slots(self) -> list[int]:
+        return [0, *accumulate(self.sizes.tolist())]
+
+    @cached_property
+    def _choices_before(self) -> list[int]:
+        return [0, *accumulate(int(size != NUMBER) for size in self.sizes.tolist())]
 
     def table(self, slots: ArrayT) -> ArrayT:
         """The slots as one line per choice. Short lines are padded with their first slot.

@@ -82,7 +82,9 @@ class Agent:
         self._runtime, self._manifest = runtime, manifest
         self._outputs = [port.name for port in manifest.outputs]
         self._observations = ObservationReader(manifest.observation)
-        self._masks = None if manifest.mask is None else MaskReader(manifest.mask)
+        self._masks = (
+            None if manifest.mask is None else MaskReader(manifest.mask, manifest.structure)
+        )
         self._actions = ActionBuilder(manifest.action)
         self._state: State | None = None
         self._rng = np.random.default_rng()
@@ -212,7 +214,7 @@ class Agent:
         else:
             outputs = self._runtime.run(self._outputs, inputs)
         if manifest.checks_padding:
-            _refuse_padding(outputs.pop())
+            _refuse_illegal(outputs.pop(), manifest.structure is not None)
         next_state = tuple(outputs[-len(ports) :]) if ports else None
         return outputs, next_state
 
@@ -247,13 +249,20 @@ class Agent:
         return f"Agent({_config.printable(' '.join(text.split()))})"
 
 
-def _refuse_padding(flags: np.ndarray) -> None:
-    if flags.any():
-        row = f"In row {flags.argmax()}: " if len(flags) > 1 else ""
+def _refuse_illegal(flags: np.ndarray, has_structure: bool) -> None:
+    if not flags.any():
+        return
+    row = f"In row {flags.argmax()}: " if len(flags) > 1 else ""
+    if has_structure:
         raise ValueError(
-            f"{row}The policy chooses an element that does not exist. A mask must leave selects= "
-            "an element, and only SpecPolicy and ActionHead know to avoid padding."
+            f"{row}The policy has found no legal action. The mask and the elements must leave each "
+            "choice an option, and distinct= one for each of its choices. The mask of a Sequence "
+            "needs a row for each element."
         )
+    raise ValueError(
+        f"{row}The policy chooses an element that does not exist. A mask must leave selects= an "
+        "element, and only SpecPolicy and ActionHead know to avoid padding."
+    )
 
 
 def _checked_episode_starts(given: object, size: int) -> np.ndarray | None:
@@ -297,7 +306,7 @@ class ActionBuilder:
         return select_branches(self._space, action) if self._has_branches else action
 
     def batch(self, outputs: Sequence[np.ndarray]) -> Value:
-        """All actions as a Gymnasium batch: arrays, and a tuple of pairs for a OneOf."""
+        """All actions as a Gymnasium batch: arrays, and a tuple for a OneOf or a Sequence."""
         rows: list[Value] = []
         are_finite = all(np.isfinite(outputs[n]).all() for n, _ in self._ports.values())
         marks = self._no_action.items()
@@ -306,7 +315,7 @@ class ActionBuilder:
             rows = _tree.each_row(lambda row: self.one(outputs, row), [*range(len(outputs[0]))])
 
         def column(path: _tree.Path, leaf: Space) -> Value:
-            if isinstance(leaf, spaces.OneOf):
+            if isinstance(leaf, (spaces.OneOf, spaces.Sequence)):
                 return tuple(_tree.get(action, path) for action in rows)
             position, dtype = self._ports[path]
             return self._to_box_dtype(path, outputs[position].view(dtype))

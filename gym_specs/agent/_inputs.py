@@ -13,8 +13,10 @@ from gymnasium import Space
 from gym_specs import _tree
 from gym_specs._arrays import as_array, check_batch, common_size, require
 from gym_specs._host._checks import NumberCheck, require_finite
-from gym_specs._host._masks import FlatMask, as_rows
+from gym_specs._host._masks import as_rows
 from gym_specs._host._spaces import Config, as_tree
+from gym_specs._host._structure import Structure
+from gym_specs._host._structured_masks import mask_layout
 from gym_specs._host._writers import Writer, token_writer, writer_for
 from gym_specs._tree import Function, Key, Value
 from gym_specs.agent._manifest import Mask, Port, Side
@@ -236,8 +238,9 @@ def _nested(arrays: Mapping[_tree.Path, np.ndarray]) -> Value:
 class MaskReader:
     """Converts action masks to a program's input, from the argument or from the observation."""
 
-    def __init__(self, mask: Mask) -> None:
-        self._flat, self._key, self._is_loose = FlatMask(mask.space), mask.key, mask.is_loose
+    def __init__(self, mask: Mask, structure: Structure | None) -> None:
+        self._flat = mask_layout(mask.space, structure)
+        self._key, self._is_loose = mask.key, mask.is_loose
 
     def one(self, observation: Value, mask: Value) -> np.ndarray:
         """The flags for one observation, as a batch of one."""

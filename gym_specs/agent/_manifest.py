@@ -14,13 +14,14 @@ from gym_specs import _tree
 from gym_specs._arrays import BOOL, Shape
 from gym_specs._files import refuse_newer
 from gym_specs._host._spaces import Config, key_from_config, space_from_config
+from gym_specs._host._structure import Structure
 
 FORMAT = "gym-specs-agent"
 # A file has the lowest version that can hold it: 0.2.0 reads version 1, and 0.3.0 version 2.
 VERSION = 3
 
 MASK, NOISE, EPISODE_START, CHOOSES_PADDING = "mask", "noise", "episode_start", "chooses_padding"
-_HOST_STEPS = ("TextIds", "Tokenize", "Pad", "OpenBranches")
+_HOST_STEPS = ("TextIds", "Tokenize", "Pad", "OpenBranches", "OpenSequence")
 
 
 class Port(NamedTuple):
@@ -113,7 +114,8 @@ class Manifest(NamedTuple):
     """Describes the inputs and outputs of an agent's program.
 
     :ivar noise: the input of random numbers, if the agent can sample.
-    :ivar checks_padding: whether an extra output flags a ``selects=`` choice that hit padding.
+    :ivar checks_padding: whether an extra output flags a choice of padding, or an action that its
+        structure forbids.
     :ivar is_portable: whether it takes one row at a time, and no float64.
     """
 
@@ -125,6 +127,7 @@ class Manifest(NamedTuple):
     checks_padding: bool
     is_portable: bool
     info: Config
+    structure: Structure | None = None
 
     @property
     def inputs(self) -> list[Port]:
@@ -165,6 +168,7 @@ class Manifest(NamedTuple):
                 content.get(CHOOSES_PADDING, False),
                 content.get("portable", False),
                 _unknown_info() | content.get("info", {}),
+                Structure.from_config(content["structure"]) if "structure" in content else None,
             )
         except (json.JSONDecodeError, LookupError, TypeError, AssertionError) as error:
             raise ValueError(f"Its manifest is damaged: {error!r}. Export it again.") from error

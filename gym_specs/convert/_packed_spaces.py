@@ -22,6 +22,10 @@ class PackingRecord(TypedDict, total=False):
     sizes: list[int]
     #: Whether the observation has a leaf with the mask of this space.
     masked: bool
+    #: For each segment that lies in a OneOf: itself, the segment of that choice, and its branch.
+    forks: list[list[int]]
+    #: The config of the ``Structure`` by which a policy draws the action.
+    structure: dict[str, Any]
 
 
 class Packed:
@@ -37,7 +41,8 @@ class Packed:
         order, other_order = ours.get("order", []), theirs.get("order", [])
         if order != other_order and sorted(order) == sorted(other_order):
             return False
-        if "sizes" in ours and "sizes" in theirs and ours["sizes"] != theirs["sizes"]:
+        shared = {"sizes", "structure"} & ours.keys() & theirs.keys()
+        if any(ours.get(name) != theirs.get(name) for name in shared):
             return False
         return super().__eq__(other)
 

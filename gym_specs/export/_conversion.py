@@ -28,7 +28,7 @@ from gym_specs.export._pipelines import Pipelines
 from gym_specs.export._reading import StrictReader
 from gym_specs.export._tensors import TensorPipeline
 from gym_specs.pipeline import Context, Leafwise, Pipeline, StatefulStep, Step
-from gym_specs.pipeline.actions import MaskLayout, is_continuous
+from gym_specs.pipeline.actions import is_continuous
 from gym_specs.specs import Spec
 from gym_specs.specs._internal import Numeric
 from gym_specs.stack import Stack
@@ -66,6 +66,7 @@ class Conversion:
     """
 
     __module__ = "gym_specs.export"
+    _has_structure = False
 
     def __init__(self, stack: Stack) -> None:
         pipelines = Pipelines.of(stack)
@@ -73,6 +74,7 @@ class Conversion:
         # As the outermost wrapper states it. The steps' own target has rounded bounds.
         self._policy_spec = action_spec(stack.top.env)
         self._masking, self._mask_key = pipelines.mask, pipelines.mask_key
+        self._has_structure = pipelines.structure is not None
 
     def encode_observations(self, observations: Value, mask: Value = None) -> Value:
         """What the policy sees.
@@ -91,12 +93,16 @@ class Conversion:
         with torch.no_grad():
             return _like(observations, self._observations.encode(tensors, _Episode(allowed)))
 
-    def encode_actions(self, actions: Value, mask: Value = None) -> Value:
+    def encode_actions(
+        self, actions: Value, mask: Value = None, observations: Value = None
+    ) -> Value:
         """The nearest actions of the policy: the nearest level, and one-hots in a score Box.
 
         :param actions: members of the bare environment's action space.
         :param mask: for ``adapt(env, mask=...)``. A policy also chooses in the branches of a OneOf
             that it does not take, and with the mask those get an allowed option.
+        :param observations: the bare ones that the actions answer, from which ``each=`` and
+            ``distinct=`` know the elements.
         :raises ValueError: for a wrong key or shape, a value outside that space, or an action that
             the mask forbids.
         """
@@ -107,23 +113,46 @@ class Conversion:
                 _check_bounds(leaf, as_array(tensors[name]))
         allowed = self._allowed(mask, common_size(tensors), may_be_empty=False)
         with torch.no_grad():
-            encoded = self._actions.encode(tensors, Context())
-            if mask is not None:
+            if self._has_structure:  # Its step changes no action, and refuses an illegal one.
+                context = self._context(allowed, observations, common_size(tensors))
+                encoded = self._actions.encode(tensors, context)
+            else:
+                encoded = self._actions.encode(tensors, Context())
+            if mask is not None and not self._has_structure:
                 given, encoded = encoded, self._actions.encode(tensors, Context(allowed))
                 self._require_same_effect(given, encoded)
         return _like(actions, _tree.zip_leaves(_as_member, self._policy_spec, encoded))
 
-    def decode_actions(self, actions: Value, mask: Value = None) -> Value:
+    def decode_actions(
+        self, actions: Value, mask: Value = None, observations: Value = None
+    ) -> Value:
         """What the bare environment receives.
 
         :param actions: of the policy. Where a wrapper smooths them, the rows are one episode.
         :param mask: for ``adapt(env, mask=...)``. In a score Box, the highest allowed score wins.
+        :param observations: the bare ones that the actions answer, from which ``selects=`` and
+            ``each=`` know the elements. A Sequence action needs them.
         :raises ValueError: for a wrong shape or index, a NaN or an inf, a forbidden choice, or a
             mask that allows nothing.
         """
         tensors = _read(self._policy_actions.side, actions)
-        context = _Episode(self._allowed(mask, common_size(tensors), may_be_empty=False))
+        allowed = self._allowed(mask, common_size(tensors), may_be_empty=False)
+        context = self._context(allowed, observations, common_size(tensors))
         return self._decoded(self._policy_actions.nested(tensors), context, like=actions)
+
+    def _context(self, allowed: Tensor | None, observations: Value, size: int) -> Context:
+        """One that knows which elements these observations have."""
+        context = _Episode(allowed)
+        if observations is not None:
+            tensors = _read(self._observations.side, observations)
+            if common_size(tensors) != size:
+                raise ValueError(
+                    f"There are {size} actions and {common_size(tensors)} observations. Give each "
+                    "action the one that it answers, without an episode's last."
+                )
+            with torch.no_grad():
+                self._observations.encode(tensors, context)
+        return context
 
     def _decoded(self, actions: Value, context: Context, like: Value) -> Value:
         with torch.no_grad():
@@ -158,7 +187,7 @@ class Conversion:
         flat = np.ones((size, self._masking.width), bool)
         if mask is not None:
             with _tree.at(("mask",)):
-                layout = MaskLayout(self._masking.spec)
+                layout = self._masking.layout
                 flat = as_array(layout.read_batch(mask, size))
                 if not may_be_empty:
                     layout.require_actions(flat)

@@ -10,6 +10,7 @@ from torch import Tensor, distributions
 from torch.distributions import Distribution
 
 from gym_specs.nn import Factors
+from gym_specs.nn._internal import Choices, Draw, Numbers
 
 # How near to 0 and 1 a probability may come in float32, so that its logarithms stay finite.
 _MARGIN = 2.0**-23
@@ -49,23 +50,28 @@ def sampled(distribution: Distribution | Sequence[Distribution], noise: Noise) -
             logits = torch.where(given == 0, -math.inf, logits)
         return (logits + _gumbel(noise.like(logits))).argmax(-1)
     if isinstance(distribution, Factors):
-        return _of_factors(distribution, noise)
+        return distribution._drawn(_FromNoise(distribution, noise))
     raise TypeError(
         f"stochastic=True cannot sample a {type(distribution).__name__}. Give a Categorical, a "
         "Bernoulli, a Normal or the distribution of an ActionHead, or leave that option out."
     )
 
 
-def _of_factors(factors: Factors, noise: Noise) -> Tensor:
-    segments, numbers = factors.segments, factors.means
-    row = noise.like(numbers.new_zeros(numbers.shape[0], segments.width))
-    for_slots, for_numbers = segments.split(row)
-    if factors.log_std is not None:
-        numbers = numbers + factors.log_std.exp() * for_numbers
-    if not segments.choices:
-        return factors._shaped(numbers)
-    scores = factors._logits + segments.table(_gumbel(for_slots))
-    return factors._action(scores.argmax(-1), numbers)
+class _FromNoise(Draw):
+    """Draws with one column of noise for each option and each number, in the action's order."""
+
+    def __init__(self, factors: Factors, noise: Noise) -> None:
+        super().__init__(factors.batch_shape)
+        like = torch.zeros(*factors.batch_shape, factors.segments.width, device=factors._device)
+        self._for_slots, self._for_numbers = factors.segments.split(noise.like(like))
+
+    def _choose(self, part: Choices) -> Tensor:
+        noise = part.span.slots.of(self._for_slots).to(part.logits.dtype)
+        return (part.logits + part.span.segments.table(_gumbel(noise))).argmax(-1)
+
+    def _number(self, part: Numbers) -> Tensor:
+        noise = part.span.numbers.of(self._for_numbers).to(part.means.dtype)
+        return part.means + part.log_std.exp() * noise
 
 
 def _uniform(normal: Tensor) -> Tensor:

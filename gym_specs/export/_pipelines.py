@@ -11,6 +11,7 @@ import numpy as np
 
 from gym_specs import _tree
 from gym_specs._host._masks import METHOD
+from gym_specs._host._structure import Structure
 from gym_specs.convert import action_spec
 from gym_specs.convert._internal import is_batch
 from gym_specs.export._meanings import Meanings, meanings_in_spec, tagged_source
@@ -35,6 +36,7 @@ class Pipelines:
     policy_mask: MaskRoute | None = None
     # Whether the bare environment is a batch, and so keeps to the dtypes of its space.
     starts_narrow: bool = False
+    structure: Structure | None = None
 
     @staticmethod
     def of(stack: Stack, policy_takes_mask: bool = False) -> Pipelines:
@@ -47,8 +49,10 @@ class Pipelines:
             action_spec(stack.start.env),
             tuple(entries),
             stack.shown_mask,
-            _route_to_policy(stack) if policy_takes_mask else None,
+            # Under a structure, the policy's mask is the one that the observation shows.
+            _route_to_policy(stack) if policy_takes_mask and stack.structure is None else None,
             starts_narrow=is_batch(stack.start.env),
+            structure=stack.structure,
         )
         return pipelines.with_meanings(meanings_in_spec(stack.spec))
 

@@ -116,6 +116,8 @@ class Program(nn.Module):
             content[NOISE] = Port(NOISE, (noise.width,), FLOAT32).to_config()
         if history.padding_flags:
             content[CHOOSES_PADDING] = True
+        if self._pipelines.structure is not None:
+            content["structure"] = self._pipelines.structure.to_config()
         if form.is_portable:
             content["portable"] = True
         return content

@@ -11,14 +11,14 @@ import torch
 from torch import Tensor, nn
 
 from gym_specs import _tree
-from gym_specs._arrays import Constants
+from gym_specs._arrays import Array, Constants
 from gym_specs._tree import Value
 from gym_specs.convert import from_space
-from gym_specs.convert._internal import is_sb3
+from gym_specs.convert._internal import is_sb3, packing_of
 from gym_specs.export._noise import Noise, sampled
 from gym_specs.export._policy import Actor, Memory, Predictor
 from gym_specs.export._tracing import frozen_copy, uncompiled
-from gym_specs.pipeline.actions import MaskLayout
+from gym_specs.pipeline.actions import MASK_KEY, MaskLayout
 
 
 class Sb3Predictor(Predictor):
@@ -38,6 +38,7 @@ class Sb3Predictor(Predictor):
     def predict(
         self, seen: Value, state: object, is_first: bool, mask: np.ndarray | None
     ) -> tuple[np.ndarray, object]:
+        mask = _shown_mask(self.network, seen) if mask is None and self.takes_mask else mask
         masks = {} if mask is None else {"action_masks": mask}
         starts = np.full(len(next(_tree.leaves(seen))[1]), is_first)
         return self._predictor.predict(seen, state, starts, deterministic=True, **masks)
@@ -77,6 +78,7 @@ class _Sb3Actor(Actor):
     def _choose(
         self, observation: Value, memory: Memory, mask: Tensor | None, noise: Noise | None
     ) -> tuple[Tensor, Memory]:
+        mask = _shown_mask(self.policy, observation) if mask is None and self._takes_mask else mask
         options: dict[str, Any] = {"action_masks": mask} if self._takes_mask else {}
         if self.memory_shapes:
             options["lstm_states"] = tuple(part.transpose(0, 1).contiguous() for part in memory)
@@ -114,6 +116,14 @@ class _Sb3Actor(Actor):
             return super()._into_bounds(action, bounds)
         fixed = bounds.like(action)
         return fixed.low + 0.5 * (action + 1.0) * fixed.width
+
+
+def _shown_mask(policy: Any, observation: Value) -> Array | None:
+    """The flags that ``adapt`` has put into the newest frame of a batch, if it has."""
+    if not packing_of(policy.action_space).get("masked"):
+        return None
+    leaf, width = observation[MASK_KEY], int(policy.action_space.n)
+    return leaf.reshape(leaf.shape[0], -1)[:, -width:] > 0
 
 
 def _sampled(distribution: Any, noise: Noise) -> Tensor:

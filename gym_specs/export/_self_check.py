@@ -11,7 +11,7 @@ import torch
 from torch import Tensor
 
 from gym_specs import _tree
-from gym_specs._arrays import as_array, as_tensor, stack_rows
+from gym_specs._arrays import as_array, as_tensor, row_at, stack_rows
 from gym_specs._tree import Value
 from gym_specs.agent import Agent
 from gym_specs.agent._internal import CHOOSES_PADDING, NOISE, Runtime
@@ -104,7 +104,8 @@ class SelfCheck:
         time_steps, state = [], None
         for step in range(length):
             observation = sample(side.spec, rng, side.host.steps, reach)
-            mask = None if self._pipelines.mask is None else self._pipelines.mask.sample(rng)
+            route = self._pipelines.mask
+            mask = None if route is None else route.layout.sample_mask(rng)
             seen = self._through_wrappers(observation, mask, step == 0)
             time_steps.append(_TimeStep(observation, mask, step == 0, seen))
             if self._shows_actions:
@@ -164,6 +165,7 @@ class SelfCheck:
         """What the wrappers make of the policy's action."""
         self._set_mask(time_step.mask)
         for entry in reversed(self._pipelines.entries):
+            entry.set_shown(row_at(time_step.seen, 0))
             action = entry.act(action, time_step.is_first)
         _tree.zip_leaves(_refuse_far_outside, self._pipelines.action_spec, action)
         return action
@@ -222,7 +224,7 @@ class EagerRuntime(Runtime):
 class _Recorder(Runtime):
     """Asks a runtime for further outputs at each call, and keeps them and the noise.
 
-    It lets a choice of padding pass, since the masks are drawn without regard to the elements.
+    It lets an illegal choice pass, since the masks are drawn without regard to the elements.
     """
 
     def __init__(self, runtime: Runtime, names: list[str]) -> None:

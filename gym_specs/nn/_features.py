@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from abc import abstractmethod
 from collections.abc import Collection, Mapping
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import torch
 from gymnasium import Space
@@ -150,30 +150,39 @@ class LeafEncoders(nn.Module):
         return batch if self._idle_key is None else without_idle_rows(batch, self._idle_key)
 
     def _selections(self) -> list[Selection]:
-        """What ``adapt(env, selects=...)`` has named."""
+        """What ``selects=`` and ``each=`` have named."""
         selections = []
         for value in self._padded:
             if SELECTED_BY in value.meta and value.rows_mask:
-                with _tree.at(value.path if _tree.text(value.path) else ()):
-                    selections.append(self._selection(value, value.rows_mask))
+                (length,) = value.encoded["mask" if "mask" in value.encoded else "node_mask"].shape
+                selections.append(self._selection(value, value.meta, value.rows_mask, length))
+        for box in self._inputs:
+            if SELECTED_BY in box.spec.meta:
+                selections.append(self._selection(box, box.spec.meta, None, box.spec.shape[0]))
         return selections
 
-    def _selection(self, value: PaddedInput, mask: str) -> Selection:
-        position = next((n for n, feed in enumerate(self._feeds) if feed is value.feed), None)
-        if position is None:
-            raise ValueError(
-                "selects= needs an embedding of each row of this, and the encoder of a container "
-                "takes it whole. Give it an encoder of its own."
-            )
-        _, shape = output_shapes(self.encoders[position], value.encoded)
-        (length,) = value.encoded["mask" if "mask" in value.encoded else "node_mask"].shape
-        if shape is None or len(shape) != 2 or shape[0] != length:
-            got = "the features alone" if shape is None else f"embeddings of (B, *{shape})"
-            raise ValueError(
-                "selects= needs an embedding of each row of this. Let its encoder return "
-                f"(features, embeddings), of the shapes (B, k) and (B, {length}, d). It gave {got}."
-            )
-        return Selection(value.meta[SELECTED_BY], value.meta, mask, length, position, shape[1])
+    def _selection(
+        self, value: Feature, meta: Mapping[str, Any], mask: str | None, length: int
+    ) -> Selection:
+        own = value.feed if isinstance(value, PaddedInput) else value
+        position = next((n for n, feed in enumerate(self._feeds) if feed is own), None)
+        need = (
+            f"{'selects=' if meta[SELECTED_BY] else 'each='} needs an embedding of each row of this"
+        )
+        with _tree.at(value.path if _tree.text(value.path) else ()):
+            if position is None:
+                raise ValueError(
+                    f"{need}, and the encoder of a container takes it whole. Give it an encoder of "
+                    "its own."
+                )
+            _, shape = output_shapes(self.encoders[position], value.encoded)
+            if shape is None or len(shape) != 2 or shape[0] != length:
+                got = "the features alone" if shape is None else f"embeddings of (B, *{shape})"
+                raise ValueError(
+                    f"{need}. Let its encoder return (features, embeddings), of the shapes (B, k) "
+                    f"and (B, {length}, d). It gave {got}."
+                )
+        return Selection(meta[SELECTED_BY], meta, mask, length, position, shape[1])
 
     @abstractmethod
     def _check_statistics(self, leaf: Input) -> None:

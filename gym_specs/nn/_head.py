@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from reprlib import repr as brief
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -27,31 +28,31 @@ from gym_specs.convert._internal import (
     single_observation_space,
 )
 from gym_specs.nn._actions._distribution import Factors
+from gym_specs.nn._actions._heads import Heads
 from gym_specs.nn._actions._layout import ActionLayout
-from gym_specs.nn._actions._selector import Selection, Selector
+from gym_specs.nn._actions._selector import Selection
+from gym_specs.nn._actions._stages import output_layer
 from gym_specs.nn._encoder import Encoder
 from gym_specs.nn._networks._rows import Encoded
 from gym_specs.pipeline.actions import SELECTED_BY
 from gym_specs.specs import Spec
 
-# Small weights make the first choices nearly uniform, and the first means nearly 0.
-_INITIAL_GAIN = 0.01
 
-
-class ActionHead(nn.Module):
+class ActionHead(Heads):
     """A categorical on each choice of an adapted action, and a Gaussian on each number.
 
     It takes every action space that :func:`~gym_specs.adapt` gives. In a score Box it writes a
     one-hot into each choice's slots. It never chooses what the mask of ``adapt(env, mask=...)``
     forbids, and with ``selects=`` never padding. A Gaussian knows no bounds: a score Box clips by
-    itself, and for any other Box you clip what you hand to ``step``.
+    itself, and for any other Box you clip what you hand to ``step``. It draws by ``depends=``,
+    ``distinct=`` and ``each=``.
 
     :param env: an environment from :func:`~gym_specs.adapt`, or a vector environment of them.
     :param in_features: the size of the latent features that it is called with.
     :param ordinal: the choices are ordered levels. Their logits are then the cumulative sums of
         the layer's outputs, so that neighbours learn together.
-    :param encoder: for ``selects=``, the encoder whose embeddings it will score. It is only
-        measured, and does not become a part of the head.
+    :param encoder: for ``selects=`` and ``each=``, the encoder whose embeddings it will score. It
+        is only measured, and does not become a part of the head.
     :ivar action_space: the space of one action.
     :ivar log_std: the parameter with the logarithm of each number's spread, or None.
     :raises TypeError: for an action space that needs :func:`~gym_specs.adapt`.
@@ -81,20 +82,23 @@ class ActionHead(nn.Module):
         self._layout = ActionLayout(observation_space, action_space)
         self._layout.require_obeyed()
         self.ordinal = self._layout.checked_ordinal(ordinal)
-        self._event_shape = action_space.shape or ()
         observation = from_space(observation_space)
         selections = _selections(observation, encoder)
         #: The shape of each leaf that says what is allowed, by its key.
-        self._masks = {selection.mask: (selection.length,) for selection in selections}
+        self._masks = {found.mask: (found.length,) for found in selections if found.mask}
         if self._layout.is_masked:
             self._masks[self._layout.key] = _tree.get(observation, (self._layout.key,))._shape
-        segments = self._layout.segments
-        # A layer needs at least one output.
-        self.linear = nn.Linear(in_features, max(Selector.other_columns(segments, selections), 1))
-        nn.init.orthogonal_(self.linear.weight, _INITIAL_GAIN)
-        nn.init.zeros_(self.linear.bias)
-        self.log_std = nn.Parameter(torch.zeros(segments.numbers)) if segments.numbers else None
-        self.selector = Selector(segments, selections, in_features) if selections else None
+        self.linear = output_layer(in_features, self._plain_columns(self._layout, selections))
+        numbers = self._layout.free.segments.numbers
+        self.log_std = nn.Parameter(torch.zeros(numbers)) if numbers else None
+        self._add_heads(self._layout, selections, in_features)
+        self._needs_embeddings = bool(selections)
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        super().__setstate__(state)
+        if "_event_shape" in state:  # A pickle of 0.3.0.
+            self._layout.shape = vars(self).pop("_event_shape")
+            self._needs_embeddings = self.selector is not None
 
     def forward(
         self, latent: Tensor, observations: Value = None, embeddings: list[Encoded] | None = None
@@ -103,7 +107,8 @@ class ActionHead(nn.Module):
 
         :param latent: ``(B, in_features)``.
         :param observations: the batch that ``latent`` was made from. Only its masks are read.
-        :param embeddings: for ``selects=``, the second result of :meth:`Encoder.with_embeddings`.
+        :param embeddings: for ``selects=`` and ``each=``, the second result of
+            :meth:`Encoder.with_embeddings`.
         :raises ValueError: for a missing mask or a wrong shape, with its path, and for NaN.
         """
         with _tree.at(("latent",)):
@@ -112,18 +117,12 @@ class ActionHead(nn.Module):
             check_batch(latent.shape, (self.in_features,))
         masks = {key: self._mask_in(observations, key, latent.device) for key in self._masks}
         common_size({"latent": latent, **masks})
-        outputs, allowed = self.linear(latent), self._layout.allowed(masks)
-        if self.selector is not None:
-            if embeddings is None:
-                raise ValueError(
-                    "selects= needs the embedding of each element. Take features, embeddings = "
-                    "encoder.with_embeddings(observations), and pass those as the third argument."
-                )
-            outputs = self.selector(outputs, latent, embeddings, self.ordinal)
-            allowed = self.selector.restrict(masks, allowed)
-        return self._layout.distribution(
-            outputs, self.log_std, allowed, self.ordinal, self._event_shape
-        )
+        if self._needs_embeddings and embeddings is None:
+            raise ValueError(
+                "selects= and each= need the embedding of each element. Take features, embeddings "
+                "= encoder.with_embeddings(observations), and pass those as the third argument."
+            )
+        return self._factors(self._layout, self.linear, latent, masks, embeddings or [])
 
     def _mask_in(self, observations: Value, key: str, device: torch.device) -> Tensor:
         with _tree.at((key,)):
@@ -146,7 +145,7 @@ def _selections(observation: Spec, encoder: Encoder | None) -> list[Selection]:
     selections = encoder._selections() if isinstance(encoder, Encoder) else []
     if not selections:
         raise ValueError(
-            "This environment has selects=, so the head scores the embeddings of an encoder. Pass "
-            "encoder=, an nn.Encoder of the same environment."
+            "This environment has selects= or each=, so the head scores the embeddings of an "
+            "encoder. Pass encoder=, an nn.Encoder of the same environment."
         )
     return selections

@@ -205,11 +205,14 @@ class Context:
     :param allowed: for each row, the flags of the adapted action's mask. None allows everything.
     """
 
+    #: The rows whose action need not be legal, since nothing will play it.
+    excused: Array | None = None
+
     def __init__(self, allowed: Array | None = None) -> None:
         self.allowed = allowed
         #: For ``selects=``: which rows of each padded value exist, by the key of its mask.
         self.present_rows: dict[str, Array] = {}
-        #: If it is a list, a choice of padding is no error, and its flags are added here.
+        #: If it is a list, an illegal choice is no error, and the flags of its rows are added here.
         self.padding_flags: list[Array] | None = None
 
     def state_of(self, step: StatefulStep, x: Array) -> Array:

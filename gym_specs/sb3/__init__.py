@@ -48,3 +48,14 @@ __all__ = [
 ]
 
 _compat.restore_old_names(__name__)
+
+
+def __getattr__(name: str) -> type:
+    """The recurrent policy is loaded on first use, since it needs sb3-contrib."""
+    if name != "RecurrentSpecPolicy":
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    try:
+        from gym_specs.sb3._policies._recurrent import RecurrentSpecPolicy
+    except ModuleNotFoundError as error:
+        raise ImportError(f"{name} needs sb3-contrib. Run 'pip install sb3-contrib'.") from error
+    return RecurrentSpecPolicy

@@ -72,6 +72,7 @@ def export_agent(
     check_action_space(model.action_space)
     if isinstance(model, Made):
         env = model._env_to_export(env)
+        predictor.takes_mask &= not model._ignores_masks
     # The wrappers of a model that has not trained yet have rightly seen nothing.
     has_trained = model.num_timesteps > 0
     reader = StrictReader(outside, ignore, env is None and not has_trained, has_trained)

@@ -10,6 +10,7 @@ import gymnasium as gym
 import numpy as np
 
 from gym_specs._host._spaces import Config
+from gym_specs._host._structure import Structure
 from gym_specs._tree import Value
 from gym_specs.convert._internal import class_name
 from gym_specs.pipeline import Step
@@ -90,6 +91,9 @@ class Entry:
     def set_mask(self, allowed: np.ndarray) -> None:
         """Tell those two conversions the flags of the action mask."""
 
+    def set_shown(self, shown: Value) -> None:
+        """Tell :meth:`act` the policy's observation that the action answers."""
+
     def check(self) -> None:
         """Raise if the steps are not to be trusted. Only export asks."""
 
@@ -126,6 +130,10 @@ class Entry:
 
     def mask_translation(self) -> MaskTranslation | None:
         """How it turns the masks of the inner action into those of its own, if it does."""
+        return None
+
+    def structure(self) -> Structure | None:
+        """The structure that it holds actions to, if it does."""
         return None
 
     def corrected(self, declared: Spec, inner: Spec) -> Spec:

@@ -5,12 +5,13 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import NamedTuple
 
-import numpy as np
-
 from gym_specs import _tree
 from gym_specs._arrays import Array, as_numbers
-from gym_specs._host._masks import METHOD
-from gym_specs.pipeline.actions import MaskLayout, MaskTranslation
+from gym_specs._host._masks import METHOD, FlatMask
+from gym_specs._host._structure import Structure
+from gym_specs._host._structured_masks import mask_layout
+from gym_specs.convert._internal import plain_space
+from gym_specs.pipeline.actions import MaskTranslation
 from gym_specs.specs import Spec
 
 
@@ -20,6 +21,7 @@ class MaskSource(NamedTuple):
     name: str
     # The path of the observation that holds it, if one does.
     key: _tree.Path | None
+    structure: Structure | None = None
 
 
 class MaskRoute:
@@ -37,12 +39,19 @@ class MaskRoute:
         translations: Sequence[MaskTranslation] = (),
     ) -> None:
         self.spec = spec
-        self.source, self.key = source or MaskSource(METHOD, None)
+        self.source, self.key, structure = source or MaskSource(METHOD, None)
         #: Whether training read it strictly, as ``mask=`` does.
         self.is_checked = source is not None
-        self._translations, self._layout = list(translations), MaskLayout(spec)
+        self._layout = mask_layout(plain_space(spec), structure)
+        # The steps of a structure read the environment's flags as they are.
+        self._translations = list(translations) if structure is None else []
         #: The number of flags in the environment's flat mask.
         self.width = self._layout.width
+
+    @property
+    def layout(self) -> FlatMask:
+        """What reads the environment's masks. Pickles hold it under its private name."""
+        return self._layout
 
     def translate(self, mask: Array) -> Array:
         """The flags of the adapted action, from flat masks with any leading axes."""
@@ -50,9 +59,3 @@ class MaskRoute:
         for translation in self._translations:
             allowed = translation(allowed)
         return allowed
-
-    def sample(self, rng: np.random.Generator) -> np.ndarray:
-        """A random flat mask that allows some action."""
-        segments = self._layout.segments()
-        kept = segments.one_hot(rng.integers(segments.options))
-        return kept | (rng.random(self.width) < 0.5)

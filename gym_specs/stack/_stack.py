@@ -8,6 +8,7 @@ from typing import NamedTuple, TypeVar
 import gymnasium as gym
 
 from gym_specs import _tree
+from gym_specs._host._structure import Structure
 from gym_specs.convert import action_spec
 from gym_specs.convert._internal import AnyEnv, apply_tags, require_env
 from gym_specs.pipeline import Effect
@@ -157,6 +158,11 @@ class Stack:
                 spec = translation.layout.spec
                 translations.insert(0, translation)
         return MaskRoute(spec, None, translations)
+
+    @property
+    def structure(self) -> Structure | None:
+        """What ``depends=``, ``distinct=`` and ``each=`` have said of the action."""
+        return next(filter(None, (layer.entry.structure() for layer in self.wrappers)), None)
 
     @property
     def shown_mask(self) -> MaskRoute | None:

@@ -20,11 +20,21 @@ from torch.testing import assert_close
 from gym_specs import sb3
 from gym_specs._host._segments import Segments
 from gym_specs.nn._actions._distribution import Factors
+from gym_specs.nn._actions._forms import BoxForm, IndexForm
+from gym_specs.nn._actions._parts import of_row
+from gym_specs.nn._actions._span import Span
 from gym_specs.sb3._policies._spec_policy import SpecDistribution
 from tests.action_helpers import QUICK_PPO, QUICK_Q, MaskedEnv, always, branches, choices, hybrid
 from tests.helpers import SpaceEnv, acting
 
 FactorizedDQN = sb3.FactorizedDQN
+
+
+def factors_of(segments, outputs, log_std=None, allowed=None, ordinal=False):
+    part = of_row(Span(segments, range(len(segments.sizes))), outputs, log_std, allowed, ordinal)
+    if segments.numbers:
+        return Factors(part, BoxForm(segments, (segments.width,)), outputs)
+    return Factors(part, IndexForm(segments, (segments.choices,)), outputs)
 
 
 def parts_in_torch(sizes, outputs, log_std, allowed, ordinal):
@@ -59,13 +69,12 @@ def test_the_distribution_agrees_with_torch(sizes, is_masked, ordinal):
     def both():
         outputs = torch.randn(64, segments.width, requires_grad=True)
         log_std = torch.randn(segments.numbers)
-        ours = Factors(
+        ours = factors_of(
             segments,
             outputs,
             log_std if has_numbers else None,
             allowed if is_masked and segments.choices else None,
             ordinal=ordinal,
-            as_row=has_numbers,
         )
         parts = list(parts_in_torch(sizes, outputs, log_std, allowed, ordinal))
         return SpecDistribution(ours), parts, outputs
@@ -94,8 +103,8 @@ def test_the_distribution_agrees_with_torch(sizes, is_masked, ordinal):
 def test_samples_follow_the_distribution():
     row = torch.tensor([0.2, 0.5, 0.3, 1.0, 0.5, 0.5]).log() + torch.tensor([0, 0, 0, 3, 0, 0])
     allowed = torch.tensor([1, 0, 1, 1, 1]).bool().expand(20_000, -1)
-    factors = Factors(
-        Segments([3, 0, 2]), row.expand(20_000, -1), torch.tensor([0.5]).log(), allowed, as_row=True
+    factors = factors_of(
+        Segments([3, 0, 2]), row.expand(20_000, -1), torch.tensor([0.5]).log(), allowed
     )
     samples = factors.sample()
     assert_close(samples.mean(0), torch.tensor([0.4, 0, 0.6, 3, 0.5, 0.5]), atol=0.015, rtol=0)
@@ -313,7 +322,7 @@ def test_samples_are_those_of_torch_and_nan_is_refused():
     torch.manual_seed(1)
     expected = torch.multinomial(logits.reshape(100, 3).softmax(-1), 1).reshape(50, 2)
     torch.manual_seed(1)
-    assert Factors(segments, logits, None).sample().tolist() == expected.tolist()
+    assert factors_of(segments, logits).sample().tolist() == expected.tolist()
     logits[7, 4] = torch.nan
     with pytest.raises(ValueError, match="logits or means hold NaN"):
-        Factors(segments, logits, None).sample()
+        factors_of(segments, logits).sample()

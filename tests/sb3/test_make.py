@@ -13,7 +13,8 @@ from stable_baselines3.common.vec_env import VecNormalize
 import gym_specs as gs
 from gym_specs import sb3
 from gym_specs.wrappers._adapt._algorithms import FORMS
-from tests.action_helpers import TAXI, MaskedEnv
+from tests.action_helpers import TAXI, MaskedEnv, always
+from tests.agent_helpers import Tape, assert_repeats, exported, make_lively, record
 from tests.batches import batch_of
 from tests.games import InTurns
 from tests.helpers import SpaceEnv
@@ -281,3 +282,10 @@ def test_a_mask_in_the_info_of_a_vec_env_is_not_passed_over(algorithm):
 )
 def test_rewards_are_normalized_for_on_policy_control(algorithm, env, options, is_normalized):
     assert isinstance(made(algorithm, env, **options).env, VecNormalize) == is_normalized
+
+
+def test_the_agent_of_maskable_ppo_needs_no_mask_that_training_ignored(tmp_path):
+    pytest.importorskip("sb3_contrib")
+    env = Tape(always(gym.spaces.Discrete(3), [1, 0, 0]))
+    model = make_lively(made("MaskablePPO", env, mask=False))
+    assert assert_repeats(exported(model, tmp_path / "agent.pt2"), record(model, 20)) > 1

@@ -153,7 +153,7 @@ def test_an_encoder_of_ones_own_gives_the_embeddings():
 
 
 def test_another_extractor_is_refused():
-    with pytest.raises(TypeError, match="selects= needs.*got a CombinedExtractor"):
+    with pytest.raises(TypeError, match="selects= and each= need.*got a CombinedExtractor"):
         PPO(
             sb3.SpecPolicy,
             shop(JOB, "jobs"),

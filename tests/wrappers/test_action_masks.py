@@ -212,7 +212,7 @@ def test_a_last_observation_may_allow_nothing(algorithm, policy, settings):
 def test_tensors_are_translated_as_the_wrappers_do_it(space, algorithm):
     masking = read(sb3.adapt(always(space, None), algorithm=algorithm, mask="legal")).shown_mask
     rng = np.random.default_rng(0)
-    masks = np.stack([masking.sample(rng) for _ in range(4)])
+    masks = np.stack([masking.layout.sample_mask(rng) for _ in range(4)])
     expected = [leaf_of(space, mask, algorithm=algorithm) for mask in masks]
     assert masking.translate(torch.tensor(masks)).int().tolist() == expected
     assert 0 < np.mean(expected) < 1

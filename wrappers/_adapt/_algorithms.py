@@ -48,6 +48,19 @@ def form_for(algorithm: type | str | None) -> Form:
     return "any" if name is None else FORMS[name]
 
 
+def require_structure(algorithm: type | str | None, options: list[str]) -> None:
+    """Refuse an algorithm that cannot obey these options of a structure."""
+    name = name_of(algorithm)
+    if form_for(name) == "any" or (form_for(name) == "multi_discrete" and "each=" not in options):
+        return
+    levels = ", and without num_intervals=" if form_for(name) == "multi_discrete" else ""
+    others = "" if "each=" in options else " FactorizedDQN and MaskablePPO can too."
+    raise ValueError(
+        f"{name} cannot obey {' and '.join(options)}. Use PPO, A2C, TRPO or RecurrentPPO, with "
+        f"sb3.make or sb3.SpecPolicy{levels}.{others}"
+    )
+
+
 def may_tune_entropy(algorithm: type | str | None) -> bool:
     """Whether it is one that does, or is not known."""
     return name_of(algorithm) in (None, *_ENTROPY_TUNERS)

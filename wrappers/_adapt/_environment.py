@@ -10,15 +10,13 @@ import gymnasium as gym
 import torch
 from gymnasium.vector import VectorEnv
 
-from gym_specs import _config, _tree, stack, wrappers
+from gym_specs import _config, stack, wrappers
+from gym_specs._host._spaces import Config
 from gym_specs._tree import Key
 from gym_specs.convert._internal import declared_spec, is_batch
-from gym_specs.pipeline import is_flat
-from gym_specs.pipeline.padding import MaxLength, resolve_sizes
-from gym_specs.pretrained._internal import ModelsByKey, models_by_path
-from gym_specs.specs import Spec
-from gym_specs.specs._internal import TagsOption, varies
-from gym_specs.stack import observation_spec
+from gym_specs.pipeline.padding import MaxLength
+from gym_specs.pretrained._internal import ModelsByKey
+from gym_specs.specs._internal import TagsOption
 from gym_specs.wrappers._action_forms import (
     DEFAULT_LEVELS,
     ActionBounds,
@@ -32,8 +30,17 @@ from gym_specs.wrappers._adapt._algorithms import (
     name_of,
     note_algorithm,
     require_masking,
+    require_structure,
 )
-from gym_specs.wrappers._adapt._findings import doubt, is_empty, refusal, unused_mask
+from gym_specs.wrappers._adapt._observation import adapt_observation, padded_spec
+from gym_specs.wrappers._adapt._structure import (
+    Depends,
+    Distinct,
+    Each,
+    Wishes,
+    selects_of,
+    structure_of,
+)
 from gym_specs.wrappers._batch._adapted import AdaptedBatch
 from gym_specs.wrappers._batch._simulator import Autoreset
 from gym_specs.wrappers._flatten_action import PackingShell, is_uniform
@@ -53,6 +60,10 @@ def adapt(
     max_length: MaxLength = None,
     selects: Key | Mapping[Key, Key] = None,
     pretrained: ModelsByKey | None = None,
+    depends: Depends = None,
+    distinct: Distinct = False,
+    each: Each = None,
+    simplex: bool | Key = False,
     autoreset: str | None = None,
 ) -> Any:
     """Wrap an environment in just what a policy needs to read it right, which may be nothing.
@@ -77,11 +88,18 @@ def adapt(
         forbidden action reaches the environment.
     :param max_length: the most elements of a Sequence, which is padded to that: an int for all, or
         ``{path: n}``. A Graph takes ``n`` for both its nodes and its edges, or ``(nodes, edges)``.
-    :param selects: the path of a Sequence or a Graph whose element or node the action chooses, or
-        ``{action path: observation path}``. ``SpecPolicy`` and ``ActionHead`` then score each one
-        by itself.
     :param pretrained: for a path or a tag, a frozen model that makes a vector of that image or
         string: its name on the Hugging Face hub, a folder or a module. See :doc:`pretrained`.
+    :param selects: the path of a Sequence, a Graph or a Box of rows whose element the action
+        chooses, or ``{action path: observation path}``. ``SpecPolicy`` and ``ActionHead`` then
+        score each one by itself.
+    :param depends: ``{part: its parent, or a list of them}``, or "all". The part is drawn after its
+        parents, and its mask has a leading axis for each: see :doc:`structure`.
+    :param distinct: True, or a list of choices with equal options. They never repeat one.
+    :param each: the path of the elements for each of which the action has an entry, or
+        ``{action path: observation path}``.
+    :param simplex: True, or the path of a part: it holds weights that sum to 1, as for
+        :class:`SimplexAction`.
     :param autoreset: for a batch whose simulator does not say when it resets a row: "next_step",
         "same_step" or "disabled".
     :returns: the wrapped environment, or ``env`` itself.
@@ -109,24 +127,36 @@ def adapt(
             mask=mask,
             max_length=max_length,
             selects=selects,
+            depends=depends,
+            distinct=distinct,
+            each=each,
+            simplex=simplex,
         )
         batch = _checked_for(algorithm, AdaptedBatch(env, adapt_one, autoreset))
         note_algorithm(batch, algorithm)
         return batch
-    check_environment(env)
+    _check_environment(env)
     assert isinstance(env, gym.Env)
     if autoreset is not None:
         raise TypeError(f"autoreset= is for a batch, and {env} is one environment. Leave it out.")
+    if simplex is not False and simplex is not None:
+        env = wrappers.SimplexAction(env, None if simplex is True else simplex)
+    wishes, config = Wishes(depends, distinct, each, selects, mask is not None, action_bounds), None
+    if wishes.named:
+        require_structure(algorithm, wishes.named)
+        padded = padded_spec(env, drop, mask, max_length, text_length)
+        if (structure := structure_of(env, padded, wishes)) is not None:
+            config, selects = structure.to_config(), selects_of(structure)
     if mask is not None:
         if isinstance(algorithm, type):  # A name may stand only for a form of action.
             require_masking(name_of(algorithm))
-        env = reader = wrappers.ReadMask(env, mask)
+        env = reader = wrappers.ReadMask(env, mask, config)
         if reader.key:  # It comes back as the leaf "action_mask", which is no feature.
             dropped = paths_to_drop(declared_spec(env), () if drop is None else drop)
             drop = [*dropped, reader.key]
-    env = adapt_observation(env, tags, drop, text_length, max_length, selects, pretrained)
-    env = _adapt_action(env, algorithm, num_intervals, action_bounds)
-    if mask is not None:
+    env = adapt_observation(env, tags, drop, text_length, max_length, selects, pretrained, config)
+    env = _adapt_action(env, algorithm, num_intervals, action_bounds, config)
+    if mask is not None and config is None:
         env = wrappers.ObserveMask(env)
     note_algorithm(env, algorithm)
     return env
@@ -148,6 +178,7 @@ def _adapt_action(
     algorithm: type | str | None,
     num_intervals: LevelCounts,
     action_bounds: ActionBounds,
+    structure: Config | None,
 ) -> gym.Env:
     form = form_for(algorithm)
     if form in ("any", "box") and _config.plain(num_intervals) != DEFAULT_LEVELS:
@@ -156,9 +187,13 @@ def _adapt_action(
             f"algorithm={name_of(algorithm)}. Leave it out, or use algorithm=sb3.FactorizedDQN, "
             "whose form PPO takes too."
         )
+    if structure is not None and form != "any":
+        form = "discrete"  # One flag for each of its members can say what is legal.
     packed = wrappers.PackAction(
         env, form, num_intervals=num_intervals, action_bounds=action_bounds
     )
+    if structure is not None:
+        return wrappers.ObeyStructure(packed, structure)
     pipeline = packed._pipeline
     # SB3 acts in float32, and an unnamed algorithm may be one that makes NaN of this Box.
     needs_check = pipeline.source.dtype is torch.float16 or (
@@ -172,7 +207,7 @@ def _adapt_action(
     return packed
 
 
-def check_environment(env: object) -> None:
+def _check_environment(env: object) -> None:
     """Refuse anything but one Gymnasium environment."""
     if isinstance(env, gym.Env):
         return
@@ -185,75 +220,3 @@ def check_environment(env: object) -> None:
         f"Expected a gymnasium.Env or a VectorEnv, got {type(env).__name__}. Adapt each "
         "environment before you vectorize with SB3, as in make_vec_env(..., wrapper_class=adapt)."
     )
-
-
-def adapt_observation(
-    env: gym.Env,
-    tags: TagsOption,
-    drop: Key | list[Key],
-    text_length: int,
-    max_length: MaxLength,
-    selects: Key | Mapping[Key, Key],
-    pretrained: ModelsByKey | None,
-) -> gym.Env:
-    """The environment inside just those observation wrappers that it needs."""
-    text_length = _config.integer("text_length", text_length, 1)
-    if tags is not None:
-        env = wrappers.TagObservation(env, tags)
-    drop = _with_empty_leaves(declared_spec(env), () if drop is None else drop)
-    models = {} if pretrained is None else models_by_path(declared_spec(env), pretrained)
-    if drop not in ((), []) or not is_flat(declared_spec(env)):
-        env = wrappers.FlattenKeys(env, drop)
-    kept = {_tree.text(path) for path in declared_spec(env).paths()} if models else ()
-    if by_key := {_tree.text(path): models[path] for path in models if _tree.text(path) in kept}:
-        env = wrappers.EmbedObservation(env, by_key, text_length=text_length)
-    if unused := unused_mask(env):
-        _config.warn(f"{unused.where}: {unused.problem} Use {' or '.join(unused.fixes)}.")
-    spec = declared_spec(env)
-    _check_leaves(observation_spec(env))
-    if any(varies(leaf) for _, leaf in _tree.leaves(spec)):
-        env = wrappers.PadObservation(env, max_length, text_length)
-        if empty := _with_empty_leaves(declared_spec(env), ()):  # Those inside the elements.
-            env = wrappers.FlattenKeys(env, empty)
-        spec = declared_spec(env)
-    else:
-        resolve_sizes(spec, max_length)  # A path in it names nothing here, which is an error.
-    if selects is not None:
-        env = wrappers.SelectElements(env, selects)
-    for kind, options in (
-        (wrappers.FlattenIndices, {}),
-        (wrappers.UnsqueezeScalars, {}),
-        (wrappers.EncodeText, {"text_length": text_length}),
-        (wrappers.ArrangeImages, {}),
-    ):
-        if kind._is_needed_by(spec):
-            env = kind(env, **options)
-    return env
-
-
-def _with_empty_leaves(spec: Spec, drop: Key | list[Key]) -> Key | list[Key]:
-    """``drop=``, and the Boxes without elements, on which SB3's predict fails."""
-    empty = [path for path, leaf in _tree.leaves(spec) if is_empty(leaf)]
-    if not empty:
-        return drop
-    dropped = paths_to_drop(spec, drop)
-    kept = (p for p in spec.paths() if not any(p[: len(d)] == d for d in (*dropped, *empty)))
-    if next(kept, None) is None:
-        raise ValueError(
-            "The observation holds no number at all, and SB3 fails on that. Show one constant, "
-            "such as a Box(0, 0, (1,))."
-        )
-    return [*dropped, *(path for path in empty if path not in dropped)]
-
-
-def _check_leaves(spec: Spec) -> None:
-    doubts = []
-    for path, leaf in _tree.leaves(spec):
-        if reason := refusal(path, leaf):
-            with _tree.at(path):
-                raise TypeError(f"{reason.problem} Use {' or '.join(reason.fixes)}.")
-        if guess := doubt(path, leaf):
-            doubts.append(f"{guess.where}: {guess.problem} Say which:")
-            doubts.extend(f"  {fix}" for fix in guess.fixes)
-    if doubts:
-        _config.warn("\n".join(doubts))

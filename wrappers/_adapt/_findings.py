@@ -9,11 +9,11 @@ import gymnasium as gym
 from torch import nn
 
 from gym_specs import _tree, stack
-from gym_specs._host._masks import METHOD, method_without_arguments
+from gym_specs._host._masks import METHOD, has_options, method_without_arguments
 from gym_specs.convert import action_spec
-from gym_specs.convert._internal import declared_spec, holds_strings, is_stated
+from gym_specs.convert._internal import declared_spec, holds_strings, is_stated, plain_space
 from gym_specs.pipeline import IMAGES, is_flat, rule_for
-from gym_specs.pipeline.actions import MASK_KEY, MaskLayout
+from gym_specs.pipeline.actions import MASK_KEY
 from gym_specs.pipeline.padding import example_argument, leaf_locations, levels
 from gym_specs.specs import Spec
 from gym_specs.specs._internal import (
@@ -140,7 +140,7 @@ def is_empty(leaf: Spec) -> bool:
 
 def unused_mask(env: gym.Env) -> Finding | None:
     """A leaf that is named like an action mask, and that nothing would obey."""
-    if method_without_arguments(env, METHOD) or not MaskLayout(action_spec(env)).width:
+    if method_without_arguments(env, METHOD) or not has_options(plain_space(action_spec(env))):
         return None
     for path, node in _tree.nodes(declared_spec(env)):
         if path[-1:] == (MASK_KEY,) and not is_stated(node):

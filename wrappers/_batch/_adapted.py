@@ -14,9 +14,10 @@ from gymnasium.vector.utils import batch_space
 from gym_specs import stack
 from gym_specs._arrays import Array, as_array, device_of, to_device
 from gym_specs._host._masks import METHOD
+from gym_specs._host._structure import Structure
 from gym_specs._tree import Value
 from gym_specs.convert._internal import declared_spec
-from gym_specs.pipeline.actions import Choice
+from gym_specs.pipeline.actions import MASK_KEY, Choice
 from gym_specs.wrappers._batch._conversions import BatchConversions
 from gym_specs.wrappers._batch._masks import BatchMasks
 from gym_specs.wrappers._batch._members import ResetOptions, guarded
@@ -35,6 +36,7 @@ from gym_specs.wrappers._batch._rows import (
 from gym_specs.wrappers._batch._simulator import MODE_NAMES, AsVectorEnv, Autoreset, Simulator
 from gym_specs.wrappers._masks import ReadMask
 from gym_specs.wrappers._shell import MISSED_STEP, MissedStep
+from gym_specs.wrappers._structure import NO_FLAT_MASK
 
 StepResult = tuple[Value, Array, Array, Array, Info]
 # Takes a batch of adapted observations and any flags of their masks, and gives adapted actions.
@@ -62,10 +64,12 @@ class AdaptedBatch(VectorWrapper):
 
     :ivar template: the single wrappers, around a stand-in for one row. They are never stepped.
     :ivar mode: how the simulator resets, or None if nobody has said.
+    :ivar structure: that of the action, if it has one.
     :ivar ignored_rows: those whose next action the simulator will not use, or None.
     """
 
     _unchecked_rows: Array | None = None
+    structure: Structure | None = None
 
     def __init__(
         self,
@@ -88,11 +92,12 @@ class AdaptedBatch(VectorWrapper):
         self._bare_spec = declared_spec(self._row)
         template = stack.read(self.template)
         self._conversions = BatchConversions(template)
+        self.structure = template.structure
         self.masks: BatchMasks | None = None
         if (reader := template.find(ReadMask)) is not None:
             route = template.mask_route(template.top)
             self.masks = BatchMasks(reader, route.translate, self.simulator)
-        if self.masks or self._conversions.selects:
+        if self.masks or self.structure or self._conversions.selects:
             self.required_mode()  # Only it tells which rows must obey.
         self.ignored_rows: Array | None = None
         self._shown: Value = None
@@ -216,6 +221,10 @@ class AdaptedBatch(VectorWrapper):
 
     def _masks_for_predict(self) -> np.ndarray:
         """One row of flags for each environment, as MaskablePPO takes them."""
+        if self.structure is not None:
+            if not isinstance(self.single_action_space, gym.spaces.Discrete):
+                raise TypeError(NO_FLAT_MASK)
+            return as_array(self._shown[MASK_KEY]) != 0
         if self.masks is not None:
             return as_array(self.masks.allowed).copy()
         given, rows = self.simulator.call_for_batch(METHOD), []
@@ -227,7 +236,7 @@ class AdaptedBatch(VectorWrapper):
     @property
     def action_masks(self) -> Callable[[], np.ndarray]:
         """The method that gives the newest masks. A batch without any lacks it."""
-        if self.masks is None and not hasattr(self._row, METHOD):
+        if not (self.masks or self.structure or hasattr(self._row, METHOD)):
             raise AttributeError(f"{self.simulator.name} has no masks. Pass mask= to adapt.")
         return self._masks_for_predict
 

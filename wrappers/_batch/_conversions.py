@@ -39,7 +39,7 @@ class BatchConversions:
         entries = [layer.entry for layer in stack.wrappers]
         steps = [step for entry in entries for step in entry.observation_steps]
         self._encoders = [_for_batches(step) for step in steps]
-        self._row_notes = [step for step in steps if isinstance(step, NoteRows)]
+        self._row_notes = [step for step in steps if isinstance(step, NoteRows) and step.keys]
         self._action_steps = [step for entry in entries for step in entry.action_steps]
         self._packing = stack.find(PackingShell)
         self.changes_observations = bool(steps)
@@ -103,8 +103,9 @@ class BatchConversions:
             x = library(x).where(broadcast_mask(ignored, x), filler, x)
         if self._packing is not None:
             x = self._packing._checked(x)
-        permitted = partial(_permitted, device_of(x), union(ignored, unchecked))
-        context = self._context(shown, allowed, permitted)
+        excused = union(ignored, unchecked)
+        context = self._context(shown, allowed, partial(_permitted, device_of(x), excused))
+        context.excused = None if excused is None else to_device(excused, device_of(x))
         for step in reversed(self._action_steps):
             x = step.decode_in(x, context)
         if self._has_pairs:

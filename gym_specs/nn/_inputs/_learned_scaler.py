@@ -9,7 +9,9 @@ from gym_specs._arrays import FLOAT64
 from gym_specs.convert._internal import AnyEnv
 from gym_specs.nn._inputs._observation import Observation
 from gym_specs.nn._inputs._scaler_placement import Placement
-from gym_specs.scalers import ObservationScaler, scaler_for
+from gym_specs.pipeline.actions import SELECTED_BY
+from gym_specs.scalers import ObservationScaler, StandardObservationScaler, scaler_for
+from gym_specs.scalers._internal import ScalerLike
 from gym_specs.specs._internal import SCALED, Numeric, TagsOption, is_image
 from gym_specs.stack import observation_spec, read
 
@@ -31,7 +33,10 @@ def learned_scaler(env: AnyEnv, tags: TagsOption = None) -> ObservationScaler | 
     names = {path: _name_for(leaf) for path, (_, leaf) in leaves.items() if not is_image(leaf)}
     if set(names.values()) <= {"identity"}:
         return None
-    overrides: dict[_tree.Key, str] = dict(names.items())
+    overrides: dict[_tree.Key, ScalerLike] = dict(names.items())
+    for path, name in names.items():
+        if name == "standard" and SELECTED_BY in leaves[path][1].meta:  # Rows must stay comparable.
+            overrides[path] = StandardObservationScaler(shared_axes=0)
     return scaler_for(form.pipeline.source, "standard", overrides=overrides, elements=True)
 
 

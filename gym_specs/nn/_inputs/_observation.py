@@ -24,7 +24,7 @@ from gym_specs.pipeline import (
     with_route,
     without_route,
 )
-from gym_specs.pipeline.actions import FORKS, SELECTED_BY
+from gym_specs.pipeline.actions import ROW_NOTES, SELECTED_BY
 from gym_specs.pipeline.padding import (
     Pad,
     PaddedValue,
@@ -58,7 +58,7 @@ class Observation(NamedTuple):
             meta = flat[value.rows_mask].meta if value.rows_mask else {}
             if SELECTED_BY in meta:
                 marked = value.pad.spec.clone()
-                marked.meta.update({key: meta[key] for key in (SELECTED_BY, FORKS) if key in meta})
+                marked.meta.update({key: meta[key] for key in ROW_NOTES if key in meta})
                 padded[name] = value._replace(pad=value.pad.for_spec(marked))
         spec, routes = unpadded_spec(flat, padded), unpadded_routes(routes, padded)
         return Observation(spec, {path: routes[path] for path in spec.paths()}, padded)

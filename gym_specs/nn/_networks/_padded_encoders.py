@@ -26,8 +26,9 @@ from gym_specs.nn._networks._rows import (
     row_spec,
     where_present,
 )
-from gym_specs.pipeline.padding import GRAPH, ONE_OF, SEQUENCE, padded_kind
-from gym_specs.specs import Composite, Spec
+from gym_specs.pipeline.actions import SELECTED_BY
+from gym_specs.pipeline.padding import GRAPH, ONE_OF, SEQUENCE, Pad, padded_kind
+from gym_specs.specs import Composite, Sequence, Spec, Unbounded
 
 # The module that a user has chosen for a path and its spec, or None for the default.
 Chooser = Callable[[_tree.Path, Spec], nn.Module | None]
@@ -62,7 +63,7 @@ def encoder_for(spec: Spec, choose: Chooser | None = None, path: _tree.Path = ()
     if _tree.members(spec) is not None:
         members = of_members(spec, path).items()
         return Members({key: encoder for key, encoder in members if has_leaves(spec[(key,)])})
-    return default_encoder(spec)
+    return RowsEncoder(spec) if SELECTED_BY in spec.meta else default_encoder(spec)
 
 
 class SequenceEncoder(nn.Module):
@@ -112,6 +113,20 @@ class SequenceEncoder(nn.Module):
         for layer in self.layers:
             x = layer(x, mask)
         return _pool(x, mask)
+
+
+class RowsEncoder(nn.Module):
+    """Encodes a Box of the shape ``(n, features)`` as a Sequence of ``n`` elements."""
+
+    def __init__(self, spec: Spec) -> None:
+        super().__init__()
+        row = Unbounded(spec.shape[1:])
+        padded = Pad(Sequence(row), {"": (spec.shape[0],) * 2}).output_spec(Sequence(row))
+        self.sequence = SequenceEncoder(padded)
+
+    def forward(self, rows: Tensor) -> Pooled:
+        mask = torch.ones(rows.shape[:2], dtype=torch.bool, device=rows.device)
+        return self.sequence({"elements": rows, "mask": mask})
 
 
 class _Attention(nn.Module):

@@ -23,13 +23,19 @@ from gym_specs.pipeline.actions._packing import (
     sizes_of,
 )
 from gym_specs.pipeline.actions._selecting import (
+    ENTRIES,
     FORKS,
+    LENGTH,
+    OPTIONS,
+    ROW_NOTES,
     SELECTED_BY,
     Choice,
     NoteRows,
     RefusePadding,
     choices_of,
-    choosable,
     forks_in,
-    present_slots,
+    forks_of,
 )
+from gym_specs.pipeline.actions._sequences import CountByRows, OpenSequence
+from gym_specs.pipeline.actions._simplex import Simplex
+from gym_specs.pipeline.actions._structured import AddLegalActions, KeepToStructure

@@ -13,7 +13,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from gym_specs import _tree, specs
-from gym_specs._arrays import BOOL, INT64, Array, as_array, as_numbers, cast, library
+from gym_specs._arrays import BOOL, INT64, Array, as_array, as_numbers, cast
+from gym_specs._host._forks import Fork, choosable, present_slots
 from gym_specs._host._segments import NUMBER, Segments
 from gym_specs._tree import Function, Value
 from gym_specs.pipeline import Context, Passing
@@ -22,17 +23,16 @@ from gym_specs.pipeline.actions._packing import sizes_of
 from gym_specs.specs import Spec
 from gym_specs.specs._internal import Ranged
 
-# Keys in the ``meta`` of a padded value's mask. The first lists the segments of the action that
-# are indices into its rows. The second has the forks above those, if there are any.
-SELECTED_BY, FORKS = "selected_by", "forks"
-
-
-class Fork(NamedTuple):
-    """Says that a segment counts only if the OneOf at segment ``branch`` takes this ``option``."""
-
-    segment: int
-    branch: int
-    option: int
+# Keys in the ``meta`` of what an action refers to: the mask of a padded value, or a Box of rows.
+# The segments of the action that are indices into its rows. It is there even if none is.
+SELECTED_BY = "selected_by"
+# The forks above those segments, if there are any.
+FORKS = "forks"
+# If any of them has more options than there are rows: how many each has, and how many rows.
+OPTIONS, LENGTH = "options", "length"
+# The first segment of each leaf of the action that has an entry for each row.
+ENTRIES = "entries"
+ROW_NOTES = (SELECTED_BY, FORKS, OPTIONS, ENTRIES)
 
 
 def forks_in(metas: Iterable[Mapping[str, Any]]) -> list[Fork]:
@@ -41,43 +41,15 @@ def forks_in(metas: Iterable[Mapping[str, Any]]) -> list[Fork]:
     return sorted(forks, reverse=True)  # A OneOf's own segment comes before those inside it.
 
 
-def present_slots(segments: Segments, rows: Mapping[int, Array]) -> Array:
-    """The flags of all slots, given which rows are present for each segment that selects."""
-    first = next(iter(rows.values()))
-    xp, pieces, start = library(first), [], 0
-    everything = xp.broadcast_to(xp.ones_like(first[..., :1]), (*first.shape[:-1], segments.slots))
-    for segment in sorted(rows):
-        slots = segments.slots_of(segment)
-        pieces += [everything[..., start : slots.start], rows[segment]]
-        start = slots.stop
-    pieces.append(everything[..., start:])
-    return xp.concatenate([piece for piece in pieces if piece.shape[-1]], -1)
-
-
-def choosable(
-    segments: Segments, present: Array, allowed: Array | None, forks: list[Fork]
-) -> Array:
-    """What the mask allows, less padding and the branches that lead only to padding."""
-    if allowed is None:
-        return _without_dead_ends(segments, present, forks)
-    # Where nothing is left, as in an empty Sequence, the mask still holds.
-    return allowed & segments.allow_all_if_empty(
-        _without_dead_ends(segments, present & allowed, forks)
-    )
-
-
-def _without_dead_ends(segments: Segments, allowed: Array, forks: list[Fork]) -> Array:
-    """Flags in which each branch is forbidden that holds a choice without any option."""
-    for segment, branch, option in forks:
-        is_possible = allowed[..., segments.slots_of(segment)].any(-1)[..., None]
-        slot = segments.slots_of(branch).start + option
-        before, flag, after = (
-            allowed[..., :slot],
-            allowed[..., slot, None],
-            allowed[..., slot + 1 :],
-        )
-        allowed = library(allowed).concatenate([before, flag & is_possible, after], -1)
-    return allowed
+def forks_of(action: Spec) -> list[Fork]:
+    """For each segment of an action that lies in a OneOf, its nearest fork."""
+    forks, first_segments, segment = [], {}, 0
+    for path, leaf in _tree.leaves(opened(action)):
+        first_segments[path], stop = segment, segment + math.prod(leaf._shape)
+        for branch, option in _branches_above(action, path)[-1:]:
+            forks += [Fork(n, first_segments[branch], option) for n in range(segment, stop)]
+        segment = stop
+    return forks
 
 
 class Choice(NamedTuple):
@@ -110,14 +82,14 @@ def choices_of(action: Spec) -> Iterator[Choice]:
         segment += math.prod(leaf._shape)
 
 
-def _branches_above(spec: Spec, choice: Choice) -> list[tuple[_tree.Path, int]]:
-    """For each OneOf that a choice lies in, the path of its index, and the branch."""
+def _branches_above(spec: Spec, path: _tree.Path) -> list[tuple[_tree.Path, int]]:
+    """For each OneOf that a leaf lies in, the path of its index, and the branch."""
     taken = []
-    for depth, key in enumerate(choice.path):
+    for depth, key in enumerate(path):
         if not isinstance(spec, specs.OneOf):
             spec = _tree.get(spec, (key,))
         elif key != BRANCH:
-            taken.append(((*choice.path[:depth], BRANCH), int(str(key))))
+            taken.append(((*path[:depth], BRANCH), int(str(key))))
             spec = spec.specs[taken[-1][1]]
     return taken
 
@@ -141,8 +113,9 @@ class NoteRows(Passing):
 class RefusePadding(Passing):
     """Refuses an action that chooses padding, unless it had nothing else to choose.
 
-    That is so if the padded value has no element, and no OneOf above the choice has another branch
-    that can be taken. Without the masks of :class:`NoteRows`, values pass.
+    That is so if the padded value has no element, the choice has no plain option, and no OneOf
+    above it has another branch that can be taken. Without the masks of :class:`NoteRows`, values
+    pass.
     """
 
     works_by_leaf = True
@@ -157,10 +130,12 @@ class RefusePadding(Passing):
         rows = {n: context.present_rows[key] for key, own in self.selected.items() for n in own}
         actions, can_choose = self._open(y), self._can_choose(rows)
         for key, segments in self.selected.items():
-            count = context.present_rows[key].sum(-1)
+            count, length = context.present_rows[key].sum(-1), context.present_rows[key].shape[-1]
             for segment in segments:
                 index = self._index(actions, segment, count)
-                is_padding = (index >= count) & self._is_avoidable(segment, count, can_choose)
+                is_padding = (index >= count) & (index < length)
+                if self._choices[segment].options == length:
+                    is_padding = is_padding & self._is_avoidable(segment, count, can_choose)
                 for path, branch in self._branches[segment]:
                     is_padding = is_padding & (_tree.get(actions, path) == branch)
                 if context.padding_flags is not None:
@@ -204,7 +179,7 @@ class RefusePadding(Passing):
     @cached_property
     def _branches(self) -> dict[int, list[tuple[_tree.Path, int]]]:
         segments = (segment for own in self.selected.values() for segment in own)
-        return {n: _branches_above(self.action, self._choices[n]) for n in segments}
+        return {n: _branches_above(self.action, self._choices[n].path) for n in segments}
 
     @cached_property
     def _forks_above(self) -> dict[int, list[Fork]]:

@@ -18,6 +18,9 @@ from gym_specs.specs._internal import TagsOption
 from gym_specs.wrappers._internal import (
     DEFAULT_LEVELS,
     ActionBounds,
+    Depends,
+    Distinct,
+    Each,
     LevelCounts,
     may_tune_entropy,
 )
@@ -37,6 +40,10 @@ def adapt(
     max_length: MaxLength = None,
     selects: Key | Mapping[Key, Key] = None,
     pretrained: ModelsByKey | None = None,
+    depends: Depends = None,
+    distinct: Distinct = False,
+    each: Each = None,
+    simplex: bool | Key = False,
     autoreset: str | None = None,
     final_observations: bool = True,
     idle_rows: str | None = None,
@@ -74,6 +81,10 @@ def adapt(
         max_length=max_length,
         selects=selects,
         pretrained=pretrained,
+        depends=depends,
+        distinct=distinct,
+        each=each,
+        simplex=simplex,
         autoreset=autoreset,
     )
     if not is_batch(env):

@@ -24,6 +24,9 @@ from gym_specs.specs._internal import TagsOption
 from gym_specs.wrappers._internal import (
     DEFAULT_LEVELS,
     ActionBounds,
+    Depends,
+    Distinct,
+    Each,
     LevelCounts,
     adapt,
     may_tune_entropy,
@@ -48,6 +51,10 @@ def adapt_agents(
     max_length: MaxLength = None,
     selects: Key | Mapping[Key, Key] = None,
     pretrained: ModelsByKey | None = None,
+    depends: Depends = None,
+    distinct: Distinct = False,
+    each: Each = None,
+    simplex: bool | Key = False,
     idle_rows: str | None = None,
 ) -> VecEnv:
     """Several games of PettingZoo, in which some players share one policy. See :doc:`games`.
@@ -100,8 +107,15 @@ def adapt_agents(
         max_length=max_length,
         selects=selects,
         pretrained=pretrained,
+        depends=depends,
+        distinct=distinct,
+        each=each,
+        simplex=simplex,
     )
-    if selects is not None:
+    if batch.structure is not None:
+        for seat in (seat for seat in seats.values() if seat.is_like(team[0])):
+            seat.obey(batch.structure)
+    elif selects is not None:
         for name in simulator.rival_seats:
             seats[name].selectable = batch.selectable
     if isinstance(simulator, ParallelGames):

@@ -101,7 +101,7 @@ class _LoadedAgent(Opponent):
 
 def _checked(turns: list[Turn], actions: list[Value]) -> list[Value]:
     for turn, action in zip(turns, actions, strict=True):
-        turn.seat.check_move(action, turn.mask)
+        turn.seat.check_move(action, turn.observation, turn.mask)
     return actions
 
 

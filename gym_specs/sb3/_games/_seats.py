@@ -10,7 +10,9 @@ import numpy as np
 from gymnasium import Space
 
 from gym_specs import _tree
-from gym_specs._host._masks import FlatMask
+from gym_specs._host._masks import FlatMask, has_options
+from gym_specs._host._structure import Structure
+from gym_specs._host._structured_masks import StructuredMask
 from gym_specs._tree import Value
 from gym_specs.convert import from_space
 from gym_specs.convert._internal import class_name, plain_space
@@ -60,7 +62,11 @@ class Seat:
     @property
     def has_options(self) -> bool:
         """Whether a mask would have anything to forbid."""
-        return self._flat.width > 0
+        return has_options(plain_space(self._action_spec))
+
+    def obey(self, structure: Structure) -> None:
+        """Read masks, move at random and check moves by a structure, which knows any padding."""
+        self._flat = StructuredMask(plain_space(self._action_spec), structure)
 
     def mask_in(self, observation: Value, info: Mapping[str, Value]) -> Value:
         """The mask as the game gives it, or None."""
@@ -79,7 +85,8 @@ class Seat:
         with _tree.at((self.name, self._mask_name)):
             allowed = self._flat.read(mask)
         if self.selectable is None:
-            return self._flat.sample(allowed, rng)
+            with _tree.at((self.name,)):
+                return self._flat.sample(allowed, rng, observation)
         existing = allowed.copy()
         for choice, exists in self.selectable(observation):
             flags = self._flat.flags_of(existing, choice.path, choice.position)
@@ -89,16 +96,16 @@ class Seat:
                     "Discrete, or give a function as others=."
                 )
             before = flags.copy()
-            flags &= exists
+            flags[: len(exists)] &= exists
             if self._flat.allows_nothing(existing):
                 flags[:] = before
         return self._flat.sample(existing, rng)
 
-    def check_move(self, action: Value, mask: Value) -> None:
+    def check_move(self, action: Value, observation: Value, mask: Value) -> None:
         """Refuse an opponent's move that is not in the action space, or that the mask forbids."""
         with _tree.at((self.name,)):
             check_single(self._action_spec, action)
-            if not self._flat.allows(self._flat.read(mask), action):
+            if not self._flat.allows(self._flat.read(mask), action, observation):
                 raise ValueError(
                     f"This opponent made the illegal move {brief(action)} under the mask "
                     f"{brief(mask)}. Let it obey the mask, or train it with one."

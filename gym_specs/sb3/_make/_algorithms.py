@@ -72,6 +72,10 @@ def default_policy(algorithm: Algorithm, stack: Stack, options: Mapping[str, Any
     name, is_dict = name_of(algorithm), isinstance(stack.top.env.observation_space, spaces.Dict)
     if name in _WITH_SPEC_POLICY and not options.get("use_sde"):
         return SpecPolicy
+    if name == "RecurrentPPO" and not options.get("use_sde"):
+        from gym_specs.sb3._policies._recurrent import RecurrentSpecPolicy  # It needs sb3-contrib.
+
+        return RecurrentSpecPolicy
     policy = f"{'MultiInput' if is_dict else 'Mlp'}{'Lstm' if name == 'RecurrentPPO' else ''}Policy"
     if policy not in algorithm.policy_aliases:
         raise ValueError(
@@ -94,7 +98,12 @@ def check_policy(algorithm: Algorithm, policy: type | str, stack: Stack) -> None
             f"{what} cannot obey the action mask. Use PPO with its default policy, MaskablePPO or "
             "FactorizedDQN. To train without the mask, pass mask=False."
         )
-    if any(SELECTED_BY in leaf.meta for _, leaf in _tree.leaves(stack.spec)):
+    if "structure" in packing_of(action):
+        raise ValueError(
+            f"{what} cannot obey depends=, distinct= or each=. Use PPO with its default policy."
+        )
+    selects = any(SELECTED_BY in leaf.meta for _, leaf in _tree.leaves(stack.spec))
+    if selects and stack.structure is None:  # Otherwise the mask forbids the padding too.
         raise ValueError(f"{what} cannot obey selects=. Use PPO with its default policy.")
 
 

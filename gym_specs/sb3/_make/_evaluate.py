@@ -21,6 +21,7 @@ from stable_baselines3.common.vec_env import VecEnv, VecEnvWrapper
 from stable_baselines3.common.vec_env.base_vec_env import VecEnvStepReturn
 
 from gym_specs import _config, stack
+from gym_specs._host._masks import FlatMask
 from gym_specs._ids import is_game, make_by_id
 from gym_specs._playing import (
     MASK_NAME,
@@ -34,6 +35,7 @@ from gym_specs._playing import (
     has_time_limit,
     id_of,
     lineups,
+    mask_layouts,
     mask_name_of,
     play_episode,
     random_players,
@@ -166,6 +168,7 @@ class _Evaluator:
         self._env_source = _source_for(played, env)
         # Those of a model's training, which know what selects= forbids.
         self._seats: Mapping[Hashable, Seat] = {}
+        self._layouts: Mapping[Hashable, FlatMask] = {}
 
     def episodes(self, count: int, others: Any) -> list[Episode]:
         if isinstance(self._played, Agent):
@@ -176,6 +179,7 @@ class _Evaluator:
             seats = [seat.name for seat in games._learners]
             ours = model_players(self._played, built, self._deterministic)
             options, self._seats = built.recipe.options, games._seats
+            self._layouts = mask_layouts(games.games[0], seats, built.stack().structure)
             by_default, mask = options.get("others", "random"), options.get("mask") or MASK_NAME
             return self._of_game(games.games[0], seats, ours, count, others, by_default, mask)
         _refuse_others(others)
@@ -244,7 +248,9 @@ class _Evaluator:
         agent = self._seeded(agent)
         if is_game(env):
             ours, mask = agent_players(agent, self._deterministic), mask_name_of(agent)
-            return self._of_game(env, seats_for(agent, env), ours, count, others, "random", mask)
+            seats = seats_for(agent, env)
+            self._layouts = mask_layouts(env, seats, agent._manifest.structure)
+            return self._of_game(env, seats, ours, count, others, "random", mask)
         _refuse_others(others)
         if not isinstance(env, gym.Env) or is_batch(env):
             raise TypeError(f"An agent plays one bare environment or game, got {brief(env)}.")
@@ -270,9 +276,8 @@ class _Evaluator:
         mask: str,
     ) -> list[Episode]:
         teams = lineups(game, seats, has_rival=others is not None)
-        match = Match(
-            game, ours, self._by_seat(game, by_default if others is None else others), mask
-        )
+        rivals = self._by_seat(game, by_default if others is None else others)
+        match = Match(game, ours, rivals, self._layouts, mask)
         return [
             match.play(teams[n % len(teams)], self._seed(), self._max_steps) for n in range(count)
         ]
@@ -293,7 +298,7 @@ class _Evaluator:
 
     def _random(self, name: Hashable) -> PlayerFactory:
         if name not in self._seats:
-            return random_players(self._rng)
+            return random_players(self._layouts[name], self._rng)
         return lambda *spaces: partial(self._seats[name].random_move, rng=self._rng)
 
     def _players(self, other: Any) -> PlayerFactory:

@@ -132,6 +132,12 @@ class Made(BaseAlgorithm):
                 "sb3.load(path, env), with what make took."
             )
 
+    @property
+    def _ignores_masks(self) -> bool:
+        """Whether ``mask=False`` has turned the environment's off, and a structure brings none."""
+        is_turned_off = self._setup.description.recipe.options.get("mask") is False
+        return is_turned_off and not packing_of(self.action_space).get("masked")
+
     def _env_to_export(self, given: gym.Env | VecEnv | None) -> gym.Env | VecEnv | None:
         """The ``env=`` of export, which only workers call for."""
         self._require_env("be exported")
@@ -236,8 +242,7 @@ class _Maskable(_OnPolicy):
     def collect_rollouts(
         self, env: VecEnv, callback: Any, buffer: Any, n_steps: int, use_masking: bool = True
     ) -> bool:
-        is_turned_off = self._setup.description.recipe.options.get("mask") is False
-        use_masking = use_masking and not is_turned_off and env.has_attr(METHOD)
+        use_masking = use_masking and not self._ignores_masks and env.has_attr(METHOD)
         return super().collect_rollouts(env, callback, buffer, n_steps, use_masking)  # type: ignore[call-arg]
 
 

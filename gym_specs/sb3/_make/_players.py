@@ -9,7 +9,6 @@ from gym_specs import stack
 from gym_specs._arrays import stack_rows
 from gym_specs._playing import Player, PlayerFactory
 from gym_specs._tree import Value
-from gym_specs.pipeline.actions import MaskLayout
 from gym_specs.sb3._games._games import Games
 from gym_specs.sb3._make._model import Made
 from gym_specs.sb3._make._recipe import Built
@@ -40,14 +39,13 @@ class _ModelPlayer:
         self._model, self._deterministic, self._route = model, deterministic, inside.shown_mask
         # New entries, since they keep the frames.
         self._entries = [type(w.entry)(w.entry.env, w.entry.spec) for w in inside.wrappers]
-        self._layout = None if self._route is None else MaskLayout(self._route.spec)
         self._state: tuple[np.ndarray, ...] | None = None
         self._is_first = True
 
     def __call__(self, observation: Value, mask: Value, /) -> Value:
         is_first, self._is_first = self._is_first, False
-        if self._route is not None and self._layout is not None:
-            allowed = self._route.translate(self._layout.read(mask))
+        if self._route is not None:
+            allowed = self._route.translate(self._route.layout.read(mask))
             for entry in self._entries:
                 entry.set_mask(allowed)
         for entry in self._entries:

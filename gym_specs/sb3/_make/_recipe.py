@@ -19,14 +19,18 @@ from stable_baselines3.common.utils import get_device
 from stable_baselines3.common.vec_env import DummyVecEnv, SubprocVecEnv, VecEnv, VecMonitor
 
 from gym_specs import _tree, stack
-from gym_specs._host._masks import METHOD, method_without_arguments
+from gym_specs._host._masks import METHOD, has_options, method_without_arguments
 from gym_specs._ids import is_game, make_by_id
 from gym_specs._playing import MASK_NAME, has_time_limit
 from gym_specs.agent import load_agent
 from gym_specs.convert import action_spec
-from gym_specs.convert._internal import declared_spec, is_batch, single_observation_space
+from gym_specs.convert._internal import (
+    declared_spec,
+    is_batch,
+    plain_space,
+    single_observation_space,
+)
 from gym_specs.pipeline import idle_key
-from gym_specs.pipeline.actions import MaskLayout
 from gym_specs.pretrained._internal import opened
 from gym_specs.sb3._batches._adapt import adapt
 from gym_specs.sb3._batches._vec_env import BatchVecEnv
@@ -279,7 +283,7 @@ class Recipe:
     def _unread_mask(self, env: VecEnv) -> str | None:
         if env.has_attr(METHOD):
             return None if self.algorithm == "MaskablePPO" else f"{METHOD}()"
-        if not MaskLayout(action_spec(env)).width:
+        if not has_options(env.action_space):
             return None
         if self.algorithm == "MaskablePPO" and _mask_path(env):
             return repr(MASK_NAME)
@@ -295,7 +299,7 @@ class Recipe:
         """The recipe with ``mask=`` settled, so that a saved model need not look again."""
         if self.options.get("mask") is not None:
             return self
-        name = _mask_name(env, seed) if MaskLayout(action_spec(env)).width else None
+        name = _mask_name(env, seed) if has_options(plain_space(action_spec(env))) else None
         return replace(self, options={**self.options, "mask": name or False})
 
     def _adapt_arguments(self, env: Any) -> dict[str, Any]:

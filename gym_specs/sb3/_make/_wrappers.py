@@ -14,6 +14,7 @@ from gym_specs import _tree, stack
 from gym_specs._tree import Value
 from gym_specs.convert import to_space
 from gym_specs.pipeline import AddAxis, Chain, Leafwise, StackFrames, Step
+from gym_specs.pipeline.actions import SELECTED_BY
 from gym_specs.sb3._batches._vec_env import BatchVecEnv
 from gym_specs.specs import Spec
 from gym_specs.specs._internal import CRITIC_ONLY, channels_first, is_image, with_part
@@ -55,7 +56,7 @@ class _History:
 class LastFrames(VecEnvWrapper):
     """Shows the last frames of each leaf, side by side along its first axis or its channels.
 
-    Masks, text, padded values, goals and the critic's state are left alone.
+    Masks, text, padded values, selected rows, goals and the critic's state are left alone.
     """
 
     def __init__(self, venv: VecEnv, count: int) -> None:
@@ -93,6 +94,7 @@ def _histories(inside: stack.Stack, count: int) -> dict[_tree.Path, _History]:
         path: _History(leaf, count)
         for path, leaf in _tree.leaves(inside.spec)
         if not (inside.top.role(path) or path in GOALS or leaf.meta.get(CRITIC_ONLY))
+        and SELECTED_BY not in leaf.meta
     }
 
 

@@ -20,6 +20,7 @@ from gym_specs.nn._internal import (
     LeafEncoders,
     Names,
 )
+from gym_specs.pipeline.actions import SELECTED_BY
 from gym_specs.scalers._internal import ScalerLike, is_learning
 
 
@@ -80,12 +81,16 @@ class SpecFeaturesExtractor(BaseFeaturesExtractor, LeafEncoders):
     def apply(self, fn: Callable[[nn.Module], None]) -> SpecFeaturesExtractor:
         """As torch's, but PPO's and A2C's ``ortho_init`` leaves the factories' weights alone.
 
-        It also leaves the encoders of padded values, whose residual layers it does not suit.
+        It also leaves the encoders of elements, whose residual layers it does not suit.
         """
         if getattr(fn, "func", None) is not BasePolicy.init_weights:
             return super().apply(fn)
         pairs = zip(self._feeds, self.encoders, strict=True)
-        of_leaves = [encoder for feed, encoder in pairs if isinstance(feed, Input)]
+        of_leaves = [
+            encoder
+            for feed, encoder in pairs
+            if isinstance(feed, Input) and SELECTED_BY not in feed.spec.meta
+        ]
         for module in (*self.adapters, *of_leaves):
             if module not in self._given:
                 module.apply(fn)

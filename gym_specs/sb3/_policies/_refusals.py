@@ -22,6 +22,10 @@ def check_algorithm(name: str, stack: Stack, leaves: Leaves) -> None:
     if name == "CrossQ" and isinstance(single_observation_space(stack.top.env), spaces.Dict):
         raise ValueError(f"CrossQ takes no Dict, got the keys {list(leaves)}. Use SAC or TQC.")
     selected = [key for key, leaf in leaves.items() if SELECTED_BY in leaf["meta"]]
+    if "structure" in packing_of(single_action_space(stack.top.env)) and form_for(name) != "any":
+        raise ValueError(
+            f"{name} cannot obey this action's structure as it is. Pass algorithm={name} to adapt."
+        )
     if _has_our_mask(stack):
         require_masking(name)
     elif selected and form_for(name) != "any" and name != "MaskablePPO":

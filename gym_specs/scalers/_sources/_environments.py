@@ -29,6 +29,7 @@ from gym_specs.pipeline.padding import (
 from gym_specs.scalers._sources import _datasets
 from gym_specs.scalers._sources._rollouts import (
     AllowedActions,
+    Choices,
     RandomActions,
     random_batches_of_gymnasium,
     random_batches_of_sb3,
@@ -55,7 +56,7 @@ class Source:
         self._scaler, self._envs, self._field = scaler, envs, field
         self._restore: Function = _tree.unchanged
         # Asked only if steps are needed, since it may refuse a mask.
-        self._allowed: Callable[[], AllowedActions | None] = lambda: None
+        self._allowed: Callable[[], Choices | None] = lambda: None
         self._padded: dict[str, PaddedValue] = {}
         if field == "actions":
             self._spec = _spec_of(single_action_space(envs[0]))

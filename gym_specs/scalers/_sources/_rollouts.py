@@ -14,18 +14,21 @@ from gymnasium.vector.utils import batch_space
 
 from gym_specs import _tree
 from gym_specs._arrays import Shape, all_to_device, as_array, device_of, to_device
+from gym_specs._host._forks import choosable, present_slots
+from gym_specs._host._legal import Legal
 from gym_specs._host._segments import Segments
+from gym_specs._host._structure import Structure
 from gym_specs._tree import Value, where
 from gym_specs.convert import from_space
 from gym_specs.convert._internal import is_stated, packing_of
 from gym_specs.pipeline.actions import (
+    LENGTH,
     MASK_KEY,
     SELECTED_BY,
-    choosable,
     forks_in,
-    present_slots,
     sizes_of,
 )
+from gym_specs.pipeline.padding import PADDED
 from gym_specs.specs import Spec
 from gym_specs.specs._internal import CategoricalBase, Numeric, Ranged
 
@@ -47,13 +50,15 @@ class AllowedActions:
         self._segments = Segments(packing_of(space).get("sizes") or sizes_of(self._spec))
 
     @staticmethod
-    def of(space: Space, observation: Spec, masks: list[_tree.Path]) -> AllowedActions | None:
+    def of(space: Space, observation: Spec, masks: list[_tree.Path]) -> Choices | None:
         """Those of an environment with these ``masks``, or None if any of its actions will do."""
+        if "structure" in packing_of(space):
+            return LegalActions(space)
         leaves = dict(_tree.leaves(observation))
         named = leaves.get((MASK_KEY,))
         if (MASK_KEY,) in masks or (not masks and named is not None and not is_stated(named)):
             masks = [(MASK_KEY,)]
-        selected = {path: leaf.meta for path, leaf in leaves.items() if SELECTED_BY in leaf.meta}
+        selected = {path: leaf.meta for path, leaf in leaves.items() if _is_selected_padding(leaf)}
         spec = from_space(space)
         has_choices = "sizes" in packing_of(space) or isinstance(spec, CategoricalBase)
         if not (masks or selected) or (isinstance(spec, Numeric) and not has_choices):
@@ -109,13 +114,48 @@ class AllowedActions:
     def _present(self, observation: Value, batch: Shape) -> np.ndarray:
         """The flags of all slots, which are false for those that would choose padding."""
         rows = {
-            segment: _newest(_tree.get(observation, path), batch, self._segments.sizes[segment])
+            segment: _newest(_tree.get(observation, path), batch, self._length(segment, meta))
             for path, meta in self._selected.items()
             for segment in meta[SELECTED_BY]
         }
         if not rows:
             return np.ones((*batch, self._segments.slots), bool)
         return present_slots(self._segments, rows)
+
+    def _length(self, segment: int, meta: dict[str, Any]) -> int:
+        """The number of rows that a segment selects from."""
+        return meta.get(LENGTH, self._segments.sizes[segment])
+
+
+class LegalActions:
+    """Draws the flat actions of a structure that an observation's mask and elements allow."""
+
+    def __init__(self, space: Space) -> None:
+        self._structure = Structure.from_config(packing_of(space)["structure"])
+
+    def sample(self, space: Space, observation: Value, batch: Shape) -> Value:
+        """As :meth:`AllowedActions.sample`."""
+        structure, drawn = self._structure, space.sample()
+        segments, rows = structure.segments, drawn.reshape(math.prod(batch), -1)
+        if not segments.choices:
+            return drawn
+
+        def newest(key: str, width: int) -> np.ndarray:
+            return _newest(observation[key], (len(rows),), width)
+
+        flags = newest(MASK_KEY, structure.width) if structure.is_masked else None
+        present = {one.key: newest(one.key, one.length) for one in structure.rows if one.key}
+        indices = Legal(structure, flags, present, rows).sample(space.np_random)
+        if drawn.dtype.kind == "f":
+            indices = segments.join(segments.one_hot(indices), segments.split(rows)[1])
+        return indices.reshape(drawn.shape).astype(drawn.dtype)
+
+
+Choices = AllowedActions | LegalActions
+
+
+def _is_selected_padding(leaf: Spec) -> bool:
+    return bool(leaf.meta.get(SELECTED_BY)) and PADDED in leaf.meta
 
 
 def _newest(mask: Value, batch: tuple[int, ...], width: int) -> np.ndarray:
@@ -129,7 +169,7 @@ class RandomActions:
     Given ``choices``, it takes only what an adapted observation allows, which may be a batch.
     """
 
-    def __init__(self, space: Space, seed: int, choices: AllowedActions | None = None) -> None:
+    def __init__(self, space: Space, seed: int, choices: Choices | None = None) -> None:
         self._space, self._choices = copy.deepcopy(space), choices
         self._space.seed(seed)
 
@@ -145,7 +185,7 @@ def random_observations(
     steps: int,
     seed: int,
     track: Callable[[range], Iterable[int]] = iter,
-    choices: AllowedActions | None = None,
+    choices: Choices | None = None,
 ) -> Iterator[Value]:
     """The first observation of each episode and the one after each step, as private copies."""
     actions = RandomActions(env.action_space, seed, choices)
@@ -160,7 +200,7 @@ def random_observations(
 
 
 def random_batches_of_sb3(
-    envs: Any, steps: int, seed: int, choices: AllowedActions | None
+    envs: Any, steps: int, seed: int, choices: Choices | None
 ) -> Iterator[Value]:
     """What one of SB3's vector environments shows at its reset and after each step."""
     actions = RandomActions(envs.action_space, seed, choices)
@@ -177,7 +217,7 @@ def random_batches_of_sb3(
 
 
 def random_batches_of_gymnasium(
-    envs: gym.vector.VectorEnv, steps: int, seed: int, choices: AllowedActions | None
+    envs: gym.vector.VectorEnv, steps: int, seed: int, choices: Choices | None
 ) -> Iterator[tuple[Value, np.ndarray | None]]:
     """What one of Gymnasium's vector environments shows, with its new rows unless all are new."""
     actions = RandomActions(batch_space(envs.single_action_space, envs.num_envs), seed, choices)
