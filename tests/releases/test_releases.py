@@ -14,7 +14,7 @@ from stable_baselines3.common.vec_env import VecNormalize
 import gym_specs as gs
 from gym_specs import sb3
 from tests.agent_helpers import assert_repeats_without_torch
-from tests.releases import behaviour, buffers, cases, interface, made, meanings
+from tests.releases import behaviour, buffers, cases, interface, made, meanings, structure
 from tests.releases.storage import FOLDERS, UNRELEASED, read_json, read_pickle, results
 
 # New advice is no break. But SB3 only warns where a saved model names something that is gone.
@@ -175,6 +175,8 @@ def test_a_pickled_agent_goes_on_with_its_episode(folder, name, expected):
 def test_an_encoder_and_a_head(folder, name, expected):
     assert_close(behaviour.of_networks(unpickle(folder, "networks", name), name), expected)
     networks = cases.networks(name)
+    if folder.name <= "v0_3_0":  # A new head counts only the chosen branch of a OneOf.
+        networks[1]._layout.branches = None
     networks.load_state_dict(unpickle(folder, "networks", f"{name}_state_dict"))
     assert_close(behaviour.of_networks(networks, name), expected)
 
@@ -296,6 +298,19 @@ def test_a_pickled_preprocessor(folder, name, expected):
 @each("made")
 def test_a_model_of_make(folder, name, expected):
     assert_close(made.of_file(folder / "made" / f"{name}.zip", name), expected)
+
+
+@each("structured_models")
+def test_a_recurrent_model_with_a_structure(folder, name, expected):
+    pytest.importorskip("sb3_contrib")
+    assert_close(structure.of_file(folder / "structures" / name), expected)
+
+
+@each("structured_agents")
+def test_an_onnx_agent_with_a_structure(folder, name, expected, tmp_path):
+    pytest.importorskip("onnxruntime")
+    agent = gs.load_agent(unzipped(folder / "structures" / f"{name}.gz", tmp_path))
+    assert_close(structure.of_agent(agent), expected)
 
 
 @each("spec_buffers")

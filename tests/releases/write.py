@@ -22,7 +22,7 @@ from stable_baselines3.common.vec_env import VecEnv, VecNormalize
 
 import gym_specs as gs
 from gym_specs import sb3
-from tests.releases import behaviour, buffers, cases, interface, made, meanings
+from tests.releases import behaviour, buffers, cases, interface, made, meanings, structure
 from tests.releases.environments import draw, make, stacked
 from tests.releases.storage import read_pickle, write_json, write_pickle
 
@@ -118,6 +118,17 @@ def write_agent_with_tokenizer(folder, results):
         results["token_agents"][file.name] = meanings.of_agent(gs.load_agent(file))
 
     save_gzipped(export, folder / "token_agents" / "orders.onnx.gz")
+
+
+def write_structures(folder, results):
+    def export(file):
+        gs.sb3.export_agent(model, file, stochastic=True)
+        results["structured_agents"][file.name] = structure.of_agent(gs.load_agent(file))
+
+    model, path = structure.new_model(), folder / "structures" / "yard.zip"
+    save_compressed(model, path)
+    results["structured_models"][path.name] = structure.of_file(path)
+    save_gzipped(export, folder / "structures" / "yard.onnx.gz")
 
 
 def write_spec_buffers(folder, results):
@@ -320,6 +331,7 @@ def main():
     write_made_models(folder, results)
     write_agent_with_tokenizer(folder, results)
     write_spec_buffers(folder, results)
+    write_structures(folder, results)
     write_agents(folder, results)
     write_own_loops(folder, results)
     write_conversions(folder, results)
