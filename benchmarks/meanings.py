@@ -124,7 +124,7 @@ def main():
     torch.set_num_threads(1)
     for name in args.runs or RUNS:
         models, peer_name, n_steps = RUNS[name]
-        n_steps, n_epochs, seconds = (1, 1, 0) if args.small else (n_steps, 10, 20)
+        n_steps, n_epochs, seconds = (1, 1, 0) if args.small else (n_steps, 10, 10)
         steps = ENVS * n_steps
         settings = {"n_steps": n_steps, "batch_size": min(steps, 64), "n_epochs": n_epochs}
         pair = partial(models, seed=0, device="cpu", **settings)
