@@ -5,7 +5,7 @@ import socket
 import pytest
 
 from gym_specs import load_agent
-from tests.helpers import ROOT, run_python, run_without_torch
+from tests.helpers import ROOT, run_python
 
 pytestmark = [pytest.mark.slow, pytest.mark.long]
 
@@ -111,19 +111,12 @@ def test_a_clone_comes_within_a_tenth_of_the_recorded_return(tmp_path):
     assert min(cloned, trained_on) > 0.9 * recorded
 
 
-def test_a_file_that_follows_orders_needs_neither_torch_nor_transformers(tmp_path):
-    file = tmp_path / "orders.onnx"
-    lines = example("follow_orders", "--steps", 1024, "--episodes", 2, "--out", file)
-    order, moves, _ = next(line for line in lines if line.startswith("'go to")).split(": ")
-    script = """
-sys.modules.update(transformers=None, huggingface_hub=None)
-import gymnasium, gym_specs
-agent, env = gym_specs.load_agent(sys.argv[1]), gymnasium.make(sys.argv[2])
-observation, _ = env.reset(seed=0)
-print(repr(observation["mission"]), env.unwrapped.actions(agent(observation)).name)
-"""
-    printed = run_without_torch(script, file, "minigrid:BabyAI-GoToLocalS5N2-v0")
-    assert printed.splitlines()[-1] == f"{order} {moves.split(',')[0]}"
+def test_a_file_with_a_sentence_model_plays_an_order(tmp_path):
+    lines = example("follow_orders", "--steps", 1, "--episodes", 1, "--out", tmp_path / "a.pt2")
+    assert any(re.fullmatch(r"'go to .+': [a-z, ]+: (done|failed)", line) for line in lines)
+    assert load_agent(tmp_path / "a.pt2").info["pretrained"] == [
+        "sentence-transformers/all-MiniLM-L6-v2"
+    ]
 
 
 def test_the_rows_of_a_job_shop_give_a_better_schedule_than_chance():

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from functools import partial
 from reprlib import repr as brief
 from typing import TypeVar
 
@@ -20,6 +21,9 @@ from gym_specs.export._tracing import traceable
 # Two runtimes round differently, by about this share of a number. Where that decides a near-tie,
 # the answer of predict itself changes when its weights move by as much.
 ROUNDING = 1e-5
+# A pretrained model is deep, and a policy's scaler magnifies the rounding of a feature that was
+# constant in training a thousandfold.
+ROUNDING_BEHIND_PRETRAINED = 1e-3
 SHAKES = 16
 # How far the numbers of each try lie above the point that is nearest to 0. None sets no limit.
 _REACHES = (None, 10.0, 3.0, 1.0, 0.1, 0.0)
@@ -72,6 +76,7 @@ def check_against_predict(
     predictor: Predictor,
     play: Callable[[Predictor], list[Value]],
     what: str = "the action",
+    rounding: float = ROUNDING,
 ) -> None:
     """Raise unless an export's ``actions`` are those of ``play(predictor)``, up to rounding.
 
@@ -85,17 +90,18 @@ def check_against_predict(
         ours, theirs = _numbers(actions), _numbers(expected)
         if [part.shape for part in ours] != [part.shape for part in theirs]:
             raise _disagreement(what, actions[0], expected[0])
-        slack = [np.maximum(*map(_rounding_of, pair)) for pair in zip(ours, theirs, strict=True)]
+        rounding_of = partial(_rounding_of, rounding)
+        slack = [np.maximum(*map(rounding_of, pair)) for pair in zip(ours, theirs, strict=True)]
         rng = np.random.default_rng(0)
         for _ in range(SHAKES):
             if _first_difference(ours, theirs, slack) is None:
                 return
             twin = predictor.twin()
-            _shake_weights(twin.network, ROUNDING, rng)
+            _shake_weights(twin.network, rounding, rng)
             shaken = _numbers(play(twin))
             for position, (moved, still) in enumerate(zip(shaken, theirs, strict=True)):
                 if moved.shape == still.shape:
-                    movement = abs(moved.astype(FLOAT64) - still) + _rounding_of(still)
+                    movement = abs(moved.astype(FLOAT64) - still) + rounding_of(still)
                     slack[position] = np.maximum(slack[position], movement)
     if (first := _first_difference(ours, theirs, slack)) is not None:
         raise _disagreement(what, ours[first].tolist(), theirs[first].tolist())
@@ -108,10 +114,10 @@ def _numbers(actions: list[Value]) -> list[np.ndarray]:
     return [np.nan_to_num(array, nan=np.nan) for array in arrays]
 
 
-def _rounding_of(values: np.ndarray) -> np.ndarray:
+def _rounding_of(rounding: float, values: np.ndarray) -> np.ndarray:
     if values.dtype.kind != "f":
         return np.zeros(values.shape)
-    share = max(ROUNDING, float(np.finfo(values.dtype).eps))
+    share = max(rounding, float(np.finfo(values.dtype).eps))
     return share * (1 + abs(values.astype(FLOAT64)))
 
 

@@ -16,6 +16,8 @@ from gym_specs._tree import Value
 from gym_specs.agent import Agent
 from gym_specs.agent._internal import CHOOSES_PADDING, NOISE, Runtime
 from gym_specs.export._comparison import (
+    ROUNDING,
+    ROUNDING_BEHIND_PRETRAINED,
     Question,
     check_against_predict,
     draw_where_defined,
@@ -31,6 +33,7 @@ from gym_specs.export._sampling import sample
 from gym_specs.export._tensors import TensorPipeline
 from gym_specs.export._tracing import traceable
 from gym_specs.pipeline.actions import is_continuous
+from gym_specs.pretrained._internal import models_in
 from gym_specs.specs import Spec
 from gym_specs.specs._internal import Numeric
 
@@ -53,6 +56,9 @@ class SelfCheck:
         self._predictor, self._pipelines, self._form = predictor, pipelines, form
         self._time_steps: list[_TimeStep] = []
         self._shows_actions = any(entry.shows_actions for entry in pipelines.entries)
+        is_deep = bool(models_in(pipelines.observations.steps))
+        rounding = ROUNDING_BEHIND_PRETRAINED if is_deep else ROUNDING
+        self._compare = partial(check_against_predict, rounding=rounding)
         side = TensorPipeline("observation", pipelines.observations).side
         predictor.check_answer(pipelines.observations.target)
         actor, rng = predictor.actor(), np.random.default_rng(0)
@@ -79,13 +85,13 @@ class SelfCheck:
     def check_actions(self, runtime: Runtime) -> None:
         """Raise unless the agent gives what the bare environment would get from the model."""
         actions = self._play(_Recorder(runtime, []))
-        check_against_predict(actions, self._predictor, self._predicted_actions)
+        self._compare(actions, self._predictor, self._predicted_actions)
         # Observations that show past actions were made for the deterministic ones.
         if self._form.is_stochastic and not self._shows_actions:
             recorder = _Recorder(runtime, [])
             actions = self._play(recorder, deterministic=False)
             sampled = partial(self._sampled_actions, recorder.noise)
-            check_against_predict(actions, self._predictor, sampled, "the sampled action")
+            self._compare(actions, self._predictor, sampled, "the sampled action")
 
     def check_scores(self, runtime: Runtime, names: list[str]) -> None:
         """Raise unless these outputs are the scores from which the policy chooses.
@@ -94,9 +100,7 @@ class SelfCheck:
         """
         recorder = _Recorder(runtime, names)
         self._play(recorder)
-        check_against_predict(
-            recorder.values, self._predictor, self._predicted_scores, "the scores"
-        )
+        self._compare(recorder.values, self._predictor, self._predicted_scores, "the scores")
 
     def _episode(
         self, side: SpecSide, rng: np.random.Generator, length: int, reach: float | None

@@ -16,8 +16,9 @@ import gym_specs as gs
 from gym_specs import sb3
 from gym_specs._cli import main
 from tests.agent_helpers import Tape, assert_repeats, make_lively, record
-from tests.helpers import SpaceEnv
+from tests.helpers import SpaceEnv, run_without_torch
 from tests.made import made
+from tests.releases.meanings import save_sentence_model
 
 pytestmark = [pytest.mark.long, pytest.mark.slow]
 
@@ -118,6 +119,24 @@ def test_a_folder_goes_into_the_zip_and_into_a_portable_onnx_agent(folder, tmp_p
     assert assert_repeats(gs.load_agent(tmp_path / "eye.onnx"), record(model, 12)) > 6
     assert main(["inspect", str(tmp_path / "eye.onnx")]) == 0
     assert "Pretrained models in the file: eye" in capsys.readouterr().out
+
+
+def test_an_onnx_agent_of_an_order_that_never_changed_runs_without_torch(tmp_path):
+    """The scaler magnifies the rounding of such features a thousandfold, as the self-check sees."""
+
+    def taped():
+        return Tape(SpaceEnv(Text(1, charset="a"), Box(-1, 1, (2,))))
+
+    save_sentence_model(tmp_path, width=32)
+    model = made(PPO, taped, pretrained={"text": tmp_path}).learn(32)
+    sb3.export_agent(make_lively(model), tmp_path / "order.onnx", ignore=[Tape])
+    ((order, _, action),) = record(model, 1)[0]
+    script = (
+        "sys.modules.update(transformers=None, huggingface_hub=None)\n"
+        "import gym_specs; print(*gym_specs.load_agent(sys.argv[1])(sys.argv[2]))"
+    )
+    printed = run_without_torch(script, tmp_path / "order.onnx", order)
+    np.testing.assert_allclose(list(map(float, printed.split())), action, atol=1e-3)
 
 
 def edit(file, **changes):

@@ -49,20 +49,22 @@ def shown(step):
     }
 
 
-def export_with_tokenizer(path):
-    """With a tiny sentence model that was never trained."""
+def save_sentence_model(folder, width):
+    """A tiny one that was never trained."""
     import transformers
 
     words = ["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]", "go", "left", "right", "stop"]
-    sizes = {"hidden_size": 4, "num_attention_heads": 1, "intermediate_size": 4}
+    sizes = {"hidden_size": width, "num_attention_heads": 1, "intermediate_size": width}
     config = transformers.BertConfig(
-        vocab_size=len(words), num_hidden_layers=1, max_position_embeddings=8, **sizes
+        vocab_size=len(words), num_hidden_layers=1, max_position_embeddings=16, **sizes
     )
+    transformers.BertModel(config).save_pretrained(folder)
+    transformers.BertTokenizer({word: n for n, word in enumerate(words)}).save_pretrained(folder)
+
+
+def export_with_tokenizer(path):
     with tempfile.TemporaryDirectory() as folder:
-        transformers.BertModel(config).save_pretrained(folder)
-        transformers.BertTokenizer({word: n for n, word in enumerate(words)}).save_pretrained(
-            folder
-        )
+        save_sentence_model(folder, width=4)
         options = {"tags": TAGS, "drop": "camera", "max_length": 2}
         model = made("PPO", Mixed, pretrained={"order": Path(folder)}, **options)
     sb3.export_agent(model.learn(36), path)
