@@ -58,6 +58,17 @@ def test_a_model_of_a_table_counts_each_value_once_and_loads(tmp_path):
     np.testing.assert_allclose(scaler.mean, np.log(101), atol=0.02)
 
 
+def test_the_rows_of_a_box_that_are_chosen_from_keep_their_meaning():
+    ids = made(
+        PPO, SpaceEnv(Dict(r=Box(2, 9, (4, 2), int)), Discrete(4)), tags="id", selects="r"
+    ).learn(16)
+    tables = [m for m in ids.policy.modules() if isinstance(m, torch.nn.Embedding)]
+    assert [table.num_embeddings for table in tables] == [8]
+    env = Gappy(Dict(lab=Box(-np.inf, np.inf, (4, 2))), Discrete(4))
+    scaler = sb3.get_scaler(made(PPO, env, tags="nullable", selects="lab").learn(32))["lab"]
+    np.testing.assert_allclose(scaler.mean, [[100, 100]], atol=1)
+
+
 def test_vec_normalize_may_not_touch_them():
     env = DummyVecEnv([lambda: sb3.adapt(table(), TAGS)])
     with pytest.raises(ValueError, match="VecNormalize changes .*'lab'.* NULLABLE"):

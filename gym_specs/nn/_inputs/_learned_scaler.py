@@ -10,9 +10,10 @@ from gym_specs.convert._internal import AnyEnv
 from gym_specs.nn._inputs._observation import Observation
 from gym_specs.nn._inputs._scaler_placement import Placement
 from gym_specs.pipeline.actions import SELECTED_BY
-from gym_specs.scalers import ObservationScaler, StandardObservationScaler, scaler_for
+from gym_specs.scalers import ObservationScaler, scaler_for
 from gym_specs.scalers._internal import ScalerLike
-from gym_specs.specs._internal import SCALED, Numeric, TagsOption, is_image
+from gym_specs.specs import SpecMetadata
+from gym_specs.specs._internal import SCALED, Numeric, TagsOption, is_image, meaning_of
 from gym_specs.stack import observation_spec, read
 
 # A wider range of integers is a byte's or more, and so says little about the values.
@@ -35,8 +36,10 @@ def learned_scaler(env: AnyEnv, tags: TagsOption = None) -> ObservationScaler | 
         return None
     overrides: dict[_tree.Key, ScalerLike] = dict(names.items())
     for path, name in names.items():
-        if name == "standard" and SELECTED_BY in leaves[path][1].meta:  # Rows must stay comparable.
-            overrides[path] = StandardObservationScaler(shared_axes=0)
+        leaf = leaves[path][1]
+        if name == "standard" and SELECTED_BY in leaf.meta:  # Rows must stay comparable.
+            kind = "nullable" if meaning_of(leaf) is SpecMetadata.NULLABLE else name
+            overrides[path] = {"type": kind, "params": {"shared_axes": 0}}
     return scaler_for(form.pipeline.source, "standard", overrides=overrides, elements=True)
 
 

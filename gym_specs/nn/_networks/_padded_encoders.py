@@ -16,7 +16,7 @@ from torch.nn import functional
 
 from gym_specs import _config, _tree
 from gym_specs.nn._networks._attention import attend
-from gym_specs.nn._networks._leaf_encoders import default_encoder
+from gym_specs.nn._networks._leaf_encoders import default_encoder, holds_ids
 from gym_specs.nn._networks._rows import (
     Members,
     Rows,
@@ -28,7 +28,8 @@ from gym_specs.nn._networks._rows import (
 )
 from gym_specs.pipeline.actions import SELECTED_BY
 from gym_specs.pipeline.padding import GRAPH, ONE_OF, SEQUENCE, Pad, padded_kind
-from gym_specs.specs import Composite, Sequence, Spec, Unbounded
+from gym_specs.specs import Bounded, Composite, Sequence, Spec, Unbounded
+from gym_specs.specs._internal import ids_of
 
 # The module that a user has chosen for a path and its spec, or None for the default.
 Chooser = Callable[[_tree.Path, Spec], nn.Module | None]
@@ -120,7 +121,10 @@ class RowsEncoder(nn.Module):
 
     def __init__(self, spec: Spec) -> None:
         super().__init__()
-        row = Unbounded(spec.shape[1:])
+        row: Spec = Unbounded(spec.shape[1:])
+        if holds_ids(spec):
+            highest = ids_of(spec).sizes.max(0) - 1
+            row = Bounded(0, highest, row.shape, dtype=torch.int64, metadata="id")
         padded = Pad(Sequence(row), {"": (spec.shape[0],) * 2}).output_spec(Sequence(row))
         self.sequence = SequenceEncoder(padded)
 
