@@ -1,7 +1,7 @@
 """Environments whose observations are rows of a table: ids, angles, gaps and heavy tails."""
 
 import numpy as np
-from gymnasium.spaces import Box, Dict, Discrete, Graph, MultiDiscrete, Sequence
+from gymnasium.spaces import Box, Dict, Discrete, Graph, Sequence
 
 from gym_specs import _tree
 from tests.helpers import SpaceEnv
@@ -21,7 +21,7 @@ def table_space():
 
 def rows_space():
     item = Dict(kind=Box(3, 9, (), np.int64), lab=Box(-np.inf, np.inf, (2,)), turn=Box(-4, 4, (1,)))
-    return Dict(items=Sequence(item), net=Graph(MultiDiscrete([2000, 3], start=[5, 0]), None))
+    return Dict(items=Sequence(item), net=Graph(Discrete(2000, start=5), None))
 
 
 class Gappy(SpaceEnv):

@@ -18,7 +18,9 @@ def _parsed(description: str) -> Tokenizer:
         raise ImportError(
             "A pretrained sentence model needs its tokenizer. Run 'pip install tokenizers'."
         ) from error
-    return Tokenizer.from_str(description)
+    tokenizer = Tokenizer.from_str(description)
+    # transformers holds the package below 1.0, and an agent on its own gets a newer one.
+    return tokenizer.compile() if hasattr(tokenizer, "compile") else tokenizer
 
 
 class TokenIds:

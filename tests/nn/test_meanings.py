@@ -101,7 +101,7 @@ def test_elements_and_nodes_have_meanings_too():
     scaler = next(m for m in encoder.scaler.modules() if hasattr(m, "present"))
     np.testing.assert_allclose(scaler.mean, np.nanmean(present, 0), rtol=1e-6)
     tables = [m.num_embeddings for m in encoder.modules() if isinstance(m, torch.nn.Embedding)]
-    assert tables == [7, 2003]
+    assert tables == [7, 2000]
     features = encoder(batch)
     turned = {**batch, "items/elements/turn": batch["items/elements/turn"] + 2 * math.pi}
     torch.testing.assert_close(encoder(turned), features, atol=1e-4, rtol=0)
