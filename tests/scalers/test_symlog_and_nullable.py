@@ -68,6 +68,12 @@ def test_files_copies_and_traces_scale_alike(make, measure, has_gaps, tmp_path):
     torch.testing.assert_close(*more)
 
 
+def test_a_gradient_flows_through_zero():
+    x = torch.tensor([-1.0, 0.0, 3.0], requires_grad=True)
+    Symlog(0, 1, eps=0)(x).sum().backward()
+    assert x.grad.tolist() == [0.5, 1, 0.25]
+
+
 def test_a_feature_that_was_never_there_is_not_magnified():
     scaler = Nullable().fit(np.array([[1, np.nan], [1, np.nan]]))
     assert scaler.transform_numpy([1.0, 5.0]).tolist() == [0, 5]

@@ -109,9 +109,7 @@ class UpdateScalerCallback(BaseCallback):
                 rows = new[leaf] = as_array(
                     leaf.for_statistics(self._with_both_goals(batch, leaf.path))
                 )
-                if np.count_nonzero(np.isfinite(rows)) < rows.size and not _has_only_gaps(
-                    leaf, rows
-                ):
+                if _has_bad_values(leaf, rows):
                     with _tree.at(leaf.path):
                         collect(leaf.scaler, rows, None)  # For the error, which names the value.
         # One summary of many steps costs little more than that of one.
@@ -154,8 +152,10 @@ class UpdateScalerCallback(BaseCallback):
             leaf.pending = None
 
 
-def _has_only_gaps(leaf: Input, rows: np.ndarray) -> bool:
-    return isinstance(leaf.scaler, NullableObservationScaler) and not np.isinf(rows).any()
+def _has_bad_values(leaf: Input, rows: np.ndarray) -> bool:
+    if np.count_nonzero(np.isfinite(rows)) == rows.size:
+        return False
+    return not isinstance(leaf.scaler, NullableObservationScaler) or bool(np.isinf(rows).any())
 
 
 def get_scaler(model: BaseAlgorithm | nn.Module) -> ObservationScaler:

@@ -22,7 +22,8 @@ from gym_specs.scalers._statistics._summaries import Moments
 def symlog(x: ArrayT) -> ArrayT:
     """``sign(x) log(1 + abs(x))``, in float64 where the device has it."""
     xp, x = library(x), cast(x, widest_float(x))
-    return xp.sign(x) * xp.log1p(abs(x))
+    sign = 1 - 2 * cast(x < 0, widest_float(x))  # With sign() and abs(), 0 would get no gradient.
+    return sign * xp.log1p(sign * x)
 
 
 def _symexp(y: ArrayT) -> ArrayT:
