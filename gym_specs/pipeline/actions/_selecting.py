@@ -29,9 +29,9 @@ SELECTED_BY = "selected_by"
 # The forks above those segments, if there are any.
 FORKS = "forks"
 # If any of them has more options than there are rows: how many each has, and how many rows.
-OPTIONS, LENGTH = "options", "length"
+OPTIONS, LENGTH = "selected_options", "selected_length"
 # The first segment of each leaf of the action that has an entry for each row.
-ENTRIES = "entries"
+ENTRIES = "selected_entries"
 ROW_NOTES = (SELECTED_BY, FORKS, OPTIONS, ENTRIES)
 
 
