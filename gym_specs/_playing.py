@@ -211,16 +211,18 @@ def mask_name_of(agent: Agent) -> str:
 
 
 def mask_layouts(
-    game: Any, seats: Sequence[Hashable], structure: Structure | None
+    game: Any, seats: Sequence[Hashable], structure: Structure | None, weights: _tree.Path | None
 ) -> dict[Hashable, FlatMask]:
-    """What reads each player's masks. Those who have the spaces of these seats obey a structure."""
+    """What reads each player's masks. Those with the spaces of these seats keep their rules."""
 
     def spaces_of(name: Hashable) -> tuple[gym.Space, gym.Space]:
         return game.observation_space(name), game.action_space(name)
 
     alike = list(map(spaces_of, seats))
     return {
-        name: mask_layout(game.action_space(name), structure if spaces_of(name) in alike else None)
+        name: mask_layout(game.action_space(name), structure, weights)
+        if spaces_of(name) in alike
+        else FlatMask(game.action_space(name))
         for name in game.possible_agents
     }
 
@@ -229,7 +231,7 @@ def random_players(layout: FlatMask, rng: np.random.Generator) -> PlayerFactory:
     """They take each legal option equally often."""
 
     def move(observation: Value, mask: Value) -> Value:
-        return layout.sample(layout.read(mask), rng, observation)
+        return layout.random_action(layout.read(mask), rng, observation)
 
     return lambda *spaces: move
 

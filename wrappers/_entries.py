@@ -13,7 +13,7 @@ import torch
 from gym_specs._arrays import all_to_device, as_array, row_at, stack_rows
 from gym_specs._host._spaces import Config
 from gym_specs._host._structure import Structure
-from gym_specs._tree import Value
+from gym_specs._tree import Path, Value
 from gym_specs.discretize._internal import draws_at_random, steps_of
 from gym_specs.pipeline import Chain, Context, Step
 from gym_specs.pipeline.actions import MaskTranslation
@@ -38,6 +38,7 @@ from gym_specs.wrappers._observations import TagObservation
 from gym_specs.wrappers._scale_observation import ScaleObservation
 from gym_specs.wrappers._select_elements import SelectElements
 from gym_specs.wrappers._shell import ActionShell, ObservationShell
+from gym_specs.wrappers._simplex_action import SimplexAction
 from gym_specs.wrappers._structure import EachElement, ObeyStructure
 
 entry_of(TagObservation)(Entry)
@@ -83,6 +84,16 @@ class _PackingShell(_ActionShell):
 
     def mask_translation(self) -> MaskTranslation:
         return MaskTranslation(self.env._pipeline)
+
+
+@entry_of(SimplexAction)
+class _SimplexAction(_ActionShell):
+    """Random opponents must know of its weights too."""
+
+    env: SimplexAction
+
+    def weights(self) -> Path:
+        return self.env._path
 
 
 @entry_of(ReadMask)

@@ -13,7 +13,7 @@ from gymnasium.utils import RecordConstructorArgs
 
 from gym_specs import _config, _tree, specs
 from gym_specs._arrays import INTEGER_TYPES, as_array, check_shape
-from gym_specs._host._masks import METHOD, FlatMask, has_options, method_without_arguments
+from gym_specs._host._masks import METHOD, FlatMask, method_without_arguments
 from gym_specs._host._structure import Structure
 from gym_specs._host._structured_masks import StructuredMask
 from gym_specs._tree import Value
@@ -75,7 +75,7 @@ class ReadMask(gym.Wrapper, RecordConstructorArgs):
             RecordConstructorArgs.__init__(self, name=name, structure=structure)
             self._structure = Structure.from_config(structure)
             self._layout = StructuredMask(plain_space(action), self._structure)
-        if not has_options(plain_space(action)):
+        if not (self._structure.segments.choices if self._structure else self._layout.width):
             raise ValueError(
                 f"mask={name!r} has nothing to forbid in {env.action_space}, since a Box has no "
                 "mask. Leave it out."
@@ -128,6 +128,7 @@ class ReadMask(gym.Wrapper, RecordConstructorArgs):
         except (ValueError, TypeError) as error:
             with _tree.at((self._name,)):
                 self._blame_any_scaling(error)
+                self._suggest_depends(mask, error)
                 raise
         self._warn_once_of_order(mask)
 
@@ -135,6 +136,13 @@ class ReadMask(gym.Wrapper, RecordConstructorArgs):
         if self._doubts_order and self._layout.is_flat(mask):
             self._doubts_order = False
             warn_of_order(self._layout)
+
+    def _suggest_depends(self, mask: Value, error: Exception) -> None:
+        has_table = any(getattr(part, "ndim", 0) > 1 for _, part in _tree.leaves(mask))
+        if has_table and self._structure is None and self._layout.segments().choices > 1:
+            raise ValueError(
+                f'{error} For a table of combinations, pass depends="all", or name the parents.'
+            ) from error
 
     def _blame_any_scaling(self, error: Exception) -> None:
         if self.key and is_scaled(_tree.get(declared_spec(self.env), self.key)):

@@ -79,7 +79,7 @@ def _environment(agent: Agent, env: gym.Env, max_steps: int | None) -> Play:
 
 def _game(agent: Agent, game: Any, against: str | None, max_steps: int, seed: int) -> Play:
     seats = seats_for(agent, game)
-    layouts = mask_layouts(game, seats, agent._manifest.structure)
+    layouts = mask_layouts(game, seats, agent._manifest.structure, agent._manifest.weights)
     if against in (None, "random"):
         rng = np.random.default_rng(seed)
         others = {name: random_players(layout, rng) for name, layout in layouts.items()}

@@ -104,7 +104,8 @@ class Legal:
         roots: dict[int, Array] = {}
         for segment in reversed([n for n in structure.chained if tables]):
             *parents, _ = structure.axes[segment]
-            own = slots[:, segments.slots_of(segment)].reshape(size, *[1] * len(parents), -1)
+            own = slots[:, segments.slots_of(segment)]
+            own = own.reshape(size, *[1] * len(parents), structure.sizes[segment])
             tables[segment] = tables[segment] & own
             # The last parent has all the others as its own, so its table can take this in.
             last, can_go_on = parents[-1], tables[segment].any(-1)

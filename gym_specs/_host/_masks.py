@@ -91,6 +91,8 @@ class FlatMask:
 
     #: What a user can do who doubts the order of the keys.
     way_around_order = "give a dict with a mask for each key"
+    #: The path of a Box whose numbers must sum to 1, if the action has one.
+    weights: _tree.Path | None = None
 
     def __init__(self, space: Space) -> None:
         self._space, self._sizes = space, _sizes_of(space)
@@ -256,6 +258,17 @@ class FlatMask:
             if key in taken and not part.allows(flat[columns], taken[key]):
                 return False
         return True
+
+    def random_action(
+        self, flat: np.ndarray, rng: np.random.Generator, observation: Value = None
+    ) -> Value:
+        """As :meth:`sample`, with any weights drawn evenly from those that sum to 1."""
+
+        def drawn(box: np.ndarray) -> np.ndarray:
+            return rng.dirichlet(np.ones(box.shape[-1]), box.shape[:-1]).astype(box.dtype)
+
+        action = self.sample(flat, rng, observation)
+        return action if self.weights is None else _tree.replace(action, self.weights, drawn)
 
     def sample_mask(self, rng: np.random.Generator) -> np.ndarray:
         """A random flat mask that allows some action."""

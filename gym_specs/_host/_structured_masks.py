@@ -18,13 +18,15 @@ from gym_specs._host._legal import Legal
 from gym_specs._host._masks import FlatMask, as_flags, is_flat_mask, rows_of
 from gym_specs._host._segments import NUMBER
 from gym_specs._host._spaces import members_of
-from gym_specs._host._structure import Entries, Structure
+from gym_specs._host._structure import Entries, Leaf, Structure
 from gym_specs._tree import Path, Value
 
 
-def mask_layout(space: Space, structure: Structure | None) -> FlatMask:
-    """What reads the masks of an action space."""
-    return FlatMask(space) if structure is None else StructuredMask(space, structure)
+def mask_layout(space: Space, structure: Structure | None, weights: Path | None = None) -> FlatMask:
+    """What reads the masks of an action space, whose Box at ``weights`` must sum to 1."""
+    layout = FlatMask(space) if structure is None else StructuredMask(space, structure)
+    layout.weights = weights
+    return layout
 
 
 class _Reading:
@@ -64,17 +66,47 @@ class StructuredMask(FlatMask):
         if masks is None:
             return np.ones((size, self.width), BOOL)
         masks = _tree.map_plain(lambda x: as_array(x) if is_tensor(x) else x, masks)
-        if _tree.members(masks) is not None and not self._are_elements(masks):
-            masks = rows_of(masks)
+        if _tree.members(masks) is None:
+            return self._read_rows(masks, size)
+        if type(masks) is tuple and len(masks) != self._count_parts():
+            return self._read_rows(masks, size)
+        if type(masks) is tuple and len(masks) == size and not is_laid_out:
+            return self._read_either_way(masks, size)
+        return self._read_parts(masks, size)
+
+    def _count_parts(self) -> int | None:
+        """How many masks a tuple has for one action, or None if no tuple is one action's mask."""
+        space = self._space
+        if self._joint is not None or isinstance(space, (spaces.Dict, spaces.Sequence)):
+            return None
+        return len(space.spaces) if isinstance(space, spaces.Tuple) else (space.shape or (None,))[0]
+
+    def _read_rows(self, masks: Value, size: int) -> np.ndarray:
         rows = _tree.each_row(partial(self.read, may_be_empty=True), masks)
         if len(rows) != size:
             raise ValueError(f"Expected one mask for each of {size} rows, got {len(rows)}.")
         return np.stack(rows)
 
-    def _are_elements(self, masks: Value) -> bool:
-        """A batch of one value, such as a Sequence's mask or a table, is a tuple of its rows."""
-        is_one_value = self._joint is not None or isinstance(self._space, spaces.Sequence)
-        return is_one_value and type(masks) is tuple
+    def _read_parts(self, batches: Value, size: int) -> np.ndarray:
+        rows = [_row_of(self._space, batches, size=size, row=row) for row in range(size)]
+        return self._read_rows(rows, size)
+
+    def _read_either_way(self, masks: tuple[Value, ...], size: int) -> np.ndarray:
+        """A tuple may have a mask for each row, or a batch for each of as many parts."""
+        try:
+            by_parts = self._read_parts(masks, size)
+        except (TypeError, ValueError):
+            return self._read_rows(masks, size)
+        try:
+            by_rows = self._read_rows(masks, size)
+        except (TypeError, ValueError):
+            return by_parts
+        if not np.array_equal(by_rows, by_parts):
+            raise ValueError(
+                f"A tuple of {size} masks may have one for each row or for each part of the "
+                "action. Give a list with one for each row."
+            )
+        return by_rows
 
     def require_actions(self, flat: ArrayT, excused: ArrayOrTensor | None = None) -> None:
         legal = self._legal(as_array(flat))
@@ -132,24 +164,63 @@ class StructuredMask(FlatMask):
             _tree.pair(write_member, _tree.keys_of(members), mask)
         elif isinstance(space, spaces.Sequence):
             self._write_rows(reading, space, path, mask)
-        elif self._has_own_form(space, path):
-            self._write_choices(reading, path, mask)
-        else:
-            reading.flags[self._plain_columns[path]] = self._read_plain(space, path, mask)
+        elif isinstance(space, spaces.OneOf) or not self._write_leaf(reading, space, path, mask):
+            reading.flags[self._plain_columns[path]] = self._layouts[path]._from_nested(mask)
 
-    def _has_own_form(self, space: Space, path: Path) -> bool:
-        if isinstance(space, (spaces.OneOf, spaces.Box)):
+    def _write_leaf(self, reading: _Reading, space: Space, path: Path, mask: Value) -> bool:
+        """Take the mask of an array, unless it can only be in one of Gymnasium's own forms."""
+        structure, leaf = self.structure, self._leaves[_tree.text(path)]
+        if not leaf.segments or structure.sizes[leaf.first] == NUMBER:
             return False
-        special = {*self.structure.tables, *self.structure.distinct}
-        return not special.isdisjoint(self._leaves[_tree.text(path)].segments)
+        is_shared = set(leaf.segments) <= set(structure.distinct) and is_flat_mask(mask)
+        if is_shared or not leaf.shape:
+            self._write_choice(reading, leaf.first, mask)
+            return True
+        if self._write_array(reading, leaf, mask):
+            return True
+        is_named = not {*structure.tables, *structure.distinct}.isdisjoint(leaf.segments)
+        if not (is_named or isinstance(space, spaces.Box)):
+            if leaf.name in self._entries and len(mask) < leaf.shape[0]:
+                raise ValueError(
+                    f"Expected {leaf.shape[0]} rows, also for the padding, got {len(mask)}. Add "
+                    "rows of zeros, or make this action a Sequence."
+                )
+            return False
+        if not isinstance(mask, (tuple, list)) or len(mask) != len(leaf.segments):
+            raise ValueError(
+                f"Expected a tuple with a mask, a table or None for each of {len(leaf.segments)} "
+                f"choices, got {brief(mask)}."
+            )
+        _tree.pair(partial(self._write_choice, reading), tuple(leaf.segments), mask)
+        return True
 
-    def _read_plain(self, space: Space, path: Path, mask: Value) -> np.ndarray:
-        layout = self._layouts[path]
-        if _tree.text(path) in self._entries and isinstance(mask, np.ndarray):
-            options = layout.segments().options
-            if len(set(options)) == 1 and mask.shape == (*(space.shape or ()), options[0]):
-                return as_flags(mask).ravel()
-        return layout._from_nested(mask)
+    def _write_array(self, reading: _Reading, leaf: Leaf, mask: Value) -> bool:
+        """Take one array for choices that are all alike: parents first, and options last."""
+        structure = self.structure
+        kinds = {
+            (structure.parents[n] if n in structure.tables else (), structure.sizes[n])
+            for n in leaf.segments
+        }
+        (parents, options), are_alike = kinds.pop(), not kinds
+        is_listed = isinstance(mask, list) and not all(isinstance(row, list) for row in mask)
+        if not are_alike or (parents and (isinstance(mask, tuple) or is_listed)):
+            return False
+        leading = tuple(structure.sizes[n] for n in parents)
+        shape = (*leading, *leaf.shape, options)
+        try:
+            flags = _flags_of(mask, shape, "It has the parents' axes, the part's, and the options")
+        except (TypeError, ValueError):
+            if parents:
+                raise
+            return False
+        if not parents:
+            reading.flags[structure.segments.slots_in(leaf.segments)] = flags.ravel()
+            reading.given.update(leaf.segments)
+        for position, segment in enumerate(leaf.segments if parents else ()):
+            self._write_choice(
+                reading, segment, flags.reshape(*leading, -1, options)[..., position, :]
+            )
+        return True
 
     def _write_rows(self, reading: _Reading, space: Any, path: Path, mask: Value) -> None:
         rows = rows_of(mask) if isinstance(mask, Mapping) else mask
@@ -158,21 +229,14 @@ class StructuredMask(FlatMask):
             raise ValueError(
                 f"Expected a row for each element, and at most {len(columns)}, got {brief(mask)}."
             )
+        if any(row is None for row in rows):  # As in Gymnasium's (length, mask of every element).
+            raise ValueError(f"Expected a row of flags for each element, got {brief(mask)}.")
         if len(rows):
             batch = list(rows) if type(rows) is tuple else rows
             reading.flags[columns[: len(rows)]] = self._layouts[path].read_batch(batch, len(rows))
         for inner, _ in _opened(space.feature_space, path):
             given = reading.flags[self.structure.given_rows[self._entries[_tree.text(inner)]]]
             given[len(rows) :] = False
-
-    def _write_choices(self, reading: _Reading, path: Path, mask: Value) -> None:
-        leaf = self._leaves[_tree.text(path)]
-        is_shared = set(leaf.segments) <= set(self.structure.distinct) and is_flat_mask(mask)
-        if is_shared or not leaf.shape:
-            self._write_choice(reading, leaf.first, mask)
-            return
-        masks = tuple(mask) if isinstance(mask, np.ndarray) and mask.ndim > 1 else mask
-        _tree.pair(partial(self._write_choice, reading), tuple(leaf.segments), masks)
 
     def _write_choice(self, reading: _Reading, segment: int, mask: Value) -> None:
         structure = self.structure
@@ -305,6 +369,22 @@ def _flags_of(mask: Value, shape: tuple[int, ...], rule: str) -> np.ndarray:
         got = brief(mask) if values is None else values.shape
         raise ValueError(f"Expected a mask of the shape {shape}, got {got}. {rule}.")
     return as_flags(values)
+
+
+def _row_of(space: Space, batches: Value, size: int, row: int) -> Value:
+    """One row's mask, from a batch for each part. That of a Sequence is a tuple of its rows."""
+
+    def pick(batch: Value) -> Value:
+        if batch is not None and len(batch) != size:
+            raise ValueError(f"Expected one mask for each of {size} rows, got {len(batch)}.")
+        return None if batch is None else batch[row]
+
+    members = members_of(space)
+    if members is not None and _tree.members(batches) is not None:
+        return _tree.pair(partial(_row_of, size=size, row=row), members, batches)
+    if isinstance(space, spaces.Sequence) and type(batches) is tuple:
+        return pick(batches)
+    return _tree.build(lambda _, batch: pick(batch), batches)
 
 
 def _lowest(space: Space) -> np.ndarray:

@@ -116,6 +116,7 @@ class Manifest(NamedTuple):
     :ivar noise: the input of random numbers, if the agent can sample.
     :ivar checks_padding: whether an extra output flags a choice of padding, or an action that its
         structure forbids.
+    :ivar weights: the path of the action's Box that sums to 1, if it has one.
     :ivar is_portable: whether it takes one row at a time, and no float64.
     """
 
@@ -128,6 +129,7 @@ class Manifest(NamedTuple):
     is_portable: bool
     info: Config
     structure: Structure | None = None
+    weights: _tree.Path | None = None
 
     @property
     def inputs(self) -> list[Port]:
@@ -169,6 +171,7 @@ class Manifest(NamedTuple):
                 content.get("portable", False),
                 _unknown_info() | content.get("info", {}),
                 Structure.from_config(content["structure"]) if "structure" in content else None,
+                _path(content["weights"]) if "weights" in content else None,
             )
         except (json.JSONDecodeError, LookupError, TypeError, AssertionError) as error:
             raise ValueError(f"Its manifest is damaged: {error!r}. Export it again.") from error

@@ -154,7 +154,7 @@ def _environment(stack: Stack) -> Config:
 def manifest_text(content: Config) -> str:
     """The lowest version that can hold this content."""
     version = 2 if NOISE in content or "portable" in content else 1
-    if "structure" in content or _needs_new_reader(content["observation"]):
+    if content.keys() & {"structure", "weights"} or _needs_new_reader(content["observation"]):
         version = VERSION
     return json.dumps({"format": FORMAT, "version": version, **content})
 

@@ -37,6 +37,7 @@ class Pipelines:
     # Whether the bare environment is a batch, and so keeps to the dtypes of its space.
     starts_narrow: bool = False
     structure: Structure | None = None
+    weights: _tree.Path | None = None
 
     @staticmethod
     def of(stack: Stack, policy_takes_mask: bool = False) -> Pipelines:
@@ -53,6 +54,7 @@ class Pipelines:
             _route_to_policy(stack) if policy_takes_mask and stack.structure is None else None,
             starts_narrow=is_batch(stack.start.env),
             structure=stack.structure,
+            weights=stack.weights,
         )
         return pipelines.with_meanings(meanings_in_spec(stack.spec))
 

@@ -118,6 +118,8 @@ class Program(nn.Module):
             content[CHOOSES_PADDING] = True
         if self._pipelines.structure is not None:
             content["structure"] = self._pipelines.structure.to_config()
+        if self._pipelines.weights is not None:
+            content["weights"] = self._pipelines.weights
         if form.is_portable:
             content["portable"] = True
         return content

@@ -11,7 +11,7 @@ import numpy as np
 
 from gym_specs._host._spaces import Config
 from gym_specs._host._structure import Structure
-from gym_specs._tree import Value
+from gym_specs._tree import Path, Value
 from gym_specs.convert._internal import class_name
 from gym_specs.pipeline import Step
 from gym_specs.pipeline.actions import MaskTranslation
@@ -134,6 +134,10 @@ class Entry:
 
     def structure(self) -> Structure | None:
         """The structure that it holds actions to, if it does."""
+        return None
+
+    def weights(self) -> Path | None:
+        """The path of the inner action at which it gives weights that sum to 1, if it does."""
         return None
 
     def corrected(self, declared: Spec, inner: Spec) -> Spec:

@@ -165,6 +165,12 @@ class Stack:
         return next(filter(None, (layer.entry.structure() for layer in self.wrappers)), None)
 
     @property
+    def weights(self) -> _tree.Path | None:
+        """The path of the bare action's Box that must sum to 1, if it has one."""
+        paths = (layer.entry.weights() for layer in self.wrappers)
+        return next((path for path in paths if path is not None), None)
+
+    @property
     def shown_mask(self) -> MaskRoute | None:
         """The way to the mask that a wrapper adds to the observation, if one does."""
         layer = next((layer for layer in self.wrappers if layer.entry.shows_mask), None)

@@ -387,7 +387,7 @@ def test_the_mask_of_a_sequence_needs_a_row_for_each_element():
     ],
 )
 def test_padding_and_a_row_that_allows_nothing_get_a_fixed_member(space, mask, sent, received):
-    bare = Dwindling(space, 2, mask if mask is None else np.array(mask))
+    bare = Dwindling(space, 2, mask)
     env = gs.adapt(bare, mask=None if mask is None else "legal", **UNITS)
     env.reset()
     env.step(sent)
@@ -425,3 +425,65 @@ def test_parts_by_position_and_by_path_come_back_from_a_file(tmp_path):
 def test_one_choice_depends_on_nothing():
     env = SpaceEnv(None, Discrete(3))
     assert gs.adapt(env, depends="all") is env
+
+
+def flags_for(action, masks, size, observation=None, **options):
+    """The flat masks that a batch of masks is read as."""
+    env = gs.adapt(SpaceEnv(observation, action), mask="legal", **options)
+    return gs.stack.read(env).shown_mask.layout.read_batch(masks, size).astype(int).tolist()
+
+
+def test_a_tuple_is_read_as_rows_or_as_parts_whichever_fits():
+    rows = np.array([[0, 1, 1, 0], [0, 0, 1, 1], [1, 0, 0, 1], [1, 1, 0, 0]])
+    pair, expected = MultiDiscrete([4, 4]), np.tile(rows, 2).tolist()
+    for size in (2, 3, 4):
+        for masks in (tuple(rows[:size]), (rows[:size], None)):
+            assert flags_for(pair, masks, size, distinct=True) == expected[:size]
+    tables = tuple({"job": None, "crew": np.eye(3, 2, -n)} for n in range(2))
+    flags = flags_for(PAIR, tables, 2, depends={"crew": "job"})
+    assert [row[5:] for row in flags] == [[1, 0, 0, 1, 0, 0], [0, 0, 1, 0, 0, 1]]
+    with pytest.raises(ValueError, match="one for each row or for each part"):
+        flags_for(MultiDiscrete([4, 4]), (rows[:2], rows[2:]), 2, Box(0, 1, (2, 1)), each="")
+
+
+def test_the_batch_of_a_sequences_masks_is_a_tuple_of_rows():
+    action = spaces.Dict(k=Discrete(2), o=spaces.Sequence(Discrete(2)))
+    masks = {"k": np.eye(2), "o": (([1, 0], [1, 0]), ([0, 1],))}
+    flags = flags_for(action, masks, 2, ITEMS, each={"o": ""}, max_length=2)
+    assert flags == [[1, 0, 1, 0, 1, 0, 1, 1], [0, 1, 0, 1, 1, 1, 1, 0]]
+    with pytest.raises(ValueError, match="a row of flags for each element"):
+        flags_for(
+            action, [{"k": None, "o": (None, [1, 0])}], 1, ITEMS, each={"o": ""}, max_length=2
+        )
+
+
+@pytest.mark.parametrize("arms", [MultiDiscrete([3, 3]), Box(0, 2, (2,), np.int64)])
+@pytest.mark.parametrize("form", [np.array, np.ndarray.tolist, lambda x: tuple(x.swapaxes(0, 1))])
+def test_the_table_of_an_array_has_the_parents_axis_first(arms, form):
+    table = np.zeros((2, 2, 3))
+    table[0, :, 0] = table[1, :, 2] = 1
+    env = always(spaces.Dict(mode=Discrete(2), arms=arms), {"mode": None, "arms": form(table)})
+    made("PPO", env, depends={"arms": "mode"}).learn(16)
+    assert {(action["mode"], *action["arms"]) for action in env.actions} == {(0, 0, 0), (1, 2, 2)}
+
+
+def test_make_finds_the_joint_table_of_an_integer_box():
+    env = always(Box(0, 2, (2,), np.int64), np.eye(3))
+    made("PPO", env, depends="all").learn(16)
+    assert set(map(tuple, env.actions)) == {(0, 0), (1, 1), (2, 2)}
+
+
+def test_a_table_without_depends_names_that_option():
+    with pytest.raises(ValueError, match='pass depends="all"'):
+        made("PPO", always(MultiDiscrete([3, 2]), np.ones((3, 2)))).learn(16)
+
+
+def test_random_opponents_give_weights_that_sum_to_1(tmp_path):
+    pytest.importorskip("pettingzoo")
+    rules = Rules(speed=True, masked=False)
+    rules.allows = lambda mask, count, action: abs(action["speed"].sum() - 1) < 1e-6
+    options = {"learners": "red", "simplex": "speed", "drop": "items"}
+    model = made("PPO", lambda: ruled_game(rules), **options).learn(16)
+    for player in (model, exported(model, tmp_path / "agent.pt2")):
+        result = sb3.evaluate(player, lambda: ruled_game(rules), episodes=1, others="random")
+        assert result.lengths.tolist() == [3]

@@ -146,3 +146,19 @@ except ImportError as error:
     print(error)
 """
     assert "pip install sb3-contrib" in run_python("-c", code)
+
+
+@pytest.mark.parametrize(
+    ("tag", "rows"),
+    [
+        ("nullable", Box(-9, 9, (3, 2))),
+        ("id", Box(0, 5, (3, 2), np.int64)),
+        ("angle", Box(0, 6, (3, 2))),
+    ],
+)
+def test_the_rows_of_a_box_keep_their_meaning(tag, rows):
+    model = made("PPO", SpaceEnv(rows, Discrete(3)), tags=tag, selects="").learn(32)
+    seen = np.array([[1, 2], [3, np.nan if tag == "nullable" else 4], [5, 0]], rows.dtype)
+    assert probs_of(model, seen).sum().item() == pytest.approx(1)
+    (encoder,) = model.policy.features_extractor.encoders
+    assert encoder.sequence.elements.width == (32 if tag == "id" else 4)

@@ -29,7 +29,6 @@ from gym_specs.specs import Spec
 from gym_specs.wrappers._action_forms import ActionBounds, action_pipeline
 from gym_specs.wrappers._row_sources import RowSource, row_source
 from gym_specs.wrappers._select_elements import paths_as_text, selecting_choices
-from gym_specs.wrappers._simplex_action import SimplexAction
 from gym_specs.wrappers._structure import open_sequences
 
 Depends = Mapping[Key, Key | list[Key]] | str | None
@@ -97,7 +96,7 @@ def selects_of(structure: Structure) -> dict[str, str] | None:
 
 def _each_paths(action: Spec, each: Each) -> dict[_tree.Path, str]:
     """For each leaf of the action that ``each=`` names, the name of its elements."""
-    given = {} if each is None else paths_as_text(each)
+    given = {} if each is None or each is False else paths_as_text(each)
     found: dict[_tree.Path, str] = {}
     for key, name in given.items() if isinstance(given, dict) else [("", given)]:
         above = _tree.resolve(action, key) if key else ()
@@ -273,7 +272,7 @@ class _Parts:
         return tuple(Dependency(tuple(sorted(own)), key[1]) for key, own in groups.items())
 
     def _parents(self, option: Depends) -> dict[int, tuple[int, ...]]:
-        if not isinstance(option, (Mapping, type(None))):
+        if not (isinstance(option, Mapping) or option is None or option is False):
             raise TypeError(f'depends= takes {{part: its parents}} or "all", got {brief(option)}.')
         parents: dict[int, tuple[int, ...]] = {}
         for key, given in (option or {}).items():
@@ -329,11 +328,11 @@ def _check_parents(structure: Structure) -> None:
 
 
 def _refuse_padded_weights(env: gym.Env, structure: Structure) -> None:
-    weights = stack.read(env).find(SimplexAction)
+    weights = stack.read(env).weights
     for entries in structure.entries:
         leaf, rows = structure.leaves[entries.leaf], structure.rows[entries.rows]
         is_across_rows = rows.key is not None and len(leaf.shape) == 1
-        if is_across_rows and weights is not None and leaf.name == _tree.text(weights._path):
+        if is_across_rows and weights is not None and leaf.name == _tree.text(weights):
             raise ValueError(
                 f"The weights {leaf.name!r} would give a share to the padding of {rows.name!r}. "
                 "Show the elements as a Box of rows, or let the environment divide by the sum."

@@ -7,7 +7,7 @@ from reprlib import repr as brief
 
 from stable_baselines3.common.vec_env import VecEnv
 
-from gym_specs import _config
+from gym_specs import _config, stack
 from gym_specs._tree import Key
 from gym_specs.pipeline.actions import MASK_KEY
 from gym_specs.pipeline.padding import MaxLength
@@ -112,10 +112,10 @@ def adapt_agents(
         each=each,
         simplex=simplex,
     )
-    if batch.structure is not None:
-        for seat in (seat for seat in seats.values() if seat.is_like(team[0])):
-            seat.obey(batch.structure)
-    elif selects is not None:
+    template = stack.read(batch.template)
+    for seat in (seat for seat in seats.values() if seat.is_like(team[0])):
+        seat.obey(template.structure, template.weights)
+    if selects is not None and template.structure is None:
         for name in simulator.rival_seats:
             seats[name].selectable = batch.selectable
     if isinstance(simulator, ParallelGames):

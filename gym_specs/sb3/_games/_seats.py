@@ -12,7 +12,7 @@ from gymnasium import Space
 from gym_specs import _tree
 from gym_specs._host._masks import FlatMask, has_options
 from gym_specs._host._structure import Structure
-from gym_specs._host._structured_masks import StructuredMask
+from gym_specs._host._structured_masks import mask_layout
 from gym_specs._tree import Value
 from gym_specs.convert import from_space
 from gym_specs.convert._internal import class_name, plain_space
@@ -64,9 +64,9 @@ class Seat:
         """Whether a mask would have anything to forbid."""
         return has_options(plain_space(self._action_spec))
 
-    def obey(self, structure: Structure) -> None:
-        """Read masks, move at random and check moves by a structure, which knows any padding."""
-        self._flat = StructuredMask(plain_space(self._action_spec), structure)
+    def obey(self, structure: Structure | None, weights: _tree.Path | None) -> None:
+        """Keep to the learners' rules. A structure also knows any padding."""
+        self._flat = mask_layout(plain_space(self._action_spec), structure, weights)
 
     def mask_in(self, observation: Value, info: Mapping[str, Value]) -> Value:
         """The mask as the game gives it, or None."""
@@ -86,7 +86,7 @@ class Seat:
             allowed = self._flat.read(mask)
         if self.selectable is None:
             with _tree.at((self.name,)):
-                return self._flat.sample(allowed, rng, observation)
+                return self._flat.random_action(allowed, rng, observation)
         existing = allowed.copy()
         for choice, exists in self.selectable(observation):
             flags = self._flat.flags_of(existing, choice.path, choice.position)
@@ -99,7 +99,7 @@ class Seat:
             flags[: len(exists)] &= exists
             if self._flat.allows_nothing(existing):
                 flags[:] = before
-        return self._flat.sample(existing, rng)
+        return self._flat.random_action(existing, rng)
 
     def check_move(self, action: Value, observation: Value, mask: Value) -> None:
         """Refuse an opponent's move that is not in the action space, or that the mask forbids."""

@@ -179,7 +179,8 @@ class _Evaluator:
             seats = [seat.name for seat in games._learners]
             ours = model_players(self._played, built, self._deterministic)
             options, self._seats = built.recipe.options, games._seats
-            self._layouts = mask_layouts(games.games[0], seats, built.stack().structure)
+            inside = built.stack()
+            self._layouts = mask_layouts(games.games[0], seats, inside.structure, inside.weights)
             by_default, mask = options.get("others", "random"), options.get("mask") or MASK_NAME
             return self._of_game(games.games[0], seats, ours, count, others, by_default, mask)
         _refuse_others(others)
@@ -249,7 +250,8 @@ class _Evaluator:
         if is_game(env):
             ours, mask = agent_players(agent, self._deterministic), mask_name_of(agent)
             seats = seats_for(agent, env)
-            self._layouts = mask_layouts(env, seats, agent._manifest.structure)
+            manifest = agent._manifest
+            self._layouts = mask_layouts(env, seats, manifest.structure, manifest.weights)
             return self._of_game(env, seats, ours, count, others, "random", mask)
         _refuse_others(others)
         if not isinstance(env, gym.Env) or is_batch(env):

@@ -299,7 +299,10 @@ class Recipe:
         """The recipe with ``mask=`` settled, so that a saved model need not look again."""
         if self.options.get("mask") is not None:
             return self
-        name = _mask_name(env, seed) if has_options(plain_space(action_spec(env))) else None
+        # Under a structure, an integer Box takes a mask too.
+        has_structure = any(self.options.get(name) for name in ("depends", "distinct"))
+        can_be_masked = has_structure or has_options(plain_space(action_spec(env)))
+        name = _mask_name(env, seed) if can_be_masked else None
         return replace(self, options={**self.options, "mask": name or False})
 
     def _adapt_arguments(self, env: Any) -> dict[str, Any]:
