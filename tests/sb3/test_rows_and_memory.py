@@ -19,6 +19,7 @@ from tests.structures import ITEMS
 ROWS = spaces.Dict(rows=Box(-1, 1, (4, 3)), x=Box(-1, 1, (2,)))
 
 
+@torch.no_grad()
 def probs_of(model, observation):
     seen = model.policy.obs_to_tensor(observation)[0]
     return model.policy.get_distribution(seen).distribution.probs[0][0].detach().cpu()
