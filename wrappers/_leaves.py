@@ -7,6 +7,7 @@ from reprlib import repr as brief
 from typing import Any, ClassVar
 
 import gymnasium as gym
+import numpy as np
 from gymnasium.utils import RecordConstructorArgs
 
 from gym_specs import _config, _tree
@@ -68,11 +69,16 @@ class LeafWrapper(ObservationShell):
 
     def _compute_reward(self, achieved_goal: Value, desired_goal: Value, info: Any) -> Any:
         """HER passes the goals that it saw, and the environment expects its own."""
-        goals = [
-            self._steps[path].decode(goal) if path in self._steps else goal
-            for path, goal in zip(GOALS, (achieved_goal, desired_goal), strict=True)
-        ]
+        goals = map(self._own_goal, GOALS, (achieved_goal, desired_goal))
         return self.env.get_wrapper_attr("compute_reward")(*goals, info)
+
+    def _own_goal(self, path: _tree.Path, goal: Value) -> Value:
+        if path not in self._steps:
+            return goal
+        own = self._steps[path].decode(goal)
+        is_discrete = isinstance(_tree.get(self.env.observation_space, path), gym.spaces.Discrete)
+        # HER passes a batch of a Discrete as a column, whether it holds ids or not.
+        return own.reshape(-1, 1) if is_discrete and np.ndim(goal) == 2 else own
 
 
 def _encode_one(leaf: Spec, step: Step, value: Value) -> Value:

@@ -46,7 +46,9 @@ def opened(models: ModelsByKey) -> dict[Key, Pretrained]:
     """Each model as it is now. One that is given twice is opened once."""
     _require_mapping(models)
     distinct = {_identity(given): given for given in models.values()}
-    found = {identity: _open(given) for identity, given in distinct.items()}
+    found: dict[object, Pretrained] = {}
+    for identity, given in distinct.items():
+        found[identity] = _open(given, [model.digest for model in found.values()])
     return {key: found[_identity(given)] for key, given in models.items()}
 
 
@@ -54,11 +56,11 @@ def _identity(given: object) -> object:
     return given if isinstance(given, (str, Path)) else id(given)
 
 
-def _open(given: object) -> Pretrained:
+def _open(given: object, other_digests: list[str]) -> Pretrained:
     if isinstance(given, Pretrained):
         return given
     if isinstance(given, nn.Module):
-        return ModuleModel.of(given)
+        return ModuleModel.of(given, other_digests)
     if not isinstance(given, (str, os.PathLike)):
         raise TypeError(
             "A pretrained model is a name on the Hugging Face hub, a folder or an nn.Module, got "

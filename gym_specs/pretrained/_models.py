@@ -10,7 +10,7 @@ import tempfile
 import weakref
 import zipfile
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -165,7 +165,8 @@ class ModuleModel(Pretrained):
         self._content = content
 
     @staticmethod
-    def of(module: nn.Module) -> ModuleModel:
+    def of(module: nn.Module, taken: Collection[str]) -> ModuleModel:
+        """Its digest is none of ``taken``, since a saved model finds each module by its digest."""
         name = type(module).__name__
         try:
             frozen = _frozen(copy.deepcopy(module).cpu())
@@ -180,6 +181,8 @@ class ModuleModel(Pretrained):
             if isinstance(tensor, Tensor):
                 digest.update(f"{key}:{tuple(tensor.shape)}:".encode())
                 digest.update(tensor.flatten().contiguous().view(torch.uint8).numpy().tobytes())
+        while digest.hexdigest() in taken:  # Equal weights may go with other code or settings.
+            digest.update(b"another")
         return ModuleModel(name, digest.hexdigest(), content)
 
     def _load(self) -> nn.Module:

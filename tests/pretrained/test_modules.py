@@ -181,6 +181,22 @@ def test_a_zip_holds_a_module_once_and_refuses_other_weights(tmp_path):
         sb3.load(tmp_path / "own", gs.EmbedObservation(robot(), {"pixels": eye}))
 
 
+def test_a_zip_keeps_modules_apart_that_differ_in_no_weight(tmp_path):
+    def robot():
+        return SpaceEnv(Dict(left=image(8, 8, 3), right=image(8, 8, 3)))
+
+    pools = {
+        "left": torch.nn.AdaptiveAvgPool2d((1, 4)),
+        "right": torch.nn.AdaptiveAvgPool2d((4, 1)),
+    }
+    made(PPO, robot, pretrained=pools).save(tmp_path / "pools")
+    env = sb3.load(tmp_path / "pools", robot).env
+    shown, given = env.reset(), env.get_attr("observations")[0][-1]
+    for key, pool in pools.items():
+        pooled = pool(torch.tensor(given[key]).movedim(-1, 0) / 255)
+        np.testing.assert_allclose(shown[key][0], pooled.ravel(), atol=1e-6)
+
+
 @pytest.mark.slow
 def test_a_pt2_agent_of_workers_takes_bare_images(tmp_path):
     def taped():

@@ -6,6 +6,7 @@ import pytest
 import torch
 from stable_baselines3 import DQN, PPO, SAC
 from stable_baselines3.common.callbacks import BaseCallback, StopTrainingOnMaxEpisodes
+from stable_baselines3.common.vec_env import VecFrameStack
 
 from gym_specs import sb3
 from gym_specs.sb3._make._callbacks import scaled_inputs
@@ -134,3 +135,8 @@ def test_a_buffer_of_ones_own_is_refused_with_idle_rows():
 
     with pytest.raises(ValueError, match="idle rows.*Ordered"):
         made(DQN, native, replay_buffer_class=Ordered)
+
+
+def test_idle_rows_behind_a_stock_stack_are_refused():
+    with pytest.raises(TypeError, match="may have idle rows"):
+        made(DQN, VecFrameStack(sb3.adapt(native(), idle_rows="skip"), 2))

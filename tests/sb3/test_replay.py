@@ -337,3 +337,19 @@ def test_returns_stop_where_learn_resets_although_nothing_shows_it():
     model.learn(4).learn(4, reset_num_timesteps=False).learn(4)
     discounts = model.replay_buffer._get_samples(np.array([0, 7, 8])).discounts
     assert discounts.flatten().tolist() == [0.5**8, 0.5, 0.5**4]
+
+
+def test_a_buffer_that_would_cast_the_observations_is_refused(tmp_path):
+    of_bytes = made(DQN, Noise(Box(0, 255, (9,), np.uint8))).learn(4)
+    of_bytes.save_replay_buffer(tmp_path / "bytes")
+    with pytest.raises(ValueError, match="That buffer has the spaces .*uint8.* Load its own"):
+        made(DQN, Noise(Box(0, 1, (9,)))).load_replay_buffer(tmp_path / "bytes")
+
+
+def test_returns_take_the_discount_that_a_subclass_sets():
+    class Hasty(DQN):
+        def __init__(self, policy, env, **options):
+            super().__init__(policy, env, gamma=0.5, **options)
+
+    model = made(Hasty, Noise(Box(0, 1, (2,)), end=0), n_steps=2).learn(12)
+    assert set(model.replay_buffer.sample(200).discounts.ravel().tolist()) == {0.25, 0.5}

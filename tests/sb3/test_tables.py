@@ -7,7 +7,8 @@ import numpy as np
 import pytest
 import torch
 from gymnasium.spaces import Box, Dict, Discrete, MultiDiscrete, Sequence
-from stable_baselines3 import PPO
+from stable_baselines3 import DQN, PPO, HerReplayBuffer
+from stable_baselines3.common.envs import BitFlippingEnv
 from stable_baselines3.common.torch_layers import FlattenExtractor
 from stable_baselines3.common.vec_env import DummyVecEnv, VecNormalize
 
@@ -67,6 +68,23 @@ def test_the_rows_of_a_box_that_are_chosen_from_keep_their_meaning():
     env = Gappy(Dict(lab=Box(-np.inf, np.inf, (4, 2))), Discrete(4))
     scaler = sb3.get_scaler(made(PPO, env, tags="nullable", selects="lab").learn(32))["lab"]
     np.testing.assert_allclose(scaler.mean, [[100, 100]], atol=1)
+
+
+def test_a_grid_of_ids_that_sb3_transposes_reaches_the_network_as_it_was():
+    bare = SpaceEnv(Box(0, 255, (4, 5, 3), np.uint8))
+    model = made(PPO, DummyVecEnv([lambda: bare]), tags="id")
+    (leaf,) = model.policy.features_extractor._inputs
+    ids = leaf.prepare(torch.tensor(model.env.reset()).float())
+    assert ids.tolist() == [bare.observations[-1].tolist()]
+
+
+def test_her_gets_the_rewards_of_goals_that_make_takes_for_ids():
+    env = BitFlippingEnv(11, max_steps=3, discrete_obs_space=True)
+    model = made(DQN, env, replay_buffer_class=HerReplayBuffer).learn(8)
+    batch = model.replay_buffer.sample(32)
+    are_reached = batch.next_observations["achieved_goal"] == batch.observations["desired_goal"]
+    assert 0 < are_reached.sum() < 32
+    assert batch.rewards.tolist() == (are_reached.float() - 1).tolist()
 
 
 def test_vec_normalize_may_not_touch_them():

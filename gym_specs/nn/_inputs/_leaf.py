@@ -149,13 +149,13 @@ class Input:
 
     def prepare(self, x: Tensor) -> Tensor:
         """A batch as SB3 hands it over, as the adapter takes it."""
-        if self.meaning is not None:
-            with _tree.at(self.path):
-                return self._by_meaning(x)
         if self._is_divided and x.is_floating_point():  # Bytes have not been through SB3.
             x = (x * 255).round()
         if self._transposition is not _NO_STEP:
             x = self.restore(x)
+        if self.meaning is not None:
+            with _tree.at(self.path):
+                return self._by_meaning(x)
         if self.scaler is not None and self.scaler.built:
             x = self._scaled(x)
         elif self._brightest != 1:

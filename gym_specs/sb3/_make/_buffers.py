@@ -68,7 +68,7 @@ def adopted(loaded: ReplayBuffer, own: ReplayBuffer) -> ReplayBuffer:
             f"{own.buffer_size * own.n_envs}. Load the model with those, or go on without the "
             "buffer."
         )
-    if (loaded.obs_shape, loaded.action_dim) != (own.obs_shape, own.action_dim):
+    if (loaded.observation_space, loaded.action_space) != (own.observation_space, own.action_space):
         raise ValueError(
             f"That buffer has the spaces {loaded.observation_space} and {loaded.action_space}, and "
             f"the model {own.observation_space} and {own.action_space}. Load its own buffer."

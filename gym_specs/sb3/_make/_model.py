@@ -273,6 +273,8 @@ class _OffPolicy(Made, OffPolicyAlgorithm):
         return super()._sample_action(0 if self._n_updates else learning_starts, *args, **kwargs)
 
     def train(self, *args: Any, **kwargs: Any) -> None:
+        if isinstance(self.replay_buffer, SpecReplayBuffer):
+            self.replay_buffer.gamma = self.gamma  # A subclass or a callback may have set it.
         if self.num_timesteps > self._first_update and self._stored_steps:
             super().train(*args, **kwargs)
 

@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from functools import cached_property, partial
 
 import numpy as np
+from stable_baselines3.common.base_class import BaseAlgorithm
 from stable_baselines3.common.vec_env import VecEnv, VecEnvWrapper, VecNormalize
 from stable_baselines3.common.vec_env.base_vec_env import VecEnvStepReturn
 
@@ -17,7 +18,15 @@ from gym_specs.pipeline import AddAxis, Chain, Leafwise, StackFrames, Step
 from gym_specs.pipeline.actions import SELECTED_BY
 from gym_specs.sb3._batches._vec_env import BatchVecEnv
 from gym_specs.specs import Spec
-from gym_specs.specs._internal import CRITIC_ONLY, channels_first, is_image, with_part
+from gym_specs.specs._internal import (
+    CRITIC_ONLY,
+    as_channels_first,
+    channels_first,
+    holds_bytes,
+    is_image,
+    smallest_side_first,
+    with_part,
+)
 from gym_specs.wrappers._internal import GOALS
 
 
@@ -25,10 +34,10 @@ class _History:
     """The last frames of one leaf, for a batch. An episode's first frame stands for its past."""
 
     def __init__(self, leaf: Spec, count: int) -> None:
-        has_no_axis = not leaf.ndim or (is_image(leaf) and leaf.ndim == 2)
+        ndim = _ndim_of_stack(leaf, count)
         has_channels_last = is_image(leaf) and leaf.ndim > 2 and not channels_first(leaf)
-        self._as_frame = Chain((AddAxis(leaf.ndim),) if has_no_axis else ())
-        self._stack = StackFrames(count, -1 if has_channels_last else -leaf.ndim - has_no_axis)
+        self._as_frame = Chain(tuple(AddAxis(n) for n in range(leaf.ndim, ndim)))
+        self._stack = StackFrames(count, -1 if has_channels_last else -ndim)
         self.step = Chain((self._as_frame, self._stack))
         self.spec = self.step.output_spec(leaf)
         if is_image(leaf):
@@ -51,6 +60,17 @@ class _History:
         """The frames of a row, up to the last observation of its episode."""
         frame = self._as_frame.encode(np.asarray(last, self._frames.dtype))
         return self._stack.next_state(self._frames[row], frame)
+
+
+def _ndim_of_stack(leaf: Spec, count: int) -> int:
+    """Frames count as an image's channels, unless SB3 would then take a side for the channels."""
+    if not (is_image(leaf) and leaf.ndim in (2, 3)):
+        return max(leaf.ndim, 1)
+    if not holds_bytes(leaf) or (leaf.ndim == 3 and not channels_first(leaf)):
+        return 3
+    channels, height, width = as_channels_first(leaf)
+    # SB3 transposes only what has three axes.
+    return 3 if smallest_side_first((count * channels, height, width)) else 4
 
 
 class LastFrames(VecEnvWrapper):
@@ -111,13 +131,12 @@ class _LastFrames(stack.Entry):
     def observe(self, observation: Value, is_first: bool) -> Value:
         def stacked(history: _History, frame: np.ndarray) -> np.ndarray:
             batch = np.asarray(frame)[None]
-            return (history.start(batch) if is_first else history.follow(batch, np.array([False])))[
-                0
-            ]
+            if is_first:
+                return history.start(batch)[0]
+            return history.follow(batch, np.array([False]))[0]
 
-        return _tree.at_paths({p: partial(stacked, h) for p, h in self._copies.items()})(
-            observation
-        )
+        stackers = {path: partial(stacked, history) for path, history in self._copies.items()}
+        return _tree.at_paths(stackers)(observation)
 
     @cached_property
     def _copies(self) -> dict[_tree.Path, _History]:
@@ -128,7 +147,8 @@ class NormalizeRewards(VecNormalize):
     """Divides rewards by the running deviation of returns, in which no idle row counts."""
 
     def __init__(self, venv: VecEnv, gamma: float) -> None:
-        super().__init__(venv, norm_obs=False, gamma=gamma)
+        # A replay buffer is filled from here, so SB3's transposing of images must lie inside.
+        super().__init__(BaseAlgorithm._wrap_env(venv), norm_obs=False, gamma=gamma)
 
     def _update_reward(self, reward: np.ndarray) -> None:
         self.returns = self.returns * self.gamma + reward
