@@ -37,15 +37,16 @@ def train(
     if not file.parent.is_dir():
         raise ValueError(f"There is no folder {str(file.parent)!r} for FILE. Make it first.")
     options, checkpoints = dict(map(_setting, settings)), _Checkpoints(file)
-    if resume:
-        model = checkpoints.load(env_id, algorithm, options)
-    elif checkpoints.model_file.exists():
+    if checkpoints.model_file.exists() and not resume:
         raise ValueError(
             f"{str(checkpoints.model_file)!r} holds an earlier training. Pass --resume to go on "
             "with it, or delete it."
         )
-    else:
-        model = sb3.make(algorithm or "PPO", env_id, **options)
+    with _ignoring_ctrl_c() if options.get("workers") else contextlib.nullcontext():
+        if resume:
+            model = checkpoints.load(env_id, algorithm, options)
+        else:
+            model = sb3.make(algorithm or "PPO", env_id, **options)
     with contextlib.closing(model.env):
         if model.num_timesteps < steps:
             with checkpoints.stopping_at_ctrl_c():
@@ -60,6 +61,16 @@ def train(
         sb3.export_agent(model, file)
     make_env = model._setup.description.recipe.factory(env_id)
     return sb3.evaluate(file, make_env, episodes=_EPISODES, seed=0)
+
+
+@contextlib.contextmanager
+def _ignoring_ctrl_c() -> Iterator[None]:
+    """Workers that start meanwhile inherit this. Otherwise Ctrl-C would end them before a save."""
+    before = signal.signal(signal.SIGINT, signal.SIG_IGN)
+    try:
+        yield
+    finally:
+        signal.signal(signal.SIGINT, before)
 
 
 def _setting(text: str) -> tuple[str, Any]:

@@ -224,7 +224,7 @@ class Match(NamedTuple):
 
 
 def match_class(own: type, is_trusted: bool = False) -> Match:
-    """The entry of the nearest class that has one. The overrides of a trusted class are idle."""
+    """The entry of the nearest class that has one. A trusted class's overrides are ignored."""
     entry, entry_kind, overriding = Entry, own, None
     covered: set[type] = set()  # An entry speaks for the bases of its class, but no second parent.
     for kind in own.__mro__:

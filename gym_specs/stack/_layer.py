@@ -146,9 +146,7 @@ class Layer:
             return self.declared
         try:
             actual = Chain(self.entry.observation_steps).output_spec(inner.actual)
-        except (
-            Exception
-        ) as error:  # A subclass, or another version of a library, may lack anything.
+        except Exception as error:  # A subclass, or another version, may lack anything.
             self.error = error
         else:
             if leaf_shapes(actual) == leaf_shapes(self.declared):

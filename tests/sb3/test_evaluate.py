@@ -260,3 +260,43 @@ def test_a_zip_needs_its_own_opponent_only_if_that_plays(tmp_path):
     assert len(sb3.evaluate(path, InTurns, others="random", episodes=2).returns) == 2
     with pytest.raises(TypeError, match="others="):
         sb3.evaluate(path, InTurns)
+
+
+def limited_outside_monitor():
+    return gym.wrappers.TimeLimit(Monitor(Paying()), 2)
+
+
+@pytest.mark.parametrize(
+    "env",
+    [
+        limited_outside_monitor,
+        lambda: gym.vector.SyncVectorEnv([limited_outside_monitor]),
+        lambda: make_vec_env(Paying, wrapper_class=lambda env: gym.wrappers.TimeLimit(env, 2)),
+    ],
+)
+def test_episodes_that_end_outside_the_monitor_count(env):
+    result = sb3.evaluate(made(PPO, env, mask=False), episodes=6)
+    assert result.returns.tolist() == [10, 20, 20] * 2
+
+
+def test_evaluation_env_reports_episodes_that_end_outside_the_monitor():
+    model = made(PPO, limited_outside_monitor, mask=False)
+    result = evaluate_policy(model, sb3.evaluation_env(model), 3, return_episode_rewards=True)
+    assert result == ([10, 20, 20], [1, 2, 2])
+
+
+@pytest.mark.parametrize("algorithm", ["PPO", "MaskablePPO"])
+def test_predict_explains_a_bare_observation(algorithm):
+    class Masked(Paying):
+        def action_masks(self):
+            return np.array([False, True])
+
+    model = made(algorithm, Masked)
+    with pytest.raises(ValueError, match="To act in the bare environment"):
+        model.predict(Masked().reset()[0])
+    assert model.predict(model.get_env().reset())[0].tolist() == [1]
+
+
+def test_an_argument_of_the_environment_is_pointed_to_env_kwargs():
+    with pytest.raises(TypeError, match=r"takes render_mode=.*goes into env_kwargs="):
+        sb3.make(PPO, "CartPole-v1", render_mode="rgb_array")

@@ -12,6 +12,7 @@ from gymnasium.vector import VectorEnv
 
 from gym_specs import _config, stack, wrappers
 from gym_specs._host._spaces import Config
+from gym_specs._ids import is_game
 from gym_specs._tree import Key
 from gym_specs.convert._internal import declared_spec, is_batch
 from gym_specs.pipeline.padding import MaxLength
@@ -211,7 +212,7 @@ def _check_environment(env: object) -> None:
     """Refuse anything but one Gymnasium environment."""
     if isinstance(env, gym.Env):
         return
-    if any(kind.__module__.startswith("pettingzoo.") for kind in type(env).__mro__):
+    if is_game(env):
         raise TypeError(
             f"{type(env).__name__} is a PettingZoo environment, which has several agents, and "
             "adapt takes one gymnasium.Env. Use sb3.adapt_agents, with a function that makes it."

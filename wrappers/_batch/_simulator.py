@@ -350,16 +350,18 @@ class Simulator:
 
     def _owner_of(self, name: str) -> Any:
         """The outermost layer that has a method for the whole batch, such as that of its masks."""
-        whole = self._layers[:-1] if self._has_rows else [*self._layers, self.base.unwrapped]
-        return next((layer for layer in whole if hasattr(layer, name)), None)
+        return next((layer for layer in self._whole_layers if hasattr(layer, name)), None)
 
     def _holder_of(self, name: str) -> Any:
         """The innermost layer that has an attribute, or None if the rows or nobody has it."""
         if self._rows_have(name):
             return None
-        # ManiSkill shows its task only as ``unwrapped``.
-        whole = self._layers[:-1] if self._has_rows else [*self._layers, self.base.unwrapped]
-        return next((layer for layer in reversed(whole) if hasattr(layer, name)), None)
+        return next((layer for layer in reversed(self._whole_layers) if hasattr(layer, name)), None)
+
+    @property
+    def _whole_layers(self) -> list[Any]:
+        """Those that stand for the whole batch. ManiSkill shows its task only as ``unwrapped``."""
+        return self._layers[:-1] if self._has_rows else [*self._layers, self.base.unwrapped]
 
     def _require(self, name: str) -> None:
         if not self.has(name):

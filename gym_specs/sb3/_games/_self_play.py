@@ -26,7 +26,7 @@ class SelfPlayCallback(BaseCallback):
     has the learner's mean return against each kind, under ``self_play/``.
 
     :param every: the number of steps between two snapshots.
-    :param keep: how many are kept, on the CPU. They are not saved with the model.
+    :param keep: how many are kept, on the CPU. Only a model of :func:`make` saves them.
     :param slips: the probability that a snapshot plays a random legal move. Otherwise it samples
         its action, or if it is a Q-policy takes the best.
     :raises ValueError: from ``learn``, if there is no such seat, for a recurrent policy, and behind

@@ -39,7 +39,7 @@ class CountRealSteps(BaseCallback):
 
 
 class LearnScaler(UpdateScalerCallback):
-    """Changes the statistics less often than at every rollout, where that is only a step long."""
+    """Updates the statistics. An off-policy rollout may be one step, so there it waits for more."""
 
     def __init__(self) -> None:
         super().__init__()

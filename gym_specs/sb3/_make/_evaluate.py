@@ -228,9 +228,11 @@ class _Evaluator:
             for row in np.flatnonzero(are_playing & (starts | (lengths == limit))).tolist():
                 # A report knows of lives, of idle rows, and of rewards before they were clipped.
                 report = infos[row].get("episode") if is_reported else None
+                # A time limit outside the wrapper that reports ends an episode without a report.
+                needs_report = is_reported and not infos[row].get("TimeLimit.truncated")
                 if report is not None:
                     yield Episode(float(report["r"]), int(report["l"]))
-                elif starts[row] and not is_reported:
+                elif starts[row] and not needs_report:
                     yield Episode(totals[row], lengths[row])
                 elif lengths[row] == limit:
                     yield Episode(totals[row], lengths[row], was_cut=True)
@@ -339,6 +341,7 @@ def _refuse_others(others: object) -> None:
 
 
 def _require_true_returns(inside: stack.Stack) -> None:
+    """Refuse a wrapper that distorts the returns, unless one inside it reports the real ones."""
     for layer in inside.layers:
         if isinstance(layer.env, REPORTERS):
             return

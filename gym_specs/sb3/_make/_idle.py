@@ -32,7 +32,7 @@ class RealRollout:
         return getattr(self._buffer, name)
 
     def get(self, batch_size: int | None = None) -> Iterator[Any]:
-        """Batches of equal size, since a last one of a single row would have no deviation."""
+        """Batches of nearly equal size, since the advantages of one row cannot be normalized."""
         parts = min(math.ceil(self.count / (batch_size or self.count)), self.count // 2)
         if hasattr(self._buffer, "hidden_states_pi"):  # RecurrentPPO needs the steps in order.
             order = np.roll(np.arange(self.count), np.random.randint(self.count))

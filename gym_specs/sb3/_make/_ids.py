@@ -16,7 +16,7 @@ MOST_ONE_HOT_OPTIONS = 1024
 
 
 def with_id_tags(space: Space, tags: TagsOption, drop: Key | list[Key]) -> TagsOption:
-    """``tags=``, and "id" for each leaf with that many options about which nobody has spoken."""
+    """``tags=``, with "id" added for each untagged leaf that has more options than that."""
     spec = from_space(space, tags)
     dropped = paths_to_drop(spec, () if drop is None else drop)
     found = {

@@ -18,12 +18,12 @@ from gym_specs.sb3._make._algorithms import Algorithm, algorithm_class, keywords
 from gym_specs.sb3._make._callbacks import scaled_inputs
 from gym_specs.sb3._make._file import Description, File, Saved
 from gym_specs.sb3._make._make import (
-    finished,
-    form_giver,
     importable_name,
+    name_for_adapt,
     require_known,
     self_play_arguments,
     take,
+    with_setup,
 )
 from gym_specs.sb3._make._model import Setup
 from gym_specs.sb3._make._recipe import Source
@@ -31,7 +31,7 @@ from gym_specs.stack import Record
 from gym_specs.wrappers._internal import name_of
 
 _OF_THE_SETUP = ("n_envs", "workers", "env_kwargs", "others", "self_play", "ignore", "algorithm")
-# SB3's load takes any attribute, but of the others it also restores a copy, which then wins.
+# The settings that may change. SB3's load accepts any other too, and then restores the old value.
 _OF_THE_TRAINING = frozenset(
     """
     action_noise batch_size buffer_size cg_damping cg_max_steps clip_range clip_range_vf ent_coef
@@ -83,7 +83,7 @@ def load(
     else:
         model = kind.load(content, setup.built.env, device, **changes)
     _prepare_to_go_on(model)
-    return finished(model, setup, saved.snapshots)
+    return with_setup(model, setup, saved.snapshots)
 
 
 def _changeable(algorithm: Algorithm, description: Description) -> frozenset[str]:
@@ -115,7 +115,7 @@ def _saved_algorithm(saved: Saved, given: Algorithm | str | None) -> Algorithm:
     if given is not None:
         kind = algorithm_class(given)
         if ":" in name:
-            fits = form_giver(kind, recipe.options) == recipe.algorithm
+            fits = name_for_adapt(kind, recipe.options) == recipe.algorithm
         else:
             fits = name_of(kind) == name
         if not fits:

@@ -97,7 +97,7 @@ def make(
     for_adapt, for_policy = take(options, ADAPT_KEYWORDS), take(options, _POLICY_KEYWORDS)
     gamma = options.get("gamma", keywords["gamma"].default if "gamma" in keywords else 0.99)
     recipe = Recipe(
-        form_giver(kind, for_adapt),
+        name_for_adapt(kind, for_adapt),
         for_adapt,
         dict(env_kwargs or {}),
         _config.integer("n_envs", n_envs, 1),
@@ -134,7 +134,7 @@ def make(
             options = with_buffer(kind, built, options, gamma)
         model = kind(policy, built.env, policy_kwargs=kwargs, seed=seed, device=device, **options)
         fuse_optimizers(model)
-        return finished(model, setup, [])
+        return with_setup(model, setup, [])
     except Exception:
         if recipe.factory(env) is not None:  # Workers would outlive the error.
             built.env.close()
@@ -155,23 +155,23 @@ def _needs_normalized_rewards(algorithm: Algorithm, built: Built) -> bool:
 
 
 def require_known(given: Iterable[str], algorithm: Algorithm, more: Iterable[str]) -> None:
+    """Refuse a keyword that is not ours, not the algorithm's, and not among ``more``."""
     known = sorted({*ADAPT_KEYWORDS, *_POLICY_KEYWORDS, *keywords_of(algorithm), *more})
     for name in given:
         if name not in known:
-            nearest = (
-                "n_envs" if name == "n_games" else difflib.get_close_matches(name, known, 1, 0)[0]
-            )
-            raise TypeError(
-                f"Neither gym-specs nor {algorithm.__name__} takes {name}=. The nearest "
-                f"keyword is {nearest}=."
-            )
+            near = ["n_envs"] if name == "n_games" else difflib.get_close_matches(name, known, 1)
+            advice = "An argument of the environment goes into env_kwargs=."
+            if near:
+                advice = f"The nearest keyword is {near[0]}=."
+            raise TypeError(f"Neither gym-specs nor {algorithm.__name__} takes {name}=. {advice}")
 
 
 def take(options: dict[str, Any], names: Collection[str]) -> dict[str, Any]:
+    """Remove the options of these names, and return them."""
     return {name: options.pop(name) for name in list(options) if name in names}
 
 
-def form_giver(algorithm: Algorithm, for_adapt: Mapping[str, Any]) -> str:
+def name_for_adapt(algorithm: Algorithm, for_adapt: Mapping[str, Any]) -> str:
     """The algorithm to name to ``adapt``. For levels, PPO takes the form of MaskablePPO."""
     name = str(name_of(algorithm))
     if "num_intervals" not in for_adapt:
@@ -203,6 +203,7 @@ def _policy_kwargs(
 
 
 def importable_name(algorithm: Algorithm) -> str:
+    """What a zip calls it: the name of a known algorithm, or else ``"module:name"``."""
     name = str(name_of(algorithm))
     is_known = algorithm is algorithm_class(name)
     return name if is_known else f"{algorithm.__module__}:{algorithm.__qualname__}"
@@ -214,7 +215,8 @@ def self_play_arguments(option: bool | Mapping[str, Any]) -> dict[str, Any] | No
     return {} if _config.flag("self_play", option) else None
 
 
-def finished(model: BaseAlgorithm, setup: Setup, snapshots: list[Weights]) -> Made:
+def with_setup(model: BaseAlgorithm, setup: Setup, snapshots: list[Weights]) -> Made:
+    """The model as one of ours, with any self-play and its saved snapshots."""
     arguments = setup.description.self_play
     if setup.built is None:
         setup.snapshots = snapshots

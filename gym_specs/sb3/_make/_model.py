@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import io
 import pickle
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
+from reprlib import repr as brief
 from typing import Any
 
 import gymnasium as gym
@@ -168,6 +170,26 @@ class Made(BaseAlgorithm):
         everything.init_callback(self)
         return everything
 
+    def predict(self, observation: Value, *args: Any, **kwargs: Any) -> Any:
+        """As SB3's. It takes what ``get_env()`` shows, and gives what that takes."""
+        with self._explaining_bare_observations(observation):
+            return super().predict(observation, *args, **kwargs)
+
+    @contextlib.contextmanager
+    def _explaining_bare_observations(self, observation: Value) -> Iterator[None]:
+        try:
+            yield
+        except (AssertionError, LookupError, TypeError, ValueError) as error:
+            space = self.observation_space
+            keys = set(space.spaces) if isinstance(space, gym.spaces.Dict) else None
+            if keys == (set(observation) if isinstance(observation, Mapping) else None):
+                raise
+            raise ValueError(
+                f"predict takes what model.get_env() shows, which is {space}, and got "
+                f"{brief(observation)}. To act in the bare environment, use sb3.export_agent and "
+                "load_agent."
+            ) from error
+
     def set_env(self, env: Any, force_reset: bool = True) -> None:
         """Go on with another environment of the same kind. It takes what ``make`` took."""
         self._require_env("change its environment")
@@ -236,7 +258,8 @@ class _Maskable(_OnPolicy):
     def predict(self, observation: Value, *args: Any, **kwargs: Any) -> Any:
         is_given = len(args) > 3 or kwargs.get("action_masks") is not None
         if packing_of(self.action_space).get("masked") and not is_given:
-            kwargs["action_masks"] = np.asarray(observation[MASK_KEY]) > 0
+            with self._explaining_bare_observations(observation):
+                kwargs["action_masks"] = np.asarray(observation[MASK_KEY]) > 0
         return super().predict(observation, *args, **kwargs)
 
     def collect_rollouts(

@@ -5,11 +5,12 @@ from __future__ import annotations
 import contextlib
 import inspect
 import os
+import time
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
 from functools import partial
 from reprlib import repr as brief
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, SupportsFloat
 
 import gymnasium as gym
 import torch
@@ -22,6 +23,7 @@ from gym_specs import _tree, stack
 from gym_specs._host._masks import METHOD, has_options, method_without_arguments
 from gym_specs._ids import is_game, make_by_id
 from gym_specs._playing import MASK_NAME, has_time_limit
+from gym_specs._tree import Value
 from gym_specs.agent import load_agent
 from gym_specs.convert import action_spec
 from gym_specs.convert._internal import (
@@ -115,7 +117,7 @@ class Recipe:
         return replace(self, options={**self.options, "pretrained": placed})
 
     def for_source(self, source: Source) -> Recipe:
-        """The recipe less what another source than the training's cannot take."""
+        """The recipe without the arguments that this source cannot take."""
         if self.factory(source) is None:
             return replace(self, env_kwargs={}, n_envs=1, workers=False)
         if callable(source) and self.env_kwargs:
@@ -349,9 +351,36 @@ def _mask_path(env: Any) -> _tree.Path | None:
 
 
 def _limited(env: gym.Env, max_steps: int | None) -> gym.Env:
-    if max_steps is None or has_time_limit(env):
-        return env
-    return gym.wrappers.TimeLimit(env, max_steps)
+    """With a time limit if one is asked for, and so that the episodes that it ends are reported."""
+    if max_steps is not None and not has_time_limit(env):
+        env = gym.wrappers.TimeLimit(env, max_steps)
+    kinds = (gym.wrappers.TimeLimit, *REPORTERS)
+    found = [isinstance(w, REPORTERS) for w in stack.unwrap(env) if isinstance(w, kinds)]
+    is_limit_outside_reporter = any(found) and not found[0]
+    return _ReportTruncations(env) if is_limit_outside_reporter else env
+
+
+class _ReportTruncations(gym.Wrapper):
+    """Reports the episodes that a time limit ends outside a ``Monitor``, which never sees that."""
+
+    def __init__(self, env: gym.Env) -> None:
+        super().__init__(env)
+        self._total, self._length, self._start = 0.0, 0, time.time()
+
+    def reset(self, **arguments: Any) -> tuple[Value, dict[str, Any]]:
+        self._total, self._length = 0.0, 0
+        return self.env.reset(**arguments)
+
+    def step(self, action: Value) -> tuple[Value, SupportsFloat, bool, bool, dict[str, Any]]:
+        observation, reward, terminated, truncated, info = self.env.step(action)
+        self._total, self._length = self._total + float(reward), self._length + 1
+        if truncated and "episode" not in info:
+            report = {"r": self._total, "l": self._length, "t": time.time() - self._start}
+            info = {**info, "episode": report}
+        return observation, reward, terminated, truncated, info
+
+
+stack.entry_of(_ReportTruncations)(stack.Entry)  # It changes neither observations nor actions.
 
 
 def _adapted(arguments: Mapping[str, Any], max_steps: int | None, env: gym.Env) -> gym.Env:
