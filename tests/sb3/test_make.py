@@ -234,7 +234,7 @@ def selecting():
         (ARS, "Pendulum-v1", {}, "ARS takes no features extractor"),
         ("ars", "Pendulum-v1", {}, "ARS takes no features extractor"),
         (DQN, TAXI, {}, "FactorizedDQN"),
-        ("RecurrentPPO", TAXI, {}, "MaskablePPO"),
+        ("RecurrentPPO", TAXI, {"policy": "MultiInputLstmPolicy"}, "MaskablePPO"),
         (PPO, TAXI, {"policy": "MultiInputPolicy"}, "cannot obey the action mask"),
         (SAC, selecting, {"selects": "", "max_length": 99}, "selects="),
         ("CrossQ", "Blackjack-v1", {}, "SAC"),
