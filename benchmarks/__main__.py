@@ -32,6 +32,7 @@ PARTS = [
     "games",
     "sizes",
     "structure",
+    "meanings",
     "agents",
 ]
 CUDA_PARTS = ["offline", "preprocessing", "overhead"]
@@ -68,13 +69,6 @@ def verdict(ratio, target):
     return f"{target:g} missed" if ratio < target else f"{target:g}"
 
 
-def verdict_of_calls(times):
-    if times.floor_target is None:
-        return verdict(times.ratio, times.target)
-    is_missed = times.ours > times.floor_target * times.floor
-    return f"{times.floor_target:g} x floor{' missed' if is_missed else ''}"
-
-
 def row_of_calls(times):
     return {
         "Case": times.name,
@@ -82,7 +76,7 @@ def row_of_calls(times):
         "Peer": times.peer_name,
         "Peer, µs": figure(times.peer),
         "Ratio": figure(times.ratio),
-        "Target": verdict_of_calls(times),
+        "Target": verdict(times.ratio, times.target),
         "Floor, µs": figure(times.floor),
         "Over floor": figure(times.ours / times.floor),
     }
@@ -145,4 +139,5 @@ def main():
         print_table([row_of_training(rates) for rates in results if isinstance(rates, StepRates)])
 
 
-main()
+if __name__ == "__main__":
+    main()

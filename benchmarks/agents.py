@@ -18,6 +18,8 @@ import gym_specs
 from benchmarks.timing import Case
 from gym_specs import sb3
 
+EXPORTS, STARTS = 3, 15
+
 
 def make_model():
     """HalfCheetah and two layers of 64, behind a standard scaler that predict does not pay for."""
@@ -91,9 +93,9 @@ PEAK_IN_KB = "print(open('/proc/self/status').read().split('VmHWM:')[1].split()[
 
 
 def print_starts(path):
-    """From the start of Python to the first action: the best of 15 processes, which take turns."""
+    """From the start of Python to the first action: the best of processes that take turns."""
     runs = {name: [] for name in FIRST_ACTIONS}
-    for _ in range(15):
+    for _ in range(STARTS):
         for name, code in FIRST_ACTIONS.items():
             script = f"import numpy; path = {str(path)!r}; {code}; {PEAK_IN_KB}"
             start = time.perf_counter()
@@ -109,7 +111,7 @@ def main():
     with tempfile.TemporaryDirectory() as folder:
         for suffix in (".pt2", ".onnx"):
             path, seconds = Path(folder, f"agent{suffix}"), []
-            for _ in range(3):
+            for _ in range(EXPORTS):
                 start = time.perf_counter()
                 sb3.export_agent(model, path)
                 seconds.append(time.perf_counter() - start)

@@ -5,9 +5,11 @@ import numpy as np
 import gym_specs
 from benchmarks.timing import Case
 
+FRAMES = 10_000
+
 
 def fit_per_channel():
-    frames = np.random.default_rng(0).integers(0, 256, (10_000, 96, 96, 3), np.uint8)
+    frames = np.random.default_rng(0).integers(0, 256, (FRAMES, 96, 96, 3), np.uint8)
     axes, ones = (0, 1, 2), np.ones(8, np.float32)
 
     def ours():
@@ -24,7 +26,7 @@ def fit_per_channel():
         return mean, np.sqrt(squares - mean**2)
 
     return Case(
-        "fit per channel, 10,000 x 96 x 96 x 3",
+        f"fit per channel, {FRAMES:,} x 96 x 96 x 3",
         "NumPy",
         5,
         ours,

@@ -17,6 +17,7 @@ from benchmarks.timing import Race
 from examples.self_play import train, train_tic_tac_toe
 from gym_specs import load_agent, sb3
 
+FOUR_GAMES, SPREAD_GAMES = 2000, 300
 connect_four = partial(pettingzoo.make, "aec", "classic/connect_four-v3")
 
 
@@ -90,7 +91,7 @@ def play_connect_four(steps, seed):
     model, shares = train(connect_four, steps, seed, encoders={"observation": Windows}), []
     for others in ("random", partial(win_or_block, np.random.default_rng(0))):
         env = sb3.adapt_agents(connect_four, 100, others=others, seed=10_000)
-        returns, _ = evaluate_policy(model, env, 2000, return_episode_rewards=True)
+        returns, _ = evaluate_policy(model, env, FOUR_GAMES, return_episode_rewards=True)
         shares.append(np.mean(np.array(returns) > 0))
     return f"wins {shares[0]:.3f} against random moves, {shares[1]:.3f} against win or block"
 
@@ -121,16 +122,16 @@ def play_spread(steps, seed, bridge):
 
 
 def team_return(player, game):
-    """The mean return of one agent over 300 episodes, in PettingZoo's own loop."""
+    """The mean return of one agent, in PettingZoo's own loop."""
     total = 0
-    for seed in range(10_000, 10_300):
+    for seed in range(10_000, 10_000 + SPREAD_GAMES):
         observations, _ = game.reset(seed=seed)
         while game.agents:
             batch = np.stack([observations[name] for name in game.agents])
             actions = player.predict(batch, deterministic=True)[0]
             observations, rewards, *_ = game.step(dict(zip(game.agents, actions, strict=True)))
             total += np.mean(list(rewards.values()))
-    return total / 300
+    return total / SPREAD_GAMES
 
 
 def cases(device):

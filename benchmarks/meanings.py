@@ -1,10 +1,8 @@
 """Whole PPO with ``pretrained=`` and with the tag "id", beside what one would write without them.
 
-``python -m benchmarks.meanings [RUN ...] [--small]`` prints one line for each. It fetches two
-models, and with ResNet-50 takes minutes. ``--small`` only shows that it runs.
+It fetches two models, and with ResNet-50 takes minutes.
 """
 
-import argparse
 from functools import partial
 
 import gymnasium as gym
@@ -17,12 +15,12 @@ from torch import nn
 from torch.nn import functional
 from transformers import AutoModel, AutoTokenizer
 
-from benchmarks.timing import Race, measure
+from benchmarks.timing import Race
 from gym_specs import sb3
 
 RESNET, MINILM = "microsoft/resnet-50", "sentence-transformers/all-MiniLM-L6-v2"
 BABY_AI = "minigrid:BabyAI-GoToLocal-v0"
-ENVS = 8
+ENVS, EPOCHS = 8, 10
 # The longest order of that environment has 7.
 TOKENS = 8
 
@@ -108,32 +106,15 @@ def products(**settings):
     return sb3.make(PPO, env, n_envs=ENVS, **settings), stock
 
 
-# The two models, the peer's name, and the steps of each environment in a rollout.
-RUNS = {
-    "cameras": (cameras, "encoders=", 2),
-    "orders": (orders, "encoders=", 32),
-    "products": (products, "stock SB3", 32),
-}
-
-
-def main():
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("runs", nargs="*", help=f"some of {', '.join(RUNS)}; by default all")
-    parser.add_argument("--small", action="store_true")
-    args = parser.parse_args()
-    torch.set_num_threads(1)
-    for name in args.runs or RUNS:
-        models, peer_name, n_steps = RUNS[name]
-        n_steps, n_epochs, seconds = (1, 1, 0) if args.small else (n_steps, 10, 10)
+def cases(device):
+    # The name, the two models, the peer, the steps of each environment in a rollout, the target.
+    rows = [
+        ("8 cameras, ResNet-50", cameras, "encoders=", 2, 8),
+        ("BabyAI, MiniLM", orders, "encoders=", 32, 15),
+        ("Discrete(50000)", products, "MlpPolicy", 32, 5),
+    ]
+    for name, models, peer_name, n_steps, target in rows:
         steps = ENVS * n_steps
-        settings = {"n_steps": n_steps, "batch_size": min(steps, 64), "n_epochs": n_epochs}
-        pair = partial(models, seed=0, device="cpu", **settings)
-        rates = measure(Race(name, peer_name, None, pair, steps, seconds))
-        print(
-            f"{name}: {rates.ours:.4g} steps/s, and {rates.peer:.4g} with {peer_name}. Ratio "
-            f"{rates.ratio:.1f}, quartiles {rates.low_ratio:.1f} to {rates.high_ratio:.1f}"
-        )
-
-
-if __name__ == "__main__":
-    main()
+        settings = {"n_steps": n_steps, "batch_size": min(steps, 64), "n_epochs": EPOCHS}
+        pair = partial(models, seed=0, device=device, **settings)
+        yield Race(f"PPO, {name}", peer_name, target, pair, steps, seconds=10)

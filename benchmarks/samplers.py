@@ -14,8 +14,8 @@ from examples.quickstart import EPISODES, SETTINGS
 from gym_specs import ActionDiscretizer, DiscretizeAction, ScaleObservation
 
 
-def make_env(scaler, sampler):
-    return ScaleObservation(DiscretizeAction(gym.make("Pendulum-v1"), 5, sampler=sampler), scaler)
+def make_env(sampler):
+    return ScaleObservation(DiscretizeAction(gym.make("Pendulum-v1"), 5, sampler=sampler), "auto")
 
 
 def mean_return(model, env, seed):
@@ -30,22 +30,18 @@ def mean_return(model, env, seed):
     return total / EPISODES
 
 
-def returns():
+def returns(steps=20_000, seeds=5):
     torch.set_num_threads(1)
-    runs = [("auto", 20_000, 5, sampler) for sampler in ("median", "linspace", "mu_law")]
-    runs += [("identity", 5000, 10, sampler) for sampler in ("median", "linspace")]
-    for scaler, steps, seeds, sampler in runs:
+    for sampler in ("median", "linspace", "mu_law"):
         results = []
         for seed in range(seeds):
-            model = DQN("MlpPolicy", make_env(scaler, sampler), seed=seed, **SETTINGS).learn(steps)
-            results.append(mean_return(model, make_env(scaler, sampler), seed))
+            model = DQN("MlpPolicy", make_env(sampler), seed=seed, **SETTINGS).learn(steps)
+            results.append(mean_return(model, make_env(sampler), seed))
         each = " ".join(f"{result:.0f}" for result in results)
-        print(
-            f"{scaler}, {steps} steps, {sampler}: {each}, mean {np.mean(results):.0f}", flush=True
-        )
+        print(f"{sampler}: {each}, mean {np.mean(results):.0f}", flush=True)
 
 
-def picture():
+def picture(file="docs/levels.png"):
     from matplotlib import pyplot
 
     names = ["median", "low", "high", "linspace", "mu_law"]
@@ -58,7 +54,7 @@ def picture():
     panel.set(
         xlabel="torque", title="Five levels on Pendulum's [-2, 2]", ylim=(len(names) - 0.5, -0.5)
     )
-    figure.savefig("docs/levels.png", dpi=120)
+    figure.savefig(file, dpi=120)
 
 
 if __name__ == "__main__":

@@ -120,14 +120,14 @@ def cases(device):
     ]
 
 
-def print_growth():
+def print_growth(most=1000):
     torch.set_num_threads(1)
     for name, make, sizes in (
         ("nodes", graphs, (100, 1_000)),
         ("elements", sequences, (10, 30, 100, 300, 1_000)),
     ):
         megabytes = {}
-        for size in sizes:
+        for size in [size for size in sizes if size <= most]:
             ours = make(8, size)
             megabytes[size] = ours.megabytes()
             padding, total = (min(timeit.repeat(f, number=1, repeat=9)) for f in (ours.batch, ours))
@@ -135,8 +135,8 @@ def print_growth():
                 f"8 x {size:,} {name}: {1e3 * total:.1f} ms, of which padding {1e3 * padding:.2f} "
                 f"ms; {megabytes[size]:.2f} MB"
             )
-        for size in sizes:
-            if 10 * size in sizes:
+        for size in megabytes:
+            if 10 * size in megabytes:
                 growth = megabytes[10 * size] / megabytes[size]
                 verdict = "missed" if growth > MOST_GROWTH else "met"
                 print(

@@ -38,15 +38,15 @@ def peak_megabytes():
     return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024
 
 
-def million_steps():
+def many_steps(steps=1_000_000):
     env = ScaleObservation(
         DiscretizeAction(gym.make("Pendulum-v1"), 5, sampler="random"), "standard"
     )
     env.reset(seed=0)
-    for step in range(1, 1_000_001):
+    for step in range(1, steps + 1):
         if env.step(step % 5)[3]:
             env.reset()
-        if step in (100_000, 1_000_000):
+        if step in (steps // 10, steps):
             print(f"{step:,} steps through both wrappers: peak {peak_megabytes():.1f} MB")
 
 
@@ -58,7 +58,7 @@ def fit(name, rows):
     print(f"{name} fit on {rows:,} x 17: {seconds:.2f} s, peak {peak_megabytes():.1f} MB")
 
 
-def many_leaves():
+def many_leaves(leaves=100):
     from gym_specs import sb3  # The other parts measure their memory without SB3.
 
     def work(count):
@@ -77,10 +77,10 @@ def many_leaves():
             "adapt and policy_kwargs": lambda: sb3.policy_kwargs(sb3.adapt(env), "auto"),
         }
 
-    few, many = work(100), work(1000)
+    few, many = work(leaves), work(10 * leaves)
     for name in few:
         short, long = (min(timeit.repeat(jobs[name], number=1, repeat=5)) for jobs in (few, many))
-        print(f"{name}, 1,000 leaves against 100: {long / short:.1f} times as long")
+        print(f"{name}, ten times {leaves} leaves: {long / short:.1f} times as long")
 
 
 def limits():
@@ -117,7 +117,7 @@ if __name__ == "__main__":
         (limits,),
         (many_leaves,),
         *((fit, *size) for size in fits),
-        (million_steps,),
+        (many_steps,),
     ]:
         process = multiprocessing.get_context("spawn").Process(target=part, args=args)
         process.start()

@@ -72,14 +72,14 @@ def cost(task, options):
     return 1e3 * seconds, (stored + sum(sizes.values())) / 1e6
 
 
-def print_growth(smallest=False):
+def print_growth(most=1000):
     torch.set_num_threads(1)
     for name, make, sizes in (
         ("Ten chained choices of 100, and options of the last", chain_of_ten, (100, 1000)),
         ("each=, elements", flags, (10, 100, 1000)),
         ("each= without attention, elements", partial(flags, layers=0), (100, 1000)),
     ):
-        for size in sizes[:1] if smallest else sizes:
+        for size in [size for size in sizes if size <= most]:
             milliseconds, megabytes = cost(*make(size))
             print(f"{name}: {size:,}: {milliseconds:.0f} ms, {megabytes:.1f} MB", flush=True)
 

@@ -30,8 +30,12 @@ class Case:
     # The same result with bare NumPy or torch calls, and no checks.
     floor: Callable
     check: Callable = close
-    # In the place of a target that even the floor would miss: at most this many times the floor.
-    floor_target: float | None = None
+
+    def run_once(self):
+        """Call all three, and compare their results."""
+        ours = self.ours()
+        for other in (self.peer, self.floor):
+            self.check(ours, other())
 
 
 class CallTimes(NamedTuple):
@@ -43,7 +47,6 @@ class CallTimes(NamedTuple):
     ours: float
     peer: float
     floor: float
-    floor_target: float | None = None
 
     @property
     def ratio(self):
@@ -64,6 +67,16 @@ class Race:
     steps: int
     seconds: float = 8
     callback: Callable | None = None
+
+    def run_once(self):
+        """Give the two models after a first turn, which allocates."""
+        from stable_baselines3.common.logger import Logger  # Other benchmarks run without SB3.
+
+        ours, peer = self.models()
+        for model, callback in ((ours, self.callback), (peer, None)):
+            model.set_logger(Logger(None, []))  # Or each turn would make a folder for its logs.
+            model.learn(self.steps, callback=callback)
+        return ours, peer
 
 
 class StepRates(NamedTuple):
@@ -95,11 +108,8 @@ def cuda_clock():
 
 def time_calls(case, clock):
     """The best time of each: other work on the machine only ever adds time."""
-    contenders = case.ours, case.peer, case.floor
-    ours, *others = (run() for run in contenders)
-    for result in others:
-        case.check(ours, result)
-    timers = [timeit.Timer(run, timer=clock) for run in contenders]
+    case.run_once()
+    timers = [timeit.Timer(run, timer=clock) for run in (case.ours, case.peer, case.floor)]
     once = [min(timer.repeat(2, 1)) for timer in timers]
     calls = [max(int(SECONDS_PER_TURN / seconds), 1) for seconds in once]
     rounds = [
@@ -107,22 +117,18 @@ def time_calls(case, clock):
         for _ in range(ROUNDS if max(once) < 0.2 else FEWEST_ROUNDS)
     ]
     times = [min(column) * 1e6 for column in zip(*rounds, strict=True)]
-    return CallTimes(case.name, case.peer_name, case.target, *times, case.floor_target)
+    return CallTimes(case.name, case.peer_name, case.target, *times)
 
 
 def time_training(race, clock):
     """Compare neighbouring turns, since a machine's speed drifts over seconds."""
-    from stable_baselines3.common.logger import Logger  # The other benchmarks run without SB3.
 
     def turn(model, callback=None):
         start, before = clock(), model.num_timesteps
         model.learn(race.steps, callback=callback, reset_num_timesteps=False)
         return (model.num_timesteps - before) / (clock() - start)
 
-    ours, peer = race.models()
-    for model, callback in ((ours, race.callback), (peer, None)):
-        model.set_logger(Logger(None, []))  # Or each turn would make a folder for its logs.
-        turn(model, callback)  # The first one allocates.
+    ours, peer = race.run_once()
     our_rates, peer_rates, end = [], [], clock() + race.seconds
     while len(our_rates) < FEWEST_ROUNDS or clock() < end:
         if len(our_rates) % 2:  # Neither always goes first.
