@@ -6,7 +6,7 @@ import typing as _typing
 from gym_specs.agent import Agent, load_agent
 from gym_specs.registration import register_env
 
-__version__ = "0.3.0"
+__version__ = "0.4.0"
 
 # Where the names below are looked for, in this order.
 _HOMES = (
