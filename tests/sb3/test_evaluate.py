@@ -266,9 +266,18 @@ def limited_outside_monitor():
     return gym.wrappers.TimeLimit(Monitor(Paying()), 2)
 
 
+class EndsEarly(gym.Wrapper):
+    def step(self, action):
+        observation, reward, terminated, truncated, info = self.env.step(action)
+        return observation, reward, terminated or self.unwrapped.steps == 2, truncated, info
+
+
 @pytest.mark.parametrize(
     "env",
     [
+        lambda: EndsEarly(Monitor(Paying())),
+        lambda: make_vec_env(Paying, wrapper_class=EndsEarly),
+        lambda: gym.wrappers.RecordEpisodeStatistics(EndsEarly(Paying()), stats_key="other"),
         limited_outside_monitor,
         lambda: gym.vector.SyncVectorEnv([limited_outside_monitor]),
         lambda: make_vec_env(Paying, wrapper_class=lambda env: gym.wrappers.TimeLimit(env, 2)),
@@ -279,8 +288,9 @@ def test_episodes_that_end_outside_the_monitor_count(env):
     assert result.returns.tolist() == [10, 20, 20] * 2
 
 
-def test_evaluation_env_reports_episodes_that_end_outside_the_monitor():
-    model = made(PPO, limited_outside_monitor, mask=False)
+@pytest.mark.parametrize("env", [limited_outside_monitor, lambda: EndsEarly(Monitor(Paying()))])
+def test_evaluation_env_reports_episodes_that_end_outside_the_monitor(env):
+    model = made(PPO, env, mask=False)
     result = evaluate_policy(model, sb3.evaluation_env(model), 3, return_episode_rewards=True)
     assert result == ([10, 20, 20], [1, 2, 2])
 

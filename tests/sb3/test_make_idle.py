@@ -10,6 +10,7 @@ from stable_baselines3.common.vec_env import VecFrameStack
 
 from gym_specs import sb3
 from gym_specs.sb3._make._callbacks import scaled_inputs
+from gym_specs.sb3._make._idle import RealRollout
 from tests.batches import batch_of
 from tests.games import Together
 from tests.helpers import needs_autoreset_modes
@@ -140,3 +141,20 @@ def test_a_buffer_of_ones_own_is_refused_with_idle_rows():
 def test_idle_rows_behind_a_stock_stack_are_refused():
     with pytest.raises(TypeError, match="may have idle rows"):
         made(DQN, VecFrameStack(sb3.adapt(native(), idle_rows="skip"), 2))
+
+
+def test_no_memory_runs_from_one_row_of_a_rollout_into_the_next():
+    env = gym.make_vec("CartPole-v1", 4)
+    model = made("RecurrentPPO", env, n_steps=3, batch_size=12, learning_rate=0, scaler=None)
+    (batch,) = RealRollout(model.learn(24).rollout_buffer).get()  # No episode starts in it.
+    values, _, _ = model.policy.evaluate_actions(
+        batch.observations, batch.actions, batch.lstm_states, batch.episode_starts
+    )
+    are_steps = batch.mask > 0
+    torch.testing.assert_close(values.flatten()[are_steps], batch.old_values[are_steps])
+
+
+def test_no_batch_has_a_single_row():
+    env = gym.make_vec("CartPole-v1", 1, max_episode_steps=3)
+    real = RealRollout(made(PPO, env, n_steps=4, batch_size=2).learn(1).rollout_buffer)
+    assert [len(batch.actions) for batch in real.get(2)] == [3]

@@ -49,7 +49,8 @@ from gym_specs.sb3._games._seats import Seat
 from gym_specs.sb3._make._load import load
 from gym_specs.sb3._make._model import Made, Setup
 from gym_specs.sb3._make._players import model_players
-from gym_specs.sb3._make._recipe import REPORTERS, Built, Source, reports_episodes
+from gym_specs.sb3._make._recipe import Built, Source
+from gym_specs.sb3._make._reports import is_reporter, may_have_lives, reports_episodes
 
 # A report from outside these has clipped rewards, or takes a life for an episode.
 _DISTORTING = (
@@ -205,17 +206,18 @@ class _Evaluator:
         env, inside = built.env, built.stack()
         has_limit = any(isinstance(w.env, gym.wrappers.TimeLimit) for w in inside.layers)
         limit = None if has_limit else self._max_steps
-        is_reported = reports_episodes(inside)
         shares = (count + np.arange(env.num_envs)[::-1]) // env.num_envs
         episodes: list[Episode] = []
         while shares.any():  # A row that was cut plays on only after a reset of all rows.
             env.seed(self._seed())
-            episodes += self._until_cut(model, env, shares, limit, is_reported)
+            episodes += self._until_cut(model, env, shares, limit, inside)
         return episodes
 
     def _until_cut(
-        self, model: Made, env: VecEnv, shares: np.ndarray, limit: int | None, is_reported: bool
+        self, model: Made, env: VecEnv, shares: np.ndarray, limit: int | None, inside: stack.Stack
     ) -> Iterator[Episode]:
+        is_reported = reports_episodes(inside)
+        has_lives = is_reported and may_have_lives(inside)
         observations: Value = env.reset()
         state, starts = None, np.ones(env.num_envs, bool)
         totals, lengths = np.zeros(env.num_envs), np.zeros(env.num_envs, int)
@@ -224,15 +226,17 @@ class _Evaluator:
             actions, state = model.predict(observations, state, starts, self._deterministic)
             observations, rewards, starts, infos = env.step(actions)
             totals += rewards
-            lengths += ~getattr(env.unwrapped, "were_idle", np.False_)
-            for row in np.flatnonzero(are_playing & (starts | (lengths == limit))).tolist():
-                # A report knows of lives, of idle rows, and of rewards before they were clipped.
+            were_real = ~getattr(env.unwrapped, "were_idle", np.False_)
+            lengths += were_real
+            have_ended = (starts & were_real) | (lengths == limit)
+            for row in np.flatnonzero(are_playing & have_ended).tolist():
+                # A report knows of lives, and of rewards before they were clipped.
                 report = infos[row].get("episode") if is_reported else None
-                # A time limit outside the wrapper that reports ends an episode without a report.
-                needs_report = is_reported and not infos[row].get("TimeLimit.truncated")
+                # Without a report, either a life has ended, or a wrapper outside has ended it all.
+                is_one_life = has_lives and not infos[row].get("TimeLimit.truncated")
                 if report is not None:
                     yield Episode(float(report["r"]), int(report["l"]))
-                elif starts[row] and not needs_report:
+                elif starts[row] and not is_one_life:
                     yield Episode(totals[row], lengths[row])
                 elif lengths[row] == limit:
                     yield Episode(totals[row], lengths[row], was_cut=True)
@@ -343,7 +347,7 @@ def _refuse_others(others: object) -> None:
 def _require_true_returns(inside: stack.Stack) -> None:
     """Refuse a wrapper that distorts the returns, unless one inside it reports the real ones."""
     for layer in inside.layers:
-        if isinstance(layer.env, REPORTERS):
+        if is_reporter(layer):
             return
         if isinstance(layer.env, _DISTORTING):
             raise ValueError(

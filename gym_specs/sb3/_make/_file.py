@@ -86,8 +86,7 @@ class Description:
         if content["format"] != FORMAT:
             raise ValueError(f"Its format is {content['format']!r}, and not {FORMAT!r}.")
         refuse_newer(content["version"], VERSION)
-        recipe = {"finds_ids": False, **content["recipe"]}
-        recipe = {field.name: recipe[field.name] for field in fields(Recipe)}
+        recipe = {field.name: content["recipe"][field.name] for field in fields(Recipe)}
         for group in ("options", "env_kwargs"):
             recipe[group] = {name: _from_plain(x, archive) for name, x in recipe[group].items()}
         algorithm, env_id = content["algorithm"], content["env_id"]

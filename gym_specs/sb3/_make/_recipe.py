@@ -5,25 +5,23 @@ from __future__ import annotations
 import contextlib
 import inspect
 import os
-import time
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
 from functools import partial
 from reprlib import repr as brief
-from typing import Any, NamedTuple, SupportsFloat
+from typing import Any, NamedTuple
 
 import gymnasium as gym
 import torch
 from stable_baselines3.common.base_class import BaseAlgorithm
 from stable_baselines3.common.monitor import Monitor
 from stable_baselines3.common.utils import get_device
-from stable_baselines3.common.vec_env import DummyVecEnv, SubprocVecEnv, VecEnv, VecMonitor
+from stable_baselines3.common.vec_env import DummyVecEnv, SubprocVecEnv, VecEnv
 
 from gym_specs import _tree, stack
 from gym_specs._host._masks import METHOD, has_options, method_without_arguments
 from gym_specs._ids import is_game, make_by_id
 from gym_specs._playing import MASK_NAME, has_time_limit
-from gym_specs._tree import Value
 from gym_specs.agent import load_agent
 from gym_specs.convert import action_spec
 from gym_specs.convert._internal import (
@@ -38,6 +36,7 @@ from gym_specs.sb3._batches._adapt import adapt
 from gym_specs.sb3._batches._vec_env import BatchVecEnv
 from gym_specs.sb3._games._adapt import adapt_agents
 from gym_specs.sb3._make._ids import with_id_tags
+from gym_specs.sb3._make._reports import ReportMissedEnds, reports_episodes
 from gym_specs.sb3._make._wrappers import LastFrames, NormalizeRewards
 from gym_specs.wrappers._internal import (
     AsVectorEnv,
@@ -49,7 +48,6 @@ from gym_specs.wrappers._internal import (
 
 # An id, a function that makes an environment or a game, an environment, a batch or a VecEnv.
 Source = str | Callable[[], Any] | gym.Env | gym.vector.VectorEnv | VecEnv
-REPORTERS = (Monitor, VecMonitor, gym.wrappers.RecordEpisodeStatistics, BatchVecEnv)
 
 
 def _keywords(function: Callable[..., object]) -> frozenset[str]:
@@ -351,47 +349,16 @@ def _mask_path(env: Any) -> _tree.Path | None:
 
 
 def _limited(env: gym.Env, max_steps: int | None) -> gym.Env:
-    """With a time limit if one is asked for, and so that the episodes that it ends are reported."""
+    """With a time limit if one is asked for, and so that no end escapes an inner report."""
     if max_steps is not None and not has_time_limit(env):
         env = gym.wrappers.TimeLimit(env, max_steps)
-    kinds = (gym.wrappers.TimeLimit, *REPORTERS)
-    found = [isinstance(w, REPORTERS) for w in stack.unwrap(env) if isinstance(w, kinds)]
-    is_limit_outside_reporter = any(found) and not found[0]
-    return _ReportTruncations(env) if is_limit_outside_reporter else env
-
-
-class _ReportTruncations(gym.Wrapper):
-    """Reports the episodes that a time limit ends outside a ``Monitor``, which never sees that."""
-
-    def __init__(self, env: gym.Env) -> None:
-        super().__init__(env)
-        self._total, self._length, self._start = 0.0, 0, time.time()
-
-    def reset(self, **arguments: Any) -> tuple[Value, dict[str, Any]]:
-        self._total, self._length = 0.0, 0
-        return self.env.reset(**arguments)
-
-    def step(self, action: Value) -> tuple[Value, SupportsFloat, bool, bool, dict[str, Any]]:
-        observation, reward, terminated, truncated, info = self.env.step(action)
-        self._total, self._length = self._total + float(reward), self._length + 1
-        if truncated and "episode" not in info:
-            report = {"r": self._total, "l": self._length, "t": time.time() - self._start}
-            info = {**info, "episode": report}
-        return observation, reward, terminated, truncated, info
-
-
-stack.entry_of(_ReportTruncations)(stack.Entry)  # It changes neither observations nor actions.
+    return ReportMissedEnds(env) if reports_episodes(stack.read(env)) else env
 
 
 def _adapted(arguments: Mapping[str, Any], max_steps: int | None, env: gym.Env) -> gym.Env:
     adapted = adapt(_limited(env, max_steps), **arguments)
     # An inner report of episodes wins, since wrappers outside it may clip or scale the rewards.
     return adapted if reports_episodes(stack.read(adapted)) else Monitor(adapted)
-
-
-def reports_episodes(inside: stack.Stack) -> bool:
-    """Whether a wrapper writes ``info["episode"]``."""
-    return any(isinstance(layer.env, REPORTERS) for layer in inside.layers)
 
 
 def _refuse_learning_copies(env: gym.Env, count: int | None) -> None:
