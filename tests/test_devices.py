@@ -27,6 +27,7 @@ if ACCELERATOR == "fake":
 @pytest.mark.slow
 @pytest.mark.skipif(ACCELERATOR == "fake", reason="this is that process")
 @pytest.mark.skipif(torch.__version__ < "2.13", reason="the stand-in needs a newer torch")
+@pytest.mark.long
 def test_on_the_stand_in():
     command = ["-m", "pytest", "-q", "-p", "no:cacheprovider", "-m", "cuda or stand_in"]
     summary = run_python(*command, env={**os.environ, "STAND_IN": "1"}).splitlines()[-1]

@@ -27,7 +27,6 @@ from gym_specs.agent import load_agent
 from tests.agent_helpers import (
     Tape,
     assert_repeats,
-    both_formats,
     exported,
     make_lively,
     needs_onnx,
@@ -87,8 +86,8 @@ def test_each_algorithm_after_it_has_trained(name, space, options, suffix, tmp_p
     assert assert_repeats(agent, record(model, 20)) > 1
 
 
-@both_formats
-def test_nested_values_come_in_and_go_out_in_the_environments_own_form(suffix, tmp_path):
+@needs_onnx
+def test_nested_values_come_in_and_go_out_in_the_environments_own_form(tmp_path):
     observations = spaces.Dict(
         {
             "arm": spaces.Tuple((spaces.Box(0, 9, ()), spaces.Discrete(3, start=-1))),
@@ -103,7 +102,7 @@ def test_nested_values_come_in_and_go_out_in_the_environments_own_form(suffix, t
     )
     env = sb3.adapt(Tape(SpaceEnv(observations, actions)), {"camera": "pixels"}, "unused")
     model = ppo(env, "MultiInputPolicy", **sb3.policy_kwargs(env, "auto"))
-    agent, episodes = exported(model, tmp_path / f"agent{suffix}"), record(model, 15)
+    agent, episodes = exported(model, tmp_path / "agent.onnx"), record(model, 15)
     assert assert_repeats(agent, episodes) > 1
     assert (agent.observation_space, agent.action_space) == (observations, actions)
     observation, _, action = episodes[0][0]

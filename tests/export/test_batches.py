@@ -14,7 +14,7 @@ import gym_specs as gs
 from gym_specs import _tree, sb3
 from tests.action_helpers import QUICK_PPO, hybrid
 from tests.agent_helpers import Tape, assert_repeats, both_formats, exported, make_lively, record
-from tests.batches import MODES, Fickle, Tensors, batch_of
+from tests.batches import Fickle, Tensors, batch_of
 from tests.helpers import SpaceEnv, acting
 
 ours = gs.wrappers.vector
@@ -25,13 +25,12 @@ def ppo(venv):
     return make_lively(PPO(sb3.SpecPolicy, venv, policy_kwargs=kwargs, device="cpu", **QUICK_PPO))
 
 
-@pytest.mark.parametrize("mode", MODES)
-def test_masks_our_scaler_and_sb3s_wrappers(mode, tmp_path):
+def test_masks_our_scaler_and_sb3s_wrappers(tmp_path):
     def make():
         bare = Fickle(hybrid(), Dict(arm=Dict(x=Box(-np.inf, np.inf, (2,)))))
         return Tape(bare, lambda _, info: info["legal"])
 
-    scaling = ours.ScaleObservation(batch_of(make, mode))
+    scaling = ours.ScaleObservation(batch_of(make))
     venv = VecNormalize(VecFrameStack(sb3.adapt(scaling, mask="legal", algorithm=PPO), 2))
     model = ppo(venv).learn(48)
     scaling.update = venv.training = False

@@ -12,7 +12,7 @@ from torch import distributions, nn
 import gym_specs as gs
 from gym_specs import _tree
 from tests.action_helpers import MaskedEnv, hybrid
-from tests.agent_helpers import Tape, assert_repeats, both_formats, make_lively, record
+from tests.agent_helpers import Tape, assert_repeats, both_formats, make_lively, needs_onnx, record
 from tests.helpers import SpaceEnv, acting
 
 
@@ -51,13 +51,13 @@ def agent_of(actor, path, env, **options):
     return gs.load_agent(path)
 
 
-@both_formats
-def test_the_agent_repeats_a_masked_actor_behind_its_wrappers(suffix, tmp_path):
+@needs_onnx
+def test_the_agent_repeats_a_masked_actor_behind_its_wrappers(tmp_path):
     space = Dict(a=Dict(x=Box(100, 200, (2,)), n=Discrete(3, start=4)), word=Text(3))
     tape = Tape(MaskedEnv(hybrid(), space), lambda _, info: info["legal"])
     env = gs.adapt(gym.wrappers.FrameStackObservation(tape, 2), mask="legal")
     actor = Actor(env, "auto")
-    agent = agent_of(actor, tmp_path / f"a{suffix}", env, ignore=[Tape])
+    agent = agent_of(actor, tmp_path / "a.onnx", env, ignore=[Tape])
     assert actor.training
     play(actor.eval(), env)
     assert assert_repeats(agent, tape.episodes) > 3

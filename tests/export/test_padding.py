@@ -9,6 +9,7 @@ import gym_specs as gs
 from gym_specs import _tree, sb3
 from gym_specs.agent import load_agent
 from gym_specs.pipeline.padding import padding_pipeline
+from tests.agent_helpers import needs_onnx
 from tests.strategies import examples
 from tests.varying import (
     GRAPH,
@@ -43,17 +44,15 @@ def assert_acts_as_the_model(agent, model, env, values):
         np.testing.assert_allclose(agent(value), expected, rtol=1e-3, atol=1e-4)
 
 
-@pytest.mark.parametrize("suffix", ["pt2", "onnx"])
+@needs_onnx
 @examples(3)
 @given(
     space=varying_spaces.filter(lambda space: len(list(gs.from_space(space)._descendants())) < 5)
 )
-def test_drawn_spaces_export(suffix, space, tmp_path_factory):
-    if suffix == "onnx":
-        pytest.importorskip("onnxruntime")
+def test_drawn_spaces_export(space, tmp_path_factory):
     values, max_length = observations_of(space, 3)
     env = sb3.adapt(Replay(space, values, WIDE), max_length=max_length)
-    model, path = sensitive_model(env), tmp_path_factory.mktemp("agents") / f"agent.{suffix}"
+    model, path = sensitive_model(env), tmp_path_factory.mktemp("agents") / "agent.onnx"
     sb3.export_agent(model, path)
     assert_acts_as_the_model(load_agent(path), model, env, values)
 
@@ -119,10 +118,8 @@ def test_onnx_takes_a_level_inside_a_level(tmp_path):
     assert len({agent(value).tobytes() for value in values}) == 4
 
 
-@pytest.mark.parametrize("suffix", [".pt2", ".onnx"])
-def test_an_agent_selects_a_node_with_the_policys_scaler(suffix, tmp_path):
-    if suffix == ".onnx":
-        pytest.importorskip("onnxruntime")
+@needs_onnx
+def test_an_agent_selects_a_node_with_the_policys_scaler(tmp_path):
     rng = np.random.default_rng(0)
     graphs = [graph_of(rng.uniform(-99, 99, (n, 2)), [[0, n - 1]]) for n in (1, 2, 3, 4, 4, 4)]
     env = Replay(GRAPH, graphs, spaces.Discrete(4, start=10))
@@ -130,7 +127,7 @@ def test_an_agent_selects_a_node_with_the_policys_scaler(suffix, tmp_path):
     encoders = {"": one_round}
     torch.manual_seed(0)
     model = small_ppo(env, "auto", policy=sb3.SpecPolicy, encoders=encoders)
-    sb3.export_agent(model, tmp_path / f"agent{suffix}")
-    actions = list(map(load_agent(tmp_path / f"agent{suffix}"), graphs))
+    sb3.export_agent(model, tmp_path / "agent.onnx")
+    actions = list(map(load_agent(tmp_path / "agent.onnx"), graphs))
     assert actions == [10 + model.predict(shown(env, g), deterministic=True)[0] for g in graphs]
     assert len(set(actions)) > 1

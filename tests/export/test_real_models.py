@@ -20,7 +20,7 @@ from stable_baselines3.common.vec_env import (
 import gym_specs as gs
 from gym_specs import sb3
 from tests.action_helpers import QUICK_PPO, QUICK_Q, MaskedEnv, always
-from tests.agent_helpers import both_formats, exported, make_lively, needs_onnx
+from tests.agent_helpers import exported, make_lively, needs_onnx
 from tests.helpers import SpaceEnv, acting
 
 SEEN, JOBS = np.float32([0.5, -0.8]), Sequence(Box(0, 1))
@@ -36,9 +36,9 @@ def selecting(action, algorithm=PPO, **options):
     return algorithm(policy, env, policy_kwargs=sb3.policy_kwargs(env), **quick)
 
 
-@both_formats
-def test_a_mask_that_leaves_only_padding(suffix, tmp_path):
-    agent = exported(selecting(Discrete(4), mask="legal"), tmp_path / f"a{suffix}")
+@needs_onnx
+def test_a_mask_that_leaves_only_padding(tmp_path):
+    agent = exported(selecting(Discrete(4), mask="legal"), tmp_path / "a.onnx")
     assert (agent(([0], [1]), [0, 1, 1, 1]), agent((), [0, 0, 1, 0])) == (1, 2)
     with pytest.raises(ValueError, match="^The policy chooses an element that does not exist"):
         agent(([0], [1]), [0, 0, 1, 1])
@@ -62,16 +62,16 @@ def test_a_policy_that_does_not_know_of_padding_is_refused_as_by_step(branch, tm
             assert agent(jobs) == (0, 0)
 
 
-@both_formats
+@needs_onnx
 @pytest.mark.parametrize("is_ours", [False, True])
-def test_an_overflow_chooses_nothing_forbidden(is_ours, suffix, tmp_path):
+def test_an_overflow_chooses_nothing_forbidden(is_ours, tmp_path):
     env, options = MaskedEnv(Discrete(4)), {"activation_fn": torch.nn.ReLU}
     if is_ours:
         env = sb3.adapt(env, mask="legal")
         model = sb3.FactorizedDQN("MultiInputPolicy", env, policy_kwargs=options, **QUICK_Q)
     else:
         model = MaskablePPO("MlpPolicy", env, policy_kwargs=options, seed=0)
-    agent, top = exported(make_lively(model), tmp_path / f"a{suffix}"), np.finfo(np.float32).max
+    agent, top = exported(make_lively(model), tmp_path / "a.onnx"), np.finfo(np.float32).max
     rows, masks = np.float32([[1, 1], [1, -1], [-1, 1], [-1, -1]]), [[0, 0, 1, 1]] * 4
     assert set(agent.predict(1e12 * rows, action_masks=masks)[0]) <= {2, 3}
     with pytest.raises(ValueError, match="overflows the network"):

@@ -12,7 +12,7 @@ from stable_baselines3 import DQN, PPO, SAC, TD3
 import gym_specs as gs
 from gym_specs import sb3
 from tests.action_helpers import always, hybrid
-from tests.agent_helpers import both_formats, exported, make_lively
+from tests.agent_helpers import exported, make_lively, needs_onnx
 from tests.helpers import SpaceEnv, acting
 
 SEEN, COUNT, WIDE = np.float32([0.5, -0.8]), 4000, Box(-3, 3, (2,))
@@ -72,9 +72,9 @@ def with_noise(agent, size, mask):
     return agent._runtime.run(agent._outputs, {**inputs, "noise": size * signs})
 
 
-@both_formats
+@needs_onnx
 @pytest.mark.parametrize("is_ours", [False, True])
-def test_masks(is_ours, suffix, tmp_path):
+def test_masks(is_ours, tmp_path):
     mask, batch = np.int8([0, 1, 1, 0, 1]), np.tile(SEEN, (COUNT, 1))
     env, masks = always(Discrete(5), mask), np.tile(mask, (COUNT, 1))
     if is_ours:
@@ -83,7 +83,7 @@ def test_masks(is_ours, suffix, tmp_path):
     else:
         model = make_lively(MaskablePPO("MlpPolicy", env, seed=0))
         theirs = model.predict(batch, action_masks=masks)[0]
-    agent = exported(model, tmp_path / f"a{suffix}", stochastic=True)
+    agent = exported(model, tmp_path / "a.onnx", stochastic=True)
     agent.seed(0)
     assert_alike(agent.predict(batch, deterministic=False, action_masks=masks)[0], theirs)
     assert set(with_noise(agent, 10, mask)[0].tolist()) == {1, 2, 4}

@@ -92,6 +92,14 @@ def test_a_gap_is_zero_after_scaling_and_counts_in_no_statistic():
             refusing(np.array([[np.inf, NAN]]))
 
 
+def test_a_gap_reaches_no_gradient():
+    encoder = encoder_of(Box(-np.inf, np.inf, (2,)), "nullable", "symlog")
+    encoder.update_scaler(np.array([[10, NAN], [30, 5], [NAN, 7]]))
+    seen = torch.tensor([[NAN, 7.0]], requires_grad=True)
+    encoder(seen).sum().backward()
+    assert (seen.grad[0, 0], seen.grad[0, 1] > 0) == (0, True)
+
+
 def test_elements_and_nodes_have_meanings_too():
     env = gs.adapt(rows(), IN_ROWS, max_length=30)
     encoder = nn.Encoder(env, "standard")

@@ -210,3 +210,36 @@ def test_parameters_that_follow_from_choices_are_refused_by_name():
     network, batch = network_and_batch(Rules("chain"))
     with pytest.raises(NotImplementedError, match="depends= or distinct="):
         _ = network(batch).probs
+
+
+def three_picks():
+    env = gs.adapt(SpaceEnv(Box(0, 1), MultiDiscrete([4] * 3)), distinct=True)
+    return nn.ActionHead(env, 4), as_batch(env.reset(seed=0)[0])
+
+
+def test_a_third_pick_repeats_neither_of_the_first_two():
+    head, batch = three_picks()
+    rows = list(itertools.product(range(4), repeat=3))
+    probs = head(torch.zeros(1, 4), batch).log_prob(torch.tensor(rows)[:, None])[:, 0].exp()
+    assert_close(probs, torch.tensor([(len(set(row)) == 3) / 24 for row in rows]))
+
+
+def test_distinct_picks_refuse_logits_that_are_nan():
+    head, batch = three_picks()
+    with pytest.raises(ValueError, match="NaN or inf"):
+        head(torch.full((1, 4), math.nan), batch).sample()
+
+
+def test_padding_counts_in_no_divergence():
+    rules = Rules(each="numbers", masked=False)
+    network, batch = network_and_batch(rules, 8)
+    p, q = network(batch), Network(gs.adapt(Ruled(rules), **rules.options))(batch)
+    normals = (torch.distributions.Normal(one.means, one.log_std.exp()) for one in (p, q))
+    expected = (kl_divergence(*normals) * torch.as_tensor(batch["items/mask"])).sum(1)
+    assert_close(kl_divergence(p, q), expected)
+
+
+def test_entries_whose_product_overflows_stay_apart():
+    action = spaces.Sequence(Discrete(10), stack=True)
+    env = SpaceEnv(spaces.Sequence(Box(0, 1), stack=True), action)
+    assert gs.adapt(env, each="", max_length=100).action_space == MultiDiscrete([10] * 100)

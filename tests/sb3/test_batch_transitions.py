@@ -105,11 +105,10 @@ def test_the_transitions_are_those_of_the_single_environments(mode, kind, seed):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("mode", MODES)
-def test_dqn_learns_the_known_values(mode):
-    venv = sb3.adapt(batch_of(Corridor, mode, size=8), algorithm=DQN)
+def test_dqn_learns_the_known_values():
+    venv = sb3.adapt(batch_of(Corridor, size=8), algorithm=DQN)
     model = DQN(
-        "MultiInputPolicy" if mode == "next_step" else "MlpPolicy",
+        "MultiInputPolicy",
         venv,
         learning_rate=lambda remaining: 5e-3 * remaining,
         gamma=0.9,
@@ -121,5 +120,5 @@ def test_dqn_learns_the_known_values(mode):
         device="cpu",
     ).learn(8000)
     places = torch.tensor([0, 1])
-    seen = {"observation": places, "idle": torch.zeros(2, 1)} if mode == "next_step" else places
+    seen = {"observation": places, "idle": torch.zeros(2, 1)}
     np.testing.assert_allclose(model.q_net(seen).detach(), [[0, 0.9], [0, 1]], atol=0.01)

@@ -310,3 +310,9 @@ def test_predict_explains_a_bare_observation(algorithm):
 def test_an_argument_of_the_environment_is_pointed_to_env_kwargs():
     with pytest.raises(TypeError, match=r"takes render_mode=.*goes into env_kwargs="):
         sb3.make(PPO, "CartPole-v1", render_mode="rgb_array")
+
+
+def test_an_idle_row_does_not_bring_the_cut_nearer():
+    model = made(PPO, lambda: gym.make_vec("CartPole-v1", 1, max_episode_steps=3))
+    result = sb3.evaluate(model, episodes=3, max_steps=3)
+    assert (result.lengths.tolist(), result.cut) == ([3, 3, 3], 0)

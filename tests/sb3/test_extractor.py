@@ -35,6 +35,7 @@ for name, action in exported.items():
 
 
 @pytest.mark.slow
+@pytest.mark.long
 def test_five_algorithms_learn_save_load_and_export(tmp_path):
     expected = {}
     for name, options in OPTIONS.items():

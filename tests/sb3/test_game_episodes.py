@@ -12,6 +12,7 @@ from gym_specs import sb3
 
 pytest.importorskip("pettingzoo")
 from tests.games import OPTIONS, InTurns, Together, own_loop
+from tests.strategies import examples
 
 
 def seen_in(observation, row=None):
@@ -61,6 +62,7 @@ def as_transitions(shown):
 
 
 @pytest.mark.filterwarnings("ignore:The environment is already wrapped")
+@examples(60)
 @given(
     kind=st.sampled_from([Together, InTurns]),
     players=st.integers(1, 4),

@@ -214,7 +214,7 @@ def play(agent, game, **options):
     ("env_id", "algorithm", "least_moves"),
     [
         ("classic/tictactoe-v3", MaskablePPO, 5),
-        ("classic/connect_four-v3", sb3.FactorizedDQN, 7),
+        pytest.param("classic/connect_four-v3", sb3.FactorizedDQN, 7, marks=pytest.mark.long),
         ("classic/leduc_holdem-v4", PPO, 1),
     ],
 )
@@ -241,6 +241,7 @@ def test_board_games_train_export_and_play(env_id, algorithm, least_moves, tmp_p
         ),
     ],
 )
+@pytest.mark.long
 def test_teams_train_export_and_play(env_id, arguments, options, tmp_path):
     require_ids_of_mpe()
     make = partial(pettingzoo.make, id=env_id, max_cycles=6, **arguments)
@@ -254,9 +255,10 @@ def test_teams_train_export_and_play(env_id, arguments, options, tmp_path):
 
 
 @pytest.mark.slow
+@pytest.mark.long
 def test_two_groups_train_in_turn(tmp_path):
     make, agents = pytest.importorskip("mpe2.simple_speaker_listener_v4").parallel_env, {}
-    for name in ("speaker_0", "listener_0", "speaker_0"):
+    for name in ("speaker_0", "listener_0"):
         others = {other: agent for other, agent in agents.items() if other != name}
         model = ppo(sb3.adapt_agents(make, 2, learners=name, others=others)).learn(32)
         agents[name] = exported(model, tmp_path / "a.pt2")

@@ -7,6 +7,7 @@ import pickle
 import sys
 import tracemalloc
 
+import gymnasium as gym
 import numpy as np
 import pytest
 from gymnasium.spaces import Box, Dict, Discrete, MultiBinary, Sequence
@@ -353,3 +354,30 @@ def test_returns_take_the_discount_that_a_subclass_sets():
 
     model = made(Hasty, Noise(Box(0, 1, (2,)), end=0), n_steps=2).learn(12)
     assert set(model.replay_buffer.sample(200).discounts.ravel().tolist()) == {0.25, 0.5}
+
+
+def add_step(buffer, reward, is_timeout=False):
+    """Every observation is the same, so only the flags can tell where an episode ends."""
+    seen, info = np.zeros((1, 1), np.float32), {"TimeLimit.truncated": is_timeout}
+    buffer.add(seen, seen, np.zeros(1), np.float32([reward]), np.array([is_timeout]), [info])
+
+
+@pytest.mark.parametrize("handles_timeouts", [True, False])
+def test_a_return_ends_at_a_timeout_though_the_reset_shows_the_same(handles_timeouts):
+    options = {"n_steps": 3, "gamma": 1, "handle_timeout_termination": handles_timeouts}
+    buffer = buffer_for(Noise(Box(0, 1)), **options)
+    for reward in (1, 10, 100):
+        add_step(buffer, reward, is_timeout=reward == 10)
+    sample = buffer._get_samples(np.arange(3))
+    assert sample.rewards.ravel().tolist() == [11, 10, 100]
+    assert sample.dones.ravel().tolist() == ([0, 0, 0] if handles_timeouts else [1, 1, 0])
+
+
+def test_a_row_whose_last_transition_was_overwritten_continues_no_other_row():
+    space = sb3.adapt(gym.make_vec("CartPole-v1", 2), algorithm=DQN).observation_space
+    buffer = sb3.SpecReplayBuffer(4, space, Discrete(2), "cpu", 2, n_steps=2, gamma=1)
+    for step in range(7):  # The second row rests between its first step and its last.
+        seen = {"observation": np.zeros((2, 4), np.float32), "idle": np.zeros((2, 1), np.float32)}
+        before = {**seen, "idle": np.float32([[0], [0 < step < 6]])}
+        buffer.add(before, seen, np.zeros(2), np.float32([1, 100]), np.zeros(2, bool), [{}, {}])
+    assert sorted(buffer._get_samples(np.arange(4)).rewards.ravel().tolist()) == [1, 2, 2, 100]

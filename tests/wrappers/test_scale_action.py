@@ -150,6 +150,7 @@ def test_an_exported_agent_acts_in_the_environments_units(tmp_path):
 
 
 @pytest.mark.slow
+@pytest.mark.long
 def test_the_example_fits_trains_and_exports(tmp_path):
     script = ROOT / "examples" / "offline_scalers.py"
     lines = run_python(script, "--steps", 110, "--episodes", 1, cwd=tmp_path).splitlines()

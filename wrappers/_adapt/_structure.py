@@ -22,7 +22,7 @@ from gym_specs._host._structure import (
     Structure,
 )
 from gym_specs._tree import Key
-from gym_specs.convert import action_spec
+from gym_specs.convert import action_spec, from_space, to_space
 from gym_specs.convert._internal import declared_spec
 from gym_specs.pipeline.actions import Choice, Pack, choices_of, forks_of
 from gym_specs.specs import Spec
@@ -141,7 +141,8 @@ class _Parts:
     def __init__(
         self, action: Spec, sources: Mapping[_tree.Path, RowSource], bounds: ActionBounds
     ) -> None:
-        fixed = open_sequences(action, sources).output_spec(action)
+        # Through a space, as for the wrappers. Else a row of indices would be packed as one.
+        fixed = from_space(to_space(open_sequences(action, sources).output_spec(action)))
         pack = action_pipeline(fixed, action_bounds=bounds).steps[-1]
         assert isinstance(pack, Pack)
         self.sizes: list[int] = pack.sizes.tolist()
