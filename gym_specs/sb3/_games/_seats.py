@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Hashable, Iterable, Mapping
+from functools import cached_property
 from reprlib import repr as brief
 from typing import Any
 
@@ -59,7 +60,7 @@ class Seat:
         has_same_observations = self.observation_space == other.observation_space
         return has_same_observations and self.action_space == other.action_space
 
-    @property
+    @cached_property
     def has_options(self) -> bool:
         """Whether a mask would have anything to forbid."""
         return has_options(plain_space(self._action_spec))
