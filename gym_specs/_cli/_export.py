@@ -9,11 +9,7 @@ import json
 import zipfile
 from collections.abc import Mapping
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, NamedTuple
-
-if TYPE_CHECKING:
-    from stable_baselines3.common.base_class import BaseAlgorithm
-    from stable_baselines3.common.vec_env import VecEnv
+from typing import Any, NamedTuple
 
 # Nothing trains, and functions that another version of Python has pickled may not load.
 _NOT_LOADED = {
@@ -89,7 +85,7 @@ def export_run(
         _export(model, file, env, options)
 
 
-def _export(model: BaseAlgorithm, file: Path, env: VecEnv | None, options: Options) -> None:
+def _export(model: Any, file: Path, env: Any, options: Options) -> None:
     from gym_specs import sb3
 
     wrapped = model.env if env is None else env
