@@ -48,6 +48,7 @@ class Roads(Graph):
 
 
 @needs_onnx
+@pytest.mark.long
 def test_an_agent_with_a_graph_text_a_one_hot_and_a_mask_runs_without_torch(tmp_path):
     roads, light = Roads(Box(0, 1, (2,)), Discrete(2)), OneHotSpace([2, 3])
     observation = Dict(roads=roads, word=Text(3), order=Orders(), light=light)

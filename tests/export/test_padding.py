@@ -49,6 +49,7 @@ def assert_acts_as_the_model(agent, model, env, values):
 @given(
     space=varying_spaces.filter(lambda space: len(list(gs.from_space(space)._descendants())) < 5)
 )
+@pytest.mark.long
 def test_drawn_spaces_export(space, tmp_path_factory):
     values, max_length = observations_of(space, 3)
     env = sb3.adapt(Replay(space, values, WIDE), max_length=max_length)
@@ -75,6 +76,7 @@ SHOPS = [
 ]
 
 
+@pytest.mark.long
 def test_onnx_scales_elements_inside_the_file_and_ignores_the_padding(tmp_path):
     onnxruntime = pytest.importorskip("onnxruntime")
     scaled = gs.ScaleObservation(Replay(SHOP, SHOPS, WIDE), elements=True)
@@ -105,6 +107,7 @@ def test_onnx_scales_elements_inside_the_file_and_ignores_the_padding(tmp_path):
     np.testing.assert_allclose(actions, [agent(value) for value in SHOPS], atol=1e-5)
 
 
+@pytest.mark.long
 def test_onnx_takes_a_level_inside_a_level(tmp_path):
     pytest.importorskip("onnxruntime")
     space = spaces.Sequence(spaces.OneOf([spaces.Sequence(ROW), spaces.Discrete(2)]))

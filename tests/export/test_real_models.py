@@ -47,6 +47,7 @@ def test_a_mask_that_leaves_only_padding(tmp_path):
 
 
 @pytest.mark.parametrize("branch", [0, 1])
+@pytest.mark.long
 def test_a_policy_that_does_not_know_of_padding_is_refused_as_by_step(branch, tmp_path):
     model = selecting(OneOf([Discrete(2), Discrete(4)]), sb3.FactorizedDQN)
     last = [layer for layer in model.q_net.modules() if isinstance(layer, torch.nn.Linear)][-1]

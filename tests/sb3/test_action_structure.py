@@ -76,6 +76,7 @@ def test_load_refuses_another_structure(tmp_path):
 
 @pytest.mark.slow
 @pytest.mark.parametrize(("algorithm", "masked"), [("FactorizedDQN", True), ("MaskablePPO", False)])
+@pytest.mark.long
 def test_those_of_flat_masks_get_one_discrete_of_the_legal_actions(algorithm, masked, tmp_path):
     rules = Rules("chain", "keys", selects=True, masked=masked)
     env = sb3.adapt(Ruled(rules), algorithm=algorithm, **rules.options)
@@ -181,6 +182,7 @@ def test_maskable_ppo_on_a_batch_gets_the_legal_actions():
 @pytest.mark.parametrize(
     "rules", [SMALL, Rules(None, "array", "stacked", one_of=True, speed=True, masked=False)]
 )
+@pytest.mark.long
 def test_all_players_of_a_game_keep_to_the_rules(rules, tmp_path):
     pytest.importorskip("pettingzoo")
 

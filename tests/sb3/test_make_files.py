@@ -258,6 +258,7 @@ for name in ("PPO", "SAC"):
 
 @pytest.mark.slow
 @pytest.mark.skipif(sys.platform != "linux", reason="it forks")
+@pytest.mark.long
 def test_a_training_that_is_killed_during_a_save_goes_on(tmp_path):
     run_python(
         "-c",

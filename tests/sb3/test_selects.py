@@ -260,6 +260,7 @@ def test_a_job_that_does_not_exist_never_reaches_the_environment():
 
 
 @pytest.mark.parametrize("suffix", ["pt2", "onnx"])
+@pytest.mark.long
 def test_an_exported_agent_waits_without_a_job(suffix, tmp_path):
     if suffix == "onnx":
         pytest.importorskip("onnxruntime")
