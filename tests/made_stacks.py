@@ -12,7 +12,7 @@ import numpy as np
 from gymnasium import spaces, wrappers
 
 import gym_specs as gs
-from gym_specs import sb3
+from gym_specs import _tree, sb3
 from gym_specs.wrappers._adapt._algorithms import FORMS
 from tests.action_helpers import MaskedEnv
 from tests.agent_helpers import Tape, assert_repeats, exported, make_lively, record
@@ -57,6 +57,9 @@ class Drawn:
         self.algorithm = list(FORMS)[seed % len(FORMS)]
         self.more, self.choice = nested(rng, observation_leaf, 1), choice(rng)
         self.wrappers = rng.permutation(list(WRAPPERS))[: rng.integers(1, 3)].tolist()
+        are_arrays = all(leaf.dtype for _, leaf in _tree.leaves(gs.from_space(self.more)))
+        if "shift" in self.wrappers and not are_arrays:  # Export would refuse that wrapper.
+            self.more = box(rng)
         self.options = {"frames": pick(rng, [1, 2]), "normalize_reward": pick(rng, [False, True])}
         if "scale" not in self.wrappers:
             self.options["n_envs"] = pick(rng, [1, 2])

@@ -108,7 +108,7 @@ def test_an_argument_called_scale_is_one_of_the_environment(tmp_path, capsys):
 
 
 def test_an_episode_without_a_time_limit_is_cut(tmp_path, capsys):
-    path = write(tmp_path, gym.make("CliffWalking-v1"))
+    path = write(tmp_path, gym.make("CliffWalking"))
     assert "cut after 10,000 steps." in command(capsys, "run", path, "--episodes", 1)[1]
     output = command(capsys, "run", path, "--max-steps", 7)[1]
     assert "10 of them did not end, and were cut after 7 steps." in output

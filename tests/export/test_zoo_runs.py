@@ -98,7 +98,7 @@ def runs(tmp_path_factory):
         text = f"{env_id}: {{{QUICK}, {entry}}}" if entry else textwrap.dedent(MANUAL)
         (folder / f"{name}.yml").write_text(text)
     (folder / "runs.pkl").write_bytes(pickle.dumps(RUNS))
-    run_python("-c", f"import sys; sys.path.append({str(ROOT)!r})" + SCRIPT, cwd=folder)
+    run_python("-c", f"import sys; sys.path.insert(0, {str(ROOT)!r})" + SCRIPT, cwd=folder)
     return folder
 
 

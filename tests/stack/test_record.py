@@ -2,7 +2,6 @@
 
 import json
 import re
-from collections import OrderedDict
 
 import gymnasium as gym
 import numpy as np
@@ -39,7 +38,7 @@ class Shifted(gym.ObservationWrapper):
 
 
 def keys(order):
-    return SpaceEnv(Dict(OrderedDict((key, Box(0, 1)) for key in order)))
+    return SpaceEnv(Dict([(key, Box(0, 1)) for key in order]))
 
 
 CHANGES = {

@@ -88,8 +88,9 @@ def evaluate(
     :returns: ``mean``, its standard ``error``, ``returns``, ``lengths``, and how many were ``cut``.
     :raises ValueError: if ``env`` is needed, is the training's own, or differs from that.
 
-    >>> sb3.evaluate(sb3.make(PPO, "CliffWalking-v1", seed=0), episodes=2, max_steps=5).lengths
-    array([5, 5])
+    >>> model = sb3.make(PPO, "CartPole-v1", env_kwargs={"max_episode_steps": 5})
+    >>> sb3.evaluate(model, episodes=2).returns
+    array([5., 5.])
     """
     episodes = _config.integer("episodes", episodes, 1)
     max_steps = _config.integer("max_steps", max_steps, 1)

@@ -21,7 +21,7 @@ class RecurrentSpecPolicy(SpecActorCritic, RecurrentActorCriticPolicy):
     It takes the arguments of ``SpecPolicy``, and those of sb3-contrib's recurrent policies, such as
     ``lstm_hidden_size``.
 
-    >>> model = sb3.make("RecurrentPPO", "Taxi-v4", n_steps=32)
+    >>> model = sb3.make("RecurrentPPO", "CartPole-v1", n_steps=32)
     >>> type(model.policy).__name__
     'RecurrentSpecPolicy'
     """
