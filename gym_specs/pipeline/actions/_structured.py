@@ -40,14 +40,25 @@ def _legal(structure: Structure, context: Context, like: Array, is_one: bool) ->
     return Legal(structure, allowed, present, like)
 
 
-def _all_actions(structure: Structure, factors: tuple[int, ...]) -> Constants:
-    """The ``indices`` of the choices, for each member of a Discrete that counts through them."""
-    every = np.indices(factors).reshape(len(factors), -1).T
-    return Constants(indices=every[:, np.flatnonzero(structure.sizes)])
+class _WithStructure:
+    """What follows from a step's fields ``structure`` and ``factors``."""
+
+    structure: Mapping[str, Any]
+    factors: tuple[int, ...]
+
+    @cached_property
+    def _structure(self) -> Structure:
+        return Structure.from_config(self.structure)
+
+    @cached_property
+    def _actions(self) -> Constants:
+        """The ``indices`` of the choices, for each member of the Discrete over the factors."""
+        every = np.indices(self.factors).reshape(len(self.factors), -1).T
+        return Constants(indices=every[:, np.flatnonzero(self._structure.sizes)])
 
 
 @dataclass(frozen=True, eq=False)
-class AddLegalActions(AddsKey):
+class AddLegalActions(_WithStructure, AddsKey):
     """Adds the mask of one Discrete that counts through the ``factors`` of a structured action.
 
     The leaf at the path ``beside``, of ``ndim`` axes, tells whether there is a batch axis.
@@ -71,17 +82,9 @@ class AddLegalActions(AddsKey):
         flags = cast(legal.allows_each(self._actions.like(leaf).indices), FLOAT32)
         return {**x, MASK_KEY: flags[0] if is_one else flags}
 
-    @cached_property
-    def _structure(self) -> Structure:
-        return Structure.from_config(self.structure)
-
-    @cached_property
-    def _actions(self) -> Constants:
-        return _all_actions(self._structure, self.factors)
-
 
 @dataclass(frozen=True, eq=False)
-class KeepToStructure(Passing):
+class KeepToStructure(_WithStructure, Passing):
     """Refuses a flat action that is not legal. It takes one action, or one batch axis.
 
     ``decode_in`` also puts the values of ``fixed`` into each entry that does not count.
@@ -130,14 +133,6 @@ class KeepToStructure(Passing):
         if self.fixed.dtype.kind != "f":
             return segments.indices.checked(flat)
         return segments.best(segments.split(flat.clip(-1, 1))[0]) if segments.choices else flat
-
-    @cached_property
-    def _structure(self) -> Structure:
-        return Structure.from_config(self.structure)
-
-    @cached_property
-    def _actions(self) -> Constants:
-        return _all_actions(self._structure, self.factors)
 
     @cached_property
     def _index(self) -> Indices:
