@@ -177,11 +177,11 @@ class _Evaluator:
             return self._of_agent(self._played, count, others)
         self._closing.enter_context(_left_as_it_is(self._played, self._rng))
         built = self._rebuilt(self._played._setup, count)
-        if (games := built.stack().find(Games)) is not None:  # type: ignore[type-abstract]
+        inside = built.stack()
+        if (games := inside.find(Games)) is not None:  # type: ignore[type-abstract]
             seats = [seat.name for seat in games._learners]
             ours = model_players(self._played, built, self._deterministic)
             options, self._seats = built.recipe.options, games._seats
-            inside = built.stack()
             self._layouts = mask_layouts(games.games[0], seats, inside.structure, inside.weights)
             by_default, mask = options.get("others", "random"), options.get("mask") or MASK_NAME
             return self._of_game(games.games[0], seats, ours, count, others, by_default, mask)
