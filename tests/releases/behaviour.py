@@ -42,6 +42,28 @@ def plain(value):
     return copy.copy(value)
 
 
+def assert_close(actual, expected, path="result"):
+    """Equal in nesting, dtype and shape. Floats may differ as those of two CPUs do."""
+    if isinstance(expected, dict):
+        assert isinstance(actual, dict), path
+        assert actual.keys() == expected.keys(), path
+        for key in expected:
+            assert_close(actual[key], expected[key], f"{path}/{key}")
+    elif isinstance(expected, (list, tuple)):
+        assert (type(actual), len(actual)) == (type(expected), len(expected)), path
+        for position, item in enumerate(expected):
+            assert_close(actual[position], item, f"{path}/{position}")
+    elif isinstance(expected, (np.ndarray, np.generic)):
+        assert (actual.dtype, actual.shape) == (expected.dtype, expected.shape), path
+        if expected.dtype.kind == "f":
+            tolerance = 1e-9 if expected.dtype == np.float64 else 1e-4
+            np.testing.assert_allclose(actual, expected, tolerance, tolerance, err_msg=path)
+        else:
+            np.testing.assert_array_equal(actual, expected, err_msg=path)
+    else:
+        assert actual == expected, path
+
+
 def _tensors(value):
     if isinstance(value, dict):
         return {key: _tensors(item) for key, item in value.items()}

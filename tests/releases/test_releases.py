@@ -15,6 +15,7 @@ import gym_specs as gs
 from gym_specs import sb3
 from tests.agent_helpers import assert_repeats_without_torch
 from tests.releases import behaviour, buffers, cases, interface, made, meanings, structure
+from tests.releases.behaviour import assert_close
 from tests.releases.storage import FOLDERS, UNRELEASED, read_json, read_pickle, results
 
 # New advice is no break. But SB3 only warns where a saved model names something that is gone.
@@ -33,28 +34,6 @@ def each(kind, where=lambda name: True):
     ]
     assert stored, f"No release has stored {kind}."
     return pytest.mark.parametrize(("folder", "name", "expected"), stored)
-
-
-def assert_close(actual, expected, path="result"):
-    """Equal in nesting, dtype and shape. Floats may differ as those of two CPUs do."""
-    if isinstance(expected, dict):
-        assert isinstance(actual, dict), path
-        assert actual.keys() == expected.keys(), path
-        for key in expected:
-            assert_close(actual[key], expected[key], f"{path}/{key}")
-    elif isinstance(expected, (list, tuple)):
-        assert (type(actual), len(actual)) == (type(expected), len(expected)), path
-        for position, item in enumerate(expected):
-            assert_close(actual[position], item, f"{path}/{position}")
-    elif isinstance(expected, (np.ndarray, np.generic)):
-        assert (actual.dtype, actual.shape) == (expected.dtype, expected.shape), path
-        if expected.dtype.kind == "f":
-            tolerance = 1e-9 if expected.dtype == np.float64 else 1e-4
-            np.testing.assert_allclose(actual, expected, tolerance, tolerance, err_msg=path)
-        else:
-            np.testing.assert_array_equal(actual, expected, err_msg=path)
-    else:
-        assert actual == expected, path
 
 
 def unpickle(folder, kind, name):

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 import torch
 from gymnasium.envs.registration import EnvSpec
-from gymnasium.spaces import Box, Dict, Discrete, MultiDiscrete, Sequence
+from gymnasium.spaces import Box, Dict, Discrete, MultiBinary, MultiDiscrete, Sequence
 from gymnasium.wrappers import FlattenObservation, RecordEpisodeStatistics, TimeLimit
 from sb3_contrib import QRDQN, CrossQ, MaskablePPO, RecurrentPPO
 from stable_baselines3 import DQN, PPO, SAC
@@ -19,7 +19,6 @@ from torch.distributions import Categorical
 import gym_specs as gs
 from gym_specs import sb3
 from tests.action_helpers import QUICK_PPO, QUICK_Q, MaskedEnv
-from tests.fixtures.training import write as stored
 from tests.helpers import SpaceEnv, acting
 from tests.sb3.helpers import OPTIONS, ppo
 
@@ -154,8 +153,12 @@ def test_flattened_padding_passes_if_plain_numbers_are_meant():
     assert ppo(env, tags="state").policy.features_extractor.features_dim == 6
 
 
+def with_masks(*keys):
+    return SpaceEnv(Dict(x=Box(0, 1, (2,)), **dict.fromkeys(keys, MultiBinary(3))), Discrete(3))
+
+
 def test_a_leaf_that_is_called_like_a_mask_must_be_explained():
-    env = stored.with_masks("action_mask")
+    env = with_masks("action_mask")
     with pytest.raises(ValueError, match="nothing obeys.*mask='action_mask'"):
         sb3.policy_kwargs(env)
     for options in ({"tags": {"action_mask": "state"}}, {"algorithm": MaskablePPO}):
@@ -164,7 +167,7 @@ def test_a_leaf_that_is_called_like_a_mask_must_be_explained():
 
 @pytest.mark.parametrize("key", ["legal", "action_mask"])
 def test_a_tagged_mask_is_refused_by_a_stock_policy(key):
-    env = sb3.adapt(stored.with_masks(key), tags={key: "mask"})
+    env = sb3.adapt(with_masks(key), tags={key: "mask"})
     kwargs = sb3.policy_kwargs(env)
     PPO(sb3.SpecPolicy, env, policy_kwargs=kwargs)
     for given in (kwargs, copy.deepcopy(kwargs)):
@@ -176,7 +179,7 @@ def test_a_tagged_mask_is_refused_by_a_stock_policy(key):
 
 @pytest.mark.parametrize("key", ["legal", "action_mask"])
 def test_two_tagged_masks_are_refused_before_any_step(key):
-    space = stored.with_masks(key, "b").observation_space
+    space = with_masks(key, "b").observation_space
     env = sb3.adapt(SpaceEnv(space, Discrete(3)), tags={key: "mask", "b": "mask"})
     for build in (
         lambda: sb3.policy_kwargs(env),
@@ -191,16 +194,7 @@ def test_two_tagged_masks_are_refused_before_any_step(key):
 
 def test_the_empty_path_names_nothing_in_a_dict():
     with pytest.raises(KeyError, match="for an encoder of the whole"):
-        sb3.policy_kwargs(stored.with_masks(), encoders={(): lambda _: nn.Flatten()})
-
-
-@pytest.mark.filterwarnings("ignore::UserWarning")
-@pytest.mark.parametrize("name", stored.MODELS)
-def test_a_saved_model_of_a_refused_set_up_keeps_its_numbers(name):
-    algorithm, _, make_env, _ = stored.MODELS[name]
-    model = algorithm.load(stored.HERE / name, make_env(), device="cpu")
-    expected = np.load(stored.HERE / "outputs.npz")[name]
-    np.testing.assert_allclose(stored.outputs(model), expected, atol=1e-5)
+        sb3.policy_kwargs(with_masks(), encoders={(): lambda _: nn.Flatten()})
 
 
 @pytest.mark.parametrize("scaler", [None, "auto"])

@@ -1,9 +1,8 @@
-"""Cases in which a scaler could give wrong numbers in silence, and what 0.3.0 stored of them."""
+"""Cases in which a scaler could give wrong numbers in silence."""
 
 import copy
 import json
 import pickle
-from pathlib import Path
 
 import gymnasium as gym
 import numpy as np
@@ -18,7 +17,6 @@ from gym_specs import StandardObservationScaler as Standard
 from gym_specs import sb3
 from tests.helpers import SpaceEnv
 
-STORED = Path(__file__).parents[1] / "fixtures" / "scalers"
 FREE = Box(-np.inf, np.inf, (1,), np.float64)
 
 
@@ -255,24 +253,3 @@ def test_a_wrapper_follows_a_rebound_resolution():
     assert env.observation(np.array([101.0])) == 0.5
     scaler.resolution.data = torch.tensor(0, dtype=torch.float64)
     assert env.observation(np.array([101.0])) == 1
-
-
-@pytest.mark.filterwarnings("ignore:.*taken as real")
-@pytest.mark.parametrize("name", ["wide", "wide_extractor_alone", "seconds", "behind_a_wrapper"])
-def test_a_stored_model_keeps_its_numbers(name):
-    x, value = json.loads((STORED / "values.json").read_text())[name]
-    env = gs.ScaleObservation(SpaceEnv(FREE, Discrete(2))) if name == "behind_a_wrapper" else None
-    policy = A2C.load(STORED / f"{name}.zip", env, device="cpu").policy
-    assert policy.predict_values(torch.tensor([[x]])).item() == pytest.approx(value, 1e-5)
-
-
-def test_a_stored_wrapper_keeps_its_entry_for_a_mask():
-    recorded = json.loads((STORED / "scaled_mask.json").read_text())
-    env = gs.ScaleObservation(stacked_mask("legal"), **recorded)
-    assert env.reset()[0]["action_mask"].tolist() == [[-2, 2, -2]] * 2
-
-
-def test_a_stored_wrapper_puts_goals_back():
-    env = pickle.loads((STORED / "goals.pkl").read_bytes())
-    env.unwrapped.compute_reward = lambda achieved, desired, info: (achieved - desired).item()
-    assert env.compute_reward(np.ones(1), np.zeros(1), {}) == 5
