@@ -3,13 +3,21 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import gymnasium as gym
 import numpy as np
 
-from gym_specs.stack import Record, Stack, classes_in_workers, known_wrapper_classes, read, unwrap
+from gym_specs.stack import (
+    Record,
+    Stack,
+    ask_workers,
+    classes_in_workers,
+    known_wrapper_classes,
+    read,
+    unwrap,
+)
 
 _BUILD_ALIKE = "Build env= as the worker processes were built."
 
@@ -32,7 +40,7 @@ def check_against_workers(given: Stack, workers: Any, ignore: tuple[type, ...]) 
         return
     start = None if given.start.inner is None else given.start.name
     record, ignored = Record.of(given.up_to(single)), {kind.__name__ for kind in ignore}
-    if any(differ := workers.env_is_wrapped(_OtherThan(record, start, ignored))):
+    if any(differ := ask_workers(workers, partial(_is_other_than, record, start, ignored))):
         names = [one.name for one in record.wrappers if one.settings is not None]
         raise ValueError(
             f"env= converts with {names}, and worker {differ.index(True)} has other wrappers, "
@@ -41,30 +49,12 @@ def check_against_workers(given: Stack, workers: Any, ignore: tuple[type, ...]) 
         )
 
 
-@dataclass
-class _OtherThan:
-    """Stands for a class in ``env_is_wrapped``, the one call that shows a worker's wrappers to us.
-
-    Classes go by name, since a local one cannot be sent.
-    """
-
-    record: Record
-    start: str | None
-    ignored: set[str]
-    is_answered: bool = False
-
-    def __instancecheck__(self, env: gym.Env) -> bool:
-        if self.is_answered:  # SB3 goes on to ask for each wrapper further inside.
-            return False
-        self.is_answered = True
-        kinds = [kind for wrapper in unwrap(env) for kind in type(wrapper).__mro__]
-        outside = tuple(kind for kind in kinds if kind.__name__ == self.start)
-        ignore = tuple(kind for kind in kinds if kind.__name__ in self.ignored)
-        try:
-            stack = read(env, outside=outside, ignore=ignore)
-            return self.record.wrapper_difference(stack, ignore) is not None
-        except Exception:  # An error would end the worker. Its classes have been compared.
-            return False
+def _is_other_than(record: Record, start: str | None, ignored: set[str], env: gym.Env) -> bool:
+    """It runs in a worker. Classes go by name, since a local one cannot be sent."""
+    kinds = [kind for wrapper in unwrap(env) for kind in type(wrapper).__mro__]
+    outside = tuple(kind for kind in kinds if kind.__name__ == start)
+    ignore = tuple(kind for kind in kinds if kind.__name__ in ignored)
+    return record.wrapper_difference(read(env, outside=outside, ignore=ignore), ignore) is not None
 
 
 def settings_in_workers(rebuilt: Stack, workers: gym.vector.AsyncVectorEnv) -> Iterator[int]:

@@ -21,6 +21,7 @@ from gym_specs.stack._stack import Stack, observation_spec, read
 from gym_specs.stack._training import Training, with_training
 from gym_specs.stack._walk import (
     all_inside,
+    ask_workers,
     classes_in_workers,
     is_vec_env,
     known_wrapper_classes,

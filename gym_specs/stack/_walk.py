@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import sys
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass
 from typing import Any
 
 import gymnasium as gym
@@ -103,10 +104,36 @@ def classes_in_workers(env: Any, among: Iterable[type] | None = None) -> list[ty
 
     An unknown class shows as its base.
     """
-    if not is_sb3(env, "SubprocVecEnv") or env.closed or env.waiting:
+    if not _has_free_workers(env):
         return None
     asked = known_wrapper_classes() if among is None else among
     return [kind for kind in asked if any(env.env_is_wrapped(kind))]
+
+
+def ask_workers(env: Any, question: Callable[[gym.Env], bool]) -> list[bool]:
+    """What a function says of the environment in each worker of a ``SubprocVecEnv``, if any."""
+    return env.env_is_wrapped(_Question(question)) if _has_free_workers(env) else []
+
+
+def _has_free_workers(env: Any) -> bool:
+    return is_sb3(env, "SubprocVecEnv") and not (env.closed or env.waiting)
+
+
+@dataclass
+class _Question:
+    """Stands for a class in ``env_is_wrapped``, the one call that shows us a worker's wrappers."""
+
+    function: Callable[[gym.Env], bool]
+    is_answered: bool = False
+
+    def __instancecheck__(self, env: gym.Env) -> bool:
+        if self.is_answered:  # SB3 goes on to ask for each wrapper further inside.
+            return False
+        self.is_answered = True
+        try:
+            return self.function(env)
+        except Exception:  # An error would end the worker.
+            return False
 
 
 def without_bases(kinds: list[type]) -> list[type]:

@@ -1,5 +1,7 @@
 """``evaluate`` gives the returns of a plain loop, and leaves the training as it is."""
 
+from functools import partial
+
 import gymnasium as gym
 import numpy as np
 import pytest
@@ -10,7 +12,7 @@ from stable_baselines3 import DQN, PPO, SAC
 from stable_baselines3.common.env_util import make_vec_env
 from stable_baselines3.common.evaluation import evaluate_policy
 from stable_baselines3.common.monitor import Monitor
-from stable_baselines3.common.vec_env import VecNormalize
+from stable_baselines3.common.vec_env import SubprocVecEnv, VecMonitor, VecNormalize
 
 import gym_specs as gs
 from gym_specs import sb3
@@ -276,7 +278,6 @@ class EndsEarly(gym.Wrapper):
     "env",
     [
         lambda: EndsEarly(Monitor(Paying())),
-        lambda: make_vec_env(Paying, wrapper_class=EndsEarly),
         lambda: gym.wrappers.RecordEpisodeStatistics(EndsEarly(Paying()), stats_key="other"),
         limited_outside_monitor,
         lambda: gym.vector.SyncVectorEnv([limited_outside_monitor]),
@@ -293,6 +294,76 @@ def test_evaluation_env_reports_episodes_that_end_outside_the_monitor(env):
     model = made(PPO, env, mask=False)
     result = evaluate_policy(model, sb3.evaluation_env(model), 3, return_episode_rewards=True)
     assert result == ([10, 20, 20], [1, 2, 2])
+
+
+def clipped(env):
+    return gym.wrappers.ClipReward(env, 0, 1)
+
+
+class Lives(gym.Wrapper):
+    """Ends at every step, and starts a new game only when that is over."""
+
+    was_real_done = True
+
+    def reset(self, **arguments):
+        return self.env.reset(**arguments) if self.was_real_done else (np.float32([0]), {})
+
+    def step(self, action):
+        observation, reward, terminated, truncated, info = self.env.step(action)
+        self.was_real_done = terminated or truncated
+        return observation, reward, True, truncated, info
+
+
+class EpisodicLife(Lives):
+    pass
+
+
+@pytest.mark.parametrize("reporter", [Monitor, gym.wrappers.RecordEpisodeStatistics])
+@pytest.mark.parametrize("wrapper", [clipped, Lives, EpisodicLife])
+def test_the_returns_are_real_however_an_episode_ends(reporter, wrapper):
+    def returns(make_env, **options):
+        result = sb3.evaluate(made(PPO, make_env), episodes=3, **options)
+        return result.returns.tolist(), result.cut
+
+    assert returns(lambda: wrapper(reporter(Paying()))) == ([10, 20, 30], 0)
+    assert returns(lambda: wrapper(reporter(Paying(endless=True))), max_steps=4) == ([40] * 3, 3)
+
+
+@pytest.mark.parametrize("ending", [EndsEarly, lambda env: gym.wrappers.TimeLimit(env, 2)])
+def test_an_end_outside_the_clipping_has_the_real_return(ending):
+    model = made(PPO, lambda: ending(clipped(Monitor(Paying()))))
+    assert sb3.evaluate(model, episodes=3).returns.tolist() == [10, 20, 20]
+
+
+@pytest.mark.parametrize(
+    ("env", "message"),
+    [
+        (lambda: Monitor(clipped(Monitor(Paying()))), "and none outside"),
+        (lambda: VecMonitor(make_vec_env(Paying, wrapper_class=clipped)), "and none outside"),
+        (lambda: make_vec_env(Paying, wrapper_class=EndsEarly), "outside the Monitor"),
+        (lambda: make_vec_env(Paying, wrapper_class=Lives), "outside the Monitor"),
+        (lambda: make_vec_env(partial(Paying, True), wrapper_class=clipped), "reached max_steps"),
+    ],
+)
+@pytest.mark.filterwarnings("ignore:The environment is already wrapped")
+def test_returns_that_nothing_tells_are_refused(env, message):
+    with pytest.raises(ValueError, match=message):
+        sb3.evaluate(made(PPO, env, mask=False), episodes=3, max_steps=4)
+
+
+def in_a_worker(make_env):
+    return SubprocVecEnv([make_env], "fork")
+
+
+def test_the_wrappers_in_a_users_own_workers_count():
+    model = made(PPO, partial(in_a_worker, lambda: EpisodicLife(clipped(Monitor(Paying())))))
+    assert sb3.evaluate(model, episodes=3, seed=0).returns.tolist() == [20, 30, 10]
+    for wrong in (lambda: clipped(Paying()), lambda: Monitor(clipped(Paying()))):
+        with pytest.raises(ValueError, match="A wrapper in the workers changes the rewards"):
+            sb3.evaluate(model, partial(in_a_worker, wrong))
+    with pytest.raises(ValueError, match="statistics of its own in a worker"):
+        made(PPO, in_a_worker(lambda: gym.wrappers.NormalizeObservation(Paying())))
+    model.env.close()
 
 
 @pytest.mark.parametrize("algorithm", ["PPO", "MaskablePPO"])

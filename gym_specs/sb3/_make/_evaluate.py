@@ -15,7 +15,6 @@ from typing import Any
 import gymnasium as gym
 import numpy as np
 import torch
-from stable_baselines3.common.atari_wrappers import ClipRewardEnv, EpisodicLifeEnv
 from stable_baselines3.common.base_class import BaseAlgorithm
 from stable_baselines3.common.vec_env import VecEnv, VecEnvWrapper
 from stable_baselines3.common.vec_env.base_vec_env import VecEnvStepReturn
@@ -50,15 +49,7 @@ from gym_specs.sb3._make._load import load
 from gym_specs.sb3._make._model import Made, Setup
 from gym_specs.sb3._make._players import model_players
 from gym_specs.sb3._make._recipe import Built, Source
-from gym_specs.sb3._make._reports import is_reporter, may_have_lives, reports_episodes
-
-# A report from outside these has clipped rewards, or takes a life for an episode.
-_DISTORTING = (
-    gym.wrappers.ClipReward,
-    gym.wrappers.vector.ClipReward,
-    ClipRewardEnv,
-    EpisodicLifeEnv,
-)
+from gym_specs.sb3._make._reports import Reports, require_true_returns
 
 
 def evaluate(
@@ -195,7 +186,7 @@ class _Evaluator:
         )
         if recipe.factory(self._env_source) is not None:
             self._closing.callback(built.env.close)
-        _require_true_returns(built.stack())
+        require_true_returns(built.stack())
         _freeze(built.stack())
         return built
 
@@ -209,16 +200,15 @@ class _Evaluator:
         limit = None if has_limit else self._max_steps
         shares = (count + np.arange(env.num_envs)[::-1]) // env.num_envs
         episodes: list[Episode] = []
+        reports = Reports(env, inside)
         while shares.any():  # A row that was cut plays on only after a reset of all rows.
             env.seed(self._seed())
-            episodes += self._until_cut(model, env, shares, limit, inside)
+            episodes += self._until_cut(model, env, shares, limit, reports)
         return episodes
 
     def _until_cut(
-        self, model: Made, env: VecEnv, shares: np.ndarray, limit: int | None, inside: stack.Stack
+        self, model: Made, env: VecEnv, shares: np.ndarray, limit: int | None, reports: Reports
     ) -> Iterator[Episode]:
-        is_reported = reports_episodes(inside)
-        has_lives = is_reported and may_have_lives(inside)
         observations: Value = env.reset()
         state, starts = None, np.ones(env.num_envs, bool)
         totals, lengths = np.zeros(env.num_envs), np.zeros(env.num_envs, int)
@@ -231,19 +221,13 @@ class _Evaluator:
             lengths += were_real
             have_ended = (starts & were_real) | (lengths == limit)
             for row in np.flatnonzero(are_playing & have_ended).tolist():
-                # A report knows of lives, and of rewards before they were clipped.
-                report = infos[row].get("episode") if is_reported else None
-                # Without a report, either a life has ended, or a wrapper outside has ended it all.
-                is_one_life = has_lives and not infos[row].get("TimeLimit.truncated")
-                if report is not None:
-                    yield Episode(float(report["r"]), int(report["l"]))
-                elif starts[row] and not is_one_life:
-                    yield Episode(totals[row], lengths[row])
-                elif lengths[row] == limit:
-                    yield Episode(totals[row], lengths[row], was_cut=True)
-                    are_playing[row] = False
-                else:
+                counted = Episode(totals[row], lengths[row])
+                episode = reports.at_end(row, infos[row], counted) if starts[row] else None
+                if episode is None and lengths[row] == limit:
+                    episode, are_playing[row] = reports.at_cut(row, counted), False
+                if episode is None:
                     continue
+                yield episode
                 totals[row] = lengths[row] = 0
                 shares[row] -= 1
                 are_playing[row] &= shares[row] > 0
@@ -345,18 +329,6 @@ def _refuse_others(others: object) -> None:
         )
 
 
-def _require_true_returns(inside: stack.Stack) -> None:
-    """Refuse a wrapper that distorts the returns, unless one inside it reports the real ones."""
-    for layer in inside.layers:
-        if is_reporter(layer):
-            return
-        if isinstance(layer.env, _DISTORTING):
-            raise ValueError(
-                f"{layer.name} changes the rewards or the episodes, and nothing inside it reports "
-                "the real ones. Pass as env= a function that wraps Monitor(gymnasium.make(...))."
-            )
-
-
 def _freeze(inside: stack.Stack) -> None:
     for layer in inside.layers:
         layer.entry.freeze()
@@ -379,7 +351,7 @@ def evaluation_env(model: BaseAlgorithm, env: Source | None = None) -> VecEnv:
     with _own_random_numbers(np.random.default_rng()):
         built = setup.rebuild(source, setup.description.recipe.for_source(source), MAX_STEPS)
     inside = built.stack(setup.ignore)
-    _require_true_returns(inside)
+    require_true_returns(inside)
     _freeze(inside)
     if (games := inside.find(Games)) is not None:  # type: ignore[type-abstract]
         games.alternate_seats()

@@ -121,20 +121,19 @@ def make(
         if isinstance(env, VecEnv) and "tags" in for_adapt:
             for_policy["tags"] = for_adapt["tags"]
         kwargs = _policy_kwargs(kind, built, for_policy, dict(policy_kwargs or {}))
-        description = Description(
-            importable_name(kind),
-            env if isinstance(env, str) else None,
-            built.recipe,
-            Record.of(stack),
-            arguments,
-            self_play_arguments(self_play),
-        )
-        setup = Setup(description, env, built)
+        record, self_play_options = Record.of(stack), self_play_arguments(self_play)
         if issubclass(kind, OffPolicyAlgorithm):
             options = with_buffer(kind, built, options, gamma)
-        model = kind(policy, built.env, policy_kwargs=kwargs, seed=seed, device=device, **options)
+        model: Any = kind(
+            policy, built.env, policy_kwargs=kwargs, seed=seed, device=device, **options
+        )
         fuse_optimizers(model)
-        return with_setup(model, setup, [])
+        built = built.discounting_by(float(model.gamma))  # A subclass may have set its own.
+        env_id = env if isinstance(env, str) else None
+        description = Description(
+            importable_name(kind), env_id, built.recipe, record, arguments, self_play_options
+        )
+        return with_setup(model, Setup(description, env, built), [])
     except Exception:
         if recipe.factory(env) is not None:  # Workers would outlive the error.
             built.env.close()

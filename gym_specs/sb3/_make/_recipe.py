@@ -78,6 +78,13 @@ class Built(NamedTuple):
         recipe = replace(self.recipe, reward_gamma=gamma)
         return Built(NormalizeRewards(self.env, gamma), recipe, self.single)
 
+    def discounting_by(self, gamma: float) -> Built:
+        """The same with another discount for its normalized rewards, if it has those."""
+        if not isinstance(self.env, NormalizeRewards):
+            return self
+        self.env.gamma = gamma
+        return self._replace(recipe=replace(self.recipe, reward_gamma=gamma))
+
 
 @dataclass(frozen=True)
 class Recipe:
@@ -278,6 +285,8 @@ class Recipe:
             )
         if (holder := inside.find(DummyVecEnv)) is not None:
             _refuse_learning_copies(holder.envs[0], holder.num_envs)
+        if any(stack.ask_workers(inside.layers[0].env, _has_learning_wrapper)):
+            raise _learns_apart("A wrapper", "in a worker process")
         return Built(env, self)
 
     def _unread_mask(self, env: VecEnv) -> str | None:
@@ -363,14 +372,27 @@ def _adapted(arguments: Mapping[str, Any], max_steps: int | None, env: gym.Env) 
 
 def _refuse_learning_copies(env: gym.Env, count: int | None) -> None:
     """Statistics can be saved only if there is one set of them, in this process."""
-    for layer in stack.read(env).wrappers if count != 1 else ():
+    if count != 1 and (name := _learning_wrapper(env)):
+        where = "in a worker process" if count is None else f"in each of {count} environments"
+        raise _learns_apart(name, where)
+
+
+def _learning_wrapper(env: gym.Env) -> str | None:
+    for layer in stack.read(env).wrappers:
         if layer.entry.statistics().keys() - layer.entry.fixed_statistics().keys():
-            where = "in a worker process" if count is None else f"in each of {count} environments"
-            raise ValueError(
-                f"{layer.name} would learn statistics of its own {where}, and a saved model has "
-                "one set. Leave it out: make scales observations in the policy, and rewards with "
-                "normalize_reward=True."
-            )
+            return layer.name
+    return None
+
+
+def _has_learning_wrapper(env: gym.Env) -> bool:
+    return _learning_wrapper(env) is not None
+
+
+def _learns_apart(name: str, where: str) -> ValueError:
+    return ValueError(
+        f"{name} would learn statistics of its own {where}, and a saved model has one set. Leave "
+        "it out: make scales observations in the policy, and rewards with normalize_reward=True."
+    )
 
 
 def _with_loaded_agents(others: Any) -> Any:
