@@ -22,6 +22,10 @@ def replacing(path: Path) -> Iterator[IO[bytes]]:
     An older file's permissions stay.
     """
     target = path.expanduser().resolve()
+    if target.exists() and not (target.is_file() or target.is_dir()):
+        raise ValueError(
+            f"{str(path)!r} is a device or a pipe, and would be replaced. Name a file."
+        )
     draft = target.with_name(f".{uuid.uuid4().hex}.tmp")
     try:
         target.parent.mkdir(parents=True, exist_ok=True)

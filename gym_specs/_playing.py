@@ -14,7 +14,7 @@ import numpy as np
 
 from gym_specs import _tree
 from gym_specs._host._fit import fits
-from gym_specs._host._masks import METHOD, FlatMask, method_without_arguments
+from gym_specs._host._masks import MASK_KEY, METHOD, FlatMask, method_without_arguments
 from gym_specs._host._structure import Structure
 from gym_specs._host._structured_masks import mask_layout
 from gym_specs._tree import Value
@@ -22,7 +22,8 @@ from gym_specs.agent import Agent
 
 # Where an environment has no time limit, an episode is cut after so many steps by default.
 MAX_STEPS = 10_000
-MASK_NAME = "action_mask"
+# Outside these, a sum of rewards is not the real return. They go by name, as SB3's need torch.
+_DISTORTING = ("ClipReward", "ClipRewardEnv", "NormalizeReward", "EpisodicLifeEnv")
 
 Info = Mapping[str, Any]
 
@@ -88,6 +89,11 @@ def check_fit(agent: Agent, env: gym.Env) -> None:
             f"The agent needs the wrappers {missing} around the environment. Register an id that "
             "has them and give that, or play with load_agent in Python."
         )
+    if distorting := [name for name in found if name in _DISTORTING]:
+        raise ValueError(
+            f"{distorting} would change the agent's returns, and it needs none of them. Leave them "
+            "out, or give AtariWrapper clip_reward=False and terminal_on_life_loss=False."
+        )
     if twice := [name for name in agent.info["reproduced"] if name in found]:
         raise ValueError(
             f"The environment has the wrappers {twice}, and the agent holds those already. Give "
@@ -102,6 +108,20 @@ def check_fit(agent: Agent, env: gym.Env) -> None:
                 f"The agent has the {what} space {ours}, and the environment has {theirs}. Give "
                 "the one that it was trained on."
             )
+    _check_order(agent, env.action_space)
+
+
+def _check_order(agent: Agent, action_space: gym.Space) -> None:
+    """A flat mask has the order of the action's keys."""
+    mask = agent._manifest.mask
+    if mask is None or not fits(mask.space, action_space):
+        return
+    ours, theirs = FlatMask(mask.space).order(), FlatMask(action_space).order()
+    if ours != theirs:
+        raise ValueError(
+            f"The agent reads masks in the order {ours}, and this action has {theirs}. Build its "
+            "Dict from a list of pairs, in the agent's order."
+        )
 
 
 def id_of(agent: Agent) -> str:
@@ -138,6 +158,8 @@ def play_episode(
     while True:
         if on_frame is not None:
             on_frame()
+        if is_over and isinstance(report := info.get("episode"), Mapping):  # A Monitor's.
+            total = float(report.get("r", total))
         if is_over or length == max_steps:
             return Episode(total, length, was_cut=not is_over)
         action = agent(observation, mask_for(info), deterministic=deterministic)
@@ -150,7 +172,7 @@ def _mask_source(agent: Agent, env: gym.Env, first_info: Info) -> Callable[[Info
     mask = agent._manifest.mask
     if mask is None or mask.key is not None:
         return lambda info: None
-    names: list[Any] = [METHOD, MASK_NAME] if mask.source in (None, METHOD) else [mask.source]
+    names: list[Any] = [METHOD, MASK_KEY] if mask.source in (None, METHOD) else [mask.source]
     for name in names:
         if (method := method_without_arguments(env, name)) is not None:
             return lambda info: method()
@@ -176,12 +198,9 @@ def agent_players(agent: Agent, deterministic: bool) -> PlayerFactory:
     """Each has a memory of its own, and all share the agent's network and its generator."""
 
     def new_player(observation_space: gym.Space, action_space: gym.Space) -> Player:
-        if not fits_spaces(agent, observation_space, action_space):
-            raise ValueError(
-                f"This player has {observation_space} -> {action_space}, and gets {agent!r}. Give "
-                "it an agent that was trained for its seat."
-            )
+        check_seat(agent, observation_space, action_space)
         own, takes_mask = copy.copy(agent), agent._manifest.mask is not None
+        own._rng = agent._rng  # With a copy of it, every game would draw the same numbers.
         own.reset()
         return lambda seen, mask: own(
             seen, mask if takes_mask else None, deterministic=deterministic
@@ -190,8 +209,26 @@ def agent_players(agent: Agent, deterministic: bool) -> PlayerFactory:
     return new_player
 
 
-def fits_spaces(agent: Agent, observation_space: gym.Space, action_space: gym.Space) -> bool:
-    """Whether an agent takes these observations, and gives these actions."""
+def check_seat(agent: Agent, observation_space: gym.Space, action_space: gym.Space) -> None:
+    """Raise unless an agent can be the player that has these spaces."""
+    if not _fits_spaces(agent, observation_space, action_space):
+        raise ValueError(
+            f"This player has {observation_space} -> {action_space}, and gets {agent!r}. Give it "
+            "an agent that was trained for its seat."
+        )
+    _check_order(agent, action_space)
+
+
+def check_move(layout: FlatMask, action: Value, observation: Value, mask: Value) -> None:
+    """Raise unless a player's mask allows its move."""
+    if not layout.allows(layout.read(mask), action, observation):
+        raise ValueError(
+            f"This player made the illegal move {brief(action)} under the mask {brief(mask)}. Let "
+            "it obey the mask, or train it with one."
+        )
+
+
+def _fits_spaces(agent: Agent, observation_space: gym.Space, action_space: gym.Space) -> bool:
     sees = fits(agent.observation_space, observation_space)
     return sees and fits(agent.action_space, action_space)
 
@@ -199,7 +236,7 @@ def fits_spaces(agent: Agent, observation_space: gym.Space, action_space: gym.Sp
 def seats_for(agent: Agent, game: Any) -> list[Hashable]:
     """The players of a game whose spaces are the agent's."""
     spaces = {n: (game.observation_space(n), game.action_space(n)) for n in game.possible_agents}
-    if seats := [name for name in spaces if fits_spaces(agent, *spaces[name])]:
+    if seats := [name for name in spaces if _fits_spaces(agent, *spaces[name])]:
         return seats
     raise ValueError(f"{agent!r} fits no player of this game, which has {spaces}.")
 
@@ -207,7 +244,7 @@ def seats_for(agent: Agent, game: Any) -> list[Hashable]:
 def mask_name_of(agent: Agent) -> str:
     """The name under which a game gave its masks in the agent's training."""
     mask = agent._manifest.mask
-    return MASK_NAME if mask is None or mask.source in (None, METHOD) else str(mask.source)
+    return MASK_KEY if mask is None or mask.source is None else mask.source
 
 
 def mask_layouts(
@@ -236,13 +273,17 @@ def random_players(layout: FlatMask, rng: np.random.Generator) -> PlayerFactory:
     return lambda *spaces: move
 
 
+def has_turns(game: object) -> bool:
+    """Whether its players move one after another, and not all at once."""
+    return hasattr(game, "agent_iter")
+
+
 def lineups(game: Any, seats: Sequence[Hashable], has_rival: bool) -> list[list[Hashable]]:
     """The teams that a policy for these seats plays in turn, one in each episode.
 
     Where all move at once it plays them together, unless that would leave its rival no seat.
     """
-    has_turns = hasattr(game, "agent_iter")
-    if has_turns or (has_rival and set(seats) == set(game.possible_agents)):
+    if has_turns(game) or (has_rival and set(seats) == set(game.possible_agents)):
         return [[seat] for seat in seats]
     return [list(seats)]
 
@@ -261,7 +302,7 @@ class Match:
         ours: PlayerFactory,
         others: Mapping[Hashable, PlayerFactory],
         layouts: Mapping[Hashable, FlatMask],
-        mask: str = MASK_NAME,
+        mask: str = MASK_KEY,
     ) -> None:
         self._game, self._ours, self._others, self._mask = game, ours, others, mask
         self._layouts = layouts
@@ -281,25 +322,15 @@ class Match:
                 spaces = self._game.observation_space(name), self._game.action_space(name)
                 self._players[name] = new_player(*spaces)
         self._moves = dict.fromkeys(self._game.possible_agents, 0)
+        self._max_steps, self._was_cut = max_steps, False
         totals: dict[Hashable, float] = {}
-        was_cut = False
-        for rewards in (
-            self._turns(seed) if hasattr(self._game, "agent_iter") else self._rounds(seed)
-        ):
+        for rewards in self._turns(seed) if has_turns(self._game) else self._rounds(seed):
             if on_frame is not None:
                 on_frame()
             for name in rewards.keys() & set(team):
                 totals[name] = totals.get(name, 0.0) + float(rewards[name])
-            if was_cut := max(self._moves.values()) >= max_steps and not self._is_over():
-                break
         total = sum(totals.values()) / max(len(totals), 1)
-        return Episode(total, max(self._moves[name] for name in team), was_cut)
-
-    def _is_over(self) -> bool:
-        game = self._game
-        if not hasattr(game, "agent_iter"):
-            return not game.agents
-        return all(game.terminations[name] or game.truncations[name] for name in game.agents)
+        return Episode(total, max(self._moves[name] for name in team), self._was_cut)
 
     def _turns(self, seed: int | None) -> Iterator[Mapping[Hashable, float]]:
         """What each player has earned, after the reset and after each move."""
@@ -308,31 +339,42 @@ class Match:
         yield {}
         for name in game.agent_iter():
             observation, reward, terminated, truncated, info = game.last()
-            game.step(None if terminated or truncated else self._move(name, observation, info))
+            has_ended = terminated or truncated
+            if not has_ended and self._moves[name] >= self._max_steps:
+                self._was_cut = True
+                yield game._cumulative_rewards  # What each would get at its next turn.
+                return
+            game.step(None if has_ended else self._move(name, observation, info))
             yield {name: reward}
 
     def _rounds(self, seed: int | None) -> Iterator[Mapping[Hashable, float]]:
         """As :meth:`_turns`, where all move at once."""
-        game = self._game
+        game, ended = self._game, set[Hashable]()  # A game may go on listing those who have ended.
         observations, infos = game.reset(seed=seed)
         yield {}
-        while game.agents:
-            moves = {n: self._move(n, observations[n], infos.get(n, {})) for n in game.agents}
-            observations, rewards, _, _, infos = game.step(moves)
-            yield rewards
+        while living := [name for name in game.agents if name not in ended]:
+            if max(self._moves.values()) >= self._max_steps:
+                self._was_cut = True
+                return
+            moves = {n: self._move(n, observations[n], infos.get(n, {})) for n in living}
+            observations, rewards, terminated, truncated, infos = game.step(moves)
+            yield {name: reward for name, reward in rewards.items() if name not in ended}
+            ended = {n for n in game.agents if terminated.get(n) or truncated.get(n)}
 
     def _move(self, name: Hashable, observation: Value, info: Info) -> Value:
-        layout, key = self._layouts[name], _tree.find(observation, self._mask)
-        mask = info.get(self._mask) if key is None else _tree.get(observation, key)
+        layout, mask = self._layouts[name], self._mask_in(observation, info)
         self._moves[name] += 1
         with _tree.at((name,)):
-            allowed = layout.read(mask, may_be_empty=True)
             if layout.allows_nothing(mask):  # It only waits, and the game ignores its move.
-                return layout.sample(np.ones_like(allowed), np.random.default_rng(0))
+                return layout.sample(layout.read(None), np.random.default_rng(0))
             action = self._players[name](observation, mask)
-            if not layout.allows(allowed, action, observation):
-                raise ValueError(
-                    f"This player made the illegal move {brief(action)} under the mask "
-                    f"{brief(mask)}. Let it obey the mask, or train it with one."
-                )
+            check_move(layout, action, observation, mask)
         return action
+
+    def _mask_in(self, observation: Value, info: Info) -> Value:
+        for name in (self._mask, MASK_KEY):  # An agent may have had its masks from a method.
+            if (key := _tree.find(observation, name)) is not None:
+                return _tree.get(observation, key)
+            if name in info:
+                return info[name]
+        return None

@@ -228,6 +228,16 @@ def text(path: Path) -> str:
     return "/".join(map(str, path))
 
 
+def is_within(path: Path, outer: Path) -> bool:
+    """Whether a path is ``outer``, or lies below it."""
+    return path[: len(outer)] == outer
+
+
+def is_text_within(name: str, outer: str) -> bool:
+    """As :func:`is_within`, for the texts of paths."""
+    return outer in ("", name) or name.startswith(f"{outer}/")
+
+
 def key_text(key: Key) -> str:
     """The text of a key, a path, or the text of a path."""
     return text(tuple(key)) if isinstance(key, (tuple, list)) else str(key)

@@ -10,10 +10,10 @@ import gymnasium as gym
 import torch
 from gymnasium.utils import RecordConstructorArgs
 
-from gym_specs import _config, _tree
+from gym_specs import _config, _tree, stack
 from gym_specs._tree import Value
 from gym_specs.convert._internal import AnyEnv, declared_spec
-from gym_specs.pipeline import Leafwise, Pipeline
+from gym_specs.pipeline import AddAxis, Leafwise, Pipeline
 from gym_specs.pretrained._internal import (
     ModelsByKey,
     Pretrained,
@@ -33,8 +33,25 @@ def embedding_of(
     by_path = opened(models_by_path(spec, models))
     if not by_path:
         raise ValueError('Give at least one model, as in {"pixels": "facebook/dinov2-small"}.')
+    refuse_frames_as_colours(env, by_path)
     placed = {path: model.on(device) for path, model in by_path.items()}
     return embedding_pipeline(spec, placed, text_length), placed
+
+
+def refuse_frames_as_colours(env: AnyEnv, models: ModelsByKey) -> None:
+    """A stack of three grey frames has the shape of one colour image."""
+    inside = stack.read(env)
+    for path in models_by_path(declared_spec(env), models):
+        events = (event for history in inside.histories(path) for event in history)
+        steps = (step for event in events for step in event.change.steps)
+        is_of_frames = any(isinstance(step, AddAxis) and step.ndim == 2 for step in steps)
+        if is_of_frames and inside.top.leaves[path]._shape[-3:-2] == (3,):
+            with _tree.at(path):
+                raise ValueError(
+                    "These three grey frames would pass for one colour image. Give each an axis of "
+                    "channels, as GrayscaleObservation(keep_dim=True) does, or use frames=3 of "
+                    "sb3.make."
+                )
 
 
 class EmbedObservation(ObservationShell):

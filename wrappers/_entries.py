@@ -206,7 +206,7 @@ class _ObeyStructure(Entry):
         return self._copy.observation(observation)
 
     def act(self, action: Value, is_first: bool) -> Value:
-        self._copy._context.padding_flags = []
+        self._copy._context.illegal_flags = []
         return self._copy.action(action)
 
     @cached_property

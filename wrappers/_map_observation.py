@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import gymnasium as gym
+import numpy as np
 from gymnasium.utils import RecordConstructorArgs
 
 from gym_specs import _config, _tree
@@ -12,16 +13,18 @@ from gym_specs.convert import to_space
 from gym_specs.convert._internal import declared_spec, from_function
 from gym_specs.specs import Spec
 from gym_specs.specs._internal import CategoricalBase, Numeric, with_part
-from gym_specs.wrappers._shell import Result, with_own_last
+from gym_specs.wrappers._leaves import GOALS
+from gym_specs.wrappers._shell import Result, own_copy, with_own_last
 
 
 class MapObservation(gym.ObservationWrapper, RecordConstructorArgs):
     """Applies a function to the observation, or to a part of it.
 
     The new space is the most tolerant one for ``fn(spec.zero())``. Numbers keep their tags if
-    they keep their number of axes, and stay at their path or are only moved or sliced. Indices that
-    pass through stay indices. If an image comes out in another dtype than uint8, ``fn`` is also
-    tried on a speckled and a white one, to learn what to divide by.
+    they keep their number of axes, and stay at their path or are only moved or sliced. An angle
+    keeps its tag only if it is unchanged. Indices that pass through stay indices. If an image comes
+    out in another dtype than uint8, ``fn`` is also tried on a speckled and a white one, to learn
+    what to divide by.
 
     :func:`~gym_specs.sb3.export_agent` cannot reproduce it. Start the agent outside it.
 
@@ -37,6 +40,9 @@ class MapObservation(gym.ObservationWrapper, RecordConstructorArgs):
     """
 
     __module__ = "gym_specs.wrappers"
+    # The goals that fn gets and gives back, and whether it has changed one.
+    _goals: tuple[_tree.Path, ...] = ()
+    _has_changed_a_goal = False
 
     def __init__(self, env: gym.Env, fn: Function | str, key: Key = None) -> None:
         super().__init__(env)
@@ -47,11 +53,28 @@ class MapObservation(gym.ObservationWrapper, RecordConstructorArgs):
         if not callable(self._fn):
             raise TypeError(f"fn must be a function or 'module:name', got {fn!r}.")
         self._result = from_function(self._fn, _tree.get(spec, self._path))
-        self.observation_space = to_space(with_part(spec, self._path, self._result))
+        shown = with_part(spec, self._path, self._result)
+        self.observation_space = to_space(shown)
+        both = set(spec.paths()) & set(shown.paths())
+        goals = tuple(path for path in GOALS if path in both and _tree.is_within(path, self._path))
+        if goals and env.has_wrapper_attr("compute_reward") and not hasattr(self, "compute_reward"):
+            self._goals, self.compute_reward = goals, self._compute_reward
 
     def observation(self, observation: Value) -> Value:
         """The mapped observation. A result that does not fit the new space is an error."""
-        return _tree.replace(observation, self._path, self._map)
+        goals = {path: own_copy(_tree.get(observation, path)) for path in self._goals}
+        shown = _tree.replace(observation, self._path, self._map)
+        for path, goal in goals.items():
+            self._has_changed_a_goal |= not _is_same_goal(goal, _tree.get(shown, path))
+        return shown
+
+    def _compute_reward(self, achieved_goal: Value, desired_goal: Value, info: object) -> Value:
+        if self._has_changed_a_goal:
+            raise ValueError(
+                "MapObservation has changed a goal, so HER's rewards would be wrong. Map only the "
+                "other keys, or give a wrapper outside a compute_reward for the new goals."
+            )
+        return self.env.get_wrapper_attr("compute_reward")(achieved_goal, desired_goal, info)
 
     def step(self, action: Value) -> Result:
         """Step the environment, and map its observation."""
@@ -61,6 +84,13 @@ class MapObservation(gym.ObservationWrapper, RecordConstructorArgs):
         result = self._fn(part)
         with _tree.at(self._path):
             return _tree.zip_leaves(_conform, self._result, result)
+
+
+def _is_same_goal(before: Value, after: Value) -> bool:
+    """Numbers may have been rounded to another dtype."""
+    if isinstance(before, np.ndarray) and before.dtype.kind == "f":
+        return before.shape == np.shape(after) and np.allclose(before, after)
+    return np.array_equal(before, after)
 
 
 def _conform(spec: Spec, value: Value) -> Value:

@@ -13,14 +13,14 @@ from gymnasium.utils import RecordConstructorArgs
 
 from gym_specs import _config, _tree, specs
 from gym_specs._arrays import INTEGER_TYPES, as_array, check_shape
-from gym_specs._host._masks import METHOD, FlatMask, method_without_arguments
+from gym_specs._host._masks import MASK_KEY, METHOD, FlatMask, method_without_arguments
 from gym_specs._host._structure import Structure
 from gym_specs._host._structured_masks import StructuredMask
 from gym_specs._tree import Value
 from gym_specs.convert import action_spec, to_space
 from gym_specs.convert._internal import declared_spec, packing_of, plain_space, with_packing
 from gym_specs.pipeline import Context, Pipeline, Regroup, Shift, recorded_target
-from gym_specs.pipeline.actions import BARE_KEY, MASK_KEY, AddMask, MaskLayout, ObeyMask
+from gym_specs.pipeline.actions import BARE_KEY, AddMask, MaskLayout, ObeyMask
 from gym_specs.specs._internal import CategoricalBase, is_scaled
 from gym_specs.wrappers._action_forms import segments_of
 from gym_specs.wrappers._shell import (
@@ -100,18 +100,19 @@ class ReadMask(gym.Wrapper, RecordConstructorArgs):
         self, *, seed: int | None = None, options: dict[str, Any] | None = None
     ) -> tuple[Value, dict[str, Any]]:
         """Reset the environment, and read its mask."""
+        self._mask = None
         observation, info = self.env.reset(seed=seed, options=options)
         self._read(observation, info, is_last=False)
         return observation, info
 
     def step(self, action: Value) -> tuple[Value, SupportsFloat, bool, bool, dict[str, Any]]:
         """Step the environment, and read its mask."""
+        self._mask = None  # After an error, the mask of the step before must not pass for this one.
         observation, reward, terminated, truncated, info = self.env.step(action)
         self._read(observation, info, is_last=terminated or truncated)
         return with_own_last((observation, reward, terminated, truncated, info))
 
     def _read(self, observation: Value, info: dict[str, Any], is_last: bool) -> None:
-        self._mask = None  # After an error, the mask of the step before must not pass for this one.
         if self.key:
             mask = _tree.get(observation, self.key)
         elif self._is_method:

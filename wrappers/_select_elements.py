@@ -46,6 +46,7 @@ class SelectElements(ObservationShell):
     """
 
     __module__ = "gym_specs.wrappers"
+    _remembers_rows = True
 
     def __init__(self, env: gym.Env, selects: Key | Mapping[Key, Key]) -> None:
         super().__init__(env)

@@ -52,6 +52,8 @@ class ObservationShell(gym.ObservationWrapper, RecordConstructorArgs):
 
     _pipeline: Pipeline
     _has_missed_a_step = False
+    # Whether it holds actions to the last observation, which an error further inside may outdate.
+    _remembers_rows = False
 
     def _follow(self, pipeline: Pipeline) -> None:
         """Take on a pipeline whose source is the inner environment's observation."""
@@ -73,6 +75,7 @@ class ObservationShell(gym.ObservationWrapper, RecordConstructorArgs):
         """Step the environment. If its observation is refused, so is every step until a reset."""
         if self._has_missed_a_step:
             raise MissedStep(MISSED_STEP)
+        self._has_missed_a_step = self._remembers_rows
         observation, reward, terminated, truncated, info = with_own_last(self.env.step(action))
         return self._shown(observation), reward, terminated, truncated, info
 

@@ -11,6 +11,7 @@ from gymnasium.utils import RecordConstructorArgs
 
 from gym_specs import _tree, specs
 from gym_specs._arrays import as_array, check_shape
+from gym_specs._host._masks import MASK_KEY
 from gym_specs._host._structure import Structure
 from gym_specs._tree import Value
 from gym_specs.convert import action_spec, to_space
@@ -18,7 +19,6 @@ from gym_specs.convert._internal import PackingRecord, declared_spec, packing_of
 from gym_specs.pipeline import Chain, Context, Label, Leafwise, Pipeline, Step, recorded_target
 from gym_specs.pipeline.actions import (
     ENTRIES,
-    MASK_KEY,
     SELECTED_BY,
     AddLegalActions,
     AddMask,
@@ -74,6 +74,7 @@ class EachElement(ObservationShell):
     """
 
     __module__ = "gym_specs.wrappers"
+    _remembers_rows = True
 
     def __init__(self, env: gym.Env, structure: Mapping[str, Any]) -> None:
         super().__init__(env)
@@ -85,7 +86,7 @@ class EachElement(ObservationShell):
             leaf, source = whole.leaves[entries.leaf], whole.rows[entries.rows].name
             found = row_source(spec, source, "each")
             firsts.setdefault(found.path, []).append(leaf.first)
-            above = (p for p in action.paths() if not p or _is_within(leaf.name, _tree.text(p)))
+            above = (p for p in action.paths() if _tree.is_text_within(leaf.name, _tree.text(p)))
             sources[next(above)] = found
         labels = {path: Label({SELECTED_BY: [], ENTRIES: own}) for path, own in firsts.items()}
         self._follow(Pipeline(spec, [Leafwise(labels)]))
@@ -107,10 +108,6 @@ class EachElement(ObservationShell):
         if self._opening.steps and not self._context.present_rows:
             raise gym.error.ResetNeeded("Call reset() before the first step.")
         return super().step(self.action(action))
-
-
-def _is_within(name: str, outer: str) -> bool:
-    return f"{name}/".startswith(f"{outer}/")
 
 
 class ObeyStructure(ObservationShell):

@@ -31,6 +31,7 @@ from gym_specs.scalers._internal import ActionScaling as _ActionScaling
 from gym_specs.scalers._internal import ScalerLike as _ScalerLike
 from gym_specs.specs import Spec as _Spec
 from gym_specs.specs._internal import CPU as _CPU
+from gym_specs.wrappers._batch._rows import FINAL_KEYS as _FINAL_KEYS
 from gym_specs.wrappers._batch._rows import Finals as _Finals
 from gym_specs.wrappers._batch._rows import either as _either
 from gym_specs.wrappers._batch._rows import ended_rows as _ended_rows
@@ -236,7 +237,7 @@ class ScaleObservation(_gym.vector.VectorWrapper, _Scaling):
         """Step the environments, and scale what they show."""
         observations, rewards, terminated, truncated, info = self.env.step(actions)
         self._stream.check(observations)
-        has_finals = "final_obs" in info or "final_observation" in info
+        has_finals = not info.keys().isdisjoint(_FINAL_KEYS)
         finals = _Finals.of(info, _ended_rows(terminated, truncated)) if has_finals else None
         if finals is None:
             return self.observations(observations), rewards, terminated, truncated, info

@@ -37,6 +37,8 @@ from gym_specs._tree import Key, Value
 
 # The method that MaskablePPO calls.
 METHOD = "action_masks"
+# The usual key of a mask in an observation or in ``info``. An adapted observation has it there.
+MASK_KEY = "action_mask"
 
 
 def method_without_arguments(env: gym.Env, name: str) -> Callable[[], Any] | None:
@@ -145,6 +147,9 @@ class FlatMask:
                 return masks != 0
             if are_flags.all():  # Otherwise the loop below finds the bad row.
                 return masks != 0
+        return self._read_rows(masks, size)
+
+    def _read_rows(self, masks: Value, size: int) -> np.ndarray:
         rows = _tree.each_row(partial(self.read, may_be_empty=True), masks)
         if len(rows) != size:
             raise ValueError(f"Expected one mask for each of {size} rows, got {len(rows)}.")

@@ -81,12 +81,6 @@ class StructuredMask(FlatMask):
             return None
         return len(space.spaces) if isinstance(space, spaces.Tuple) else (space.shape or (None,))[0]
 
-    def _read_rows(self, masks: Value, size: int) -> np.ndarray:
-        rows = _tree.each_row(partial(self.read, may_be_empty=True), masks)
-        if len(rows) != size:
-            raise ValueError(f"Expected one mask for each of {size} rows, got {len(rows)}.")
-        return np.stack(rows)
-
     def _read_parts(self, batches: Value, size: int) -> np.ndarray:
         rows = [_row_of(self._space, batches, size=size, row=row) for row in range(size)]
         return self._read_rows(rows, size)

@@ -58,9 +58,8 @@ class ObservationReader:
                     side.filled.get(port.name, ()),
                 )
             elif above not in self._leaves:
-                ports = {
-                    p[len(above) :]: port for p, port in side.ports.items() if _is_below(p, above)
-                }
+                below = (p for p in side.ports if _tree.is_within(p, above))
+                ports = {p[len(above) :]: side.ports[p] for p in below}
                 self._leaves[above] = _PaddedLeaf(
                     _tree.get(tree, above), side.host[above], ports, side.filled
                 )
@@ -85,7 +84,7 @@ class ObservationReader:
         for path, node in _tree.nodes(batch):
             if not isinstance(node, list) or path in self._leaves or path in spared:
                 continue
-            if any(_is_below(leaf, path) for leaf in self._leaves):
+            if any(_tree.is_within(leaf, path) for leaf in self._leaves):
                 with _tree.at(path):
                     raise TypeError(
                         f"Expected a batch for each member, got the list {brief(node)}. Give a "
@@ -115,7 +114,7 @@ class ObservationReader:
         """A function of a nested value that applies ``method(leaf)`` to each leaf in use."""
         if path in self._leaves:
             return method(self._leaves[path])
-        if not any(_is_below(leaf, path) for leaf in self._leaves):
+        if not any(_tree.is_within(leaf, path) for leaf in self._leaves):
             return _tree.unchanged
         keys = _tree.keys_of(node)
         readers = _tree.each(lambda key: self._plan(node[key], (*path, key), method), keys)
@@ -126,10 +125,6 @@ class ObservationReader:
             if unused and isinstance(keys, dict)
             else read
         )
-
-
-def _is_below(path: _tree.Path, outer: _tree.Path) -> bool:
-    return path[: len(outer)] == outer
 
 
 def _read_with_defaults(read: Function, unused: dict[Key, None], value: Value) -> Value:
@@ -255,7 +250,7 @@ class MaskReader:
             given = self._from_observation(observations) if masks is None else masks
             if self._is_loose and (rows := as_rows(given, size, self._flat.width)) is not None:
                 return rows
-            flat = as_array(self._flat.read_batch(given, size))
+            flat = as_array(self._flat.read_batch(given, size, is_laid_out=masks is None))
             if not self._is_loose:
                 self._flat.require_actions(flat)
         return flat

@@ -31,6 +31,7 @@ from gym_specs.specs._internal import (
 _ROUNDING = 1e-3
 # Pixels that were divided by their standard deviation stay far below this.
 _MAX_STANDARDIZED = 16
+_SOME_ANGLE = 0.5
 
 
 def from_data(example: Value) -> Spec:
@@ -93,7 +94,23 @@ def from_function(fn: Function, before: Spec) -> Spec:
 
     after = map_leaves(with_labels, from_data(result))
     _measure_white(fn, before, after, result)
+    _untag_changed_angles(fn, before, after)
     return after
+
+
+def _untag_changed_angles(fn: Function, before: Spec, after: Spec) -> None:
+    """Zero is the same in any unit, so try ``fn`` on other angles."""
+    angles = {path: leaf for path, leaf in _tree.leaves(after) if "angle" in leaf.metadata}
+    if not angles:
+        return
+
+    def with_angle(spec: Spec, zero: Value) -> Value:
+        return np.full_like(zero, _SOME_ANGLE) if "angle" in spec.metadata else zero
+
+    result = fn(_tree.zip_leaves(with_angle, before, before.to_numpy(before.zero())))
+    for path, leaf in angles.items():
+        if not np.allclose(as_array(_tree.get(result, path)), _SOME_ANGLE):
+            leaf.metadata.add("state")
 
 
 def _measure_white(fn: Function, before: Spec, after: Spec, black_result: Value) -> None:

@@ -16,6 +16,7 @@ from gym_specs.specs._internal import (
     MEANINGS,
     Container,
     Numeric,
+    Tags,
     TagsOption,
     as_tag,
     can_mean,
@@ -130,14 +131,18 @@ def apply_tags(spec: Spec, tags: TagsOption) -> None:
     """Put ``tags=`` on the leaves of a spec, in place."""
     for path, given in by_path(spec, tags):
         with _tree.at(path):
-            _refuse_two_meanings(listed(given))
+            Tags(tag for tag in listed(given) if not _channels_of(tag))  # It refuses a bad set.
             for tag in listed(given):
                 _apply_tag(spec_at(spec, path), tag)
 
 
+def _channels_of(tag: object) -> str | None:
+    return _CHANNELS.get(tag.lower()) if isinstance(tag, str) else None
+
+
 def _apply_tag(target: Spec, tag: object) -> None:
     """A tag that only some leaves can have goes to those, and there must be one."""
-    channels = _CHANNELS.get(tag.lower()) if isinstance(tag, str) else None
+    channels = _channels_of(tag)
     member = SpecMetadata.PIXELS if channels else as_tag(tag)
     leaves = [leaf for leaf in taggable(target) if _can_have(leaf, member)]
     if not leaves and (member is SpecMetadata.PIXELS or member in MEANINGS):
@@ -155,13 +160,6 @@ def _can_have(leaf: Spec, tag: SpecMetadata) -> bool:
     if tag in MEANINGS:
         return can_mean(leaf, tag)
     return tag is not SpecMetadata.PIXELS or isinstance(leaf, Numeric)
-
-
-def _refuse_two_meanings(tags: list[Any]) -> None:
-    """The last would win, and an angle that is also nullable would silently be no angle."""
-    names = {tag.name if isinstance(tag, SpecMetadata) else str(tag).upper() for tag in tags}
-    if len(names & {tag.name for tag in MEANINGS}) > 1:
-        raise ValueError(f"The tags {tags} exclude each other. Give one, or split the leaf.")
 
 
 def recorded_tags(spec: Spec, tags: TagsOption) -> Any:

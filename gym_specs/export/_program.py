@@ -114,7 +114,7 @@ class Program(nn.Module):
             content["observation"]["exact"] = exact
         if noise is not None:
             content[NOISE] = Port(NOISE, (noise.width,), FLOAT32).to_config()
-        if history.padding_flags:
+        if history.illegal_flags:
             content[CHOOSES_PADDING] = True
         if self._pipelines.structure is not None:
             content["structure"] = self._pipelines.structure.to_config()
@@ -134,8 +134,8 @@ class Program(nn.Module):
         outputs, scores = self._play(inputs, history, noise)
         outputs = self._marked(outputs, _has_overflowed(scores))
         more = list(history.next_states)
-        if history.padding_flags:
-            more.append(functools.reduce(operator.or_, history.padding_flags))
+        if history.illegal_flags:
+            more.append(functools.reduce(operator.or_, history.illegal_flags))
         names = [port.name for port in self.manifest.outputs[len(outputs) :]]
         # Copies, since ONNX cannot give one value two names.
         outputs.update((name, x.clone()) for name, x in zip(names, more, strict=True))
@@ -195,7 +195,7 @@ class _History(Context):
         super().__init__(allowed)
         self._states, self._is_start = iter(states), is_start
         self.next_states: list[Tensor] = []
-        self.padding_flags = []
+        self.illegal_flags = []
         # The positions of the next states that are actions, and still to come.
         self._awaited: list[int] = []
 

@@ -12,13 +12,14 @@ from torch import Tensor, nn
 
 from gym_specs import _tree
 from gym_specs._arrays import Array, Constants
+from gym_specs._host._masks import MASK_KEY
 from gym_specs._tree import Value
 from gym_specs.convert import from_space
 from gym_specs.convert._internal import is_sb3, packing_of
 from gym_specs.export._noise import Noise, sampled
 from gym_specs.export._policy import Actor, Memory, Predictor
 from gym_specs.export._tracing import frozen_copy, uncompiled
-from gym_specs.pipeline.actions import MASK_KEY, MaskLayout
+from gym_specs.pipeline.actions import MaskLayout
 
 
 class Sb3Predictor(Predictor):

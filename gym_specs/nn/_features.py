@@ -93,7 +93,7 @@ class LeafEncoders(nn.Module):
         scaler = placement.scaler_from_option(plain)
         scaled = placement.attach(scaler, features)
         take_bounds(scaled, only_finite=True)
-        self._claims = constrain_shapes(scaled)
+        self._constraints = constrain_shapes(scaled)
         return scaler
 
     def train(self: Encoders, mode: bool = True) -> Encoders:

@@ -210,10 +210,10 @@ class Context:
 
     def __init__(self, allowed: Array | None = None) -> None:
         self.allowed = allowed
-        #: For ``selects=``: which rows of each padded value exist, by the key of its mask.
+        #: Which rows of each padded value exist, by the key of its mask.
         self.present_rows: dict[str, Array] = {}
         #: If it is a list, an illegal choice is no error, and the flags of its rows are added here.
-        self.padding_flags: list[Array] | None = None
+        self.illegal_flags: list[Array] | None = None
 
     def state_of(self, step: StatefulStep, x: Array) -> Array:
         """The state that ``x`` leads a step to. Each step asks once in a call, in a fixed order."""

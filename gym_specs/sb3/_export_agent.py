@@ -89,6 +89,8 @@ def export_agent(
     if _config.flag("as_trained", as_trained):
         if env is not None and own is not None:
             _check_against_own(stack, reader.tolerant(own), reader.ignore)
+            if model._last_obs is not None:  # It has trained on its own environment.
+                _check_statistics(stack, reader.tolerant(own))
         _check_against_training(model, stack, reader.ignore)
     write_agent(predictor, stack, pipelines, target)
 
@@ -121,6 +123,20 @@ def _check_against_own(given: Stack, own: Stack, ignore: tuple[type, ...]) -> No
             "was trained behind, in the same order, and load a saved model with that environment "
             "or with none. Name in ignore= those that change neither observations nor actions."
         )
+
+
+def _check_statistics(given: Stack, own: Stack) -> None:
+    """Those that a vector wrapper has learned. Single wrappers have a set in each environment."""
+    ours, theirs = (
+        [w for w in one.wrappers if w.entry.progress() and not isinstance(w.env, gym.Env)]
+        for one in (given, own)
+    )
+    for layer, trained in zip(ours, theirs, strict=False):
+        if layer.entry.observation_steps != trained.entry.observation_steps:
+            raise ValueError(
+                f"The {layer.name} of env= has other statistics than the one that the model trains "
+                "behind. Leave env= out, or if they differ on purpose, pass as_trained=False."
+            )
 
 
 def _converting(layers: tuple[Layer, ...]) -> tuple[Layer, ...]:

@@ -87,6 +87,7 @@ def export_policy(
         _refuse_scaling_twice(model, stack, scaler)
         scaling = _scaling(scaler, from_space(model.observation_space))
         _refuse_several_scalers(kinds)
+        _refuse_another_scaler(stack, scaler)
         if _stacks_scaled_frames(kinds):
             _require_zeros_kept(scaling, from_space(model.observation_space))
     content = bare_policy_archive(predictor, scaling, discretizer)
@@ -146,6 +147,16 @@ def _refuse_several_scalers(kinds: list[type]) -> None:
         raise ValueError(
             f"Several wrappers scaled this model's observations ({', '.join(names)}), and scaler= "
             f"stands for one. {_WAY_ON}"
+        )
+
+
+def _refuse_another_scaler(stack: Stack | None, scaler: ObservationScaler) -> None:
+    layers = () if stack is None else stack.layers
+    found = [w.env.scaler for w in layers if isinstance(w.env, wrappers.ScaleObservation)]
+    if found and found[0].built and not _is_among(scaler, found):
+        raise ValueError(
+            "This scaler is not that of the model's ScaleObservation, whose statistics or settings "
+            f"differ. Pass that wrapper's scaler. {_WAY_ON}"
         )
 
 
@@ -212,6 +223,9 @@ def _warn_of_actions(
         leaves = _tree.leaves(from_space(model.action_space))
         is_ours = any(leaf.check_metadata("action") for _, leaf in leaves)
         left_out = ["DiscretizeAction or adapt"] if is_ours and not has_discretizer else []
+        training = Training.noted_in(model.policy_kwargs)
+        for one in () if training is None or is_ours else training.record.wrappers:
+            left_out += [one.name] if (one.settings or {}).get("action") else []
     else:
         changing = (gym.ActionWrapper, gym.vector.VectorActionWrapper, wrappers.ObserveMask)
         discretizing = (wrappers.DiscretizeAction, wrappers.vector.DiscretizeAction, PackingShell)

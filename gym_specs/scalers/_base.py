@@ -151,8 +151,7 @@ class ObservationScaler(nn.Module):
         """
         with LOCK:  # What another thread added in between would be lost.
             states = {path: leaf._state for path, leaf in self._fitted().items()}
-            shares = {path: (s.shares.common, s.own_share()) for path, s in states.items()}
-            return self._change(State.synced, totals_of_processes(shares, group))
+            return self._change(State.synced, totals_of_processes(states, group))
 
     def freeze(self: S) -> S:
         """Stop learning online. Calls to ``fit`` and ``partial_fit`` still work.
@@ -205,7 +204,7 @@ class ObservationScaler(nn.Module):
         :returns: the scaler.
         :raises ValueError: as :meth:`fit` does.
         """
-        return self._fit(_datasets.select_branches(self, episodes, transition_picker, field), {})
+        return self._fit(_datasets.picked(self, episodes, transition_picker, field), {})
 
     def fit_with_trajectory_slicer(
         self: S,
@@ -387,6 +386,8 @@ def _merged(state: State, other: State) -> State:
             f"Scalers with shared_axes={state.settings.shared_axes} and "
             f"{other.settings.shared_axes} do not merge. Give both the same."
         )
+    if state.settings.is_logarithmic != other.settings.is_logarithmic:
+        raise ValueError("Only one of these scalers takes logarithms. Give both the same symlog=.")
     if isinstance(other.summary, Moments) and not other.summary.count:
         raise ValueError("Statistics that came without count= have no weight in a merge.")
     return state.with_addition(other.summary)

@@ -11,10 +11,10 @@ import torch
 
 from gym_specs import _config, _tree, specs
 from gym_specs._arrays import FLOAT64
+from gym_specs._host._masks import MASK_KEY
 from gym_specs._tree import Key, Value, where
 from gym_specs.convert import from_space
 from gym_specs.convert._internal import is_stated
-from gym_specs.pipeline.actions import MASK_KEY
 from gym_specs.pipeline.padding import PADDED
 from gym_specs.scalers._base import ObservationScaler, leaf_scalers
 from gym_specs.scalers._kinds._elements import (
@@ -253,6 +253,8 @@ def _is_tag(spec: Spec, key: Key) -> bool:
     """A tag's name means the tag, unless it is a key. An element may well have one like "angle"."""
     if not (isinstance(key, str) and key.upper() in SpecMetadata.__members__):
         return isinstance(key, SpecMetadata)
+    if as_tag(key) in NEVER_SCALED:  # Such a tag takes no scaler.
+        return False
     if as_tag(key) not in MEANINGS:
         return _tree.find(spec, key) is None
     try:

@@ -16,6 +16,7 @@ from gym_specs.scalers._kinds._nested import NestedScaler
 from gym_specs.scalers._kinds._nullable import NullableObservationScaler
 from gym_specs.scalers._kinds._ranges import MinMaxObservationScaler
 from gym_specs.scalers._kinds._stateless import PixelObservationScaler, changes_nothing
+from gym_specs.scalers._statistics._formula import symexp
 from gym_specs.scalers._statistics._state import State
 from gym_specs.scalers._statistics._store import change
 from gym_specs.scalers._statistics._summaries import Extremes, Moments, Summary, combine
@@ -152,6 +153,9 @@ def refuse_if_too_fine(scaler: ObservationScaler, spec: Spec, more: Summary | No
     center, scale = settings.center_and_scale(summary)
     spread = summary.std if isinstance(summary, Moments) else np.ptp(settings.range(summary), 0)
     with np.errstate(over="ignore", invalid="ignore"):
+        if settings.is_logarithmic:  # Back to the units of the values, by the slope at the centre.
+            scale = spread = spread * np.exp(abs(center))
+            center = symexp(center)
         gap = np.spacing(abs(center).astype(FLOAT32))
     # Where even whole numbers merge, a smaller share of the scale is too much.
     is_merged = gap > np.where(gap > 1, 0.01, 0.1) * scale

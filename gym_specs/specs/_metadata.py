@@ -56,6 +56,13 @@ def listed(tags: TagsLike) -> list[Any]:
     return [tags]
 
 
+def _refuse_two_meanings(tags: list[SpecMetadata]) -> None:
+    """The last would win, and an angle that is also nullable would silently be no angle."""
+    if len({SpecMetadata.ID, SpecMetadata.ANGLE, SpecMetadata.NULLABLE}.intersection(tags)) > 1:
+        names = [tag.name.lower() for tag in tags]
+        raise ValueError(f"The tags {names} exclude each other. Give one, or split the leaf.")
+
+
 class Tags(MutableSet[SpecMetadata]):
     """The set behind ``spec.metadata``. It takes members and their names.
 
@@ -80,6 +87,7 @@ class Tags(MutableSet[SpecMetadata]):
     def update(self, tags: TagsLike) -> None:
         """Add one tag or several, in order."""
         checked = [as_tag(tag) for tag in listed(tags)]  # All first, so an error changes nothing.
+        _refuse_two_meanings(checked)
         for tag in checked:
             self.add(tag)
 

@@ -37,6 +37,18 @@ _MOST_COLOURS = 4
 class Numeric(Ranged):
     """Numbers, which a network reads as they are: the specs of a Box."""
 
+    def __init__(
+        self, shape: Shape, device: Device, dtype: torch.dtype, metadata: TagsLike, meta: Meta
+    ) -> None:
+        super().__init__(shape, device, dtype, metadata, meta)
+        unfit = ("id",) if dtype.is_floating_point else ("angle", "nullable")
+        for tag in unfit if metadata is not None else ():
+            if tag in self._metadata:
+                needed = "integers" if tag == "id" else "floats"
+                raise ValueError(
+                    f"The tag {tag!r} needs {needed}, got {dtype}. Pass such a dtype=."
+                )
+
     @property
     def low(self) -> Tensor:
         """A copy of the lower bounds."""

@@ -140,7 +140,7 @@ class Sequence(_Variable):
         return self._each_element(getattr(self.feature_spec, operation), value)
 
     def _named_parts(self) -> list[tuple[Key, Spec]]:
-        return [("element", self.feature_spec)]
+        return [(ELEMENT, self.feature_spec)]
 
     def _map_parts(self, fn: Callable[[Spec], Spec]) -> None:
         self.feature_spec = fn(self.feature_spec)

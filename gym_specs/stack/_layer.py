@@ -10,6 +10,7 @@ import numpy as np
 import torch
 
 from gym_specs import _tree, specs
+from gym_specs._host._masks import MASK_KEY
 from gym_specs.convert import from_space, to_space
 from gym_specs.convert._internal import (
     declared_spec,
@@ -21,7 +22,6 @@ from gym_specs.convert._internal import (
     single_observation_space,
 )
 from gym_specs.pipeline import Chain, Effect
-from gym_specs.pipeline.actions import MASK_KEY
 from gym_specs.specs import Spec
 from gym_specs.specs._internal import leaf_shapes, map_leaves
 from gym_specs.stack._entry import Match, Unknown, is_ours, match

@@ -10,10 +10,10 @@ import gymnasium as gym
 
 from gym_specs import _tree
 from gym_specs._arrays import Shape
+from gym_specs._host._masks import MASK_KEY
 from gym_specs._tree import where
 from gym_specs.convert._internal import class_name, is_stated, packing_of, single_action_space
 from gym_specs.pipeline import Effect
-from gym_specs.pipeline.actions import MASK_KEY
 from gym_specs.pipeline.padding import MASKS, PADDED
 from gym_specs.specs import Spec, SpecMetadata
 from gym_specs.specs._internal import MEANINGS, Numeric, is_image, leaf_shapes, meaning_of

@@ -223,14 +223,14 @@ def test_nested_actions_and_keys():
         "x": -1,
         "y": 1,
     }
-    select_branches = ActionDiscretizer(space, 2, action_key="arm/y", out_action_key="which")
-    select_branches = pickle.loads(pickle.dumps(select_branches))
-    assert select_branches.space["arm"] == spaces.Dict(x=TORQUE, which=spaces.Discrete(2))
+    picked = ActionDiscretizer(space, 2, action_key="arm/y", out_action_key="which")
+    picked = pickle.loads(pickle.dumps(picked))
+    assert picked.space["arm"] == spaces.Dict(x=TORQUE, which=spaces.Discrete(2))
     index = {"arm": {"x": 0.3, "which": 1}, "on": 0}
-    assert select_branches.decode(index) == {"arm": {"x": 0.3, "y": 1}, "on": 0}
-    assert select_branches.encode(select_branches.decode(index)) == index
-    assert "num_intervals=[2]" in repr(select_branches)
-    assert "action_key='arm/y', out_action_key='which'" in repr(select_branches)
+    assert picked.decode(index) == {"arm": {"x": 0.3, "y": 1}, "on": 0}
+    assert picked.encode(picked.decode(index)) == index
+    assert "num_intervals=[2]" in repr(picked)
+    assert "action_key='arm/y', out_action_key='which'" in repr(picked)
     with pytest.raises(ValueError, match="a new key"):
         ActionDiscretizer(space, action_key="arm/y", out_action_key="x")
 

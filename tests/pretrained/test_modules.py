@@ -241,3 +241,16 @@ def test_a_missing_package_is_named(monkeypatch):
     monkeypatch.setitem(sys.modules, "transformers", None)
     with pytest.raises(ImportError, match="extra 'pretrained'. Run 'pip install transformers'"):
         gs.adapt(camera(), pretrained={"pixels": "facebook/dinov2-small"})
+
+
+def test_three_grey_frames_are_not_taken_for_colours():
+    def frames(*shape):
+        return FrameStackObservation(SpaceEnv(image(*shape)), 3)
+
+    for n_envs in (1, 2):
+        with pytest.raises(ValueError, match="three grey frames"):
+            made(PPO, lambda: frames(8, 8), n_envs=n_envs, pretrained={"": Eye()})
+    assert gs.EmbedObservation(frames(8, 8, 1), {"": Eye()}).observation_space.shape == (3 * 4,)
+    assert gs.EmbedObservation(SpaceEnv(image(3, 8, 8)), {"": Eye()}).observation_space.shape == (
+        4,
+    )

@@ -4,6 +4,7 @@ import pytest
 import torch
 from gymnasium.spaces import Box, Dict, Discrete, Sequence
 from stable_baselines3 import PPO
+from stable_baselines3.common.torch_layers import CombinedExtractor
 
 import gym_specs as gs
 from gym_specs import sb3
@@ -76,3 +77,11 @@ def test_the_actor_must_see_what_it_selects():
     env = SpaceEnv(Dict(x=Box(0, 1), jobs=Sequence(Box(0, 1))), Discrete(9))
     with pytest.raises(ValueError, match=r"chooses from \['jobs'\]"):
         model_of(sb3.adapt(env, max_length=9, selects="jobs"), critic_only="jobs")
+
+
+@pytest.mark.parametrize("extractor", [CombinedExtractor, sb3.SpecFeaturesExtractor])
+def test_no_named_extractor_shows_a_games_state_to_the_actor(extractor):
+    parallel_env = pytest.importorskip("mpe2.simple_spread_v4").parallel_env
+    options = {"state": True, "policy_kwargs": {"features_extractor_class": extractor}}
+    with pytest.raises(ValueError, match=r"\['state'\] is for the critic alone"):
+        sb3.make(PPO, parallel_env, **options).learn(8)

@@ -6,8 +6,10 @@ import gymnasium as gym
 import numpy as np
 import pytest
 import torch
-from gymnasium.spaces import Box, Discrete
+from gymnasium.spaces import Box, Dict, Discrete, MultiBinary, MultiDiscrete, Tuple
+from gymnasium.vector import SyncVectorEnv
 from pettingzoo import AECEnv, ParallelEnv
+from pettingzoo.utils import parallel_to_aec
 from stable_baselines3 import DQN, PPO, SAC
 from stable_baselines3.common.env_util import make_vec_env
 from stable_baselines3.common.evaluation import evaluate_policy
@@ -47,7 +49,7 @@ class Paying(gym.Env):
         (lambda: gym.wrappers.NormalizeReward(Paying()), {}),
         (lambda: gym.wrappers.ClipReward(Monitor(Paying()), 0, 1), {}),
         (lambda: VecNormalize(make_vec_env(Paying, 2)), {}),
-        (lambda: gym.vector.SyncVectorEnv([Paying] * 2), {}),
+        (lambda: SyncVectorEnv([Paying] * 2), {}),
     ],
 )
 def test_the_returns_are_those_of_the_bare_environment(env, options):
@@ -280,7 +282,7 @@ class EndsEarly(gym.Wrapper):
         lambda: EndsEarly(Monitor(Paying())),
         lambda: gym.wrappers.RecordEpisodeStatistics(EndsEarly(Paying()), stats_key="other"),
         limited_outside_monitor,
-        lambda: gym.vector.SyncVectorEnv([limited_outside_monitor]),
+        lambda: SyncVectorEnv([limited_outside_monitor]),
         lambda: make_vec_env(Paying, wrapper_class=lambda env: gym.wrappers.TimeLimit(env, 2)),
     ],
 )
@@ -342,6 +344,7 @@ def test_an_end_outside_the_clipping_has_the_real_return(ending):
         (lambda: VecMonitor(make_vec_env(Paying, wrapper_class=clipped)), "and none outside"),
         (lambda: make_vec_env(Paying, wrapper_class=EndsEarly), "outside the Monitor"),
         (lambda: make_vec_env(Paying, wrapper_class=Lives), "outside the Monitor"),
+        (lambda: SyncVectorEnv([lambda: clipped(limited_outside_monitor())]), "A TimeLimit ends"),
         (lambda: make_vec_env(partial(Paying, True), wrapper_class=clipped), "reached max_steps"),
     ],
 )
@@ -387,3 +390,74 @@ def test_an_idle_row_does_not_bring_the_cut_nearer():
     model = made(PPO, lambda: gym.make_vec("CartPole-v1", 1, max_episode_steps=3))
     result = sb3.evaluate(model, episodes=3, max_steps=3)
     assert (result.lengths.tolist(), result.cut) == ([3, 3, 3], 0)
+
+
+def agent_of(model, folder):
+    sb3.export_agent(model, folder / "agent.pt2")
+    return gs.load_agent(folder / "agent.pt2")
+
+
+def test_an_agents_returns_are_real_or_refused(tmp_path):
+    agent = agent_of(made(PPO, Paying), tmp_path)
+    halved = gym.wrappers.TransformReward(Monitor(Paying()), lambda reward: reward / 2)
+    assert sb3.evaluate(agent, halved, episodes=3).returns.tolist() == [10, 20, 30]
+    for wrapper in (clipped, gym.wrappers.NormalizeReward):
+        with pytest.raises(ValueError, match="would change the agent's returns"):
+            sb3.evaluate(agent, wrapper(Paying()))
+
+
+def test_an_agent_refuses_flat_masks_in_another_order(tmp_path):
+    class Keyed(Paying):
+        def __init__(self, keys="ba"):
+            super().__init__()
+            self.action_space = Dict([(key, Discrete(2)) for key in keys])
+
+        def action_masks(self):
+            return np.array([True, False, False, True])
+
+    agent = agent_of(made(PPO, Keyed), tmp_path)
+    assert sb3.evaluate(agent, Keyed, episodes=1).mean == 10
+    with pytest.raises(ValueError, match=r"in the order 'b' \(2\), 'a'"):
+        sb3.evaluate(agent, Keyed("ab"))
+
+
+def test_an_agent_reads_as_many_observed_masks_as_there_are_choices(tmp_path):
+    class Pairs(gym.Env):
+        observation_space = Dict(x=Box(0, 1), legal=Tuple([MultiBinary(3)] * 2))
+        action_space = MultiDiscrete([3, 3])
+
+        def reset(self, **_):
+            return {"x": np.float32([0]), "legal": (np.int8([1, 0, 0]), np.int8([0, 1, 0]))}, {}
+
+    agent = agent_of(made(PPO, Pairs, mask="legal"), tmp_path)
+    assert agent.predict(SyncVectorEnv([Pairs] * 2).reset()[0])[0].tolist() == [[0, 1]] * 2
+
+
+class Endless(BidsAtOnce):
+    """Pays 1 for each move, and only allows a bid of 0. It goes on listing "a" after its end."""
+
+    def __init__(self, end_of_a=None):
+        self.end_of_a = end_of_a
+
+    def infos(self):
+        return {name: {"action_masks": np.int8([1, 0, 0])} for name in "ab"}
+
+    def reset(self, seed=None, options=None):
+        self.steps = 0
+        return super().reset()[0], self.infos()
+
+    def step(self, bids):
+        assert set(bids.values()) == {0}
+        self.steps += 1
+        has_ended = {"a": self.steps >= (self.end_of_a or np.inf), "b": False}
+        never = dict.fromkeys("ab", False)
+        return dict.fromkeys("ab", 0), dict.fromkeys("ab", 1.0), has_ended, never, self.infos()
+
+
+def test_a_cut_game_pays_each_move_and_random_others_obey_a_named_mask(tmp_path):
+    model = made(PPO, Endless, mask="action_masks", learners=["a"])
+    agent, options = agent_of(model, tmp_path), {"episodes": 2, "others": "random", "max_steps": 5}
+    for game in (Endless(), parallel_to_aec(Endless())):
+        result = sb3.evaluate(agent, game, **options)
+        assert (result.returns.tolist(), result.lengths.tolist(), result.cut) == ([5, 5], [5, 5], 2)
+    assert sb3.evaluate(model, partial(Endless, 2), **options).returns.tolist() == [2, 2]

@@ -147,3 +147,24 @@ def test_a_random_sampler_draws_from_the_chosen_interval():
     actions = run(model, batch, env.discretizer)
     assert (actions // 2 == model.predict(batch[0], deterministic=True)[0]).all()
     assert len(np.unique(actions)) == 50
+
+
+def test_a_loaded_model_names_a_recorded_action_wrapper(tmp_path):
+    env = wrappers.RescaleAction(acting(spaces.Box(0, 50)), -ONE, ONE)
+    PPO("MlpPolicy", env, policy_kwargs=sb3.policy_kwargs(env)).save(tmp_path / "model")
+    with pytest.warns(UserWarning, match="it lacks RescaleAction"):
+        sb3.export_policy(PPO.load(tmp_path / "model"), tmp_path / "policy.pt2")
+
+
+def test_other_statistics_than_the_models_own_are_refused(tmp_path):
+    env = gs.ScaleObservation(SpaceEnv(spaces.Box(0, 50)))
+    other = gs.StandardObservationScaler(100.0, 1.0)
+    with pytest.raises(ValueError, match="not that of the model's ScaleObservation"):
+        sb3.export_policy(PPO("MlpPolicy", env), tmp_path / "policy.pt2", scaler=other)
+
+    def trained(steps):
+        env = VecNormalize(DummyVecEnv([lambda: gym.make("CartPole-v1")]))
+        return PPO("MlpPolicy", env, n_steps=8, batch_size=8, n_epochs=1).learn(steps)
+
+    with pytest.raises(ValueError, match="VecNormalize of env= has other statistics"):
+        sb3.export_agent(trained(8), tmp_path / "agent.pt2", trained(16).env)

@@ -8,8 +8,7 @@ from gymnasium.spaces import Box, Discrete, Sequence
 from stable_baselines3 import PPO
 from stable_baselines3.common.evaluation import evaluate_policy
 
-from gym_specs import load_agent, sb3
-from gym_specs.sb3._games._opponents import _LoadedAgent
+from gym_specs import sb3
 from tests.action_helpers import QUICK_PPO
 
 pytest.importorskip("pettingzoo")
@@ -55,7 +54,7 @@ class Sudden(InTurns):
 @pytest.mark.parametrize("masks", ["info", "key"])
 def test_a_game_that_ends_before_the_learners_move_counts_and_seats_alternate(masks):
     env = sb3.adapt_agents(partial(Sudden, 2, masks), 2)
-    games_of(env).alternate_seats()
+    games_of(env).begin_evaluation()
     for _ in range(2):
         returns, lengths = evaluate_policy(First(), env, 6, return_episode_rewards=True)
         assert (returns, lengths) == ([1, -1, -1, 1, 1, -1], [1] * 6)
@@ -164,16 +163,17 @@ def test_random_moves_select_elements_that_exist():
     assert {moves["other"] for moves in game.moves} == {0, 1}
 
 
-def test_an_agent_that_samples_follows_the_seed_of_the_games(tmp_path):
+def test_an_agent_that_samples_draws_anew_in_each_game_and_seat(tmp_path):
     make = partial(Shifts, one=range(30), other=range(30))
     model = PPO("MultiInputPolicy", sb3.adapt_agents(make, 1), **QUICK_PPO)
     sb3.export_agent(model, tmp_path / "agent.pt2", stochastic=True)
-    agent = load_agent(tmp_path / "agent.pt2")
 
     def moves(seed):
-        others = _LoadedAgent(agent, deterministic=False)
-        env = sb3.adapt_agents(make, 1, learners="one", others=others, seed=seed)
-        evaluate_policy(First(), env, 1)
-        return [int(joint["other"]) for joint in games_of(env).games[0].moves]
+        game = make()
+        options = {"episodes": 2, "deterministic": False, "seed": seed}
+        sb3.evaluate(tmp_path / "agent.pt2", lambda: game, **options)
+        return [[int(joint[name]) for joint in game.moves] for name in ("one", "other")]
 
+    one, other = moves(0)
+    assert one != other
     assert moves(0) == moves(0) != moves(1)

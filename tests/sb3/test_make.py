@@ -289,3 +289,28 @@ def test_the_agent_of_maskable_ppo_needs_no_mask_that_training_ignored(tmp_path)
     env = Tape(always(gym.spaces.Discrete(3), [1, 0, 0]))
     model = make_lively(made("MaskablePPO", env, mask=False))
     assert assert_repeats(exported(model, tmp_path / "agent.pt2"), record(model, 20)) > 1
+
+
+def test_rewards_are_discounted_as_a_subclass_has_chosen(tmp_path):
+    class Shortsighted(PPO):
+        def __init__(self, *args, **options):
+            super().__init__(*args, **{**options, "gamma": 0.5})
+
+    model = made(Shortsighted, "Pendulum-v1")
+    model.save(tmp_path / "model")
+    assert model.env.gamma == sb3.load(tmp_path / "model", algorithm=PPO).env.gamma == 0.5
+
+
+@pytest.mark.parametrize("algorithm", [PPO, sb3.FactorizedDQN])
+def test_weights_that_do_not_fit_leave_a_tagged_mask_obeyed(algorithm):
+    space = gym.spaces.Dict(x=gym.spaces.Box(0, 1), legal=gym.spaces.MultiBinary(3))
+    env = SpaceEnv(space, gym.spaces.Discrete(3))
+    env = gym.wrappers.TransformObservation(
+        env, lambda x: {**x, "legal": np.int8([0, 0, 1])}, space
+    )
+    model = made(algorithm, env, tags={"legal": "mask"})
+    with pytest.raises(RuntimeError, match="size mismatch"):
+        model.set_parameters(made(algorithm, "CartPole-v1").get_parameters())
+    model.policy.load_state_dict({}, strict=False)
+    seen = model.env.reset()
+    assert {int(model.predict(seen)[0][0]) for _ in range(30)} == {2}

@@ -149,3 +149,26 @@ def test_inspect_suggests_what_the_values_call_for(capsys, monkeypatch):
     printed = capsys.readouterr().out
     assert "The numbers at ['price'] have heavy tails" in printed
     assert "make(PPO, 'Prices-v0', tags={'lab': 'nullable'}, scaler='symlog')" in printed
+
+
+def test_a_recurrent_policy_takes_ids_that_do_not_start_at_zero():
+    env = SpaceEnv(Dict(product=Box(1, 100, (1,), np.int64)))
+    model = made("RecurrentPPO", gym.wrappers.TimeLimit(env, 5), tags={"product": "id"})
+    table = model.policy.features_extractor.encoders[0].things.weight
+    before = table.clone()
+    model.learn(16)
+    seen = np.unique(model.rollout_buffer.observations["product"]) - 1
+    assert (table != before).any(1).nonzero().ravel().tolist() == seen.tolist()
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"metadata": "id"}, "needs integers"),
+        ({"metadata": "angle", "dtype": torch.int64}, "needs floats"),
+        ({"metadata": ["angle", "nullable"]}, "exclude each other"),
+    ],
+)
+def test_a_spec_refuses_a_meaning_that_it_would_lose(options, message):
+    with pytest.raises(ValueError, match=message):
+        gs.Bounded(0, 5000, (1,), **options)

@@ -176,3 +176,10 @@ def test_a_save_keeps_the_permissions_and_names_the_users_path(tmp_path):
         with pytest.raises(OSError, match=f"{path.name}'$") as caught:
             scaler.save(path)
         assert ".tmp" not in str(caught.value)
+
+
+def test_a_pipe_is_not_replaced_by_a_file(tmp_path):
+    os.mkfifo(tmp_path / "pipe")
+    with pytest.raises(ValueError, match="is a device or a pipe"):
+        gs.StandardObservationScaler(0.0, 1.0).save(tmp_path / "pipe")
+    assert (tmp_path / "pipe").is_fifo()

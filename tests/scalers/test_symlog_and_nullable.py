@@ -12,6 +12,7 @@ from gymnasium.spaces import Box, Dict
 import gym_specs as gs
 from gym_specs import NullableObservationScaler as Nullable
 from gym_specs import SymlogObservationScaler as Symlog
+from gym_specs import sb3
 from tests.helpers import SpaceEnv
 from tests.tables import TAGS, Gappy, table, table_space
 
@@ -124,3 +125,32 @@ def test_a_scaler_that_would_spoil_a_meaning_is_refused():
         gs.ScaleObservation(env, gs.scaler_for(table_space()))
     with pytest.raises(ValueError, match="QuantileObservationScaler cannot learn from NaN"):
         gs.ScaleObservation(gs.TagObservation(Gappy(Dict(lab=Box(0, 1))), "nullable"), "quantile")
+
+
+def test_logarithms_are_never_taken_for_plain_statistics():
+    x = np.array([[900.0], [1100.0]])
+    logarithmic, plain = Symlog().fit(x), gs.StandardObservationScaler().fit(x)
+    for target, source in ((plain, logarithmic), (logarithmic, plain)):
+        with pytest.raises(RuntimeError, match="another kind of scaler"):
+            target.load_state_dict(source.state_dict())
+    assert (plain.mean, logarithmic.mean) == (1000, pytest.approx(symlog(x).mean()))
+    with pytest.raises(ValueError, match="takes logarithms"):
+        Nullable().fit(x).merge(Nullable(symlog=True).fit(x))
+
+
+def test_the_reverse_of_symlog_has_a_slope_at_zero():
+    y = torch.zeros(1, requires_grad=True)
+    Symlog(0.0, 1.0, eps=0).reverse_transform(y).backward()
+    assert y.grad == 1
+
+
+def test_a_policy_refuses_timestamps_under_a_logarithm_too():
+    env = SpaceEnv(Box(0, np.inf, (1,), np.float64))
+    sb3.policy_kwargs(env, Symlog().fit(np.geomspace(1, 1e12, 60)[:, None]))
+    with pytest.raises(ValueError, match=r"steps near 1.7e\+09 are 128 apart"):
+        sb3.policy_kwargs(env, Symlog().fit(1.7e9 + np.arange(60.0)[:, None]))
+
+
+def test_an_override_for_a_tag_that_is_never_scaled_is_a_path():
+    with pytest.raises(KeyError, match="arm/angle"):
+        gs.scaler_for(Dict(arm=Dict(angle=Box(-3, 3))), overrides={"angle": "quantile"})

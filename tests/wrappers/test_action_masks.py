@@ -28,7 +28,7 @@ from tests.action_helpers import (
     choices,
     hybrid,
 )
-from tests.helpers import SpaceEnv, acting, assert_same
+from tests.helpers import SpaceEnv, acting, assert_same, needs_autoreset_modes
 
 int8 = np.int8
 
@@ -280,3 +280,71 @@ def test_an_idle_unit_passes_unless_the_mask_is_named():
     assert env.action_masks().tolist() == mask.tolist()
     with pytest.raises(ValueError, match="nothing for choice 1"):
         sb3.adapt(units, mask="action_masks").reset()
+
+
+class Alternating(gym.Env):
+    """Allows the actions 0 and 1 in turn, and loses an element at each step. It may show a NaN."""
+
+    observation_space = Dict(x=Box(-9, 9), rows=gym.spaces.Sequence(Box(0, 1), stack=True))
+
+    def __init__(self, action_space=None, nan_at=1):
+        self.action_space, self.nan_at = action_space or Discrete(2), nan_at
+
+    def legal(self):
+        return np.arange(2) == self.steps % 2
+
+    def shown(self):
+        x = np.float32([np.nan if self.steps == self.nan_at else 0])
+        return {"x": x, "rows": np.zeros((2 - self.steps, 1), np.float32)}
+
+    def reset(self, **_):
+        self.steps = 0
+        return self.shown(), {}
+
+    def step(self, action):
+        self.steps += 1
+        return self.shown(), 0.0, False, False, {}
+
+
+def refusing_nan(env):
+    return gs.ScaleObservation(env, "standard", elements=False)
+
+
+@pytest.mark.parametrize(
+    ("space", "options", "action"),
+    [
+        (Discrete(2), {"mask": "legal"}, 0),
+        (Discrete(2), {"selects": "rows"}, 1),
+        (gym.spaces.Sequence(Discrete(2)), {"each": "rows"}, np.zeros(2, int)),
+    ],
+)
+def test_after_an_error_inside_adapt_nothing_steps_until_a_reset(space, options, action):
+    bare = Alternating(space)
+    env = gs.adapt(refusing_nan(bare), max_length=2, **options)
+    env.reset()
+    with pytest.raises(ValueError, match="finite"):
+        env.step(action)
+    with pytest.raises(gym.error.ResetNeeded):
+        env.step(action)
+    assert bare.steps == 1
+
+
+@needs_autoreset_modes
+def test_after_half_a_step_a_batch_takes_only_a_reset_of_all_rows():
+    rows = [lambda n=n: refusing_nan(Alternating(nan_at=n)) for n in (None, 1)]
+    batch = gs.adapt(
+        gym.vector.SyncVectorEnv(rows, autoreset_mode="Disabled"), mask="legal", max_length=2
+    )
+    batch.reset()
+    with pytest.raises(ValueError, match="finite"):
+        batch.step(np.zeros(2, int))
+    with pytest.raises(ValueError, match="must reset all rows"):
+        batch.reset(options={"reset_mask": np.array([False, True])})
+    assert batch.reset()[0]["action_mask"].tolist() == [[1, 0]] * 2
+
+
+def test_a_write_to_the_observation_makes_no_padding_an_element():
+    env = gs.adapt(Alternating(Discrete(3)), selects="rows", max_length=3)
+    env.reset()[0]["rows/mask"][:] = True
+    with pytest.raises(ValueError, match="which is padding"):
+        env.step(2)

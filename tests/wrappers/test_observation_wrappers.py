@@ -8,6 +8,7 @@ from gymnasium.envs.registration import EnvSpec
 
 import gym_specs as gs
 from tests.helpers import SpaceEnv
+from tests.made import Goals
 
 GRID = "minigrid:MiniGrid-Empty-5x5-v0"
 
@@ -105,3 +106,23 @@ def test_a_function_of_changing_dtype_is_told_the_fix():
         env.observation(np.float32([0.5, 0]))
     with pytest.raises(TypeError, match="fn must be a function"):
         gs.MapObservation(SpaceEnv(), 3)
+
+
+def test_her_gets_no_reward_for_a_goal_that_was_mapped():
+    def reward(fn, key):
+        env = gs.MapObservation(Goals(), fn, key)
+        env.reset(seed=0)
+        return env.get_wrapper_attr("compute_reward")(np.array([3.0]), np.array([1.0]), {})
+
+    assert reward(lambda x: 100 * x, "observation") == -2
+    assert reward(lambda seen: {key: np.float64(x) for key, x in seen.items()}, None) == -2
+    with pytest.raises(ValueError, match="has changed a goal"):
+        reward(lambda x: 100 * x, "desired_goal")
+
+
+@pytest.mark.parametrize(
+    ("fn", "tag"), [(np.float64, "angle"), (lambda x: x[:1], "angle"), (np.degrees, "state")]
+)
+def test_a_mapped_angle_keeps_its_tag_only_in_radians(fn, tag):
+    env = gs.MapObservation(gs.TagObservation(SpaceEnv(spaces.Box(-3, 3, (2,))), "angle"), fn)
+    assert gs.observation_spec(env).paths(tag) == [()]

@@ -44,6 +44,7 @@ from gym_specs.wrappers._adapt._structure import (
 )
 from gym_specs.wrappers._batch._adapted import AdaptedBatch
 from gym_specs.wrappers._batch._simulator import Autoreset
+from gym_specs.wrappers._embed_observation import refuse_frames_as_colours
 from gym_specs.wrappers._flatten_action import PackingShell, is_uniform
 from gym_specs.wrappers._observations import paths_to_drop
 
@@ -134,6 +135,9 @@ def adapt(
             simplex=simplex,
         )
         batch = _checked_for(algorithm, AdaptedBatch(env, adapt_one, autoreset))
+        if pretrained is not None and batch.simulator.has_rows:
+            with batch.simulator.one_environment() as one:
+                refuse_frames_as_colours(one, pretrained)
         note_algorithm(batch, algorithm)
         return batch
     _check_environment(env)

@@ -9,11 +9,10 @@ import gymnasium as gym
 from torch import nn
 
 from gym_specs import _tree, stack
-from gym_specs._host._masks import METHOD, has_options, method_without_arguments
+from gym_specs._host._masks import MASK_KEY, METHOD, has_options, method_without_arguments
 from gym_specs.convert import action_spec
 from gym_specs.convert._internal import declared_spec, holds_strings, is_stated, plain_space
 from gym_specs.pipeline import IMAGES, is_flat, rule_for
-from gym_specs.pipeline.actions import MASK_KEY
 from gym_specs.pipeline.padding import example_argument, leaf_locations, levels
 from gym_specs.specs import Spec
 from gym_specs.specs._internal import (

@@ -73,7 +73,7 @@ def _with_empty_leaves(spec: Spec, drop: Key | list[Key]) -> Key | list[Key]:
     if not empty:
         return drop
     dropped = paths_to_drop(spec, drop)
-    kept = (p for p in spec.paths() if not any(p[: len(d)] == d for d in (*dropped, *empty)))
+    kept = (p for p in spec.paths() if not any(_tree.is_within(p, d) for d in (*dropped, *empty)))
     if next(kept, None) is None:
         raise ValueError(
             "The observation holds no number at all, and SB3 fails on that. Show one constant, "

@@ -157,7 +157,7 @@ class _Parts:
             self._add(path, Leaf(_tree.text(path), len(self._names), leaf._shape))
         self._in_one_of = {n for fork in self.forks for n in (fork.segment, fork.branch)}
         for position, (path, _) in enumerate(_tree.leaves(pack.spec)):
-            for above in (above for above in sources if path[: len(above)] == above):
+            for above in (above for above in sources if _tree.is_within(path, above)):
                 self._check_entries(self.leaves[position], sources[above].length)
                 self.with_entries[position] = above
         self.entries = {n for leaf in self.with_entries for n in self.leaves[leaf].segments}

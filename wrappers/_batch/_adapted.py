@@ -13,11 +13,11 @@ from gymnasium.vector.utils import batch_space
 
 from gym_specs import stack
 from gym_specs._arrays import Array, as_array, device_of, to_device
-from gym_specs._host._masks import METHOD
+from gym_specs._host._masks import MASK_KEY, METHOD
 from gym_specs._host._structure import Structure
 from gym_specs._tree import Value
 from gym_specs.convert._internal import declared_spec
-from gym_specs.pipeline.actions import MASK_KEY, Choice
+from gym_specs.pipeline.actions import Choice
 from gym_specs.wrappers._batch._conversions import BatchConversions
 from gym_specs.wrappers._batch._masks import BatchMasks
 from gym_specs.wrappers._batch._members import ResetOptions, guarded
@@ -80,6 +80,7 @@ class AdaptedBatch(VectorWrapper):
         super().__init__(env if isinstance(env, VectorEnv) else AsVectorEnv(env))
         self.simulator, size = Simulator(self.env), self.env.num_envs
         self.mode = self.simulator.stated_mode() if autoreset is None else Autoreset.read(autoreset)
+        self.simulator.check_mode(self.mode)
         if self.mode is not None and hasattr(gym.vector, "AutoresetMode"):
             stated = gym.vector.AutoresetMode[self.mode.name]  # Wrappers outside go by it.
             self.metadata = {**self.env.metadata, "autoreset_mode": stated}
@@ -121,6 +122,8 @@ class AdaptedBatch(VectorWrapper):
         if options is not None and rows is not None:  # A new dict: Gymnasium takes the mask out.
             rows = to_device(rows, self._device)
             options = ResetOptions(options, reset_mask=rows)
+            if self._has_missed_a_step and not rows.all():
+                raise MissedStep(f"{MISSED_STEP} That must reset all rows.")
         self._has_missed_a_step = True
         with guarded(None if rows is None else self.simulator.base):
             observations, info = self.env.reset(seed=seed, options=options)

@@ -156,7 +156,11 @@ class Simulator:
     def __init__(self, env: VectorEnv) -> None:
         self.size, self._layers = env.num_envs, unwrap(env)
         self.base = self._layers[-1]
-        self._has_rows = isinstance(self.base, (SyncVectorEnv, AsyncVectorEnv))
+
+    @property
+    def has_rows(self) -> bool:
+        """Whether it holds one environment for each row."""
+        return isinstance(self.base, (SyncVectorEnv, AsyncVectorEnv))
 
     @property
     def name(self) -> str:
@@ -178,6 +182,15 @@ class Simulator:
         return (
             Autoreset.NEXT_STEP if is_of_version_1_0 and isinstance(self.base, VectorEnv) else None
         )
+
+    def check_mode(self, given: Autoreset | None) -> None:
+        """Gymnasium's own classes know their mode. Others may have inherited a wrong one."""
+        is_gymnasiums = all(class_name(type(w)).startswith("gymnasium.") for w in self._layers)
+        stated = self.stated_mode() if self.has_rows and is_gymnasiums else None
+        if stated is not None and given is not stated:
+            raise ValueError(
+                f"This {self.name} has the mode {stated.value!r}. Leave autoreset= out."
+            )
 
     def device_behind(self, observations: Value) -> torch.device | None:
         """Where it takes its actions, or None for arrays. Our scaler may show them elsewhere."""
@@ -275,7 +288,7 @@ class Simulator:
     def are_wrapped(self, kind: type, rows: Sequence[int]) -> list[bool]:
         """For some rows, whether a wrapper of this class lies around their environment."""
         is_around_all = any(isinstance(layer, kind) for layer in self._layers)
-        if is_around_all or not self._has_rows:
+        if is_around_all or not self.has_rows:
             return [is_around_all] * len(rows)
         answers = []
         for row in rows:
@@ -302,7 +315,7 @@ class Simulator:
         return self._owner_of(name) is not None or self._rows_have(name)
 
     def _rows_have(self, name: str) -> bool:
-        return self._has_rows and all(self.base.call("has_wrapper_attr", name))
+        return self.has_rows and all(self.base.call("has_wrapper_attr", name))
 
     def has_method(self, name: str) -> bool:
         """Whether it has a method of this name that needs no arguments."""
@@ -329,7 +342,7 @@ class Simulator:
     def set(self, name: str, value: object, rows: Sequence[int]) -> None:
         """Set an attribute of some rows, or of the whole simulator."""
         owner = self._holder_of(name)
-        if owner is None and not self._has_rows:
+        if owner is None and not self.has_rows:
             owner = self.base.unwrapped
         if owner is None:
             self.call("set_wrapper_attr", rows, name, value)
@@ -361,7 +374,7 @@ class Simulator:
     @property
     def _whole_layers(self) -> list[Any]:
         """Those that stand for the whole batch. ManiSkill shows its task only as ``unwrapped``."""
-        return self._layers[:-1] if self._has_rows else [*self._layers, self.base.unwrapped]
+        return self._layers[:-1] if self.has_rows else [*self._layers, self.base.unwrapped]
 
     def _require(self, name: str) -> None:
         if not self.has(name):

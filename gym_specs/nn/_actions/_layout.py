@@ -11,6 +11,7 @@ from gymnasium import Space
 from gym_specs import _config, _tree, specs
 from gym_specs._arrays import Array
 from gym_specs._host._forks import Branches, Fork
+from gym_specs._host._masks import MASK_KEY
 from gym_specs._host._structure import Structure
 from gym_specs._tree import Key, Value
 from gym_specs.convert import from_space
@@ -20,7 +21,7 @@ from gym_specs.nn._actions._selector import Selection
 from gym_specs.nn._actions._span import Span
 from gym_specs.nn._inputs._observation import Description
 from gym_specs.pipeline import is_idle_flag
-from gym_specs.pipeline.actions import MASK_KEY, OPTIONS
+from gym_specs.pipeline.actions import OPTIONS
 from gym_specs.pipeline.padding import PADDED
 from gym_specs.specs import Spec
 from gym_specs.specs._internal import Numeric, holds_indices

@@ -6,7 +6,6 @@ It is internal. These are the names that it offers to the other packages.
 from gym_specs.pipeline.actions._branches import OpenBranches, opened
 from gym_specs.pipeline.actions._masks import (
     BARE_KEY,
-    MASK_KEY,
     AddMask,
     MaskLayout,
     MaskTranslation,

@@ -23,7 +23,7 @@ from gym_specs._arrays import (
     library,
     require,
 )
-from gym_specs._host._masks import FlatMask
+from gym_specs._host._masks import MASK_KEY, FlatMask
 from gym_specs._host._segments import Segments
 from gym_specs._tree import Value
 from gym_specs.convert._internal import plain_space
@@ -33,8 +33,8 @@ from gym_specs.pipeline.actions._packing import Pack, PackChoices, sizes_of
 from gym_specs.specs import Spec
 from gym_specs.specs._internal import CategoricalBase, Ranged, map_leaves
 
-# The key of the mask in an adapted observation, and of a bare observation beside it.
-MASK_KEY, BARE_KEY = "action_mask", "observation"
+# The key of a bare observation beside its mask.
+BARE_KEY = "observation"
 
 _WHO_OBEYS = (
     "SB3's own policies do not read masks: use PPO(sb3.SpecPolicy, ...), sb3.FactorizedDQN or "

@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from gym_specs import _tree, specs
-from gym_specs._arrays import BOOL, INT64, Array, as_array, as_numbers, cast
+from gym_specs._arrays import INT64, Array, as_array, as_numbers, cast
 from gym_specs._host._forks import Fork, choosable, present_slots
 from gym_specs._host._segments import NUMBER, Segments
 from gym_specs._tree import Function, Value
@@ -96,7 +96,7 @@ def _branches_above(spec: Spec, path: _tree.Path) -> list[tuple[_tree.Path, int]
 
 @dataclass(frozen=True, eq=False)
 class NoteRows(Passing):
-    """Keeps the masks with these keys for :class:`RefusePadding`."""
+    """Keeps the masks with these keys, for the steps that hold an action to the elements."""
 
     works_by_leaf = True
 
@@ -105,7 +105,7 @@ class NoteRows(Passing):
     def encode_in(self, x: Value, context: Context) -> Value:
         for key in self.keys:
             if x[key] is not None:  # None stands for a leaf that a later step drops.
-                context.present_rows[key] = cast(x[key], BOOL)
+                context.present_rows[key] = x[key] != 0  # A copy, since the caller gets x.
         return x
 
 
@@ -138,8 +138,8 @@ class RefusePadding(Passing):
                     is_padding = is_padding & self._is_avoidable(segment, count, can_choose)
                 for path, branch in self._branches[segment]:
                     is_padding = is_padding & (_tree.get(actions, path) == branch)
-                if context.padding_flags is not None:
-                    context.padding_flags.append(is_padding)
+                if context.illegal_flags is not None:
+                    context.illegal_flags.append(is_padding)
                 elif is_padding.any():
                     raise _chose_padding(key, *map(as_array, (is_padding, index, count)))
         return y

@@ -23,11 +23,11 @@ from gym_specs._arrays import (
     require,
 )
 from gym_specs._host._legal import Legal
+from gym_specs._host._masks import MASK_KEY
 from gym_specs._host._structure import Structure
 from gym_specs._indices import Indices
 from gym_specs._tree import Value
 from gym_specs.pipeline import AddsKey, Context, Passing
-from gym_specs.pipeline.actions._masks import MASK_KEY
 from gym_specs.specs import Spec
 
 
@@ -117,8 +117,8 @@ class KeepToStructure(_WithStructure, Passing):
         is_legal = legal.allows(indices)
         if context.excused is not None:
             is_legal = is_legal | context.excused
-        if context.padding_flags is not None:
-            context.padding_flags.append(~is_legal)
+        if context.illegal_flags is not None:
+            context.illegal_flags.append(~is_legal)
         elif not is_readable(is_legal):
             require(is_legal, flat, "actions that the mask and the structure allow")
         elif not is_legal.all():

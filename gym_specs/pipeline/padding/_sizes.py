@@ -33,11 +33,6 @@ def levels(spec: Spec, path: _tree.Path = ()) -> Iterator[tuple[str, Sequence | 
             yield from levels(part, (*path, key))
 
 
-def _is_within(name: str, outer: str) -> bool:
-    """Whether the path ``name`` is ``outer``, or lies below it. Both are given as text."""
-    return outer in ("", name) or name.startswith(f"{outer}/")
-
-
 def plain_max_length(max_length: MaxLength) -> _Entry | dict[str, _Entry] | None:
     """``max_length=`` as JSON data, once its numbers are checked."""
     if max_length is None:
@@ -65,7 +60,7 @@ def resolve_sizes(spec: Spec, max_length: MaxLength) -> Sizes:
     _check_entries(entries, found)
     sizes = {}
     for name, level in found:
-        above = [key for key in entries if _is_within(name, key)]
+        above = [key for key in entries if _tree.is_text_within(name, key)]
         if not above:
             with _tree.at((name,) if name else ()):
                 raise TypeError(
@@ -87,7 +82,7 @@ def _entries_of(max_length: MaxLength) -> dict[str, _Entry]:
 
 def _check_entries(entries: dict[str, _Entry], found: list[tuple[str, Sequence | Graph]]) -> None:
     for key, entry in entries.items():
-        below = [level for name, level in found if _is_within(name, key)]
+        below = [level for name, level in found if _tree.is_text_within(name, key)]
         if key and not below:
             known = list(dict.fromkeys(name for name, _ in found))
             hint = f"Use one of {known}." if known else "The observation has none."

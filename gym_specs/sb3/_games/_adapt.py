@@ -8,8 +8,8 @@ from reprlib import repr as brief
 from stable_baselines3.common.vec_env import VecEnv
 
 from gym_specs import _config, stack
+from gym_specs._host._masks import MASK_KEY
 from gym_specs._tree import Key
-from gym_specs.pipeline.actions import MASK_KEY
 from gym_specs.pipeline.padding import MaxLength
 from gym_specs.pretrained._internal import ModelsByKey
 from gym_specs.sb3._batches._idle import check_idle_rows

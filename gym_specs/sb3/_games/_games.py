@@ -10,9 +10,9 @@ import numpy as np
 from gymnasium.vector import VectorEnv
 from gymnasium.vector.utils import batch_space
 
+from gym_specs._host._masks import MASK_KEY
 from gym_specs._tree import Value
 from gym_specs.convert import action_spec
-from gym_specs.pipeline.actions import MASK_KEY
 from gym_specs.sb3._games._opponents import Opponent, Turn
 from gym_specs.sb3._games._seats import Game, Name, Seat
 from gym_specs.wrappers._internal import (
@@ -112,7 +112,7 @@ class Games(VectorEnv, ABC):
     def _move(self, actions: Value) -> None:
         """Step each game."""
 
-    def alternate_seats(self) -> None:
+    def begin_evaluation(self) -> None:
         """From the next reset on, a game with turns gives the learner each seat in turn."""
         self._alternates = True
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import copy
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Mapping
 from reprlib import repr as brief
@@ -11,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from gym_specs import _tree
-from gym_specs._host._fit import fits
+from gym_specs._playing import check_seat
 from gym_specs._tree import Value
 from gym_specs.agent import Agent
 from gym_specs.convert import from_space
@@ -39,8 +38,8 @@ class Opponent(ABC):
         """Called as a game starts anew."""
 
 
-#: "random", a loaded agent, a function of a bare observation and its mask, or one of our own.
-Other = str | Agent | Callable[[Value, Value], Value] | Opponent
+#: "random", a loaded agent, or a function of a bare observation and its mask.
+Other = str | Agent | Callable[[Value, Value], Value]
 
 
 class _Random(Opponent):
@@ -63,12 +62,8 @@ class _Function(Opponent):
 class _LoadedAgent(Opponent):
     """An agent's moves, with a state of its own for each seat of each game."""
 
-    _deterministic = True
-
-    def __init__(self, agent: Agent, deterministic: bool = True) -> None:
-        # Seeding a copy leaves the user's own stream of samples alone.
-        self._agent = agent if deterministic else copy.copy(agent)
-        self._deterministic = deterministic
+    def __init__(self, agent: Agent) -> None:
+        self._agent = agent
         self._specs = from_space(agent.observation_space), from_space(agent.action_space)
         self._states: dict[int, dict[Name, list[np.ndarray]]] = {}
 
@@ -77,8 +72,6 @@ class _LoadedAgent(Opponent):
         blank = [port.zeros(1) for port in manifest.states]
         known = [self._states.get(turn.game, {}).get(turn.seat.name) for turn in turns]
         names = dict.fromkeys(str(turn.seat.name) for turn in turns)
-        if not self._deterministic:
-            self._agent.seed(int(rng.integers(2**63)))
         with _tree.at((", ".join(names),)):
             actions, state = self._agent.predict(
                 stacked(observation_spec, [turn.observation for turn in turns]),
@@ -87,7 +80,7 @@ class _LoadedAgent(Opponent):
                     for rows in zip(*(one or blank for one in known), strict=True)
                 ],
                 [one is None for one in known],
-                self._deterministic,
+                deterministic=True,
                 action_masks=None if manifest.mask is None else [turn.mask for turn in turns],
             )
         for row, turn in enumerate(turns if state else ()):
@@ -122,13 +115,11 @@ def opponents_for(
         with _tree.at((name,)):
             opponent = opponents[name] = made.setdefault(id(other), _opponent(other))
             if isinstance(opponent, _LoadedAgent):
-                _check_fit(opponent._agent, seats[name])
+                check_seat(opponent._agent, seats[name].observation_space, seats[name].action_space)
     return opponents
 
 
 def _opponent(other: Other) -> Opponent:
-    if isinstance(other, Opponent):
-        return other
     if isinstance(other, Agent):
         return _LoadedAgent(other)
     if callable(other):
@@ -139,12 +130,3 @@ def _opponent(other: Other) -> Opponent:
             "file with load_agent."
         )
     return _Random()
-
-
-def _check_fit(agent: Agent, seat: Seat) -> None:
-    sees = fits(agent.observation_space, seat.observation_space)
-    if not (sees and fits(agent.action_space, seat.action_space)):
-        raise ValueError(
-            f"This player has {seat.observation_space} -> {seat.action_space}, and others= gives "
-            f"it {agent!r}. Give it an agent that was trained for its seat."
-        )

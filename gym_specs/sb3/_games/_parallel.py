@@ -46,7 +46,7 @@ class ParallelGames(Games):
         self._waits = [0] * len(self.games)
         self._never_seen, self._games_begun = set(self._rows[0]), 0
 
-    def alternate_seats(self) -> None:
+    def begin_evaluation(self) -> None:
         """Each learner has a row of its own, for which an evaluation waits."""
         self.needs_all = True
 

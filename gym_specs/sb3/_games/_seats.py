@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Callable, Hashable, Iterable, Mapping
 from functools import cached_property
-from reprlib import repr as brief
 from typing import Any
 
 import numpy as np
@@ -14,6 +13,7 @@ from gym_specs import _tree
 from gym_specs._host._masks import FlatMask, has_options
 from gym_specs._host._structure import Structure
 from gym_specs._host._structured_masks import mask_layout
+from gym_specs._playing import check_move
 from gym_specs._tree import Value
 from gym_specs.convert import from_space
 from gym_specs.convert._internal import class_name, plain_space
@@ -106,11 +106,7 @@ class Seat:
         """Refuse an opponent's move that is not in the action space, or that the mask forbids."""
         with _tree.at((self.name,)):
             check_single(self._action_spec, action)
-            if not self._flat.allows(self._flat.read(mask), action, observation):
-                raise ValueError(
-                    f"This opponent made the illegal move {brief(action)} under the mask "
-                    f"{brief(mask)}. Let it obey the mask, or train it with one."
-                )
+            check_move(self._flat, action, observation, mask)
 
 
 def groups_of(seats: Iterable[Seat]) -> list[list[Seat]]:

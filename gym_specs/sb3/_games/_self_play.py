@@ -78,7 +78,7 @@ class SelfPlayCallback(BaseCallback):
 def _games_of(model: BaseAlgorithm) -> tuple[BatchVecEnv, Games]:
     assert model.env is not None
     wrapped = stack.read(model.env, outside=(BatchVecEnv,))
-    env, games = wrapped.find(BatchVecEnv), wrapped.find(Games)  # type: ignore[type-abstract]
+    env, games = wrapped.find(BatchVecEnv), wrapped.find(Games)
     if env is None or games is None:
         raise TypeError("SelfPlayCallback needs the environment of sb3.adapt_agents.")
     if not games.rival_seats:

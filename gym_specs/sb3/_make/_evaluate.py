@@ -20,10 +20,9 @@ from stable_baselines3.common.vec_env import VecEnv, VecEnvWrapper
 from stable_baselines3.common.vec_env.base_vec_env import VecEnvStepReturn
 
 from gym_specs import _config, stack
-from gym_specs._host._masks import FlatMask
+from gym_specs._host._masks import MASK_KEY, FlatMask
 from gym_specs._ids import is_game, make_by_id
 from gym_specs._playing import (
-    MASK_NAME,
     MAX_STEPS,
     Episode,
     Evaluation,
@@ -169,12 +168,12 @@ class _Evaluator:
         self._closing.enter_context(_left_as_it_is(self._played, self._rng))
         built = self._rebuilt(self._played._setup, count)
         inside = built.stack()
-        if (games := inside.find(Games)) is not None:  # type: ignore[type-abstract]
+        if (games := inside.find(Games)) is not None:
             seats = [seat.name for seat in games._learners]
             ours = model_players(self._played, built, self._deterministic)
             options, self._seats = built.recipe.options, games._seats
             self._layouts = mask_layouts(games.games[0], seats, inside.structure, inside.weights)
-            by_default, mask = options.get("others", "random"), options.get("mask") or MASK_NAME
+            by_default, mask = options.get("others", "random"), options.get("mask") or MASK_KEY
             return self._of_game(games.games[0], seats, ours, count, others, by_default, mask)
         _refuse_others(others)
         return self._of_vec_env(self._played, built, count)
@@ -353,8 +352,8 @@ def evaluation_env(model: BaseAlgorithm, env: Source | None = None) -> VecEnv:
     inside = built.stack(setup.ignore)
     require_true_returns(inside)
     _freeze(inside)
-    if (games := inside.find(Games)) is not None:  # type: ignore[type-abstract]
-        games.alternate_seats()
+    if (games := inside.find(Games)) is not None:
+        games.begin_evaluation()
     if not any(layer.entry.progress() for layer in inside.wrappers):
         return built.env
     # EvalCallback walks the wrappers of both environments side by side, so ours goes beneath them.

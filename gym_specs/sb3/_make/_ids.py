@@ -6,6 +6,7 @@ from collections.abc import Mapping
 
 from gymnasium import Space
 
+from gym_specs import _tree
 from gym_specs._tree import Key
 from gym_specs.convert import from_space
 from gym_specs.convert._internal import is_stated
@@ -24,7 +25,7 @@ def with_id_tags(space: Space, tags: TagsOption, drop: Key | list[Key]) -> TagsO
         for node in innermost(spec, spec_parts)
         if holds_indices(node.part) and not is_stated(node.part)
         if node.part._sizes.max(initial=0) > MOST_ONE_HOT_OPTIONS
-        if not any(node.path[: len(path)] == path for path in dropped)
+        if not any(_tree.is_within(node.path, path) for path in dropped)
     }
     if not found:
         return tags

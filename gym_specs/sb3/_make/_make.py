@@ -144,7 +144,7 @@ def _needs_normalized_rewards(algorithm: Algorithm, built: Built) -> bool:
     """On-policy algorithms learn continuous control much better with them."""
     stack = built.stack()
     is_normalized = any(layer.name == "NormalizeReward" for layer in stack.layers)
-    is_game = stack.find(Games) is not None  # type: ignore[type-abstract]
+    is_game = stack.find(Games) is not None
     leaves = _tree.leaves(action_spec(stack.layers[0].env))
     is_continuous = all(
         leaf.dtype is not None and leaf.dtype.is_floating_point for _, leaf in leaves

@@ -21,10 +21,9 @@ from stable_baselines3.common.type_aliases import MaybeCallback, RolloutReturn
 from stable_baselines3.common.vec_env import VecEnv
 
 from gym_specs._files import replacing
-from gym_specs._host._masks import METHOD
+from gym_specs._host._masks import MASK_KEY, METHOD
 from gym_specs._tree import Value
 from gym_specs.convert._internal import packing_of
-from gym_specs.pipeline.actions import MASK_KEY
 from gym_specs.sb3._batches._vec_env import BatchVecEnv
 from gym_specs.sb3._games._self_play import SelfPlayCallback
 from gym_specs.sb3._make._algorithms import Algorithm

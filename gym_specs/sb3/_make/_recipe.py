@@ -19,9 +19,9 @@ from stable_baselines3.common.utils import get_device
 from stable_baselines3.common.vec_env import DummyVecEnv, SubprocVecEnv, VecEnv
 
 from gym_specs import _tree, stack
-from gym_specs._host._masks import METHOD, has_options, method_without_arguments
+from gym_specs._host._masks import MASK_KEY, METHOD, has_options, method_without_arguments
 from gym_specs._ids import is_game, make_by_id
-from gym_specs._playing import MASK_NAME, has_time_limit
+from gym_specs._playing import has_time_limit
 from gym_specs.agent import load_agent
 from gym_specs.convert import action_spec
 from gym_specs.convert._internal import (
@@ -295,9 +295,9 @@ class Recipe:
         if not has_options(env.action_space):
             return None
         if self.algorithm == "MaskablePPO" and _mask_path(env):
-            return repr(MASK_NAME)
+            return repr(MASK_KEY)
         env.unwrapped.reset()  # Beneath any wrapper that would count the observation.
-        return f"info[{MASK_NAME!r}]" if MASK_NAME in env.unwrapped.reset_infos[0] else None
+        return f"info[{MASK_KEY!r}]" if MASK_KEY in env.unwrapped.reset_infos[0] else None
 
     def _require_only(self, keywords: frozenset[str], what: str) -> None:
         if unfit := sorted(self.options.keys() - keywords):
@@ -349,11 +349,11 @@ def _mask_name(env: Any, seed: int | None) -> str | None:
         has_method = method_without_arguments(env, METHOD) is not None
     if has_method:
         return METHOD
-    return MASK_NAME if MASK_NAME in env.reset(seed=seed)[1] else None
+    return MASK_KEY if MASK_KEY in env.reset(seed=seed)[1] else None
 
 
 def _mask_path(env: Any) -> _tree.Path | None:
-    paths = (path for path, _ in _tree.nodes(declared_spec(env)) if path[-1:] == (MASK_NAME,))
+    paths = (path for path, _ in _tree.nodes(declared_spec(env)) if path[-1:] == (MASK_KEY,))
     return min(paths, key=len, default=None)
 
 

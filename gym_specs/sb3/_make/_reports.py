@@ -56,12 +56,15 @@ def _has_in_worker(test: Callable[[Layer], bool], env: gym.Env) -> bool:
 
 def _reports_distorted(layer: Layer) -> bool:
     """Whether it writes a report outside a distorting wrapper, and so over any from inside."""
-    if not _is_reporter(layer):
-        return False
-    inner = layer.inner
-    while inner is not None and not _distorts(inner):
-        inner = inner.inner
-    return inner is not None
+    return _is_reporter(layer) and _has_inside(layer, _distorts)
+
+
+def _cuts_reports_short(layer: Layer) -> bool:
+    return isinstance(layer.env, gym.wrappers.TimeLimit) and _has_inside(layer, _is_reporter)
+
+
+def _has_inside(layer: Layer, test: Callable[[Layer], bool]) -> bool:
+    return layer.inner is not None and (test(layer.inner) or _has_inside(layer.inner, test))
 
 
 def reports_episodes(inside: Stack) -> bool:
@@ -71,6 +74,9 @@ def reports_episodes(inside: Stack) -> bool:
 
 def require_true_returns(inside: Stack) -> None:
     """Refuse a wrapper that distorts the returns, unless all reports come from inside it."""
+    is_recounted = inside.find(ReportMissedEnds) is None and _has(inside, _cuts_reports_short)
+    if is_recounted and _has(inside, _changes_returns):
+        raise _unreported("A TimeLimit ends episodes outside the Monitor")
     if not _has(inside, _distorts):
         return
     is_overwritten = inside.find(VecMonitor) is not None or _has(inside, _reports_distorted)

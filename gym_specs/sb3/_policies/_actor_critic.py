@@ -20,7 +20,7 @@ from gym_specs.nn import Factors
 from gym_specs.nn._internal import Encoded, Heads, Selection
 from gym_specs.pipeline.actions import SELECTED_BY
 from gym_specs.sb3._policies._extractor import SpecFeaturesExtractor
-from gym_specs.sb3._policies._shared import TaggedMask, layout_of, make_extractor
+from gym_specs.sb3._policies._shared import TaggedMask, WithTaggedMask, layout_of, make_extractor
 from gym_specs.specs._internal import CRITIC_ONLY
 
 
@@ -51,11 +51,13 @@ class SpecDistribution(CategoricalDistribution):
         return actions.reshape(*batch, *event) if fits else actions
 
 
-class SpecActorCritic(Heads, ActorCriticPolicy):
+class SpecActorCritic(WithTaggedMask, Heads, ActorCriticPolicy):
     """Builds SB3's networks around our heads. A subclass says how features reach those."""
 
     # Whether the heads need more of the extractor than its features.
     _needs_embeddings = False
+    # The keys that are for the critic alone, and that a named extractor shows the actor too.
+    _leaked_keys: tuple[str, ...] = ()
 
     def __init__(
         self,
@@ -82,8 +84,19 @@ class SpecActorCritic(Heads, ActorCriticPolicy):
             kwargs["features_extractor_kwargs"] = {"critic_only": marked, **given}
         if (kwargs.get("features_extractor_kwargs") or {}).get("critic_only"):
             kwargs["share_features_extractor"] = False
+        else:
+            self._leaked_keys = tuple(marked)
         kwargs.setdefault("features_extractor_class", SpecFeaturesExtractor)
         super().__init__(observation_space, action_space, lr_schedule, **kwargs)
+
+    def _require_trainable(self) -> None:
+        """Only a rollout asks, so that a saved model with such a fault still predicts."""
+        self._head.require_obeyed()
+        if self._leaked_keys:
+            raise ValueError(
+                f"{list(self._leaked_keys)} is for the critic alone, and this features extractor "
+                "shows it to the actor. Give your network as encoders=, or leave state=True out."
+            )
 
     def make_features_extractor(self) -> BaseFeaturesExtractor:
         """A new extractor, to which the mask is no feature. The first one is the actor's."""

@@ -22,7 +22,13 @@ from torch import Tensor, nn
 
 from gym_specs._tree import Value
 from gym_specs.nn._internal import ActionLayout
-from gym_specs.sb3._policies._shared import TaggedMask, as_actions, layout_of, make_extractor
+from gym_specs.sb3._policies._shared import (
+    TaggedMask,
+    WithTaggedMask,
+    as_actions,
+    layout_of,
+    make_extractor,
+)
 
 Observation = np.ndarray | dict[str, np.ndarray]
 
@@ -63,7 +69,7 @@ class FactorizedQNetwork(policies.QNetwork):
         return as_actions(self.best(observation), self.action_space)
 
 
-class FactorizedPolicy(policies.DQNPolicy):
+class FactorizedPolicy(WithTaggedMask, policies.DQNPolicy):
     """SB3's ``DQNPolicy``, with :class:`FactorizedQNetwork` as its two networks."""
 
     q_net: FactorizedQNetwork

@@ -74,7 +74,7 @@ def policy_kwargs(
     if learner.reads_mask_leaf:
         arguments["encoders"].tagged_mask = users_mask(stack, arguments["leaves"])
     arguments["leaves"] = with_training(arguments["leaves"], stack)
-    # Without any, the arguments of saved models stay equal.
+    # The key is left out if it is empty, so that saved arguments still compare equal.
     if names := names_for_critic(arguments["leaves"], () if critic_only is None else critic_only):
         arguments["critic_only"] = names
     kwargs: dict[str, Any] = {

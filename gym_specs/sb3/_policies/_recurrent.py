@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from functools import partial
 from typing import Any
 
 from gymnasium import Space
@@ -10,6 +11,9 @@ from sb3_contrib.common.recurrent.type_aliases import RNNStates
 from stable_baselines3.common.type_aliases import Schedule
 from torch import Tensor, nn
 
+from gym_specs import _tree
+from gym_specs._tree import Value
+from gym_specs.nn._internal import Input
 from gym_specs.sb3._policies._actor_critic import SpecActorCritic, SpecDistribution
 
 States = tuple[Tensor, Tensor]
@@ -89,7 +93,7 @@ class RecurrentSpecPolicy(SpecActorCritic, RecurrentActorCriticPolicy):
         deterministic: bool = False,
     ) -> tuple[Tensor, Tensor, Tensor, RNNStates]:
         """The actions, the values, the log-probabilities, and the next states."""
-        self._head.require_obeyed()
+        self._require_trainable()
         distribution, values, states = self._distribution_and_values(
             obs, lstm_states, episode_starts
         )
@@ -100,5 +104,18 @@ class RecurrentSpecPolicy(SpecActorCritic, RecurrentActorCriticPolicy):
         self, obs: Tensor, actions: Tensor, lstm_states: RNNStates, episode_starts: Tensor
     ) -> tuple[Tensor, Tensor, Tensor]:
         """The values of some sequences, the actions' log-probabilities, and entropies."""
+        obs = self._with_ids_in_padding(obs)
         distribution, values, _ = self._distribution_and_values(obs, lstm_states, episode_starts)
         return values, *distribution.log_prob_and_entropy(actions)
+
+    def _with_ids_in_padding(self, obs: Value) -> Value:
+        """Sequences are padded with 0, which may be no id. The rollout has checked the rest."""
+        for leaf in getattr(self.vf_features_extractor, "_inputs", ()):
+            if type(leaf) is Input and leaf._ids is not None:
+                bounds = leaf._ids.constants.like(_tree.get(obs, leaf.path))
+                obs = _tree.replace(obs, leaf.path, partial(_within, bounds.start, bounds.sizes))
+        return obs
+
+
+def _within(start: Tensor, sizes: Tensor, ids: Tensor) -> Tensor:
+    return ids.clamp(start.to(ids.dtype), (start + sizes - 1).to(ids.dtype))

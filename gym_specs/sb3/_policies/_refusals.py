@@ -7,10 +7,11 @@ from collections.abc import Mapping
 from gymnasium import spaces
 
 from gym_specs import _tree
+from gym_specs._host._masks import MASK_KEY
 from gym_specs.convert._internal import packing_of, single_action_space, single_observation_space
 from gym_specs.nn._internal import ActionLayout, Description
 from gym_specs.pipeline import is_idle_flag
-from gym_specs.pipeline.actions import MASK_KEY, SELECTED_BY
+from gym_specs.pipeline.actions import SELECTED_BY
 from gym_specs.stack import Stack
 from gym_specs.wrappers._internal import form_for, require_masking, segments_of
 

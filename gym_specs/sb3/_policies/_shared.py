@@ -13,9 +13,9 @@ from torch import Tensor, nn
 
 from gym_specs import _config, specs
 from gym_specs._arrays import Array
+from gym_specs._host._masks import MASK_KEY
 from gym_specs.convert import from_space, to_space
 from gym_specs.nn._internal import ActionLayout, ForNewModel
-from gym_specs.pipeline.actions import MASK_KEY
 
 
 def layout_of(
@@ -46,15 +46,26 @@ class TaggedMask(nn.Module):
         """The record for a layout that obeys such a leaf, or else None."""
         return TaggedMask(layout) if layout.is_masked and not layout.has_mask_leaf else None
 
-    def _load_from_state_dict(self, state: dict[str, Tensor], prefix: str, *args: Any) -> None:
-        key = f"{prefix}is_obeyed"
-        super()._load_from_state_dict({key: state.get(key, torch.tensor(False))}, prefix, *args)
+    def _load_from_state_dict(self, *args: Any) -> None:
+        super()._load_from_state_dict(*args)
         self._layout.is_masked = bool(self.is_obeyed)
         if not self._layout.is_masked:
             _config.warn(
                 f"In this saved model, the leaf {self._layout.key!r} is hidden but not obeyed, as "
                 "in its training. A new model obeys it."
             )
+
+
+class WithTaggedMask(nn.Module):
+    """A network that may have a :class:`TaggedMask`, as ``tagged_mask``."""
+
+    def _load_from_state_dict(self, state: dict[str, Tensor], prefix: str, *args: Any) -> None:
+        """Only weights that lack nothing but that record are those of 0.2.0."""
+        if "tagged_mask" in self._modules:
+            weights = self.named_parameters(prefix.removesuffix("."))
+            if all(key in state and state[key].shape == weight.shape for key, weight in weights):
+                state.setdefault(f"{prefix}tagged_mask.is_obeyed", torch.tensor(False))
+        super()._load_from_state_dict(state, prefix, *args)
 
 
 def make_extractor(

@@ -51,7 +51,7 @@ class SpecPolicy(SpecActorCritic):
 
     def forward(self, obs: Tensor, deterministic: bool = False) -> tuple[Tensor, Tensor, Tensor]:
         """The actions for a batch of observations, the values, and the log-probabilities."""
-        self._head.require_obeyed()  # Only a rollout gets here, so a saved model still predicts.
+        self._require_trainable()
         distribution, values = self._distribution_and_values(obs)
         actions, log_probs = distribution.distribution._drawn_with_log_prob(deterministic)
         return actions, values, log_probs

@@ -86,7 +86,7 @@ def _stack_of(model: OffPolicyAlgorithm, single: gym.Env | None, reader: StrictR
     own = model.get_env() if normalizer is None else normalizer.venv
     if own is None:
         raise ValueError("This model has no environment. Load it with the one that it trains on.")
-    if reader.tolerant(own).find(Games) is not None:  # type: ignore[type-abstract]
+    if reader.tolerant(own).find(Games) is not None:
         raise TypeError("A Minari dataset has one player, and this model plays a game.")
     given = model._env_to_export(single) if isinstance(model, Made) else single
     return reader.read(own if given is None else given, holder=own)

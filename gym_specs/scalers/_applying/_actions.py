@@ -49,7 +49,7 @@ class ActionScaling:
         self._leaves = scaled_leaves(self.scaler, spec)
         require_built(self.scaler, but=(MinMaxObservationScaler,))
         take_bounds(self._leaves)
-        self._claims = constrain_shapes(self._leaves)
+        self._constraints = constrain_shapes(self._leaves)
         self.space = to_space(self.pipeline().target)
 
         self._batch, self.decode = batch, self._decoder(batch, _decode)

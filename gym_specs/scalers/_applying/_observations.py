@@ -63,7 +63,7 @@ class Stream:
     """Checks, learns from and scales observations, one at a time or in batches of ``batch``.
 
     Law: an observation counts once in each leaf that learns, or in none if any leaf refuses it.
-    With ``force``, standard scalers learn even if they are frozen.
+    With ``force``, scalers of moments learn even if they are frozen.
     """
 
     def __init__(
@@ -180,9 +180,8 @@ class Stream:
                 state = statistics.current()
                 if force or not state.frozen:
                     deviations = _deviations(state, value, path, shape, self.shapes[path])
-                    if (
-                        deviations is None
-                    ):  # The general path starts statistics, and names what is wrong.
+                    if deviations is None:
+                        # The general path starts statistics, and names what is wrong.
                         self.check(value)
                         self.learn([value if self.batch else self.batch_of([value])], force)
                         return self.transform(value)

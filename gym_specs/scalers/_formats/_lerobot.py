@@ -154,7 +154,7 @@ def _feature_names(
         raise ValueError(f"key={key!r} is for one Box. Give that Box, or leave key= out.")
     names, missing = {}, []
     for path, leaf in _tree.leaves(spec):
-        if not isinstance(leaf, Numeric) or any(path[: len(one)] == one for one in left):
+        if not isinstance(leaf, Numeric) or any(_tree.is_within(path, one) for one in left):
             continue
         dotted = ".".join(map(str, path))
         spellings = (dotted, dotted.replace("/", "."))  # adapt joins nested keys by slashes.

@@ -14,7 +14,7 @@ from torch import Tensor
 from gym_specs import _config
 from gym_specs._arrays import require
 from gym_specs.scalers._kinds._standard import MomentScaler, StandardSettings, given_moments
-from gym_specs.scalers._kinds._symlog import SymlogFormula, SymlogTensorFormula, symlog
+from gym_specs.scalers._kinds._symlog import SymlogFormula, SymlogTensorFormula
 from gym_specs.scalers._registry import register_observation_scaler
 from gym_specs.scalers._statistics._formula import Formula, TensorFormula
 from gym_specs.scalers._statistics._settings import as_axes, as_clip, statistic
@@ -36,8 +36,9 @@ class NullableSettings(StandardSettings):
         center, scale = super().center_and_scale(summary)
         return center, np.where(summary.present > 0, scale, 1.0)
 
-    def measured(self, values: np.ndarray) -> np.ndarray:
-        return symlog(values) if self.symlog else values
+    @property
+    def is_logarithmic(self) -> bool:
+        return self.symlog
 
     def formula(self, summary: Moments | None) -> Formula:
         plain = super().formula(summary)

@@ -10,25 +10,13 @@ from numpy.typing import ArrayLike
 from torch import Tensor
 
 from gym_specs import _config
-from gym_specs._arrays import FLOAT32, ArrayT, as_array, cast, library, widest_float
+from gym_specs._arrays import FLOAT32, ArrayT, as_array, cast, widest_float
 from gym_specs._tree import Value
 from gym_specs.scalers._kinds._standard import MomentScaler, StandardSettings, given_moments
 from gym_specs.scalers._registry import register_observation_scaler
-from gym_specs.scalers._statistics._formula import Formula, TensorFormula
+from gym_specs.scalers._statistics._formula import Formula, TensorFormula, symexp, symlog
 from gym_specs.scalers._statistics._settings import as_axes, as_clip
 from gym_specs.scalers._statistics._summaries import Moments
-
-
-def symlog(x: ArrayT) -> ArrayT:
-    """``sign(x) log(1 + abs(x))``, in float64 where the device has it."""
-    xp, x = library(x), cast(x, widest_float(x))
-    sign = 1 - 2 * cast(x < 0, widest_float(x))  # With sign() and abs(), 0 would get no gradient.
-    return sign * xp.log1p(sign * x)
-
-
-def _symexp(y: ArrayT) -> ArrayT:
-    xp, y = library(y), cast(y, widest_float(y))
-    return xp.sign(y) * (xp.exp(abs(y)) - 1)
 
 
 class SymlogFormula(Formula):
@@ -51,7 +39,7 @@ class SymlogFormula(Formula):
 
     def reverse(self, x: ArrayT, dtype: np.dtype = FLOAT32) -> ArrayT:
         widest = widest_float(x)
-        result = _symexp(self._inner.reverse(x, widest))
+        result = symexp(self._inner.reverse(x, widest))
         return cast(result, min(dtype, widest))
 
     to_action = reverse
@@ -67,15 +55,18 @@ class SymlogTensorFormula(TensorFormula):
         return self._inner.on_tensor(symlog(x))
 
     def reverse(self, x: Tensor) -> Tensor:
-        return _symexp(self._inner.reverse(x)).float()
+        return symexp(self._inner.reverse(x)).float()
 
 
 @dataclass(frozen=True)
 class SymlogSettings(StandardSettings):
     """The moments are those of the ``symlog``."""
 
-    def measured(self, values: np.ndarray) -> np.ndarray:
-        return symlog(values)
+    marks = (1.0,)
+
+    @property
+    def is_logarithmic(self) -> bool:
+        return True
 
     def formula(self, summary: Moments | None) -> Formula:
         plain = super().formula(summary)

@@ -230,7 +230,7 @@ def stacked(scaler: ObservationScaler, values: Iterator[Value]) -> Iterator[Valu
         yield scaler._batch_of(some)
 
 
-def select_branches(
+def picked(
     scaler: ObservationScaler, episodes: Iterable[Any], picker: Callable[..., Any], field: str
 ) -> Iterator[Value]:
     """Batches of one field of every transition that a d3rlpy picker takes."""

@@ -16,18 +16,13 @@ from gym_specs import _tree
 from gym_specs._arrays import Shape, all_to_device, as_array, device_of, to_device
 from gym_specs._host._forks import choosable, present_slots
 from gym_specs._host._legal import Legal
+from gym_specs._host._masks import MASK_KEY
 from gym_specs._host._segments import Segments
 from gym_specs._host._structure import Structure
 from gym_specs._tree import Value, where
 from gym_specs.convert import from_space
 from gym_specs.convert._internal import is_stated, packing_of
-from gym_specs.pipeline.actions import (
-    LENGTH,
-    MASK_KEY,
-    SELECTED_BY,
-    forks_in,
-    sizes_of,
-)
+from gym_specs.pipeline.actions import LENGTH, SELECTED_BY, forks_in, sizes_of
 from gym_specs.pipeline.padding import PADDED
 from gym_specs.specs import Spec
 from gym_specs.specs._internal import CategoricalBase, Numeric, Ranged

@@ -23,6 +23,8 @@ from gym_specs._arrays import (
     cast,
     has_float64,
     leading_axes,
+    library,
+    widest_float,
 )
 from gym_specs._tree import Value
 
@@ -43,6 +45,24 @@ def nonzero(scale: ArrayT) -> ArrayT:
     if isinstance(scale, Tensor):
         return torch.where(scale == 0, 1.0, scale)
     return scale + np.logical_not(scale)  # Half the time of np.where, and a step may need it.
+
+
+def symlog(x: ArrayT) -> ArrayT:
+    """``sign(x) log(1 + abs(x))``, in float64 where the device has it."""
+    x, sign = _with_sign(x)
+    return sign * library(x).log1p(sign * x)
+
+
+def symexp(y: ArrayT) -> ArrayT:
+    """The inverse of :func:`symlog`."""
+    y, sign = _with_sign(y)
+    return sign * library(y).expm1(sign * y)
+
+
+def _with_sign(x: ArrayT) -> tuple[ArrayT, ArrayT]:
+    """With ``sign`` and ``abs``, 0 would get no gradient."""
+    dtype = widest_float(x)
+    return cast(x, dtype), 1 - 2 * cast(x < 0, dtype)
 
 
 def _standardize(x: ArrayT, center: ArrayT, scale: ArrayT) -> ArrayT:

@@ -16,7 +16,7 @@ from torch import Tensor
 from gym_specs import _config
 from gym_specs._arrays import FLOAT64, Shape, as_array, as_numbers, refuse_masked, require
 from gym_specs._tree import Value
-from gym_specs.scalers._statistics._formula import FeatureShape, Formula, NoFormula
+from gym_specs.scalers._statistics._formula import FeatureShape, Formula, NoFormula, symlog
 from gym_specs.scalers._statistics._summaries import Summary, combine
 from gym_specs.specs import Spec
 
@@ -42,6 +42,8 @@ class Settings(ABC, Generic[S]):
     # The kind's own fields, and the constructor's arguments that are arrays of statistics.
     own_names: ClassVar[tuple[str, ...]]
     statistic_names: ClassVar[tuple[str, ...]]
+    # Numbers by which a state_dict differs from that of another kind with the same names.
+    marks: ClassVar[tuple[float, ...]] = ()
 
     @abstractmethod
     def center_and_scale(self, summary: S) -> tuple[np.ndarray, np.ndarray]:
@@ -51,9 +53,14 @@ class Settings(ABC, Generic[S]):
         """A summary as the constructor takes it, without its count."""
         return {name: getattr(summary, name) for name in self.statistic_names}
 
+    @property
+    def is_logarithmic(self) -> bool:
+        """Whether the summary is that of the ``symlog`` of the values."""
+        return False
+
     def measured(self, values: np.ndarray) -> np.ndarray:
         """What the summary is taken of."""
-        return values
+        return symlog(values) if self.is_logarithmic else values
 
     def ends(self, summary: S) -> tuple[np.ndarray, np.ndarray] | None:
         """The values that must become exactly -1 and 1, if there are any."""

@@ -123,7 +123,7 @@ class State:
         """The entries of a ``state_dict``. Users' files hold them, so they are a format."""
         settings, summary = self.settings, self.summary
         arrays = {} if summary is None else settings.statistics(summary)
-        own = [getattr(settings, name) for name in settings.own_names]
+        own = [*(getattr(settings, name) for name in settings.own_names), *settings.marks]
         arrays["count"] = np.array(0 if summary is None else summary.count)
         arrays["settings"] = np.array([*own, settings.clip or math.inf, self.frozen], FLOAT64)
         if settings.shared_axes:
@@ -148,10 +148,10 @@ def as_params(tensors: Mapping[str, Tensor], like: Settings) -> tuple[dict[str, 
     """The constructor's arguments that a ``state_dict`` holds, and whether it says "frozen"."""
     params: dict[str, Any] = dict(tensors)
     settings = as_array(params.pop("settings"))
-    if settings.shape != (len(like.own_names) + 2,):
+    if settings.shape != (len(like.own_names) + len(like.marks) + 2,):
         raise ValueError(f"The settings {settings.tolist()} are those of another kind of scaler.")
     *own, clip, frozen = settings.tolist()
-    params |= dict(zip(like.own_names, own, strict=True))
+    params |= dict(zip(like.own_names, own, strict=False))
     # "No clip" is kept as inf, and torch's running average of that is NaN.
     params["clip"] = None if clip == math.inf or math.isnan(clip) else clip
     params["shared_axes"] = params.pop("axes", ())
@@ -159,17 +159,22 @@ def as_params(tensors: Mapping[str, Tensor], like: Settings) -> tuple[dict[str, 
 
 
 def totals_of_processes(
-    shares: dict[_tree.Path, Share], group: dist.ProcessGroup | None
+    states: dict[_tree.Path, State], group: dist.ProcessGroup | None
 ) -> dict[_tree.Path, Summary | None]:
     """From each leaf's share in each process, the same total in all of them."""
-    gathered: list[Any] = [shares]
+    shares = {path: (state.shares.common, state.own_share()) for path, state in states.items()}
+    logarithmic = {path for path, state in states.items() if state.settings.is_logarithmic}
+    messages: list[Any] = [(shares, logarithmic)]
     if dist.is_available() and dist.is_initialized():
-        gathered *= dist.get_world_size(group)
-        dist.all_gather_object(gathered, shares, group)
+        messages *= dist.get_world_size(group)
+        dist.all_gather_object(messages, (shares, logarithmic), group)
     elif os.environ.get("WORLD_SIZE", "1") != "1":
         raise RuntimeError("sync() needs torch.distributed.init_process_group() first.")
+    gathered = [other for other, _ in messages]
     if any(other.keys() != shares.keys() for other in gathered):
         raise ValueError(f"The processes have different scalers: {[list(g) for g in gathered]}.")
+    if any(paths != logarithmic for _, paths in messages):
+        raise TypeError("The processes have scalers of different kinds: only some take logarithms.")
     result = {}
     for path in shares:
         with _tree.at(path):

@@ -33,7 +33,7 @@ _requires_grad = attrgetter("requires_grad")
 
 
 class Buffers:
-    """The tensors that are the statistics of a standard or a min-max scaler.
+    """The tensors that are the statistics of a ``BufferScaler``.
 
     On the CPU they lie side by side in ``memory``, so one comparison of bytes tells whether a
     cached state is still theirs, and a wrapper's step updates them without calling torch.
