@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from typing import Any, SupportsFloat, cast
 
 import gymnasium as gym
@@ -31,11 +32,13 @@ class Scaling:
         elements: bool | None,
         batch: tuple[int, ...] = (),
     ) -> None:
-        self.update = update
         elements = None if elements is None else _config.flag("elements", elements)
         inside, spec = stack.read(env), declared_spec(env)
         normalized, masks = inside.is_standardized, inside.masks
         self._stream = Stream(spec, scaler, device, normalized, elements, batch, masks)
+        if update and isinstance(scaler, Mapping):  # It may come from a stored env.spec.
+            self._stream.forget_uncounted()
+        self.update = update
 
     @property
     def scaler(self) -> ObservationScaler:
@@ -49,7 +52,10 @@ class Scaling:
 
     @update.setter
     def update(self, update: bool | None) -> None:
-        self._update = None if update is None else _config.flag("update", update)
+        checked = None if update is None else _config.flag("update", update)
+        if checked:
+            self._stream.require_counts()
+        self._update = checked
 
     @property
     def learns(self) -> bool:
@@ -113,6 +119,8 @@ class ScaleObservation(gym.ObservationWrapper, Scaling, RecordConstructorArgs):
         vars(self).update(state)
         if "compute_reward" in state:  # Up to 0.3.0 it did not know its wrapper.
             self._offer_rewards()
+        if self.update:
+            self._stream.forget_uncounted()
 
     def reset(
         self, *, seed: int | None = None, options: dict[str, Any] | None = None

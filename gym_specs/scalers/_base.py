@@ -33,6 +33,9 @@ Summaries = dict[_tree.Path, Summary | None]
 # Called with the path of a leaf scaler, that scaler, and a batch of its values.
 Visitor = Callable[[_tree.Path, "ObservationScaler", Value], None]
 
+#: The registered classes, by their types.
+TYPES: dict[str, type[ObservationScaler]] = {}
+
 
 class ObservationScaler(nn.Module):
     """The base of all scalers. Calling one transforms.
@@ -359,6 +362,12 @@ def config_problem(scaler: ObservationScaler) -> str | None:
         return (
             f"{type(scaler).__name__} would come back as a plain {scaler.get_type()!r} scaler, "
             "without its own transform. Override get_type(), and register the class."
+        )
+    registered = TYPES.get(scaler.get_type(), nearest)
+    if nearest.__module__.startswith("gym_specs.") and registered is not nearest:
+        return (
+            f"{nearest.__name__} would come back as your {registered.__name__}, which has taken "
+            f"the type {scaler.get_type()!r}. Give that class another."
         )
     parts = scaler._named_scalers() or {}
     problem = next(filter(None, map(config_problem, parts.values())), None)

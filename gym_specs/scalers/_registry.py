@@ -7,7 +7,7 @@ from collections.abc import Mapping
 from typing import Any, TypeVar
 
 from gym_specs import _config, _tree
-from gym_specs.scalers._base import ObservationScaler
+from gym_specs.scalers._base import TYPES, ObservationScaler
 from gym_specs.scalers._formats import _scaler_file
 
 C = TypeVar("C", bound=type[ObservationScaler])
@@ -15,7 +15,8 @@ C = TypeVar("C", bound=type[ObservationScaler])
 # A scaler, the name of a type, or a config.
 ScalerLike = ObservationScaler | str | Mapping[str, Any]
 
-TYPES: dict[str, type[ObservationScaler]] = {}
+# These names were free in 0.3.0, so users' files may mean a class of their own by them.
+_YIELDING = ("symlog", "nullable")
 # The levels of JSON that the statistics of the innermost scaler may take.
 _MAX_ARRAY_DEPTH = 64
 
@@ -33,7 +34,8 @@ def register_observation_scaler(cls: C) -> C:
     name = cls.get_type()
     taken = TYPES.get(name, cls)
     # The same class defined again, as in a notebook, replaces itself.
-    if name in ("auto", "none") or str(taken) != str(cls):
+    is_yielded = name in _YIELDING and taken.__module__.startswith("gym_specs.")
+    if name in ("auto", "none") or not (str(taken) == str(cls) or is_yielded):
         raise ValueError(f"The scaler type {name!r} is taken. Return another from get_type().")
     TYPES[name] = cls
     return cls

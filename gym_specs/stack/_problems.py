@@ -122,6 +122,10 @@ def _is_harmless(damage: Damage, stack: Stack, leaves: Leaves, learner: Learner)
         # The environment masks scores by itself, which is enough unless a policy misreads the leaf.
         is_enforced = isinstance(space, gym.spaces.Box) and packing_of(space).get("masked", False)
         may_be_misread = learner.masks_scores and (MASK_KEY,) in leaves
+        # In a loop of the user's own, the mask may reach the policy in another way.
+        is_own_loop = not (learner.has_rollout_buffer or learner.has_replay_buffer)
+        if is_own_loop and all(map(_is_meant_as_plain, leaves.values())):
+            return True
         return not learner.reads_mask_leaf or (is_enforced and not may_be_misread)
     is_lost = damage.cause is Cause.LOST and damage.role is not Role.IDLE
     return is_lost and all(map(_is_meant_as_plain, leaves.values()))

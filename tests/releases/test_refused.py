@@ -12,6 +12,7 @@ from gymnasium.envs.registration import EnvSpec
 import gym_specs as gs
 from gym_specs import sb3
 from gym_specs._cli import main
+from gym_specs.scalers._base import TYPES
 from tests.fixtures.refused import cases, results
 from tests.fixtures.refused.results import STORED
 from tests.helpers import needs_autoreset_modes
@@ -37,6 +38,13 @@ def _ids():
     del gym.registry["refused/Base-v0"], gym.registry["refused/Ours-v0"]
 
 
+@pytest.fixture(autouse=True)
+def _own_symlog(request, monkeypatch):
+    if "own_symlog" in request.node.name:
+        monkeypatch.setitem(TYPES, "symlog", TYPES["symlog"])  # So that it is put back.
+        cases.own_symlog()
+
+
 def load(name, env=None):
     return cases.MODELS[name].algorithm.load(STORED / f"models/{name}.zip", env, device="cpu")
 
@@ -49,7 +57,7 @@ def test_a_model_without_an_environment(name, expected):
         assert_close(results.of_model(model, step["observation"]), step["outputs"])
 
 
-@each("models")
+@each("models", lambda name, _: name != "wrong_mode")  # No batch plays by a wrong mode any more.
 def test_a_model_in_its_environment(name, expected):
     case = cases.MODELS[name]
     assert_close(results.of_playing(load(name, (case.upgraded or case.env)())), expected)
@@ -116,6 +124,11 @@ def test_a_scaler_in_each_form(name, expected):
         (blank, "whole"),
     ]:
         assert_close(results.of_scaler(scaler, case.space), expected[form])
+
+
+def test_ours_is_not_saved_under_the_type_of_own_symlog(tmp_path):
+    with pytest.raises(TypeError, match="would come back as your OwnSymlog"):
+        gs.SymlogObservationScaler(0.0, 1.0).save(tmp_path / "scaler.json")
 
 
 def agent_file(name, folder):

@@ -14,7 +14,7 @@ from stable_baselines3 import PPO
 import gym_specs as gs
 from gym_specs import StandardObservationScaler as Standard
 from gym_specs import sb3
-from gym_specs.scalers._registry import TYPES
+from gym_specs.scalers._base import TYPES
 
 ONE = torch.ones(1)
 

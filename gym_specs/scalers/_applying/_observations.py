@@ -51,7 +51,7 @@ from gym_specs.scalers._matching import (
 )
 from gym_specs.scalers._registry import ScalerLike
 from gym_specs.scalers._statistics._formula import NOT_BUILT
-from gym_specs.scalers._statistics._state import State
+from gym_specs.scalers._statistics._state import WITHOUT_COUNT, State
 from gym_specs.scalers._statistics._store import LOCK, Statistics
 from gym_specs.scalers._statistics._summaries import Summary
 from gym_specs.specs import NonTensor, Spec
@@ -165,6 +165,24 @@ class Stream:
             return _tree.each(of_scaler, members)
 
         return _tree.plan(of_scaler(self.scaler), extra=True)
+
+    def _uncounted(self) -> dict[_tree.Path, State]:
+        """The states of the leaves whose moments were given without a count."""
+        states = {path: leaf._state for path, leaf in self._learners.items()}
+        return {p: s for p, s in states.items() if s.summary is not None and not s.summary.count}
+
+    def require_counts(self) -> None:
+        """Raise unless all moments can go on learning."""
+        for path in self._uncounted():
+            with _tree.at(path):
+                raise ValueError(WITHOUT_COUNT)
+
+    def forget_uncounted(self) -> None:
+        """Drop the moments that came without a count. Up to 0.3.0, learning replaced those."""
+        blanks = {p: State.of(s.settings, None, s.frozen) for p, s in self._uncounted().items()}
+        if blanks:
+            self.scaler._change(State.replaced, blanks)
+            self._plan_online_leaves()
 
     def learns(self, force: bool) -> bool:
         """Whether an observation would change any statistics."""

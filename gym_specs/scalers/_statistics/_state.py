@@ -22,6 +22,10 @@ from gym_specs.specs._internal import same
 
 # What other processes may have too, and what only this one has.
 Share = tuple[Summary | None, Summary | None]
+WITHOUT_COUNT = (
+    "The given mean and std came without a count, so new data would replace them. Pass count= to "
+    "go on from them, or call fit() to start afresh."
+)
 
 
 class Shares(NamedTuple):
@@ -85,10 +89,7 @@ class State:
         if self.summary is not None and not self.summary.count and addition.count:
             self.formula.features.check_values(addition.shape)
             if isinstance(self.summary, Moments):
-                raise ValueError(
-                    "The given mean and std came without a count, so new data would replace them. "
-                    "Pass count= to go on from them, or call fit() to start afresh."
-                )
+                raise ValueError(WITHOUT_COUNT)
         total, own = combine(self.summary, addition), self.own_share()
         own = total if own is self.summary else combine(own, addition)
         return State.of(self.settings, total, self.frozen, Shares(self.shares.common, own, total))
