@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import copy
 import math
 from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -199,9 +198,7 @@ def agent_players(agent: Agent, deterministic: bool) -> PlayerFactory:
 
     def new_player(observation_space: gym.Space, action_space: gym.Space) -> Player:
         check_seat(agent, observation_space, action_space)
-        own, takes_mask = copy.copy(agent), agent._manifest.mask is not None
-        own._rng = agent._rng  # With a copy of it, every game would draw the same numbers.
-        own.reset()
+        own, takes_mask = agent._for_a_new_game(), agent._manifest.mask is not None
         return lambda seen, mask: own(
             seen, mask if takes_mask else None, deterministic=deterministic
         )

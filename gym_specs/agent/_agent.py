@@ -234,6 +234,12 @@ class Agent:
         ]
         return [np.concatenate(column) for column in zip(*rows, strict=True)]
 
+    def _for_a_new_game(self) -> Agent:
+        """It shares the generator, since with a copy every game would draw the same numbers."""
+        player = copy.copy(self)
+        player._state, player._rng = None, self._rng
+        return player
+
     def __getstate__(self) -> dict[str, Any]:
         return {"runtime": self._runtime, "state": self._state, "rng": copy.deepcopy(self._rng)}
 

@@ -151,9 +151,9 @@ def test_a_wrapper_that_drops_the_flag_of_idle_rows_is_refused():
 @pytest.mark.parametrize(
     ("make", "declared", "message"),
     [
-        (lambda: batch_of(Corridor, "same_step"), "next_step", "The info has 'final_obs'"),
-        (lambda: batch_of(Corridor, "same_step"), "disabled", "The info has 'final_obs'"),
-        (lambda: batch_of(Corridor), "same_step", "without a last observation"),
+        (lambda: Unknown(batch_of(Corridor, "same_step")), "next_step", "info has 'final_obs'"),
+        (lambda: Unknown(batch_of(Corridor, "same_step")), "disabled", "info has 'final_obs'"),
+        (lambda: Unknown(batch_of(Corridor)), "same_step", "without a last observation"),
         (lambda: gym.make_vec("CartPole-v1", 3), "disabled", "resets more rows than"),
     ],
 )
