@@ -4,7 +4,7 @@ import numpy as np
 from gymnasium.spaces import Box, Dict, Discrete, Graph, Sequence
 
 from gym_specs import _tree
-from tests.helpers import SpaceEnv
+from tests.helpers import NEW_GYMNASIUM, SpaceEnv
 
 TAGS = {"product": "id", "stores": "id", "heading": "angle", "lab": "nullable"}
 IN_ROWS = {"items/kind": "id", "items/lab": "nullable", "items/turn": "angle", "net/nodes": "id"}
@@ -21,7 +21,8 @@ def table_space():
 
 def rows_space():
     item = Dict(kind=Box(3, 9, (), np.int64), lab=Box(-np.inf, np.inf, (2,)), turn=Box(-4, 4, (1,)))
-    return Dict(items=Sequence(item), net=Graph(Discrete(2000, start=5), None))
+    start = 5 if NEW_GYMNASIUM else 0  # Gymnasium 1.0 samples a graph's nodes from 0.
+    return Dict(items=Sequence(item), net=Graph(Discrete(2000, start=start), None))
 
 
 class Gappy(SpaceEnv):

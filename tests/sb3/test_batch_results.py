@@ -330,18 +330,6 @@ def test_reset_infos(mode, wrap):
     assert env.reset_infos == [{"resets": 3}] * 3
 
 
-def test_a_time_limit_outside_the_reporter_ends_episodes_that_are_reported():
-    def row():
-        return wrappers.TimeLimit(wrappers.RecordEpisodeStatistics(gym.make("Pendulum-v1")), 3)
-
-    env = sb3.adapt(SyncVectorEnv([row]), algorithm=PPO)
-    env.reset()
-    steps = [env.step(np.zeros((1, 1))) for _ in range(3)]
-    (info,) = steps[-1][3]
-    total = sum(rewards[0] for _, rewards, _, _ in steps)
-    assert (info["episode"]["r"], info["episode"]["l"]) == (pytest.approx(total), 3)
-
-
 def test_a_mode_that_gymnasiums_own_batch_does_not_have_is_refused():
     with pytest.raises(ValueError, match="has the mode 'next_step'"):
         gs.adapt(gym.make_vec("CartPole-v1", 2, "sync"), autoreset="same_step")

@@ -10,7 +10,7 @@ from gymnasium import wrappers
 from gymnasium.spaces import Box
 from gymnasium.vector import AsyncVectorEnv, SyncVectorEnv
 from gymnasium.wrappers import vector
-from hypothesis import event, given
+from hypothesis import event, example, given
 from hypothesis import strategies as st
 from stable_baselines3.common.monitor import Monitor
 from stable_baselines3.common.vec_env import DummyVecEnv, VecFrameStack, VecMonitor
@@ -122,6 +122,14 @@ def stacks(draw):
     outside=st.sampled_from(OUTSIDE),
     algorithm=st.sampled_from([None, "PPO", "SAC"]),
     idle_rows=st.sampled_from([None, "keep", "skip"]),
+)
+@example(
+    stack=("next_step", ["monitor", "clipped", "time limit"], []),
+    kind=SyncVectorEnv,
+    reuses=False,
+    outside=OUTSIDE[0],
+    algorithm="PPO",
+    idle_rows=None,
 )
 def test_drawn_stacks(stack, kind, reuses, outside, algorithm, idle_rows):
     def single():

@@ -344,7 +344,10 @@ def test_an_end_outside_the_clipping_has_the_real_return(ending):
         (lambda: VecMonitor(make_vec_env(Paying, wrapper_class=clipped)), "and none outside"),
         (lambda: make_vec_env(Paying, wrapper_class=EndsEarly), "outside the Monitor"),
         (lambda: make_vec_env(Paying, wrapper_class=Lives), "outside the Monitor"),
-        (lambda: SyncVectorEnv([lambda: clipped(limited_outside_monitor())]), "A TimeLimit ends"),
+        (
+            lambda: SyncVectorEnv([lambda: clipped(limited_outside_monitor())]),
+            "outside the Monitor",
+        ),
         (lambda: make_vec_env(partial(Paying, True), wrapper_class=clipped), "reached max_steps"),
     ],
 )

@@ -15,7 +15,7 @@ from tests.games import Together
 from tests.made import made
 from tests.replay import Noise, held
 
-minari = pytest.importorskip("minari")
+minari = pytest.importorskip("minari", minversion="0.6")  # For jpeg_encoding=.
 SPACE = Dict(
     place=Discrete(4, start=2), screen=Box(0, 255, (40, 40, 3), np.uint8), x=Box(-5, 5, (9,))
 )

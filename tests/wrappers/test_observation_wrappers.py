@@ -115,7 +115,7 @@ def test_her_gets_no_reward_for_a_goal_that_was_mapped():
         return env.get_wrapper_attr("compute_reward")(np.array([3.0]), np.array([1.0]), {})
 
     assert reward(lambda x: 100 * x, "observation") == -2
-    assert reward(lambda seen: {key: np.float64(x) for key, x in seen.items()}, None) == -2
+    assert reward(lambda seen: {key: x.astype(float) for key, x in seen.items()}, None) == -2
     with pytest.raises(ValueError, match="has changed a goal"):
         reward(lambda x: 100 * x, "desired_goal")
 

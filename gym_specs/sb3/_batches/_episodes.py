@@ -20,8 +20,8 @@ _OF_THE_BATCH = (*FINAL_KEYS, FINAL_INFO, IDLE_ROWS, UNCHECKED_ROWS)
 class Episodes:
     """Adds up the rewards and the steps of each row, and reports them as SB3's ``Monitor`` does.
 
-    :param are_reported: whether a wrapper inside reports them. A termination without its report,
-        such as a lost life, is then none of an episode.
+    :param are_reported: whether a wrapper inside reports them. An end without its report, such as
+        a lost life, is then none of an episode.
     """
 
     _are_reported = False
@@ -49,7 +49,7 @@ class Episodes:
             own = {"r": total, "l": length, "t": seconds}
             if EPISODE in info and isinstance(inner := info[EPISODE], Mapping):
                 info[EPISODE] = own | {key: _plain(value) for key, value in inner.items()}
-            elif not self._are_reported or info["TimeLimit.truncated"]:
+            elif not self._are_reported:
                 info[EPISODE] = own
 
 

@@ -176,11 +176,11 @@ class BatchVecEnv(VecEnv):
         else:
             lasts = _rows_of(seen, rows)
         reports = last_infos(self.last_info, rows, self.num_envs)
+        self._episodes.end(rows, reports)
         for row, info, last in zip(rows.tolist(), reports, lasts, strict=True):
             infos[row] = info
             info["terminal_observation"] = last
             info["TimeLimit.truncated"] = bool(timed_out[row])
-        self._episodes.end(rows, reports)
 
     def _finals(self, ended: np.ndarray, timed_out: np.ndarray) -> list[Value]:
         """The last observations in ``info``. A missing one is replaced, but never if truncated."""

@@ -59,10 +59,6 @@ def _reports_distorted(layer: Layer) -> bool:
     return _is_reporter(layer) and _has_inside(layer, _distorts)
 
 
-def _cuts_reports_short(layer: Layer) -> bool:
-    return isinstance(layer.env, gym.wrappers.TimeLimit) and _has_inside(layer, _is_reporter)
-
-
 def _has_inside(layer: Layer, test: Callable[[Layer], bool]) -> bool:
     return layer.inner is not None and (test(layer.inner) or _has_inside(layer.inner, test))
 
@@ -74,9 +70,6 @@ def reports_episodes(inside: Stack) -> bool:
 
 def require_true_returns(inside: Stack) -> None:
     """Refuse a wrapper that distorts the returns, unless all reports come from inside it."""
-    is_recounted = inside.find(ReportMissedEnds) is None and _has(inside, _cuts_reports_short)
-    if is_recounted and _has(inside, _changes_returns):
-        raise _unreported("A TimeLimit ends episodes outside the Monitor")
     if not _has(inside, _distorts):
         return
     is_overwritten = inside.find(VecMonitor) is not None or _has(inside, _reports_distorted)
@@ -119,8 +112,9 @@ class ReportMissedEnds(gym.Wrapper):
     def reset(self, **arguments: Any) -> tuple[Value, dict[str, Any]]:
         """Start a new game, unless a life may have ended."""
         may_go_on, self._has_missed_a_termination = self._has_missed_a_termination, False
-        if not may_go_on and self.env.has_wrapper_attr(_IS_GAME_OVER):
-            self.env.set_wrapper_attr(_IS_GAME_OVER, True)
+        for wrapper in () if may_go_on else stack.unwrap(self.env):
+            if hasattr(wrapper, _IS_GAME_OVER):
+                setattr(wrapper, _IS_GAME_OVER, True)
         marker, result = self._episode_marker(), self.env.reset(**arguments)
         if may_go_on and self._episode_marker() is marker:
             self._has_lives = self.has_lost_a_life = True
