@@ -295,18 +295,17 @@ def _in_buffers(stack: Stack, leaves: Leaves, learner: Learner) -> Iterator[str]
         yield (
             f"VecNormalize makes fractions of the whole numbers{where(whole)}, and the buffer of "
             "PPO and its kin cuts those off, so they would learn from other values than they acted "
-            f"on. {_IN_THE_POLICY} or with sb3.make, and give VecNormalize {_spared(leaves)}. "
-            "DQN and SAC have another buffer: for those, pass algorithm= to policy_kwargs."
+            f"on. {_IN_THE_POLICY} or with sb3.make, and give VecNormalize {_spared(leaves)}."
         )
     normalizers = [layer for layer in stack.layers if isinstance(layer.entry, VecNormalize)]
     if not (normalizers and learner.has_replay_buffer):
         return
-    if _may_truncate(stack) and (cut := _cut_when_last(normalizers[-1])):
+    if cut := _cut_when_last(normalizers[-1]):  # Any environment may truncate by itself.
         yield (
             "DQN, SAC and their kin undo VecNormalize to store an episode's last observation, and "
             f"cut the whole numbers{where(cut)} to other ones, from which they would learn at "
             f"each time limit. {_IN_THE_POLICY} or with sb3.make, and give VecNormalize "
-            f"{_spared(leaves)}. For PPO and its kin, pass algorithm= to policy_kwargs."
+            f"{_spared(leaves)}. PPO and its kin take an image: pass algorithm= to policy_kwargs."
         )
     stored = leaf_shapes(normalizers[-1].declared)
     seen = {path: leaf._shape for path, leaf in leaves.items()}
@@ -318,12 +317,6 @@ def _in_buffers(stack: Stack, leaves: Leaves, learner: Learner) -> Iterator[str]
             "the policy saw a stack. Put VecNormalize outside VecFrameStack, or use sb3.make with "
             "frames=. PPO and its kin store it right: for those, pass algorithm= to policy_kwargs."
         )
-
-
-def _may_truncate(stack: Stack) -> bool:
-    """Whether there is a time limit, or a batch or workers that may hide one."""
-    is_single = isinstance(stack.layers[0].env, gym.Env)
-    return not is_single or stack.find(gym.wrappers.TimeLimit) is not None
 
 
 def _cut_when_last(normalizer: Layer) -> list[_tree.Path]:

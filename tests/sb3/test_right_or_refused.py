@@ -9,7 +9,7 @@ import pytest
 import torch
 from gymnasium.envs.registration import EnvSpec
 from gymnasium.spaces import Box, Dict, Discrete, MultiBinary, MultiDiscrete, Sequence
-from gymnasium.wrappers import FlattenObservation, RecordEpisodeStatistics, TimeLimit
+from gymnasium.wrappers import FlattenObservation, RecordEpisodeStatistics
 from sb3_contrib import QRDQN, CrossQ, MaskablePPO, RecurrentPPO
 from stable_baselines3 import DQN, PPO, SAC
 from stable_baselines3.common.vec_env import DummyVecEnv, VecFrameStack, VecNormalize
@@ -79,8 +79,8 @@ def test_a_module_that_was_trained_serves_no_new_model_but_its_own_still_loads(t
     )
 
 
-def whole_numbers(env):
-    return VecNormalize(DummyVecEnv([lambda: env(SpaceEnv(Box(0, 9, (2,), np.int32)))]))
+def image(env):
+    return VecNormalize(DummyVecEnv([lambda: env(SpaceEnv(Box(0, 255, (3, 64, 64), np.uint8)))]))
 
 
 def frames_outside(env):
@@ -89,7 +89,7 @@ def frames_outside(env):
 
 @pytest.mark.parametrize(
     ("make", "right", "wrong", "message"),
-    [(whole_numbers, DQN, PPO, "makes fractions"), (frames_outside, PPO, DQN, "one frame")],
+    [(image, PPO, DQN, "last observation"), (frames_outside, PPO, DQN, "one frame")],
 )
 def test_the_algorithm_decides_whether_a_buffer_is_right(make, right, wrong, message):
     def adapted_for(*algorithms):
@@ -114,10 +114,12 @@ def test_the_algorithm_decides_whether_a_buffer_is_right(make, right, wrong, mes
             sb3.policy_kwargs(env, algorithm=algorithm)
 
 
-def test_whole_numbers_behind_vec_normalize_are_refused_for_dqn_with_a_time_limit():
-    """SB3 would store their last observation cut off, and only a truncation learns from that."""
-    with pytest.raises(ValueError, match="last observation.*time limit.*norm_obs=False"):
-        sb3.policy_kwargs(whole_numbers(lambda env: TimeLimit(env, 3)), algorithm=DQN)
+@pytest.mark.parametrize(("algorithm", "fault"), [(PPO, "fractions"), (DQN, "last observation")])
+def test_whole_numbers_behind_vec_normalize_are_refused_without_a_time_limit(algorithm, fault):
+    """An environment may truncate by itself, as MiniGrid does."""
+    env = VecNormalize(DummyVecEnv([lambda: SpaceEnv(Box(0, 9, (2,), np.int32))]))
+    with pytest.raises(ValueError, match=f"{fault}.*sb3.make.*norm_obs=False"):
+        sb3.policy_kwargs(env, algorithm=algorithm)
 
 
 @pytest.mark.parametrize(

@@ -79,13 +79,16 @@ def test_what_is_no_image_stays_flat_behind_vec_normalize():
     grid = camera_env((3, 7, 7), {"camera": "state"})
     floats = SpaceEnv(spaces.Dict(field=Box(-10, 10, (3, 7, 7)), speed=Box(-1, 1, (2,))))
     for env in (grid, floats):
-        assert ppo(VecNormalize(vectorized(env))).policy.features_extractor.features_dim == 149
+        model = ppo(VecNormalize(vectorized(env)), algorithm=PPO)
+        assert model.policy.features_extractor.features_dim == 149
 
 
-@pytest.mark.parametrize(("shape", "tags"), [((3, 8, 8), None), ((8, 8), "pixels")])
-def test_a_bare_image_is_not_scaled_twice_behind_vec_normalize(shape, tags):
-    env = VecNormalize(vectorized(SpaceEnv(Box(0, 255, shape, np.uint8))))
-    model = ppo(env, algorithm=DQN, tags=tags, encoders={"pixels": flatten})
+@pytest.mark.parametrize(
+    ("shape", "dtype", "tags"), [((3, 8, 8), np.uint8, None), ((8, 8), np.float32, "pixels")]
+)
+def test_a_bare_image_is_not_scaled_twice_behind_vec_normalize(shape, dtype, tags):
+    env = VecNormalize(vectorized(SpaceEnv(Box(0, 255, shape, dtype))))
+    model = ppo(env, algorithm=PPO, tags=tags, encoders={"pixels": flatten})
     assert features(model, np.full(shape, 5.0)).unique().tolist() == [5]
 
 
