@@ -88,9 +88,10 @@ def export_agent(
     check_scaling_is_kept(model.observation_space, stack)
     if _config.flag("as_trained", as_trained):
         if env is not None and own is not None:
-            _check_against_own(stack, reader.tolerant(own), reader.ignore)
+            own_stack = reader.tolerant(own)
+            _check_against_own(stack, own_stack, reader.ignore)
             if model._last_obs is not None:  # It has trained on its own environment.
-                _check_statistics(stack, reader.tolerant(own))
+                _check_statistics(stack, own_stack)
         _check_against_training(model, stack, reader.ignore)
     write_agent(predictor, stack, pipelines, target)
 

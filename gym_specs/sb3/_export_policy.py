@@ -224,8 +224,9 @@ def _warn_of_actions(
         is_ours = any(leaf.check_metadata("action") for _, leaf in leaves)
         left_out = ["DiscretizeAction or adapt"] if is_ours and not has_discretizer else []
         training = Training.noted_in(model.policy_kwargs)
-        for one in () if training is None or is_ours else training.record.wrappers:
-            left_out += [one.name] if (one.settings or {}).get("action") else []
+        if training is not None and not is_ours:
+            recorded = training.record.wrappers
+            left_out = [one.name for one in recorded if (one.settings or {}).get("action")]
     else:
         changing = (gym.ActionWrapper, gym.vector.VectorActionWrapper, wrappers.ObserveMask)
         discretizing = (wrappers.DiscretizeAction, wrappers.vector.DiscretizeAction, PackingShell)

@@ -14,8 +14,8 @@ from gym_specs.specs._base import (
 from gym_specs.specs._categorical import CategoricalBase, holds_indices
 from gym_specs.specs._choice import Exactly
 from gym_specs.specs._containers import Container, leaf_shapes, map_leaves, nest, with_part
-from gym_specs.specs._meanings import MEANINGS, NEVER_SCALED, can_mean, ids_of, meaning_of
-from gym_specs.specs._metadata import CRITIC_ONLY, Tags, TagsOption, as_tag, listed
+from gym_specs.specs._meanings import NEVER_SCALED, can_mean, ids_of, meaning_of
+from gym_specs.specs._metadata import CRITIC_ONLY, MEANINGS, Tags, TagsOption, as_tag, listed
 from gym_specs.specs._numeric import (
     IMAGE_KEYS,
     LARGEST_REAL_BOUND,

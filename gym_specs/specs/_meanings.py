@@ -8,15 +8,9 @@ import torch
 from gym_specs._indices import Indices
 from gym_specs.specs._base import Spec
 from gym_specs.specs._categorical import holds_indices
-from gym_specs.specs._metadata import SpecMetadata
+from gym_specs.specs._metadata import MEANINGS, SpecMetadata
 from gym_specs.specs._numeric import Numeric
 
-# For each of these tags, what can have it.
-MEANINGS = {
-    SpecMetadata.ID: "a Discrete, a MultiDiscrete or a Box of integers",
-    SpecMetadata.ANGLE: "a Box of floats",
-    SpecMetadata.NULLABLE: "a Box of floats",
-}
 NEVER_SCALED = (SpecMetadata.ID, SpecMetadata.ANGLE)
 # SB3 hands a network float32, which has every whole number only up to here.
 _MOST_IDS = 2**24

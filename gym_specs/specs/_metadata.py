@@ -29,6 +29,13 @@ class SpecMetadata(enum.Enum):
     NULLABLE = 7
 
 
+# For each of these tags, what can have it.
+MEANINGS = {
+    SpecMetadata.ID: "a Discrete, a MultiDiscrete or a Box of integers",
+    SpecMetadata.ANGLE: "a Box of floats",
+    SpecMetadata.NULLABLE: "a Box of floats",
+}
+
 TagsLike: TypeAlias = SpecMetadata | str | Iterable[SpecMetadata | str] | None
 #: What ``tags=`` accepts: tags for every leaf, or a dict from paths to tags.
 TagsOption: TypeAlias = TagsLike | Mapping[Key, TagsLike]
@@ -58,7 +65,7 @@ def listed(tags: TagsLike) -> list[Any]:
 
 def _refuse_two_meanings(tags: list[SpecMetadata]) -> None:
     """The last would win, and an angle that is also nullable would silently be no angle."""
-    if len({SpecMetadata.ID, SpecMetadata.ANGLE, SpecMetadata.NULLABLE}.intersection(tags)) > 1:
+    if len(MEANINGS.keys() & tags) > 1:
         names = [tag.name.lower() for tag in tags]
         raise ValueError(f"The tags {names} exclude each other. Give one, or split the leaf.")
 

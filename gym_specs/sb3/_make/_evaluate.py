@@ -185,8 +185,9 @@ class _Evaluator:
         )
         if recipe.factory(self._env_source) is not None:
             self._closing.callback(built.env.close)
-        require_true_returns(built.stack())
-        _freeze(built.stack())
+        inside = built.stack()
+        require_true_returns(inside)
+        _freeze(inside)
         return built
 
     def _seed(self) -> int:

@@ -112,9 +112,11 @@ class ReportMissedEnds(gym.Wrapper):
     def reset(self, **arguments: Any) -> tuple[Value, dict[str, Any]]:
         """Start a new game, unless a life may have ended."""
         may_go_on, self._has_missed_a_termination = self._has_missed_a_termination, False
-        for wrapper in () if may_go_on else stack.unwrap(self.env):
-            if hasattr(wrapper, _IS_GAME_OVER):
-                setattr(wrapper, _IS_GAME_OVER, True)
+        if not may_go_on:
+            # The set_wrapper_attr of Gymnasium 1.0 passes over the outermost wrapper.
+            for wrapper in stack.unwrap(self.env):
+                if hasattr(wrapper, _IS_GAME_OVER):
+                    setattr(wrapper, _IS_GAME_OVER, True)
         marker, result = self._episode_marker(), self.env.reset(**arguments)
         if may_go_on and self._episode_marker() is marker:
             self._has_lives = self.has_lost_a_life = True
